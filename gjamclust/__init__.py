@@ -1,0 +1,37 @@
+"""Fast, exact Gibbs samplers for clustered joint species distribution models."""
+
+import importlib
+from typing import Any
+
+__version__ = "0.1.0"
+
+# Imported on first use, so that `gjamclust --help` loads no numerical library.
+_HOMES = {
+    "fit": "api.fitting",
+    "load": "api.fitting",
+    "resume": "api.fitting",
+    "status": "api.fitting",
+    "Fit": "api.results",
+    "batch": "api.batch",
+    "check": "api.check",
+    "simulate": "api.simulate",
+    "calibrate": "api.calibrate",
+    "cv": "api.validation",
+    "write_report": "api.reporting",
+    "demo": "api.demo",
+    "markov": "api.markov",
+    "graph": "api.graph",
+    "GjamclustError": "errors",
+    "InputError": "errors",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

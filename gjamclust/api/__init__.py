@@ -1,0 +1,1 @@
+"""The functions and classes that `gjamclust` exports. They wire the layers together."""

@@ -1,0 +1,68 @@
+"""Parse the command line, run one command, and turn its outcome into an exit status.
+
+The module `gjamclust.cli.<command>` has `add_arguments(parser)` and `run(args)`.
+"""
+
+import argparse
+import importlib
+import logging
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+from gjamclust import __version__
+from gjamclust.errors import GjamclustError, InputError
+
+COMMANDS = {
+    "demo": "Simulate a community with known clusters, fit it, and write the report.",
+    "check": "Read the input as fit would, and estimate the cost, without sampling.",
+    "fit": "Fit a joint species distribution model.",
+    "resume": "Finish a stopped run, or extend a finished one.",
+    "status": "Show the progress of a run, also while it is being written.",
+    "summary": "Show the data, model, number of clusters and convergence of a run.",
+    "batch": "Run the fits of a TOML file that are still missing.",
+    "predict": "Predict the species at new sites.",
+    "evaluate": "Score a run on other data.",
+    "clusters": "Estimate the partition of the species.",
+    "report": "Write an HTML report with every figure and table.",
+    "cv": "Cross-validate a model, or compare several.",
+    "calibrate": "Find the partition prior that matches a belief about the number of clusters.",
+    "simulate": "Simulate tables, and write the truth behind them.",
+    "markov": "Fit a Markov network of species interactions.",
+    "graph": "Fit the Fiedler graphical model to a continuous table.",
+}
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message}. See '{self.prog} --help'.")
+
+
+def _run(argv: Sequence[str]) -> None:
+    parser = _Parser(prog="gjamclust", description="Joint species distribution models.", allow_abbrev=False)
+    parser.add_argument("--version", action="version", version=f"gjamclust {__version__}")
+    commands = parser.add_subparsers(metavar="COMMAND", required=True)
+    for name, purpose in COMMANDS.items():
+        command = commands.add_parser(name, help=purpose, description=purpose, allow_abbrev=False)
+        if name in argv[:1]:
+            module = importlib.import_module(f"gjamclust.cli.{name}")
+            module.add_arguments(command)
+            command.set_defaults(run=module.run)
+    args = parser.parse_args(argv)
+    vars(args).pop("run")(args)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    log, handler = logging.getLogger("gjamclust"), logging.StreamHandler()
+    log.addHandler(handler)
+    log.setLevel(logging.INFO)
+    try:
+        _run(sys.argv[1:] if argv is None else argv)
+    except GjamclustError as error:
+        print(f"gjamclust: error: {error}", file=sys.stderr)
+        return 2 if isinstance(error, InputError) else 1
+    except KeyboardInterrupt:
+        return 130
+    finally:
+        log.removeHandler(handler)
+    return 0

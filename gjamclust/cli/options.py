@@ -1,0 +1,23 @@
+"""Command-line options from the declared settings."""
+
+import argparse
+import dataclasses
+import inspect
+from typing import Any
+
+from gjamclust.settings.declare import Settings, option
+
+
+def add_settings(parser: argparse.ArgumentParser, *groups: type[Settings]) -> None:
+    """Add one option per setting. Options that are not given stay out of the parsed arguments."""
+    for group in groups:
+        section = parser.add_argument_group((inspect.getdoc(group) or "").splitlines()[0].rstrip("."))
+        for field in dataclasses.fields(group):
+            spec = field.metadata["spec"]
+            shown = field.default is not None and spec.kind is not bool
+            text = f"{spec.help} Default: {field.default}." if shown else spec.help
+            metavar = spec.metavar or "|".join(spec.choices) or "N"
+            form: dict[str, Any] = {"action": "store_true"} if spec.kind is bool else {"metavar": metavar}
+            section.add_argument(
+                option(field.name), default=argparse.SUPPRESS, help=text.replace("%", "%%"), **form
+            )

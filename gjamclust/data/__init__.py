@@ -1,0 +1,1 @@
+"""Users' tables to one checked, frozen `Community`; formulas; simulation."""

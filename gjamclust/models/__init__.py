@@ -1,0 +1,1 @@
+"""One module per model: its state, `init`, `advance` and what it records."""

@@ -1,0 +1,87 @@
+"""What the runner needs from a model. Every sampler in the package has this shape."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Protocol, Self
+
+import numpy as np
+
+from gjamclust.record import Record
+
+State = dict[str, np.ndarray]
+"""All that a chain needs to go on, its random key and tuning included. `state["sweep"][0]` counts its sweeps."""
+
+Team = Callable[[Callable[[int, int], Any]], None]
+"""Calls `work(part, parts)` for every part at once, and waits. The draws do not depend on `parts`."""
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """Sweep t, counted from 1, is stored if t > warmup and thin divides t - warmup."""
+
+    warmup: int
+    thin: int
+
+    def draws_after(self, sweeps: int) -> int:
+        return max(sweeps - self.warmup, 0) // self.thin
+
+    def sweeps_for(self, draws: int) -> int:
+        return self.warmup + draws * self.thin
+
+
+@dataclass(frozen=True)
+class Variable:
+    """A recorded quantity: its dimensions after chain and draw, and how it is stored."""
+
+    dims: tuple[str, ...]
+    dtype: str
+
+
+@dataclass(frozen=True)
+class Cost:
+    """Rough needs of one chain, for `check` and for refusing a problem that cannot fit."""
+
+    sweep_seconds: float
+    state_bytes: int
+    memory_bytes: int
+
+
+class Sampler(Protocol):
+    """A model bound to its data: immutable, picklable, and shared by all chains."""
+
+    kind: ClassVar[str]
+    """Its key in `models.registry`."""
+
+    @property
+    def variables(self) -> Mapping[str, Variable]: ...
+
+    @property
+    def coords(self) -> Mapping[str, Sequence[str]]:
+        """The labels along each dimension that `variables` names."""
+
+    @property
+    def diagnosed(self) -> tuple[str, ...]:
+        """The variables that must converge. `loadings` stands for the correlations that it implies."""
+
+    @property
+    def schedule(self) -> Schedule:
+        """The default warm-up and thinning. They depend on the data and the model alone."""
+
+    @property
+    def cost(self) -> Cost: ...
+
+    def init(self, seed: int, chain: int) -> State: ...
+
+    def advance(
+        self, state: State, sweeps: int, schedule: Schedule, team: Team | None = None
+    ) -> tuple[State, dict[str, np.ndarray]]:
+        """Return the state `sweeps` later and the draws stored on the way, leaving `state` as it was.
+
+        However a run is cut into calls, the bits are the same. A numerical failure shows as a non-finite
+        value in what is returned. With 0 sweeps it only compiles.
+        """
+
+    def to_record(self) -> Record: ...
+
+    @classmethod
+    def from_record(cls, record: Record) -> Self: ...

@@ -1,0 +1,1 @@
+"""From draws to answers, a block of draws at a time."""

@@ -1,0 +1,1 @@
+"""Partition priors and their calibration."""

@@ -1,0 +1,92 @@
+"""Declare a setting once, as a field of a frozen dataclass, and check its values wherever they come from."""
+
+import dataclasses
+import difflib
+import math
+import numbers
+from collections.abc import Mapping
+from typing import Any
+
+from gjamclust.errors import InputError
+
+
+@dataclasses.dataclass(frozen=True)
+class Spec:
+    kind: type | None
+    """int, float, bool or str. None takes any object, such as a table or its path."""
+    help: str
+    metavar: str | None = None
+    choices: tuple[str, ...] = ()
+    low: float = -math.inf
+    high: float = math.inf
+    path: bool = False
+    """In a TOML file, the value is relative to that file."""
+
+    def checked(self, name: str, value: Any) -> Any:
+        """The value as its declared kind. Text is parsed, so the command line needs no types of its own."""
+        if self.kind is None:
+            return value
+        if self.kind in (int, float):
+            return self._number(name, value)
+        if not isinstance(value, self.kind):
+            raise InputError(
+                f"{option(name)} takes {'true or false' if self.kind is bool else 'text'}, not {value!r}."
+            )
+        if self.choices and value not in self.choices:
+            raise InputError(f"{option(name)} is {value!r}. Choose from: {', '.join(self.choices)}.")
+        return value
+
+    def _number(self, name: str, value: Any) -> float:
+        number = value
+        if isinstance(value, str):
+            try:
+                number = int(value) if value.strip().isdecimal() else float(value)
+            except ValueError:
+                number = None
+        real = isinstance(number, numbers.Real) and not isinstance(number, bool) and abs(number) < 1e300
+        if not real or (self.kind is int and number != int(number)):
+            raise InputError(
+                f"{option(name)} takes a {'whole ' if self.kind is int else ''}number, not {value!r}."
+            )
+        if number < self.low:
+            raise InputError(f"{option(name)} is {value}, but must be at least {self.low}.")
+        if number > self.high:
+            raise InputError(f"{option(name)} is {value}, but must be at most {self.high}.")
+        return int(number) if self.kind is int else float(number)
+
+
+def setting(default: Any, kind: type | None, help: str, **details: Any) -> Any:
+    """A field of a `Settings` class. A default of None is worked out from the data, as `help` explains."""
+    return dataclasses.field(default=default, metadata={"spec": Spec(kind, help, **details)})
+
+
+def option(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+@dataclasses.dataclass(frozen=True)
+class Settings:
+    """A group of settings, checked when it is made."""
+
+    def __post_init__(self) -> None:
+        for field in dataclasses.fields(self):
+            value = getattr(self, field.name)
+            value = field.default if value is None else field.metadata["spec"].checked(field.name, value)
+            object.__setattr__(self, field.name, value)
+
+    @classmethod
+    def specs(cls) -> dict[str, Spec]:
+        return {field.name: field.metadata["spec"] for field in dataclasses.fields(cls)}
+
+
+def split(values: Mapping[str, Any], *groups: type[Settings], source: str = "") -> tuple[Any, ...]:
+    """Deal keywords out to one instance of each group. `source` names the file that they came from."""
+    known = [name for group in groups for name in group.specs()]
+    for name in values:
+        if name not in known:
+            close = difflib.get_close_matches(name, known, n=1)
+            remedy = f"Did you mean {close[0]!r}?" if close else f"The settings are: {', '.join(known)}."
+            raise InputError(f"{source}{': ' if source else ''}unknown setting {name!r}. {remedy}")
+    return tuple(
+        group(**{name: values[name] for name in group.specs() if name in values}) for group in groups
+    )

@@ -1,0 +1,1 @@
+"""Numba functions from arrays to arrays. Nothing here does I/O or knows a label."""

@@ -1,0 +1,63 @@
+"""Small dense linear algebra without allocation. Triangular factors are lower, and in place."""
+
+import math
+
+import numpy as np
+
+from gjamclust_kernels.jit import lean
+from gjamclust_kernels.random import gamma, normal
+
+
+@lean
+def cholesky(matrix: np.ndarray, size: int) -> float:
+    """Factorise the leading block from its lower triangle, and return log det L (NaN if not definite)."""
+    log_det, product = 0.0, 1.0
+    for j in range(size):
+        pivot = matrix[j, j]
+        for k in range(j):
+            pivot -= matrix[j, k] * matrix[j, k]
+        pivot = math.sqrt(pivot) if pivot > 0.0 else math.nan
+        matrix[j, j] = pivot
+        product *= pivot
+        if not 1e-100 < product < 1e100:
+            log_det, product = log_det + math.log(product), 1.0
+        inverse = 1.0 / pivot
+        for i in range(j + 1, size):
+            value = matrix[i, j]
+            for k in range(j):
+                value -= matrix[i, k] * matrix[j, k]
+            matrix[i, j] = value * inverse
+    return log_det + math.log(product)
+
+
+@lean
+def solve_lower(factor: np.ndarray, vector: np.ndarray, size: int) -> float:
+    """Replace the leading part of `vector` with L^-1 vector, and return its squared length."""
+    squares = 0.0
+    for i in range(size):
+        value = vector[i]
+        for k in range(i):
+            value -= factor[i, k] * vector[k]
+        value /= factor[i, i]
+        vector[i] = value
+        squares += value * value
+    return squares
+
+
+@lean
+def solve_upper(factor: np.ndarray, vector: np.ndarray, size: int) -> None:
+    """Replace the leading part of `vector` with L^-T vector."""
+    for i in range(size - 1, -1, -1):
+        value = vector[i] / factor[i, i]
+        vector[i] = value
+        for k in range(i):
+            vector[k] -= factor[i, k] * value
+
+
+@lean
+def bartlett(stream: np.ndarray, degrees: float, out: np.ndarray, size: int) -> None:
+    """Draw a lower triangular A with A A' ~ Wishart(degrees, I)."""
+    for i in range(size):
+        for k in range(size):
+            out[i, k] = normal(stream) if k < i else 0.0
+        out[i, i] = math.sqrt(2.0 * gamma(stream, 0.5 * (degrees - i)))

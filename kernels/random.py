@@ -1,0 +1,105 @@
+"""Counter-based random numbers (the SplitMix64 output function of Steele, Lea and Flood 2014).
+
+A key is a hash of the seed and of where in the run a number is needed (chain, sweep, step, species), so draws
+depend neither on threads nor on restarts. A stream is a one-element uint64 array that counts on from a key.
+"""
+
+import math
+
+import numpy as np
+
+from gjamclust_kernels.jit import lean
+
+STRIDE = np.uint64(0x9E3779B97F4A7C15)
+MIX_1 = np.uint64(0xBF58476D1CE4E5B9)
+MIX_2 = np.uint64(0x94D049BB133111EB)
+
+
+@lean
+def mix(x: np.uint64) -> np.uint64:
+    x = (x ^ (x >> np.uint64(30))) * MIX_1
+    x = (x ^ (x >> np.uint64(27))) * MIX_2
+    return x ^ (x >> np.uint64(31))
+
+
+@lean
+def subkey(key: np.uint64, index: int) -> np.uint64:
+    """The key of the `index`-th independent stream under `key`."""
+    return mix(mix(np.uint64(key)) ^ (np.uint64(index) * STRIDE + MIX_1))
+
+
+def chain_key(seed: int, chain: int) -> np.ndarray:
+    """The root key of a chain, as a one-element array that can be stored in its state."""
+    return np.random.SeedSequence([seed, chain]).generate_state(1, np.uint64)
+
+
+@lean
+def uniform(stream: np.ndarray) -> float:
+    """Uniform on the open interval (0, 1)."""
+    stream[0] += STRIDE
+    return (np.int64(mix(stream[0]) >> np.uint64(12)) + 0.5) * 2.0**-52
+
+
+@lean
+def integer(stream: np.ndarray, count: int) -> int:
+    """Uniform on 0, ..., count - 1."""
+    return int(uniform(stream) * count)
+
+
+@lean
+def normal(stream: np.ndarray) -> float:
+    """Marsaglia's polar method."""
+    while True:
+        x, y = 2.0 * uniform(stream) - 1.0, 2.0 * uniform(stream) - 1.0
+        radius = x * x + y * y
+        if radius < 1.0:
+            return x * math.sqrt(-2.0 * math.log(radius) / radius)
+
+
+@lean
+def log_gamma_variate(stream: np.ndarray, shape: float) -> float:
+    """The log of a Gamma(shape, 1) draw (Marsaglia and Tsang 2000), finite however small the shape."""
+    boost = 0.0
+    if shape < 1.0:
+        boost = math.log(uniform(stream)) / shape
+        shape += 1.0
+    d = shape - 1.0 / 3.0
+    c = 1.0 / math.sqrt(9.0 * d)
+    while True:
+        x = normal(stream)
+        if c * x <= -1.0:
+            continue
+        log_v = 3.0 * math.log1p(c * x)
+        if not math.log(uniform(stream)) >= 0.5 * x * x + d * (log_v - math.expm1(log_v)):  # NaN ends it too
+            return math.log(d) + log_v + boost
+
+
+@lean
+def gamma(stream: np.ndarray, shape: float) -> float:
+    """Gamma(shape, 1)."""
+    return math.exp(log_gamma_variate(stream, shape))
+
+
+@lean
+def categorical(stream: np.ndarray, weights: np.ndarray) -> tuple[int, float]:
+    """Draw an index from log `weights`, which become cumulative sums. Also return the log of their total."""
+    top = -math.inf
+    for k in range(weights.size):
+        top = max(top, weights[k])
+    total = 0.0
+    for k in range(weights.size):
+        if weights[k] - top > -45.0:  # Anything smaller is lost in the sum.
+            total += math.exp(weights[k] - top)
+        weights[k] = total
+    target = uniform(stream) * total
+    index = 0
+    while index < weights.size - 1 and weights[index] < target:
+        index += 1
+    return index, top + math.log(total)
+
+
+@lean
+def shuffle(stream: np.ndarray, values: np.ndarray) -> None:
+    for last in range(values.size - 1, 0, -1):
+        other = integer(stream, last + 1)
+        values[last], values[other] = values[other], values[last]
