@@ -47,9 +47,7 @@ def quantile_of_log(log_p: float) -> float:
     if log_p > -math.log(2.0):
         sign, log_p = -1.0, math.log(-math.expm1(min(log_p, -1e-300)))
     t = math.sqrt(-2.0 * log_p)
-    x = (2.515517 + t * (0.802853 + t * 0.010328)) / (
-        1.0 + t * (1.432788 + t * (0.189269 + t * 0.001308))
-    ) - t
+    x = (2.515517 + t * (0.802853 + t * 0.010328)) / (1.0 + t * (1.432788 + t * (0.189269 + t * 0.001308))) - t
     for _ in range(2):
         value = log_cdf(x)
         slope = math.exp(log_pdf(x) - value) if x > -1e3 else -x

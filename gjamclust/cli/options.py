@@ -18,6 +18,4 @@ def add_settings(parser: argparse.ArgumentParser, *groups: type[Settings]) -> No
             text = f"{spec.help} Default: {field.default}." if shown else spec.help
             metavar = spec.metavar or "|".join(spec.choices) or "N"
             form: dict[str, Any] = {"action": "store_true"} if spec.kind is bool else {"metavar": metavar}
-            section.add_argument(
-                option(field.name), default=argparse.SUPPRESS, help=text.replace("%", "%%"), **form
-            )
+            section.add_argument(option(field.name), default=argparse.SUPPRESS, help=text.replace("%", "%%"), **form)

@@ -21,9 +21,7 @@ def classes(response: str, values: np.ndarray) -> np.ndarray:
     return seen if seen.size > 1 else np.array([0.0, max(seen[0], 1.0)])
 
 
-def link_bounds(
-    response: str, values: np.ndarray, effort: np.ndarray | None
-) -> tuple[np.ndarray, np.ndarray]:
+def link_bounds(response: str, values: np.ndarray, effort: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
     """The interval on the link scale of each value of one scaled species. Equal ends are an exact value.
 
     A count is `effort * exp(link)` rounded to the nearest whole number. An abundance is the link censored at 0,

@@ -29,25 +29,21 @@ class Spec:
         if self.kind in (int, float):
             return self._number(name, value)
         if not isinstance(value, self.kind):
-            raise InputError(
-                f"{option(name)} takes {'true or false' if self.kind is bool else 'text'}, not {value!r}."
-            )
+            raise InputError(f"{option(name)} takes {'true or false' if self.kind is bool else 'text'}, not {value!r}.")
         if self.choices and value not in self.choices:
             raise InputError(f"{option(name)} is {value!r}. Choose from: {', '.join(self.choices)}.")
         return value
 
     def _number(self, name: str, value: Any) -> float:
-        number = value
+        number: Any = value
         if isinstance(value, str):
             try:
                 number = int(value) if value.strip().isdecimal() else float(value)
             except ValueError:
                 number = None
-        real = isinstance(number, numbers.Real) and not isinstance(number, bool) and abs(number) < 1e300
+        real = isinstance(number, numbers.Real) and not isinstance(number, bool) and -1e300 < float(number) < 1e300
         if not real or (self.kind is int and number != int(number)):
-            raise InputError(
-                f"{option(name)} takes a {'whole ' if self.kind is int else ''}number, not {value!r}."
-            )
+            raise InputError(f"{option(name)} takes a {'whole ' if self.kind is int else ''}number, not {value!r}.")
         if number < self.low:
             raise InputError(f"{option(name)} is {value}, but must be at least {self.low}.")
         if number > self.high:
@@ -87,6 +83,4 @@ def split(values: Mapping[str, Any], *groups: type[Settings], source: str = "") 
             close = difflib.get_close_matches(name, known, n=1)
             remedy = f"Did you mean {close[0]!r}?" if close else f"The settings are: {', '.join(known)}."
             raise InputError(f"{source}{': ' if source else ''}unknown setting {name!r}. {remedy}")
-    return tuple(
-        group(**{name: values[name] for name in group.specs() if name in values}) for group in groups
-    )
+    return tuple(group(**{name: values[name] for name in group.specs() if name in values}) for group in groups)
