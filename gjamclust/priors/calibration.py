@@ -1,0 +1,158 @@
+"""Find the partition prior that has a given mean, and perhaps a given spread, of the number of clusters."""
+
+import math
+from collections.abc import Callable
+
+from gjamclust.errors import InputError
+from gjamclust.priors.law import ClusterLaw
+from gjamclust.priors.partition import PartitionPrior
+from gjamclust.settings.declare import option
+
+DISCOUNT = 0.5
+ALPHA_VARIANCE = 20.0
+MAX_SPECIES = 100_000
+
+_DISCOUNTS = (0.0, 0.99)
+_SHAPES = (0.1, 1e6)
+_LOG_ALPHAS = (-25.0, 120.0)
+_APPLICABLE = {"dp": (), "dp_c": ("clusters", "clusters_sd"), "py_c": ("clusters", "clusters_sd", "discount")}
+
+_Solution = tuple[PartitionPrior, float]
+"""A prior with the wanted mean of K, and the standard deviation of K under it."""
+
+
+def calibrate(
+    model: str,
+    species: int,
+    clusters: float | None = None,
+    clusters_sd: float | None = None,
+    discount: float | None = None,
+    atoms: int | None = None,
+) -> PartitionPrior:
+    """Solve E[K] = `clusters` exactly, and sd(K) = `clusters_sd` if that is given. None asks for a default."""
+    _check_options(model, species, clusters=clusters, clusters_sd=clusters_sd, discount=discount)
+    atoms = species if atoms is None else atoms
+    if model == "dp":
+        return PartitionPrior(model, species, atoms, float(species))
+    target = default_clusters(species, atoms) if clusters is None else clusters
+    discount = DISCOUNT if discount is None else discount
+    size = f"{species} species and {atoms} atom{'s' * (atoms > 1)}"
+    if min(species, atoms) == 1:
+        if target != 1 or clusters_sd:
+            raise InputError(f"With {size} there is always one cluster. Leave out --clusters and --clusters-sd.")
+        if model == "py_c":
+            return PartitionPrior(model, species, atoms, 1.0, discount)
+        return PartitionPrior(model, species, atoms, None, 0.0, 1.0, 1.0)
+    if not _reachable(target, species, atoms):
+        most = math.floor(most_clusters(species, atoms) * 100 + 1e-6) / 100
+        remedy = "For a single cluster use --atoms 1." if target < 1.001 else "More --atoms raise the upper end."
+        raise InputError(
+            f"--clusters {target:g} cannot be reached: with {size}, the prior mean number of clusters lies "
+            f"strictly between 1 and {most:g}. {remedy}"
+        )
+
+    if model == "py_c":
+        if clusters_sd is None:
+            return _pitman_yor(ClusterLaw(species, atoms, discount), target)[0]
+        return _match_sd(lambda s: _pitman_yor(ClusterLaw(species, atoms, s), target), _DISCOUNTS, clusters_sd)
+    law = ClusterLaw(species, atoms, 0.0)
+    if clusters_sd is None:
+        return _dirichlet(law, target, lambda mean: mean * mean / ALPHA_VARIANCE)[0]
+    spreads = (-math.log(_SHAPES[1]), -math.log(_SHAPES[0]))
+    return _match_sd(lambda spread: _dirichlet(law, target, lambda _: math.exp(-spread)), spreads, clusters_sd)
+
+
+def most_clusters(species: int, atoms: int) -> float:
+    """The limit of E[K] as alpha grows: every species picks an atom uniformly."""
+    return 1.0 if atoms == 1 else -atoms * math.expm1(species * math.log1p(-1.0 / atoms))
+
+
+def default_clusters(species: int, atoms: int) -> float:
+    """round(sqrt(species)), or the middle of the reachable range if that lies outside it."""
+    usual = round(math.sqrt(species))
+    return float(usual) if _reachable(usual, species, atoms) else round((1.0 + most_clusters(species, atoms)) / 2, 2)
+
+
+def _reachable(target: float, species: int, atoms: int) -> bool:
+    return 1.0 + 1e-6 < target < most_clusters(species, atoms) - 1e-6
+
+
+def _check_options(model: str, species: int, **given: float | None) -> None:
+    if model not in _APPLICABLE:
+        raise InputError(f"--model {model} has no clusters, so no prior to calibrate. Choose dp, dp_c or py_c.")
+    if not 1 <= species <= MAX_SPECIES:
+        raise InputError(f"The clustered models take 1 to {MAX_SPECIES:,} species, not {species:,}.")
+    for name, value in given.items():
+        if value is not None and name not in _APPLICABLE[model]:
+            others = " or ".join(other for other, names in _APPLICABLE.items() if name in names)
+            raise InputError(f"{option(name)} does not apply to --model {model}. Leave it out, or use {others}.")
+    if given["discount"] is not None and given["clusters_sd"] is not None:
+        raise InputError("--clusters-sd determines the discount, so give either it or --discount, not both.")
+    if given["discount"] is not None and not 0.0 <= given["discount"] < 1.0:
+        raise InputError(f"--discount is {given['discount']:g}, but must be at least 0 and below 1.")
+
+
+def _pitman_yor(law: ClusterLaw, target: float) -> _Solution:
+    def moments(log_offset: float) -> tuple[float, float]:
+        return law.moments(law.tables(math.exp(log_offset) - law.discount))
+
+    root = _match_mean(moments, target)
+    prior = PartitionPrior("py_c", law.species, law.atoms, math.exp(root) - law.discount, law.discount)
+    return prior, math.sqrt(moments(root)[1])
+
+
+def _dirichlet(law: ClusterLaw, target: float, shape_at: Callable[[float], float]) -> _Solution:
+    """`shape_at` ties the gamma prior's shape to its mean, which leaves one unknown."""
+
+    def gamma(log_mean: float) -> tuple[float, float]:
+        shape = min(shape_at(math.exp(log_mean)), 1e12)
+        return shape, shape / math.exp(log_mean)
+
+    def moments(log_mean: float) -> tuple[float, float]:
+        return law.moments(law.gamma_tables(*gamma(log_mean), moments_only=True))
+
+    root = _match_mean(moments, target)
+    return PartitionPrior("dp_c", law.species, law.atoms, None, 0.0, *gamma(root)), math.sqrt(moments(root)[1])
+
+
+def _match_mean(moments: Callable[[float], tuple[float, float]], target: float) -> float:
+    """Widen a bracket on the log scale of alpha, then close it."""
+
+    def excess(x: float) -> float:
+        return moments(x)[0] / target - 1.0
+
+    near, at_near = 1.0, excess(1.0)
+    step = 1.0 if at_near < 0.0 else -1.0
+    while near not in _LOG_ALPHAS:
+        far = min(max(near + step, _LOG_ALPHAS[0]), _LOG_ALPHAS[1])
+        at_far = excess(far)
+        if at_far * at_near <= 0.0:
+            return _root(excess, (near, at_near), (far, at_far), 1e-12)
+        near, at_near, step = far, at_far, 2.0 * step
+    raise InputError(f"--clusters {target:g} is too near the end of its range. Choose a less extreme value.")
+
+
+def _match_sd(solve: Callable[[float], _Solution], ends: tuple[float, float], wanted: float) -> PartitionPrior:
+    """Search a family of priors with the right mean, whose spread grows from one end to the other."""
+    (prior, least), (_, most) = solve(ends[0]), solve(ends[1])
+    if not least <= wanted <= most:
+        raise InputError(
+            f"--clusters-sd {wanted:g} cannot be reached: for {prior.model} with {prior.species} species and a "
+            f"mean of {prior.mean:g} clusters, it lies between {math.ceil(least * 1000) / 1000:g} and "
+            f"{math.floor(most * 1000) / 1000:g}."
+        )
+    low, high = (ends[0], least / wanted - 1.0), (ends[1], most / wanted - 1.0)
+    return solve(_root(lambda x: solve(x)[1] / wanted - 1.0, low, high, 1e-9))[0]
+
+
+def _root(
+    function: Callable[[float], float], old: tuple[float, float], new: tuple[float, float], tolerance: float
+) -> float:
+    """The Illinois method between two (x, value) pairs. Importing scipy.optimize would take longer than this runs."""
+    (a, at_a), (b, at_b) = old, new
+    while abs(at_b) > tolerance and abs(b - a) > 1e-13:
+        x = b - at_b * (b - a) / (at_b - at_a)
+        at_x = function(x)
+        a, at_a = (b, at_b) if at_x * at_b < 0.0 else (a, at_a / 2.0)
+        b, at_b = x, at_x
+    return b
