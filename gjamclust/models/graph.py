@@ -1,0 +1,113 @@
+"""The Gaussian graphical model of a continuous table, under either form of the Fiedler prior."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import ClassVar, Self
+
+import numpy as np
+
+from gjamclust.models.blocks import starting_blocks
+from gjamclust.models.sampler import Cost, Schedule, State, Team, Variable
+from gjamclust.record import Record
+from gjamclust_kernels import graph
+from gjamclust_kernels.fiedler import Blocks
+from gjamclust_kernels.precision import precision
+from gjamclust_kernels.random import chain_key
+from gjamclust_kernels.spectral import Spectrum
+
+
+@dataclass(frozen=True, eq=False)
+class GraphModel:
+    """Rows are N(0, Theta^-1) once centred and scaled. The data enter through their scatter matrix alone."""
+
+    kind: ClassVar[str] = "graph"
+    diagnosed: ClassVar[tuple[str, ...]] = ("sd", "correlation", "partial_correlation")
+    variables: ClassVar[Mapping[str, Variable]] = {
+        "sd": Variable(("variable",), "float64"),
+        "correlation": Variable(("pair",), "float32"),
+        "partial_correlation": Variable(("pair",), "float32"),
+    }
+
+    names: tuple[str, ...]
+    scatter: np.ndarray
+    """Y'Y of the scaled columns."""
+    degrees: int
+    """The number of rows, less one if they were centred."""
+    spread: np.ndarray
+    """What each column was divided by. `sd` is recorded in the table's own units."""
+    delta: np.ndarray | None = None
+    """The weights of the eigenvalues lambda_2, lambda_3, ... in the spectral form. None gives the partition form."""
+    source: Record = field(default_factory=dict)
+    """The file, the settings, and how delta was chosen."""
+
+    @classmethod
+    def build(
+        cls, values: np.ndarray, names: Sequence[str], delta: np.ndarray | None = None, source: Record | None = None
+    ) -> Self:
+        spread = values.std(axis=0, ddof=1)
+        scaled = (values - values.mean(axis=0)) / spread
+        return cls(tuple(names), scaled.T @ scaled, len(values) - 1, spread, delta, source or {})
+
+    @property
+    def coords(self) -> Mapping[str, Sequence[str]]:
+        return {"variable": self.names}
+
+    @property
+    def schedule(self) -> Schedule:
+        return Schedule(warmup=300, thin=5)
+
+    @property
+    def cost(self) -> Cost:
+        size = len(self.names)
+        seconds = 6e-8 * size**2 + 4e-10 * size**3
+        if self.delta is not None and np.ptp(self.delta) > 0:
+            seconds += 7e-9 * size**3 + 1e-11 * size**4
+        return Cost(seconds, state_bytes=24 * size**2, memory_bytes=120 * size**2)
+
+    def init(self, seed: int, chain: int) -> State:
+        size = len(self.names)
+        form = starting_blocks(self.scatter, chain) if self.delta is None else {"slope": np.zeros((size, size))}
+        return {
+            "sweep": np.zeros(1, np.int64),
+            "key": chain_key(seed, chain),
+            "omega": np.eye(size),
+            "covariance": np.eye(size),
+            "tau": np.ones(size),
+            **form,
+        }
+
+    def advance(
+        self, state: State, sweeps: int, schedule: Schedule, team: Team | None = None
+    ) -> tuple[State, dict[str, np.ndarray]]:
+        state = {name: value.copy() for name, value in state.items()}
+        done, size = int(state["sweep"][0]), len(self.names)
+        count = schedule.draws_after(done + sweeps) - schedule.draws_after(done)
+        trace = graph.Trace(np.empty((count, size)), *np.empty((2, count, size * (size - 1) // 2), np.float32))
+        chain = graph.Chain(
+            np.array(self.scatter, np.float64, order="C"),
+            float(self.degrees),
+            state["tau"],
+            state["key"],
+            np.zeros(1, np.uint64),
+            done + 1,
+            done + sweeps,
+            schedule.warmup,
+            schedule.thin,
+        )
+        matrix = precision(state["omega"], state["covariance"])
+        if self.delta is None:
+            graph.advance_partition_form(chain, matrix, Blocks(state["labels"], state["levels"]), trace)
+        else:
+            level = float(self.delta.min())
+            spectrum = Spectrum(level, np.append(0.0, self.delta - level), state["slope"])
+            graph.advance_spectral_form(chain, matrix, spectrum, trace)
+        state["sweep"] += sweeps
+        return state, {**trace._asdict(), "sd": trace.sd * self.spread}
+
+    def to_record(self) -> Record:
+        return {item.name: getattr(self, item.name) for item in dataclasses.fields(self)}
+
+    @classmethod
+    def from_record(cls, record: Record) -> Self:
+        return cls(**{**record, "names": tuple(record["names"])})

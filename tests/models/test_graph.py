@@ -1,0 +1,160 @@
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from gjamclust.models.graph import GraphModel
+from gjamclust.models.sampler import Schedule
+from gjamclust_kernels import graph, spectral
+from gjamclust_kernels.fiedler import Blocks, update_labels, update_levels, update_partition_form
+from gjamclust_kernels.precision import REFRESH, precision, update_row
+from tests.montecarlo import z_scores
+
+SCATTER = np.array([[10.0, 6, -1], [6, 12, 2], [-1, 2, 8]])
+QUADRATURE_ERROR = 4e-5
+FORMS = {"partition": lambda size: None, "spectral": lambda size: np.r_[12.0, 12.0, np.full(size - 3, 2.0)]}
+
+
+@pytest.fixture(scope="module")
+def reference(shared):
+    return pd.read_csv(shared / "reference" / "fiedler_p3.csv").set_index("case")
+
+
+def small_model(n, delta):
+    return GraphModel(("a", "b", "c"), SCATTER * (n > 0), n, np.ones(3), delta)
+
+
+def quantities(pairs):
+    """What the reference holds, from draws of omega_01, omega_02 and omega_12."""
+    weights = np.abs(pairs.astype(float))
+    total = weights.sum(axis=1)
+    gap = np.sqrt(np.maximum((weights**2).sum(axis=1) - (weights * np.roll(weights, 1, axis=1)).sum(axis=1), 0))
+    return {
+        **dict(zip(("omega_01", "omega_02", "omega_12"), pairs.T, strict=True)),
+        "omega_product": pairs.prod(axis=1),
+        "abs_omega_01": weights[:, 0],
+        "omega_01_squared": weights[:, 0] ** 2,
+        "lambda_2": total - gap,
+        "lambda_3": total + gap,
+    }
+
+
+def worst(rows, series):
+    return max(abs(z_scores(series[row.quantity], row.mean, QUADRATURE_ERROR)) for row in rows.itertuples())
+
+
+def sampled(model, sweeps):
+    _, draws = model.advance(model.init(1, 0), sweeps, Schedule(200, 1))
+    pairs = -draws["partial_correlation"].astype(float)
+    c_00 = (1 - pairs[:, 2] ** 2) / (1 + 2 * pairs.prod(axis=1) - (pairs**2).sum(axis=1))
+    return {**quantities(pairs), "tau_0": np.sqrt(np.abs(c_00)) / draws["sd"][:, 0]}
+
+
+def with_fixed_tau(update, sweeps):
+    matrix, stream = precision(np.eye(3), np.eye(3)), np.array([5], np.uint64)
+    matrix.scatter[:] = SCATTER
+    pairs = np.empty((sweeps, 3))
+    for sweep in range(sweeps):
+        update(stream, matrix)
+        pairs[sweep] = matrix.omega.flat[[1, 2, 5]]
+    return quantities(pairs)
+
+
+@pytest.mark.parametrize("case", ["prior_flat", "prior_equal", "prior_fiedler", "prior_mixed", "post_tau_free"])
+def test_spectral_form_matches_quadrature(reference, case):
+    rows = reference.loc[case]
+    model = small_model(int(rows.n.iloc[0]), rows[["delta_2", "delta_3"]].to_numpy(float)[0])
+    assert worst(rows, sampled(model, 100_000)) < 4
+
+
+def test_without_data_tau_is_exponential():
+    tau = sampled(small_model(0, np.array([2.0, 2.0])), 20_000)["tau_0"]
+    assert np.abs(z_scores(np.c_[tau, tau**2, tau < 0.5], [1, 2, 1 - np.exp(-0.5)])).max() < 4
+
+
+def test_fixed_tau_matches_quadrature_only_with_the_acceptance_step(reference):
+    spectrum = spectral.Spectrum(1.0, np.array([0.0, 7.0, 0.0]), np.zeros((3, 3)))
+    spectral.average_slope(np.array([[1, -0.25, 0.1], [-0.25, 1, -0.1], [0.1, -0.1, 1]]), spectrum, 1.0)
+
+    def exact(stream, matrix):
+        spectral.update_spectral_form(stream, matrix, spectrum, 10.0, 0.0)
+
+    def always_accepted(stream, matrix):
+        matrix.rates[:] = 2 * spectrum.level + spectrum.slope
+        for j in range(3):
+            update_row(stream, matrix, j, 10.0, 0.0)
+
+    assert worst(reference.loc["post_tau_fixed"], with_fixed_tau(exact, 40_000)) < 4
+    assert worst(reference.loc["post_tau_fixed"], with_fixed_tau(always_accepted, 15_000)) > 6
+
+
+def test_partition_form_matches_quadrature(reference):
+    rows, model = reference.loc["post_partition"], small_model(10, None)
+    on_labels = rows.quantity.str.startswith("same")
+    assert worst(rows[~on_labels], sampled(model, 300_000)) < 4
+    state, labels = model.init(2, 0), []
+    for _ in range(10_000):
+        state, _ = model.advance(state, 10, Schedule(10**9, 1))
+        labels.append(state["labels"])
+    first, second, third = np.array(labels).T
+    assert worst(rows[on_labels], {"same_01": first == second, "same_02": first == third}) < 4
+
+
+def test_partition_form_fails_if_the_levels_ignore_the_labels(reference):
+    model = small_model(10, None)
+    state = model.init(3, 0)
+    blocks, apart = Blocks(state["labels"], state["levels"]), Blocks(np.arange(3), state["levels"])
+    matrix, stream = precision(state["omega"], state["covariance"]), np.zeros(1, np.uint64)
+    chain = graph.Chain(SCATTER, 10.0, state["tau"], state["key"], stream, 1, 1, 0, 1)
+    together = []
+    for sweep in range(10_000):
+        graph.open_sweep(chain, matrix, sweep)
+        update_partition_form(stream, matrix, blocks, 10.0, True)
+        update_labels(stream, matrix, blocks)
+        update_levels(stream, matrix.omega, apart)
+        together.append(blocks.labels[0] == blocks.labels[1])
+    assert worst(reference.loc["post_partition"].query("quantity == 'same_01'"), {"same_01": together}) > 6
+
+
+def correlated_model(rows, size, form):
+    rng = np.random.default_rng(rows)
+    values = rng.normal(size=(rows, size)) + 2 * rng.normal(size=(rows, 3))[:, np.arange(size) % 3]
+    return GraphModel.build(values, [f"v{j}" for j in range(size)], FORMS[form](size))
+
+
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize(("rows", "size"), [(100, 12), (8, 30)])
+def test_the_inverse_is_kept_until_each_refactorisation(form, rows, size):
+    model = correlated_model(rows, size, form)
+    state, _ = model.advance(model.init(1, 0), REFRESH - 1, model.schedule)
+    for _ in range(10):
+        assert np.abs(state["covariance"] @ state["omega"] - np.eye(size)).max() < 1e-8
+        state, _ = model.advance(state, REFRESH, model.schedule)
+    assert np.abs(state["omega"] - np.eye(size)).max() > 0.1
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_the_draws_do_not_depend_on_how_a_run_is_cut(form):
+    model, schedule = correlated_model(30, 9, form), Schedule(13, 3)
+    start = model.init(4, 1)
+    end, whole = model.advance(start, 70, schedule)
+    state, parts = start, []
+    for sweeps in (0, 5, 8, 1, 2, 23, 31):
+        model = GraphModel.from_record(pickle.loads(pickle.dumps(model.to_record())))
+        state, draws = model.advance(state, sweeps, schedule)
+        parts.append(draws)
+    for name in model.variables:
+        assert len(whole[name]) == 19
+        np.testing.assert_array_equal(np.concatenate([part[name] for part in parts]), whole[name])
+    np.testing.assert_equal(state, end)
+    np.testing.assert_equal(start, model.init(4, 1))
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_a_numerical_failure_shows_in_the_state(form):
+    model = correlated_model(30, 5, form)
+    state = model.init(1, 0)
+    state["tau"][:] = np.nan
+    state, _ = model.advance(state, 25, model.schedule)
+    assert not np.isfinite(state["omega"]).all()
