@@ -33,6 +33,21 @@ class Community:
     source: Record = field(default_factory=dict)
     """How it was read: file names, data settings, and what was dropped or ignored."""
 
+    def subset(self, rows: Any) -> Self:
+        """These sites alone, by position or by mask. Species, terms and fitted bases stay as they are."""
+        rows = np.arange(len(self.sites))[rows]
+        return dataclasses.replace(
+            self,
+            sites=tuple(self.sites[row] for row in rows),
+            values=self.values[rows],
+            design=self.design[rows],
+            effort=None if self.effort is None else self.effort[rows],
+            covariates={
+                name: column[rows] if isinstance(column, np.ndarray) else [column[row] for row in rows]
+                for name, column in self.covariates.items()
+            },
+        )
+
     def to_record(self) -> Record:
         return {item.name: getattr(self, item.name) for item in dataclasses.fields(self)}
 

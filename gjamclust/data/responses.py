@@ -9,7 +9,8 @@ Write z for the latent value on the correlation scale, so that z ~ N(x'beta, 1) 
 
 import numpy as np
 
-RESPONSES = ("presence", "ordinal", "count", "continuous", "abundance", "fraction")
+from gjamclust.settings.data import RESPONSES as RESPONSES
+
 SCALED = ("count", "continuous", "abundance", "fraction")
 
 

@@ -1,0 +1,58 @@
+"""Join by label, and say what went wrong when labels do not match."""
+
+import difflib
+import re
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+_MOST_COMPARED = 20_000
+
+
+def listed(names: Iterable[str], limit: int = 8) -> str:
+    names = list(names)
+    more = f" and {len(names) - limit:,} more" if len(names) > limit else ""
+    return ", ".join(map(repr, names[:limit])) + more
+
+
+def _loosely(name: str) -> str:
+    """What is left of a label after R's make.names or a spreadsheet has been at it."""
+    return re.sub(r"^x(?=\d)|\.0$|[\W_]", "", name.casefold()).lstrip("0")
+
+
+def near_matches(names: Sequence[str], candidates: Iterable[str]) -> dict[str, str]:
+    """For the first few names, the candidate that each probably stands for."""
+    loose = {_loosely(candidate): candidate for candidate in sorted(candidates)}
+    compared = list(loose)[:_MOST_COMPARED]
+    matches = {}
+    for name in names[:8]:
+        key = _loosely(name)
+        if close := [key] if key in loose else difflib.get_close_matches(key, compared, n=1, cutoff=0.75):
+            matches[name] = loose[close[0]]
+    return matches
+
+
+def suggestion(names: Sequence[str], candidates: Iterable[str]) -> str:
+    """A sentence on near-matches, with a space before it, or nothing."""
+    pairs = [f"{match!r} for {name!r}" for name, match in near_matches(names, candidates).items()]
+    return f" Near-matches there: {', '.join(pairs)}." if pairs else ""
+
+
+def positions(wanted: Sequence[str], available: Sequence[str]) -> np.ndarray:
+    """Where each wanted label is among the available, or -1."""
+    index = {name: position for position, name in enumerate(available)}
+    return np.fromiter((index.get(name, -1) for name in wanted), np.intp, len(wanted))
+
+
+def unmatched(wanted: Sequence[str], available: Sequence[str]) -> str:
+    """The wanted labels that are not available, with near-matches among those left over, to end a message."""
+    have = set(available)
+    lacking = [name for name in wanted if name not in have]
+    return f"{listed(lacking)}.{suggestion(lacking, have.difference(wanted))}"
+
+
+def natural_key(name: str) -> tuple[int, float, str, str]:
+    """Numbers by value, then text by alphabet whatever its case."""
+    if re.fullmatch(r"-?\d+(\.\d+)?", name):
+        return 0, float(name), "", name
+    return 1, 0.0, name.casefold(), name

@@ -1,0 +1,182 @@
+"""From the user's tables and settings to one checked `Community`."""
+
+import dataclasses
+import logging
+import os
+from typing import Any
+
+import numpy as np
+
+from gjamclust.data import values as checks
+from gjamclust.data.community import Community
+from gjamclust.data.formula import Formula, covariates_of
+from gjamclust.data.labels import listed
+from gjamclust.data.survey import Survey, read_effort, read_survey
+from gjamclust.data.tables import Table
+from gjamclust.errors import InputError
+from gjamclust.record import Record
+from gjamclust.settings.data import DataSettings
+
+log = logging.getLogger(__name__)
+
+MIN_SITES = 3
+MAX_SPECIES = 20_000
+_COLLINEAR = 1e-7
+"""The share of a standardised term's length that the earlier terms must leave unexplained."""
+
+
+def load_community(settings: DataSettings) -> Community:
+    return load_with_sites(settings)[0]
+
+
+def load_with_sites(settings: DataSettings) -> tuple[Community, Table]:
+    """Also the rows of the sites table for the fitted sites, with every column, such as one that defines folds."""
+    continuous = isinstance(settings.response, str) and settings.response == "continuous"
+    survey = read_survey(settings, zeros_expected=not continuous)
+    text = _formula_text(settings, survey.sites)
+    table, responses = survey.occurrences, _responses(settings, survey)
+    if settings.binarize:
+        table = dataclasses.replace(table, values=checks.binarized(table.values))
+    checks.check_values(table, responses)
+
+    rows, incomplete = _fitted_rows(settings, survey, text)
+    sites = survey.sites.take(rows)
+    formula = Formula.fit(text, sites)
+    design = formula.design(sites)
+    _check_design(design, formula.terms, sites.name)
+    counted = np.array(responses) == "count"
+    effort = None if settings.effort is None else read_effort(survey, settings.effort, counted, rows)
+
+    rare = checks.count_presences(table.values) < settings.min_presences
+    values = table.values if len(rows) == len(table.values) else table.values[rows]
+    reasons = checks.unfittable(values, responses)
+    scarce = "never found" if settings.min_presences == 1 else f"fewer than {settings.min_presences} presences"
+    reasons |= {int(column): scarce for column in np.flatnonzero(rare)}
+    dropped = {table.species[column]: reasons[column] for column in sorted(reasons)}
+    kept = [column for column in range(len(responses)) if column not in reasons]
+    _check_species_count(len(kept), dropped, table.name)
+    source = _source(settings, survey, incomplete, dropped)
+    name, species = table.name, tuple(table.species[column] for column in kept)
+    responses = tuple(responses[column] for column in kept)
+    del survey, table  # Else three copies of a large table would be alive at once.
+    values = values.take(kept, axis=1) if dropped else values
+    checks.check_classes(name, species, values, responses)
+    source["missing_cells"] = checks.count_missing(values)
+    for note in notes(source):
+        log.info(note)
+    covariates = formula.values(sites)
+    community = Community(
+        tuple(sites.labels), species, values, responses, formula.terms, design, effort, formula.to_record(), covariates
+    )
+    return dataclasses.replace(community, source=source), sites
+
+
+def notes(source: Record) -> list[str]:
+    """What was dropped, ignored or assumed in reading, as sentences."""
+    dropped: dict[str, list[str]] = {}
+    for species, reason in source.get("dropped_species", []):
+        dropped.setdefault(reason, []).append(species)
+    sentences = [f"Dropped {len(names):,} species ({why}): {listed(names, 50)}." for why, names in dropped.items()]
+    if incomplete := source.get("dropped_sites"):
+        sentences.append(f"Dropped {len(incomplete):,} sites with a missing covariate: {listed(incomplete, 20)}.")
+    counted = {
+        "ignored_rows": "Ignored {:,} rows of the sites table that have no occurrences.",
+        "empty_sites": "Took {:,} sites without a record as empty.",
+        "missing_cells": "{:,} cells are missing. They are integrated out, not taken as absences.",
+    }
+    return sentences + [sentence.format(source[key]) for key, sentence in counted.items() if source.get(key)]
+
+
+def _formula_text(settings: DataSettings, sites: Table) -> str:
+    if settings.sites is not None and settings.formula is None:
+        raise InputError(
+            f"--sites needs --formula, or --formula 1 for no covariates. {sites.name} has: {listed(sites.columns, 40)}."
+        )
+    text = "1" if settings.formula is None else settings.formula
+    if settings.sites is None and (needed := covariates_of(text, sites)):
+        raise InputError(f"The formula uses {listed(needed)}. Pass the table that has the covariates as --sites.")
+    return text
+
+
+def _responses(settings: DataSettings, survey: Survey) -> tuple[str, ...]:
+    responses = checks.read_responses(settings.response, survey.occurrences.species)
+    if settings.binarize:
+        responses = ("presence",) * len(responses)
+    if settings.effort is not None and "count" not in responses:
+        raise InputError(
+            "--effort scales counts, but no species is fitted as a count. "
+            "Pass --response count, or put the effort in the formula."
+        )
+    if settings.effort not in (None, "total") and settings.sites is None:
+        raise InputError(f"--effort {settings.effort} names a column of the sites table. Pass --sites too.")
+    return responses
+
+
+def _fitted_rows(settings: DataSettings, survey: Survey, formula: str) -> tuple[np.ndarray, list[str]]:
+    """The rows to fit, and the labels of those dropped as incomplete."""
+    incomplete = np.zeros(len(survey.sites), bool)
+    if settings.drop_incomplete_sites:
+        effort = [settings.effort] if settings.effort and settings.effort != "total" else []
+        for column in covariates_of(formula, survey.sites) + effort:
+            incomplete |= survey.chosen & np.array([not text for text in survey.sites.texts(column)])
+    rows = np.flatnonzero(survey.chosen & ~incomplete)
+    if len(rows) < MIN_SITES:
+        raise InputError(f"{survey.occurrences.name}: a fit needs {MIN_SITES} sites or more, but has {len(rows)}.")
+    return rows, [survey.sites.labels[row] for row in np.flatnonzero(incomplete)]
+
+
+def _check_design(design: np.ndarray, terms: tuple[str, ...], name: str) -> None:
+    """Refuse a term that is constant, or that the terms before it already give."""
+    if len(set(terms)) < len(terms):
+        twice = next(term for term in terms if terms.count(term) > 1)
+        raise InputError(f"{name}: two terms would be named {twice!r}. Rename that column.")
+    if len(terms) > len(design):
+        raise InputError(f"The formula has {len(terms)} terms for only {len(design)} sites. Use fewer terms or levels.")
+    columns = design[:, 1:]
+    if (constant := np.ptp(columns, axis=0) <= 1e-13 * np.abs(columns).max(axis=0)).any():
+        term = 1 + int(constant.argmax())
+        raise InputError(
+            f"{name}: {terms[term]} is constant: {design[0, term]:g} at every fitted site. Remove it from the formula."
+        )
+    centred = columns - columns.mean(axis=0)
+    triangle = np.linalg.qr(centred / np.linalg.norm(centred, axis=0), mode="r")
+    if (spanned := np.abs(np.diag(triangle)) < _COLLINEAR).any():
+        term = int(spanned.argmax())
+        weights = np.abs(np.linalg.solve(triangle[:term, :term], triangle[:term, term]))
+        partners = [terms[1 + other] for other in np.flatnonzero(weights > 1e-6 * weights.max())]
+        raise InputError(
+            f"{name}: {terms[1 + term]} is collinear with {listed(partners)} at the fitted sites. "
+            "Remove one of them from the formula. For powers of a covariate far from 0, use poly() or scale()."
+        )
+
+
+def _check_species_count(count: int, dropped: dict[str, str], name: str) -> None:
+    if not count:
+        reasons = " or ".join(dict.fromkeys(dropped.values()))
+        raise InputError(f"{name}: no species is left to fit ({reasons}). Check the table and --min-presences.")
+    if count > MAX_SPECIES:
+        raise InputError(
+            f"{name}: {count:,} species are more than the limit of {MAX_SPECIES:,}. "
+            "Raise --min-presences, or pass --layout transposed if the columns are sites."
+        )
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    return value if isinstance(value, str | int | None) else f"<{type(value).__name__}>"
+
+
+def _source(settings: DataSettings, survey: Survey, incomplete: list[str], dropped: dict[str, str]) -> Record:
+    """The settings, with the type's name in place of a table in memory, and what became of the input."""
+    return {
+        **{name: _plain(getattr(settings, name)) for name in DataSettings.specs()},
+        "layout_read": survey.occurrences.layout,
+        "sites_read": len(survey.occurrences.sites),
+        "species_read": len(survey.occurrences.species),
+        "sites_outside_where": int((~survey.chosen).sum()),
+        "dropped_sites": incomplete,
+        "dropped_species": [list(pair) for pair in dropped.items()],
+        "ignored_rows": survey.ignored_rows,
+        "empty_sites": survey.empty_sites,
+    }

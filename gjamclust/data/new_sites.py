@@ -1,0 +1,142 @@
+"""Other sites, read for a fitted community: to predict, to predict given some species, or to score the fit."""
+
+import dataclasses
+import logging
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from gjamclust.data.community import Community
+from gjamclust.data.formula import Formula
+from gjamclust.data.labels import listed, positions, suggestion, unmatched
+from gjamclust.data.occurrences import Occurrences, read_occurrences
+from gjamclust.data.survey import effort_column, read_effort, read_survey
+from gjamclust.data.tables import read_chunks
+from gjamclust.data.values import binarized, check_values
+from gjamclust.errors import InputError
+from gjamclust.settings.data import DataSettings
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, eq=False)
+class NewSites:
+    sites: Sequence[str]
+    design: np.ndarray
+    effort: np.ndarray | None = None
+    values: np.ndarray | None = None
+    """Sites by the community's species, NaN where not observed."""
+
+
+def read_new_sites(community: Community, sites: Any, given: Any = None, rows: int = 20_000) -> Iterator[NewSites]:
+    """The sites of a table in its order, `rows` at a time. `given` holds the species observed at any of them."""
+    formula = Formula.from_record(community.formula)
+    column = community.source.get("effort")
+    typical = None
+    if community.effort is not None and column in (None, "total"):
+        typical = float(np.median(community.effort))
+        log.info("Counts are predicted for the median effort of the fitted sites, %g.", typical)
+    observed = None if given is None else _given(community, given)
+    index = {} if observed is None else {name: row for row, name in enumerate(observed.sites)}
+    seen: set[str] = set()
+    for chunk in read_chunks(sites, "sites", rows):
+        chunk.refuse_repeats(seen)
+        effort = values = None
+        if community.effort is not None:
+            effort = effort_column(chunk, str(column)) if typical is None else np.full(len(chunk), typical)
+        if observed is not None:
+            if not observed.labelled:
+                found = np.arange(len(seen) - len(chunk), len(seen)).clip(max=len(index) - 1)
+            else:
+                found = np.array([index.get(name, -1) for name in chunk.labels])
+            values = np.where(found[:, None] < 0, np.nan, observed.values[found])
+        yield NewSites(chunk.labels, formula.design(chunk), effort, values)
+    if observed is not None:
+        _report_join(observed, seen)
+
+
+def _report_join(observed: Occurrences, sites: set[str]) -> None:
+    if not observed.labelled:
+        if len(sites) != len(observed.sites):
+            raise InputError(f"{observed.name} has {len(observed.sites):,} rows for {len(sites):,} sites.")
+        return
+    matched = len(sites.intersection(observed.sites))
+    if not matched:
+        raise InputError(
+            f"{observed.name}: none of its sites is to be predicted: {unmatched(observed.sites, [*sites])}"
+        )
+    if matched < len(observed.sites):
+        log.info("Ignored %d sites of %s that are not to be predicted.", len(observed.sites) - matched, observed.name)
+    if matched < len(sites):
+        log.warning("%d sites are not in %s, so nothing is given there.", len(sites) - matched, observed.name)
+
+
+def _given(community: Community, source: Any) -> Occurrences:
+    table = _oriented(community, source)
+    known = {*community.species, *(name for name, _ in community.source.get("dropped_species", []))}
+    if unknown := [name for name in table.species if name not in known]:
+        raise InputError(
+            f"{table.name}: the run has no species {listed(unknown)}."
+            f"{suggestion(unknown, known.difference(table.species))} Correct the names, or remove these species."
+        )
+    return _aligned(community, table, np.nan)
+
+
+def _oriented(community: Community, source: Any) -> Occurrences:
+    table = read_occurrences(source)
+    species = set(community.species)
+    if table.layout == "wide" and species.isdisjoint(table.species) and not species.isdisjoint(table.sites):
+        return dataclasses.replace(table, sites=table.species, species=table.sites, values=table.values.T)
+    return _named(community, table)
+
+
+def _named(community: Community, table: Occurrences) -> Occurrences:
+    """An array with a column for each fitted species takes their names."""
+    fits = not table.labelled and len(table.species) == len(community.species)
+    return dataclasses.replace(table, species=community.species) if fits else table
+
+
+def _aligned(community: Community, table: Occurrences, fill: float) -> Occurrences:
+    """The table with the community's species as its columns, read as the fit read its own."""
+    columns = positions(community.species, table.species)
+    values = table.values.take(columns, axis=1)
+    values[:, columns < 0] = fill
+    values = binarized(values) if community.source.get("binarize") else values
+    table = dataclasses.replace(table, species=community.species, values=values)
+    check_values(table, community.responses, fitted=True)
+    return table
+
+
+def read_observed(
+    community: Community, occurrences: Any, sites: Any = None, where: str | None = None, **reading: Any
+) -> NewSites:
+    """Sites with their observed values, to score a fit. `reading` is layout, empty_cells or unrecorded_sites."""
+    formula, column = Formula.from_record(community.formula), community.source.get("effort")
+    needed = [*formula.covariates, *([column] if column not in (None, "total") else [])]
+    if sites is None and needed:
+        raise InputError(f"The run uses {listed(needed)}. Pass the table that has them as --sites.")
+    stored = {name: community.source.get(name) for name in ("empty_cells", "unrecorded_sites")}
+    if isinstance(occurrences, str) and occurrences == community.source.get("occurrences"):
+        stored["layout"] = community.source.get("layout")
+    stored |= {name: value for name, value in reading.items() if value is not None}
+    settings = DataSettings(occurrences=occurrences, sites=sites, where=where, **stored)
+    survey = read_survey(settings, zeros_expected=set(community.responses) != {"continuous"})
+    table, rows = _named(community, survey.occurrences), np.flatnonzero(survey.chosen)
+    shared = set(community.species).intersection(table.species)
+    if len(shared) < len(community.species) and not (table.implied_zeros and shared):
+        raise InputError(
+            f"{table.name} lacks species of the run: {unmatched(community.species, table.species)} "
+            "Add a column for each, with NA where it was not surveyed."
+        )
+    if len(shared) < len(table.species):
+        log.info("Ignored %d species of %s that the run does not have.", len(table.species) - len(shared), table.name)
+    if survey.ignored_rows:
+        log.info("Ignored %d rows of the sites table that have no occurrences.", survey.ignored_rows)
+    types = dict(zip(community.species, community.responses, strict=True))
+    counted = np.array([types.get(name, "count") == "count" for name in table.species])
+    effort = None if column is None else read_effort(survey, column, counted, rows)
+    chosen = survey.sites.take(rows)
+    table = dataclasses.replace(table, sites=chosen.labels, values=table.values[rows])
+    return NewSites(chosen.labels, formula.design(chosen), effort, _aligned(community, table, 0.0).values)

@@ -1,0 +1,30 @@
+"""The settings of a simulated community."""
+
+from dataclasses import dataclass
+
+from gjamclust.settings.data import RESPONSES
+from gjamclust.settings.declare import Settings, setting
+
+
+@dataclass(frozen=True)
+class SimulationSettings(Settings):
+    """Community."""
+
+    sites: int = setting(900, int, "Number of sites.", low=1, high=10_000_000)
+    species: int = setting(60, int, "Number of species.", low=1, high=20_000)
+    clusters: int | None = setting(
+        None, int, "Number of clusters. Default: 6, fewer if the species are too few.", metavar="K", low=1
+    )
+    factors: int = setting(5, int, "Latent factors. 0 makes the species independent.", metavar="R", low=0, high=50)
+    covariates: int = setting(2, int, "Standard normal covariates, named x1, x2, ...", low=0, high=100)
+    response: str = setting(
+        "presence",
+        str,
+        f"One of {', '.join(RESPONSES)}; a comma list, which the species take in turn; or mixed, for all six.",
+        metavar="TYPE",
+    )
+    effort: float = setting(
+        1.0, float, "Ratio of the largest sampling effort of counts to the smallest.", metavar="RATIO", low=1, high=1e6
+    )
+    missing: float = setting(0.0, float, "Share of the cells that are missing.", metavar="SHARE", low=0, high=0.95)
+    seed: int | None = setting(None, int, "Seed of the random numbers. Default: drawn afresh.", low=0, high=2**63 - 1)
