@@ -1,0 +1,91 @@
+"""A figure with the table behind it, in the one style that all figures share.
+
+Nothing here touches pyplot or a global setting, so drawing needs no display and leaves a user's session alone.
+"""
+
+import contextlib
+import io
+import os
+import re
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import matplotlib
+import pandas as pd
+from matplotlib.figure import Figure
+
+from gjamclust.data.tables import write_csv
+
+# The colours of Okabe and Ito, which stay distinct under colour blindness.
+BLUE, VERMILION, GREEN, ORANGE = "#0072B2", "#D55E00", "#009E73", "#E69F00"
+PURPLE, SKY, BLACK, GREY = "#CC79A7", "#56B4E9", "#000000", "#999999"
+PALETTE = (BLUE, VERMILION, GREEN, ORANGE, PURPLE, SKY, BLACK, GREY)
+POSITIVE, NEGATIVE = VERMILION, BLUE
+MARKERS = ("o", "s", "^", "D", "v", "P", "X")
+DIVERGING, SEQUENTIAL = "RdBu_r", "Blues"
+
+_STYLE: dict[Any, Any] = {
+    "font.family": "sans-serif",
+    "font.sans-serif": ["DejaVu Sans"],
+    "font.size": 9,
+    "axes.titlesize": 9,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.prop_cycle": matplotlib.rcsetup.cycler(color=PALETTE),
+    "legend.frameon": False,
+    "savefig.dpi": 300,
+    "svg.hashsalt": "gjamclust",
+    "text.usetex": False,
+    "text.parse_math": True,
+}
+
+
+@contextlib.contextmanager
+def styled() -> Iterator[None]:
+    """Draw inside this, or decorate the drawing function with `@styled()`."""
+    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing from")  # An SVG keeps the text; its viewer finds a font.
+        yield
+
+
+def new_figure(width: float, height: float) -> Figure:
+    """An empty figure of this size in inches, which keeps its labels inside its edges."""
+    return Figure(figsize=(width, height), layout="constrained")
+
+
+def plain(label: object, width: int = 32) -> str:
+    """A user's name as figure text: never mathtext, on one line, and shortened in the middle if it is long."""
+    text = re.sub(r"[\x00-\x1f\x7f]", " ", str(label))
+    if len(text) > width:
+        text = f"{text[: width - 1 - width // 3]}…{text[-(width // 3) :]}"
+    return text.replace("$", r"\$")
+
+
+@dataclass(frozen=True, eq=False)
+class Plot:
+    """A matplotlib figure, the numbers that it shows, and how to read it."""
+
+    figure: Figure
+    table: pd.DataFrame
+    title: str = ""
+    caption: str = ""
+
+    def image(self, form: str = "svg") -> bytes:
+        """The figure as svg, pdf, or png at 300 dpi."""
+        buffer = io.BytesIO()
+        with styled(), matplotlib.rc_context({"svg.fonttype": "none"}):
+            self.figure.savefig(buffer, format=form, metadata={"Date": None} if form == "svg" else None)
+        return buffer.getvalue()
+
+    def save(self, path: str | os.PathLike[str]) -> Path:
+        """Write the image in the format that the suffix names, and the table beside it as a CSV of the same name."""
+        path = Path(path) if Path(path).suffix else Path(path).with_suffix(".svg")
+        path.write_bytes(self.image(path.suffix[1:]))
+        write_csv(self.table, path.with_suffix(".csv"))
+        return path
+
+    def _repr_svg_(self) -> str:
+        return self.image().decode()
