@@ -1,0 +1,68 @@
+"""The number of clusters K, before and after seeing the data."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from gjamclust.posterior.draws import Draws, blocks
+from gjamclust.priors.partition import PartitionPrior
+
+
+@dataclass(frozen=True, eq=False)
+class ClusterCount:
+    """The posterior of K beside its exact prior, if the model has one of known law."""
+
+    prior: PartitionPrior | None
+    pmf: np.ndarray
+    """P(K = 1), P(K = 2), ... given the data."""
+
+    @classmethod
+    def from_draws(cls, draws: Draws, prior: PartitionPrior | None) -> "ClusterCount":
+        most = draws["cluster"].shape[2] if prior is None else prior.pmf.size
+        counts = np.zeros(most + 1)
+        for block in blocks(draws, ["n_clusters"]):
+            counts += np.bincount(block["n_clusters"].astype(np.int64), minlength=most + 1)
+        return cls(prior, counts[1:] / counts.sum())
+
+    @property
+    def mean(self) -> float:
+        return float(self.pmf @ np.arange(1, self.pmf.size + 1))
+
+    def quantile(self, share: float) -> int:
+        return int(np.searchsorted(np.cumsum(self.pmf)[:-1], share)) + 1
+
+    @property
+    def contradicts_prior(self) -> bool:
+        """Whether the posterior median lies outside the prior's central 95% interval."""
+        if self.prior is None:
+            return False
+        low, high = self.prior.interval()
+        return not low <= self.quantile(0.5) <= high
+
+    def table(self) -> pd.DataFrame:
+        columns = {"prior": np.nan if self.prior is None else self.prior.pmf, "posterior": self.pmf}
+        return pd.DataFrame(columns, pd.RangeIndex(1, self.pmf.size + 1, name="n_clusters"))
+
+    def figures(self) -> dict[str, float]:
+        """Means and central 95% intervals."""
+        prior = (np.nan,) * 3 if self.prior is None else (self.prior.mean, *self.prior.interval())
+        names = [f"{law}_{figure}" for law in ("prior", "posterior") for figure in ("mean", "lower", "upper")]
+        return dict(zip(names, (*prior, self.mean, self.quantile(0.025), self.quantile(0.975)), strict=True))
+
+    def __str__(self) -> str:
+        text = (
+            f"The posterior mean number of clusters is {self.mean:.1f} "
+            f"(95% interval {self.quantile(0.025)} to {self.quantile(0.975)})"
+        )
+        if self.prior is None:
+            return f"{text}."
+        (low, high), median = self.prior.interval(), self.quantile(0.5)
+        text += f"; the prior mean is {self.prior.mean:.1f} ({low} to {high})."
+        if not self.contradicts_prior:
+            return f"{text} The data do not contradict the prior."
+        side, tail = ("more", self.prior.pmf[median - 1 :]) if median > high else ("fewer", self.prior.pmf[:median])
+        return (
+            f"{text} The data contradict the prior: they ask for {side} clusters, and the prior gave {median} or "
+            f"{side} a probability of {tail.sum():.1g}. Refit under other priors to see what depends on it."
+        )

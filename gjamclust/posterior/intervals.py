@@ -1,0 +1,37 @@
+"""Credible intervals from as many draws as fit in a bounded amount of memory."""
+
+import numpy as np
+
+from gjamclust.posterior.draws import Draws, blocks
+
+MOST_VALUES = 20_000_000
+FEWEST_DRAWS = 400
+COLUMNS = ("mean", "sd", "lower", "upper", "p_positive")
+
+
+def gather(draws: Draws, name: str, limit: int | None = None) -> np.ndarray:
+    """One variable as (draw, ...): all draws, or evenly spaced ones if there are over `limit` or they are too large."""
+    chains, length, *shape = draws[name].shape
+    fitting = max(MOST_VALUES // max(int(np.prod(shape)), 1), FEWEST_DRAWS)
+    count, filled = min(chains * length, fitting, limit or fitting), 0
+    values = np.empty((count, *shape), np.asarray(draws[name][0, :1]).dtype)
+    for block in blocks(draws, [name], count):
+        values[filled : filled + len(block[name])] = block[name]
+        filled += len(block[name])
+    return values
+
+
+def posterior_mean(draws: Draws, name: str) -> np.ndarray:
+    """The mean over all draws."""
+    chains, length = draws[name].shape[:2]
+    return np.asarray(sum(block[name].sum(axis=0, dtype=float) for block in blocks(draws, [name])) / (chains * length))
+
+
+def summarise(values: np.ndarray, level: float) -> np.ndarray:
+    """The `COLUMNS` of each row of draws, with a central interval. Sorts the rows in place, which beats np.quantile."""
+    values.sort(axis=1)
+    last = values.shape[1] - 1
+    positions = last * np.array([1 - level, 1 + level]) / 2
+    below = positions.astype(int)
+    ends = values[:, below] + (positions - below) * (values[:, np.minimum(below + 1, last)] - values[:, below])
+    return np.c_[values.mean(axis=1), values.std(axis=1), ends, np.count_nonzero(values > 0, axis=1) / (last + 1)]

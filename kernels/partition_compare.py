@@ -1,0 +1,43 @@
+"""Compare sampled partitions with one another, and with an estimate."""
+
+import numpy as np
+
+from gjamclust_kernels.jit import lean
+
+
+@lean
+def similarity(labels: np.ndarray, out: np.ndarray) -> None:
+    """The share of draws in which two species have one label. `labels` is species by draws."""
+    size, draws = labels.shape
+    for i in range(size):
+        row = labels[i]
+        for j in range(i + 1):
+            other, together = labels[j], np.int32(0)
+            for draw in range(draws):
+                together = np.int32(together + (row[draw] == other[draw]))
+            out[i, j] = out[j, i] = together / draws
+
+
+@lean
+def distances(
+    draws: np.ndarray, order: np.ndarray, edges: np.ndarray, steps: np.ndarray, counts: np.ndarray, out: np.ndarray
+) -> None:
+    """sum f(sizes of the draw) + sum f(sizes of the estimate) - 2 sum f(overlaps), for each row of `draws`.
+
+    Cluster k of the estimate is `order[edges[k]:edges[k + 1]]`; `steps` holds f(n + 1) - f(n); `counts` is zeroed.
+    """
+    for draw in range(draws.shape[0]):
+        labels, total = draws[draw], 0.0
+        for k in range(edges.size - 1):
+            for at in range(edges[k], edges[k + 1]):
+                label = labels[order[at]]
+                total += steps[at - edges[k]] - 2.0 * steps[counts[label]]
+                counts[label] += 1
+            for at in range(edges[k], edges[k + 1]):
+                counts[labels[order[at]]] = 0
+        for label in labels:
+            total += steps[counts[label]]
+            counts[label] += 1
+        for label in labels:
+            counts[label] = 0
+        out[draw] = max(total, 0.0)
