@@ -75,7 +75,7 @@ def bind(tree: Tree, columns: Mapping[str, Any]) -> Tree:
             spread = np.sqrt(((values - centre) ** 2).sum() / max(len(values) - 1, 1))
         return ["/", [["-", [inner, float(centre)], {}], float(spread) or 1.0], {}]
     if function == "log" and len(arguments) + len(options) == 2 and set(options) <= {"base"}:
-        value, base = *arguments, *options.values()
+        value, base = arguments + list(options.values())
         return bind(["/", [["log", [value], {}], ["log", [base], {}]], {}], columns)
     if options or len(arguments) != (1 if function in _UNARY else 2) or function in ("scale", "center"):
         raise FormulaError(f"{function}() does not take these arguments")

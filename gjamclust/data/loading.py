@@ -122,7 +122,7 @@ def _fitted_rows(settings: DataSettings, survey: Survey, formula: str) -> tuple[
     rows = np.flatnonzero(survey.chosen & ~incomplete)
     if len(rows) < MIN_SITES:
         raise InputError(f"{survey.occurrences.name}: a fit needs {MIN_SITES} sites or more, but has {len(rows)}.")
-    return rows, [survey.sites.labels[row] for row in np.flatnonzero(incomplete)]
+    return rows, [survey.sites.labels[row] for row in np.flatnonzero(incomplete).tolist()]
 
 
 def _check_design(design: np.ndarray, terms: tuple[str, ...], name: str) -> None:
@@ -139,7 +139,7 @@ def _check_design(design: np.ndarray, terms: tuple[str, ...], name: str) -> None
             f"{name}: {terms[term]} is constant: {design[0, term]:g} at every fitted site. Remove it from the formula."
         )
     centred = columns - columns.mean(axis=0)
-    triangle = np.linalg.qr(centred / np.linalg.norm(centred, axis=0), mode="r")
+    triangle = np.asarray(np.linalg.qr(centred / np.linalg.norm(centred, axis=0), mode="r"))
     if (spanned := np.abs(np.diag(triangle)) < _COLLINEAR).any():
         term = int(spanned.argmax())
         weights = np.abs(np.linalg.solve(triangle[:term, :term], triangle[:term, term]))

@@ -117,7 +117,7 @@ def read_observed(
     needed = [*formula.covariates, *([column] if column not in (None, "total") else [])]
     if sites is None and needed:
         raise InputError(f"The run uses {listed(needed)}. Pass the table that has them as --sites.")
-    stored = {name: community.source.get(name) for name in ("empty_cells", "unrecorded_sites")}
+    stored: dict[str, Any] = {name: community.source.get(name) for name in ("empty_cells", "unrecorded_sites")}
     if isinstance(occurrences, str) and occurrences == community.source.get("occurrences"):
         stored["layout"] = community.source.get("layout")
     stored |= {name: value for name, value in reading.items() if value is not None}

@@ -76,7 +76,7 @@ def _paired_in_order(table: Occurrences, sites: Table) -> tuple[Occurrences, Tab
 
 def _with_empty_sites(table: Occurrences, sites: Table, settings: DataSettings) -> Occurrences:
     unrecorded = (positions(sites.labels, table.sites) < 0) & matching(sites, settings.where)
-    names = sorted((sites.labels[row] for row in np.flatnonzero(unrecorded)), key=natural_key)
+    names = sorted((sites.labels[row] for row in np.flatnonzero(unrecorded).tolist()), key=natural_key)
     if not names:
         return table
     if settings.unrecorded_sites is None:

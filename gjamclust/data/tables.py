@@ -205,8 +205,8 @@ def _frame_chunks(source: Any, name: str, rows: int | None) -> Iterator[Table]:
     numeric = [dtype.kind in "biuf" for dtype in frame.dtypes]
     categories = frozenset(
         headings[j]
-        for j in np.flatnonzero(np.logical_not(numeric))
-        if pd.api.types.infer_dtype(frame.iloc[:, j]) in ("string", "categorical")
+        for j in range(len(numeric))
+        if not numeric[j] and pd.api.types.infer_dtype(frame.iloc[:, j]) in ("string", "categorical")
     )
     for start in range(0, len(frame), size):
         block = frame.iloc[start : start + size]
@@ -277,5 +277,5 @@ def write_csv(frame: "pd.DataFrame | Iterable[pd.DataFrame]", path: str | os.Pat
             chunk = chunk.rename(index=safe, columns=safe).rename_axis([safe(name) for name in chunk.index.names])
             for position, dtype in enumerate(chunk.dtypes):
                 if dtype.kind == "O":
-                    chunk.isetitem(position, chunk.iloc[:, position].astype(object).map(safe))
+                    chunk.isetitem(position, chunk.iloc[:, position].astype(object).map(safe).to_numpy())
             chunk.to_csv(file, **{"index": indexed, "header": number == 0, "lineterminator": "\n", **options})

@@ -111,7 +111,7 @@ def unfittable(values: np.ndarray, responses: Sequence[str]) -> dict[int, str]:
 
 
 def check_classes(name: str, species: Sequence[str], values: np.ndarray, responses: Sequence[str]) -> None:
-    for column in np.flatnonzero(np.array(responses) == "ordinal"):
+    for column in np.flatnonzero(np.array(responses) == "ordinal").tolist():
         if (classes := int(np.isfinite(np.unique(values[:, column])).sum())) > MAX_CLASSES:
             raise InputError(
                 f"{name}, species {species[column]!r}: {classes} classes are more than the limit of {MAX_CLASSES} "

@@ -1,9 +1,11 @@
 """The settings of a simulated community."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from gjamclust.settings.data import RESPONSES
 from gjamclust.settings.declare import Settings, setting
+from gjamclust.settings.model import CLUSTERED
 
 
 @dataclass(frozen=True)
@@ -28,3 +30,21 @@ class SimulationSettings(Settings):
     )
     missing: float = setting(0.0, float, "Share of the cells that are missing.", metavar="SHARE", low=0, high=0.95)
     seed: int | None = setting(None, int, "Seed of the random numbers. Default: drawn afresh.", low=0, high=2**63 - 1)
+
+
+@dataclass(frozen=True)
+class SimulateSettings(Settings):
+    """Model and output."""
+
+    model: str = setting(
+        "probit",
+        str,
+        "The clustered probit model (also named dp, dp_c or py_c), the same without clusters (lvm) or without "
+        "correlations (sdm), or the Markov network of Harris (2016), with 200 sites and 20 species by default.",
+        choices=("probit", *CLUSTERED, "lvm", "sdm", "markov"),
+    )
+    scenario: str | None = setting(
+        None, str, "The landscape of markov. Default: constant.", choices=("constant", "environment", "abundance")
+    )
+    out: Any = setting(None, None, "The folder for the tables and the truth.", metavar="DIR", path=True)
+    overwrite: bool = setting(False, bool, "Replace tables that are already in the folder.")
