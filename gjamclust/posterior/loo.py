@@ -1,0 +1,125 @@
+"""PSIS-LOO (Vehtari, Gelman and Gabry 2017) and WAIC, leaving out whole sites with their latent values integrated out."""
+
+import logging
+from collections.abc import Mapping
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from gjamclust.data.new_sites import NewSites
+from gjamclust.errors import InputError
+from gjamclust.posterior.parameters import Observations, Parameters, Posterior
+from gjamclust.posterior.predictor import particle_count, take
+from gjamclust.posterior.site_scores import cubature, integrate_draw
+from gjamclust.posterior.threads import in_parallel, random_keys, slices
+from gjamclust_kernels.particles import complete
+
+log = logging.getLogger(__name__)
+
+MIN_DRAWS = 25
+HIGH_PARETO_K = 0.7
+_REPEATED_DRAWS = 16
+_HELD_CELLS = 1 << 22
+
+
+def log_likelihood(
+    observations: Observations,
+    parameters: Parameters,
+    count: int,
+    seed: tuple[int, ...],
+    particles: int | None = None,
+    jobs: int | None = None,
+) -> np.ndarray:
+    """The joint log probability of each site's observations under the first `count` draws: draws by sites."""
+    nodes = cubature(parameters, particles, *seed)
+
+    def work(draw: int) -> np.ndarray:
+        if parameters.correlation is None:
+            return integrate_draw(observations, parameters, draw, nodes)[0]
+        low, high = observations.residual_bounds(parameters, draw)
+        # The least likely observations go first, which evens out the weights (Genz 1992).
+        chance = np.where(np.isinf(low) & np.isinf(high), 2.0, special.ndtr(high) - special.ndtr(low))
+        keys = random_keys(len(low), *seed, parameters.first + draw)
+        size = particle_count(low.shape[1], particles)
+        return complete(low, high, chance.argsort(axis=1), *parameters.structure(draw), size, keys)[0]
+
+    return np.array(in_parallel(work, range(count), jobs)) + observations.log_jacobian(parameters)[:count]
+
+
+def site_criteria(
+    posterior: Posterior, seed: int = 0, particles: int | None = None, jobs: int | None = None
+) -> pd.DataFrame:
+    """A row for each fitted site that has an observation.
+
+    `integration_variance` is that of the site's estimated log likelihood under one draw, found by repeating some.
+    To first order it is also how far the noise lowers `elpd_loo`.
+    """
+    from arviz_stats.base import array_stats
+
+    if posterior.size < MIN_DRAWS:
+        raise InputError(f"PSIS-LOO needs at least {MIN_DRAWS} draws, but has {posterior.size}. Use more.")
+    community, tables = posterior.community, []
+    fitted = NewSites(community.sites, community.design, community.effort, community.values)
+    fitted = take(fitted, np.flatnonzero(~np.isnan(community.values).all(axis=1)))
+    for rows in slices(len(fitted.design), _HELD_CELLS // max(posterior.size, 4 * len(community.species))):
+        sites = take(fitted, rows)
+        assert sites.values is not None
+        observations = Observations(posterior.responses, sites.design, sites.values, sites.effort)
+        draws = np.concatenate(
+            [
+                log_likelihood(observations, block, len(block), (seed, rows.start, 0), particles, jobs)
+                for block in posterior.blocks()
+            ]
+        )
+        block = next(posterior.blocks())
+        again = log_likelihood(observations, block, _REPEATED_DRAWS, (seed, rows.start, 1), particles, jobs)
+        elpd, pareto_k, penalty = array_stats.loo(draws.T[:, None])
+        variance = draws.var(axis=0, ddof=1)
+        columns = {
+            "elpd_loo": elpd,
+            "p_loo": penalty,
+            "pareto_k": pareto_k,
+            "elpd_waic": elpd + penalty - variance,
+            "p_waic": variance,
+            "integration_variance": ((again - draws[: len(again)]) ** 2).mean(axis=0) / 2,
+        }
+        tables.append(pd.DataFrame(columns, pd.Index(sites.sites, name="site")))
+    table = pd.concat(tables)
+    _warn(table)
+    return table
+
+
+def _warn(table: pd.DataFrame) -> None:
+    if high := int((table["pareto_k"] > HIGH_PARETO_K).sum()):
+        log.warning(
+            f"Pareto k is above {HIGH_PARETO_K} at {high:,} of {len(table):,} sites, where LOO and WAIC are too "
+            "hopeful. If that is many, compare the models with 'gjamclust cv'."
+        )
+    if (bias := table["integration_variance"].sum()) > 4.0:
+        log.warning(f"Noise in the integrals lowers elpd by about {bias:.0f}. Raise --particles to reduce it.")
+
+
+def compare(runs: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
+    """Totals of `site_criteria` for each run, and its difference from the best, with standard errors over sites."""
+    best = max(runs.values(), key=lambda table: table["elpd_loo"].sum())
+
+    def error(values: pd.Series) -> float:
+        return float(values.std() * np.sqrt(len(values)))
+
+    rows = {}
+    for name, table in runs.items():
+        difference = table["elpd_loo"] - best["elpd_loo"]
+        rows[name] = {
+            "elpd_loo": table["elpd_loo"].sum(),
+            "elpd_loo_se": error(table["elpd_loo"]),
+            "difference": difference.sum(),
+            "difference_se": error(difference),
+            "p_loo": table["p_loo"].sum(),
+            "elpd_waic": table["elpd_waic"].sum(),
+            "p_waic": table["p_waic"].sum(),
+            "waic": -2.0 * table["elpd_waic"].sum(),
+            "high_pareto_k": int((table["pareto_k"] > HIGH_PARETO_K).sum()),
+            "integration_bias": table["integration_variance"].sum(),
+        }
+    return pd.DataFrame.from_dict(rows, orient="index").rename_axis("run")
