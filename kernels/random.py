@@ -34,10 +34,16 @@ def chain_key(seed: int, chain: int) -> np.ndarray:
 
 
 @lean
+def split(stream: np.ndarray) -> np.uint64:
+    """The stream's next 64 bits, which can key another stream."""
+    stream[0] += STRIDE
+    return mix(stream[0])
+
+
+@lean
 def uniform(stream: np.ndarray) -> float:
     """Uniform on the open interval (0, 1)."""
-    stream[0] += STRIDE
-    return (np.int64(mix(stream[0]) >> np.uint64(12)) + 0.5) * 2.0**-52
+    return (np.int64(split(stream) >> np.uint64(12)) + 0.5) * 2.0**-52
 
 
 @lean

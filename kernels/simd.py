@@ -172,13 +172,21 @@ def mantissa(builder: Any, a: Any) -> Any:
     return builder.bitcast(builder.sub(builder.bitcast(a, _INTEGERS), power), FLOATS)
 
 
+def _fold(builder: Any, a: Any, emit: Callable[..., Any]) -> Any:
+    while (half := a.type.count // 2) > 0:
+        a = emit(builder, *(shuffled(builder, a, a, list(range(start, start + half))) for start in (0, half)))
+    return builder.extract_element(a, ir.IntType(32)(0))
+
+
 @_operation(1, types.float64)
 def total(builder: Any, a: Any) -> Any:
     """The sum of the lanes, in float64."""
-    a = builder.fpext(a, ir.VectorType(ir.DoubleType(), LANES))
-    while (half := a.type.count // 2) > 0:
-        a = builder.fadd(*(shuffled(builder, a, a, list(range(start, start + half))) for start in (0, half)))
-    return builder.extract_element(a, ir.IntType(32)(0))
+    return _fold(builder, builder.fpext(a, ir.VectorType(ir.DoubleType(), LANES)), ir.IRBuilder.fadd)
+
+
+@_operation(1, types.float32)
+def largest(builder: Any, a: Any) -> Any:
+    return _fold(builder, a, maximum)
 
 
 @_operation(1, types.boolean)

@@ -1,0 +1,196 @@
+"""What all probit models share: the data as the kernels take them, starting values, and the stored marginals."""
+
+import dataclasses
+import functools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from gjamclust.data import responses
+from gjamclust.data.community import Community
+from gjamclust.models.sampler import State, Variable
+from gjamclust.record import Record
+from gjamclust.settings.model import ModelSettings
+from gjamclust_kernels import normal
+from gjamclust_kernels.coefficient_prior import Pool
+from gjamclust_kernels.observations import CLASSES, SCALED, TWO_CLASSES, Observations
+from gjamclust_kernels.random import chain_key
+from gjamclust_kernels.recording import Marginals, Units
+from gjamclust_kernels.simd import aligned_zeros, padded
+
+
+@dataclass(frozen=True)
+class ProbitData:
+    observations: Observations
+    design: np.ndarray
+    """float32 (tile, whitened term, site), with X'X = sites * I. The first term is 1, and 0 in the padding."""
+    units: Units
+    intercepts: np.ndarray
+    """With `thresholds`, values that roughly fit each species' frequencies."""
+    thresholds: np.ndarray
+
+
+def whiten(design: np.ndarray) -> np.ndarray:
+    """The matrix A for which `design @ A.T` has orthogonal columns of mean square 1, the first being the intercept.
+
+    Directions in which the sites do not vary, as with a level absent from a fold, are left out.
+    """
+    centre, spread = design[:, 1:].mean(axis=0), design[:, 1:].std(axis=0)
+    spread[np.ptp(design[:, 1:], axis=0) == 0] = np.inf
+    _, singular, axes = np.linalg.svd((design[:, 1:] - centre) / spread / np.sqrt(len(design)), full_matrices=False)
+    slopes = axes[singular > 1e-10] / singular[singular > 1e-10, None] / spread
+    return np.block([[np.eye(1, design.shape[1])], [-(slopes @ centre)[:, None], slopes]])
+
+
+def _standard_link(response: str, low: np.ndarray, high: np.ndarray) -> tuple[float, float]:
+    """A centre and a unit for one species' link values. The prior on its scale is stated in this unit."""
+    typical = np.where(np.isfinite(high), high, low)
+    seen, exact = np.isfinite(typical), low == high
+    centre = float(typical[seen].mean()) if seen.any() else 0.0
+    if response == "count" or not exact.any():
+        return centre, 1.0
+    return centre, float(np.sqrt(np.mean((typical[exact] - centre) ** 2))) or abs(centre) or 1.0
+
+
+def _fill(tiles: np.ndarray, values: np.ndarray, padding: float) -> None:
+    flat = np.full(tiles.size, padding, tiles.dtype)
+    flat[: values.size] = values
+    tiles[...] = flat.reshape(tiles.shape)
+
+
+def prepare(community: Community, tiles: int = 1) -> ProbitData:
+    sites, species = community.values.shape
+    length = padded(-(-sites // tiles))
+    length += 16 * (length % 512 == 0)  # Rows a power of two apart would compete for the same cache sets.
+    scaled = np.isin(community.responses, responses.SCALED)
+    layout = np.column_stack(
+        [np.full(species, SCALED), np.ones(species, int), np.where(scaled, scaled.cumsum() - 1, 0)]
+    )
+    codes = np.zeros((tiles, species, length), np.int8)
+    bounds = aligned_zeros((tiles, max(scaled.sum(), 1), 2, length))
+    links, intercepts = np.zeros((species, 2)), np.zeros(species)
+    starts, support = [], []
+    for j, response in enumerate(community.responses):
+        values = np.ascontiguousarray(community.values[:, j])
+        if scaled[j]:
+            low, high = responses.link_bounds(response, values, community.effort)
+            links[j] = centre, unit = _standard_link(response, low, high)
+            _fill(bounds[:, layout[j, 2], 0], (low - centre) / unit, -np.inf)
+            _fill(bounds[:, layout[j, 2], 1], (high - centre) / unit, np.inf)
+            intercepts[j] = min(_probit((np.sum(low > -np.inf) + 0.5) / (np.sum(~np.isnan(values)) + 1)), 0.0)
+            starts.append([1.0])
+            support.append([2 * np.isfinite(high - low).sum()])
+            continue
+        code = sum((values >= level).view(np.int8) for level in responses.classes(response, values))
+        _fill(codes[:, j], code, 0)
+        counts = np.bincount(code, minlength=len(responses.classes(response, values)) + 1)[1:]
+        cuts = np.array([_probit(share) for share in np.cumsum(counts + 0.5)[:-1] / np.sum(counts + 0.5)])
+        layout[j, :2] = CLASSES if cuts.size > 1 else TWO_CLASSES, cuts.size
+        intercepts[j] = -cuts[0]
+        starts.append(list(cuts - cuts[0]))
+        support.append(list(counts[:-1]))
+
+    def table(rows: list[list[Any]]) -> np.ndarray:
+        return np.array([row + [0] * (layout[:, 1].max() - len(row)) for row in rows], np.float64)
+
+    terms = whiten(community.design)
+    design = aligned_zeros((tiles, len(terms), length))
+    for k, column in enumerate(terms @ community.design.T):
+        _fill(design[:, k], column, 0.0)
+    observations = Observations(sites, layout, codes, bounds, table(support))
+    return ProbitData(observations, design, Units(terms, links), intercepts, table(starts))
+
+
+def _probit(share: float) -> float:
+    return normal.quantile_of_log(float(np.log(share)))
+
+
+def pool_of(state: State) -> Pool:
+    return Pool(state["pool_mean"], state["pool_precision"], state["pool_weights"])
+
+
+def copied(state: State) -> State:
+    """A copy for the kernels to work on, aligned for vector loads."""
+    copy = {name: aligned_zeros(value.shape, value.dtype) for name, value in state.items()}
+    for name, value in state.items():
+        copy[name][...] = value
+    return copy
+
+
+@dataclass(frozen=True, eq=False)
+class ProbitModel:
+    """The part of a probit sampler that does not depend on how the species are correlated."""
+
+    community: Community
+    settings: ModelSettings
+
+    @property
+    def tiles(self) -> int:
+        return 1
+
+    @functools.cached_property
+    def data(self) -> ProbitData:
+        return prepare(self.community, self.tiles)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+
+    @functools.cached_property
+    def _cuts(self) -> int:
+        """The length of the stored `cutpoints`; 0 if no species has more than two classes."""
+        values, kinds = self.community.values, self.community.responses
+        most = max(
+            (len(responses.classes(kind, values[:, j])) for j, kind in enumerate(kinds) if kind == "ordinal"), default=0
+        )
+        return most - 1 if most > 2 else 0
+
+    @property
+    def variables(self) -> Mapping[str, Variable]:
+        variables = {"beta": Variable(("species", "term"), "float64")}
+        if set(self.community.responses) & set(responses.SCALED):
+            variables["scale"] = Variable(("species",), "float64")
+        if self._cuts:
+            variables["cutpoints"] = Variable(("species", "cut"), "float32")
+        return variables
+
+    @property
+    def coords(self) -> Mapping[str, Sequence[str]]:
+        cuts = {"cut": [str(k) for k in range(self._cuts)]} if self._cuts else {}
+        return {"species": self.community.species, "term": self.community.terms, **cuts}
+
+    def start(self, seed: int, chain: int) -> tuple[State, np.random.Generator]:
+        """The shared part of a new state, scattered around the species' frequencies, and a generator for the rest.
+
+        `latent` holds the quantiles of z.
+        """
+        data, key = self.data, chain_key(seed, chain)
+        generator = np.random.default_rng(key)
+        species, terms = len(data.intercepts), data.design.shape[1]
+        beta = generator.normal(0.0, 0.5 / np.sqrt(terms), (species, terms))
+        beta[:, 0] += data.intercepts
+        state = {
+            "sweep": np.zeros(1, np.int64),
+            "key": key,
+            "latent": generator.random(data.observations.codes.shape, np.float32),
+            "thresholds": data.thresholds * generator.uniform(0.8, 1.25, (species, 1)),
+            "beta": beta,
+            "pool_mean": beta.mean(axis=0),
+            "pool_precision": np.eye(terms),
+            "pool_weights": np.ones(species),
+        }
+        return state, generator
+
+    def empty_draws(self, count: int) -> tuple[dict[str, np.ndarray], Marginals]:
+        """Room for `count` draws of every variable, and the kernels' view of the shared ones."""
+        coords = self.coords
+        draws = {
+            name: np.zeros((count, *(len(coords[dim]) for dim in variable.dims)), variable.dtype)
+            for name, variable in self.variables.items()
+        }
+        scale, cutpoints = np.zeros((0, 0)), np.zeros((0, 0, 0), np.float32)
+        return draws, Marginals(draws["beta"], draws.get("scale", scale), draws.get("cutpoints", cutpoints))
+
+    def to_record(self) -> Record:
+        return {"community": self.community.to_record(), "settings": dataclasses.asdict(self.settings)}

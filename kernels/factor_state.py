@@ -1,0 +1,57 @@
+"""The arrays of the factor models' sweep.
+
+With p whitened terms and r factors, a species' `effects` are one row (beta, lambda), and a site's `predictors` one
+column (x, omega). Rows are padded to whole vectors, with at least one entry to spare.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+RELAXATION = 0.9
+"""An over-relaxed Gaussian block moves to mean - RELAXATION (x - mean) + NOISE * (a draw of x - mean)."""
+NOISE = (1.0 - RELAXATION**2) ** 0.5
+ATOM_DEGREES, ATOM_SCALE = 2.0, 0.5
+"""The atoms' covariance D is inverse Wishart with r + ATOM_DEGREES degrees of freedom and scale ATOM_SCALE * I."""
+
+
+class Species(NamedTuple):
+    terms: int
+    size: int
+    """p + r."""
+    effects: np.ndarray
+    labels: np.ndarray
+    thresholds: np.ndarray
+    atom_precision: np.ndarray
+    """D^-1."""
+    weights: np.ndarray
+    prior: np.ndarray
+    """Rows like `effects`: the mean of beta, its precision before the species' weight, and 1 for each term.
+
+    During a sweep the terms are rotated to make that precision diagonal.
+    """
+
+
+class Sites(NamedTuple):
+    predictors: np.ndarray
+    """(tile, p + r, site)."""
+    latent: np.ndarray
+    """(tile, species, site): z within the Gibbs passes, and its quantiles outside them."""
+    sums: np.ndarray
+    """(tile, species + p + r, row): the products of z, then of the predictors, with the predictors. z'z follows."""
+
+
+class Scratch(NamedTuple):
+    """Working space of the thread that does the serial steps."""
+
+    stream: np.ndarray
+    systems: np.ndarray
+    """float32 (4, p + r, row)."""
+    rows: np.ndarray
+    """float32 (4, row)."""
+    noise: np.ndarray
+    """float32, like `effects`."""
+    matrices: np.ndarray
+    """float64 (3, p + r, p + r)."""
+    members: np.ndarray
+    """int64 (3, atoms or species, whichever is more)."""

@@ -1,0 +1,220 @@
+"""The sweep of the factor models, and the loop over sweeps."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from gjamclust_kernels import gaussian, thresholds
+from gjamclust_kernels.coefficient_prior import Hyperprior, Pool, update_pool
+from gjamclust_kernels.factor_basis import move_basis, update_atom_precision
+from gjamclust_kernels.factor_choice import Menu
+from gjamclust_kernels.factor_labels import UNCLUSTERED, Allocation, Expansions, move_labels
+from gjamclust_kernels.factor_loadings import update_effects
+from gjamclust_kernels.factor_scores import ScoreMap, carry_tile, map_scores, update_tile
+from gjamclust_kernels.factor_state import Scratch, Sites, Species
+from gjamclust_kernels.jit import lean
+from gjamclust_kernels.linalg import diagonalise
+from gjamclust_kernels.observations import TWO_CLASSES, Observations
+from gjamclust_kernels.products import combine
+from gjamclust_kernels.random import subkey
+from gjamclust_kernels.recording import Marginals, Units, record_species
+from gjamclust_kernels.team import Member, meet, share
+from gjamclust_kernels.urn import update_parameter
+
+ROOM = 256
+"""The number of clusters in a room of the label move that warm-up aims to stay under."""
+
+
+class Plan(NamedTuple):
+    first: int
+    last: int
+    """The first and the last sweep to run, counted from 1."""
+    warmup: int
+    thin: int
+    passes: int
+    """Gibbs passes per sweep."""
+    rounds: int
+
+
+class Shared(NamedTuple):
+    """What the serial steps hand to the tiles, and back."""
+
+    rotation: np.ndarray
+    """(p, p): the eigenvectors of the prior precision of beta, as rows."""
+    scores: ScoreMap
+    transform: np.ndarray
+    stretches: np.ndarray
+    sums: np.ndarray
+
+
+class Trace(NamedTuple):
+    marginals: Marginals
+    loadings: np.ndarray
+    cluster: np.ndarray
+    n_clusters: np.ndarray
+    alpha: np.ndarray
+    accepted: np.ndarray
+
+
+@lean
+def _rotate(effects: np.ndarray, rotation: np.ndarray, back: bool, scratch: Scratch) -> None:
+    terms, old, rows = len(rotation), scratch.rows[0], scratch.systems[0]
+    gaussian.clear(rows)
+    for a in range(terms):
+        for b in range(terms):
+            rows[a, b] = rotation[a, b] if back else rotation[b, a]
+    for j in range(len(effects)):
+        gaussian.copy(old, effects[j])
+        gaussian.keep(effects[j], scratch.rows[1])
+        for a in range(terms):
+            gaussian.add(effects[j], old[a], rows[a])
+
+
+@lean
+def _turn_terms(species: Species, pool: Pool, rotation: np.ndarray, back: bool, scratch: Scratch) -> None:
+    """Rotate the terms so that the prior precision of beta is diagonal, or `back`."""
+    for k in range(species.effects.shape[1]):
+        scratch.rows[1, k] = k >= species.terms
+    if not back:
+        matrix = scratch.matrices[0]
+        for a in range(species.terms):
+            species.prior[0, a] = pool.mean[a]
+            for b in range(species.terms):
+                matrix[a, b] = pool.precision[a, b]
+        diagonalise(matrix, rotation, species.terms)
+        for a in range(species.terms):
+            species.prior[1, a] = matrix[a, a]
+        _rotate(species.prior[:1], rotation, False, scratch)
+    _rotate(species.effects, rotation, back, scratch)
+
+
+@lean
+def _gibbs_pass(
+    observations: Observations,
+    species: Species,
+    sites: Sites,
+    shared: Shared,
+    scratch: Scratch,
+    rows: np.ndarray,
+    member: Member,
+    key: np.uint64,
+    had_z: bool,
+) -> None:
+    if member.part == 0:
+        map_scores(species, shared.scores, scratch)
+    meet(member)
+    for tile in share(member, len(sites.latent)):
+        update_tile(observations, species, sites, shared.scores, tile, rows, subkey(key, tile), had_z)
+    meet(member)
+    if member.part == 0:
+        gaussian.copy(shared.sums, sites.sums[0])
+        for tile in range(1, len(sites.latent)):
+            gaussian.add(shared.sums, 1.0, sites.sums[tile])
+        update_effects(observations, species, shared.sums, shared.stretches, scratch)
+        if species.size > species.terms:
+            move_basis(species, shared.sums[len(species.effects) :], observations.sites, shared.transform, scratch)
+    meet(member)
+    for tile in share(member, len(sites.latent)):
+        carry_tile(sites, tile, shared.transform, shared.stretches, rows)
+
+
+@lean
+def _step_thresholds(
+    observations: Observations,
+    species: Species,
+    sites: Sites,
+    rows: np.ndarray,
+    member: Member,
+    key: np.uint64,
+    stream: np.ndarray,
+) -> None:
+    tiles = len(sites.latent)
+    for j in range(member.part, len(species.effects), member.parts):
+        if observations.layout[j, 0] != TWO_CLASSES:
+            for tile in range(tiles):
+                combine(species.effects[j], sites.predictors[tile], rows[2 + tile], False)
+            stream[0] = subkey(key, j)
+            thresholds.step(observations, species.thresholds, j, rows[2 : 2 + tiles], rows, stream)
+
+
+@lean
+def _record(
+    trace: Trace, draw: int, observations: Observations, units: Units, species: Species, names: np.ndarray
+) -> None:
+    terms, clusters = species.terms, 0
+    for k in range(names.size):
+        names[k] = -1
+    for j in range(len(species.effects)):
+        row, variance = species.effects[j], 1.0
+        for a in range(terms, species.size):
+            variance += np.float64(row[a]) ** 2
+        spread = math.sqrt(variance)
+        record_species(trace.marginals, draw, j, row, spread, species.thresholds, observations, units)
+        for a in range(terms, species.size):
+            trace.loadings[draw, j, a - terms] = row[a] / spread
+        if names[species.labels[j]] < 0:
+            names[species.labels[j]], clusters = clusters, clusters + 1
+        trace.cluster[draw, j] = names[species.labels[j]]
+    trace.n_clusters[draw] = clusters
+
+
+@lean
+def run(
+    observations: Observations,
+    design: np.ndarray,
+    units: Units,
+    hyperprior: Hyperprior,
+    plan: Plan,
+    root: np.ndarray,
+    species: Species,
+    sites: Sites,
+    pool: Pool,
+    allocation: Allocation,
+    menu: Menu,
+    expansions: Expansions,
+    shared: Shared,
+    scratch: Scratch,
+    trace: Trace,
+    rows: np.ndarray,
+    stream: np.ndarray,
+    member: Member,
+) -> None:
+    """Run the sweeps of `plan` in place. Each thread has its own `rows` and `stream`; all else is common."""
+    draw, leads = 0, member.part == 0
+    for sweep in range(plan.first, plan.last + 1):
+        key = subkey(root[0], sweep)
+        if leads:
+            scratch.stream[0], allocation.urn.known[0] = subkey(key, 0), 0
+            _turn_terms(species, pool, shared.rotation, False, scratch)
+        meet(member)
+        for tile in share(member, len(design)):
+            for k in range(species.terms):
+                combine(shared.rotation[k], design[tile], sites.predictors[tile, k], False)
+        for turn in range(plan.passes):
+            _gibbs_pass(observations, species, sites, shared, scratch, rows, member, subkey(key, 2 + turn), turn > 0)
+        hold = sweep <= min(100, plan.warmup // 2)
+        for turn in range(plan.rounds):
+            accepted = move_labels(
+                observations, species, sites, allocation, menu, expansions, scratch, rows, member, turn == 0, hold
+            )
+        meet(member)
+        _step_thresholds(observations, species, sites, rows, member, subkey(key, 1), stream)
+        meet(member)
+        if not leads:
+            continue
+        _turn_terms(species, pool, shared.rotation, True, scratch)
+        update_pool(pool, species.effects, hyperprior, scratch.matrices, scratch.stream)
+        update_atom_precision(species, scratch)
+        if allocation.method != UNCLUSTERED and not hold:
+            update_parameter(allocation.urn, allocation.prior, allocation.sizes, scratch.stream)
+            if sweep <= plan.warmup:
+                clusters = 0
+                for size in allocation.sizes:
+                    clusters += size > 0
+                allocation.rooms[0] = -(-clusters // ROOM)
+        if sweep > plan.warmup and (sweep - plan.warmup) % plan.thin == 0:
+            _record(trace, draw, observations, units, species, scratch.members[0])
+            trace.alpha[draw] = allocation.prior.alpha if allocation.prior.discount else allocation.urn.parameter[0]
+            trace.accepted[0] += accepted
+            draw += 1
