@@ -11,9 +11,11 @@ from typing import Any
 import numpy as np
 
 MISSING = frozenset({"", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "<NA>"})
+_AS_NAN = dict.fromkeys(MISSING, "nan")
+_INVISIBLE = {0xA0: " ", 0x202F: " ", 0xFEFF: None, 0x200B: None}
 _TRUTH = {"true": 1.0, "false": 0.0}
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?|[+-]?inf(inity)?", re.IGNORECASE)
-_GROUPED = re.compile(r"([+-]?[1-9]\d{0,2}(?P<gap>[., '’\xa0\u202f])\d{3}(?:(?P=gap)\d{3})*)(?!(?P=gap))([.,]\d+)?")
+_GROUPED = re.compile(r"([+-]?[1-9]\d{0,2}(?P<gap>[., '’])\d{3}(?:(?P=gap)\d{3})*)(?!(?P=gap))([.,]\d+)?")
 _EITHER = re.compile(r"[+-]?[1-9]\d{0,2}([.,])\d{3}")
 _DECIMAL = re.compile(r"[+-]?(?:\d*|[1-9]\d{0,2}(?:,\d{3}(?=\.)|\.\d{3}(?=,)))(?P<mark>[.,])\d+(?:[eE][+-]?\d+)?")
 _FORMULA_START = ("=", "+", "-", "@", "\t", "\r")
@@ -27,7 +29,7 @@ def label(cell: Any) -> str:
         return "" if cell is None else str(cell).upper() if isinstance(cell, bool | np.bool_) else str(cell)
     text = cell.strip()
     if not text.isascii():
-        text = unicodedata.normalize("NFC", text.strip("\ufeff\u200b").strip())
+        text = unicodedata.normalize("NFC", text.translate(_INVISIBLE).strip())
     return text[1:] if text[:1] == "'" and text[1:].startswith(_FORMULA_START) else text
 
 
@@ -57,7 +59,7 @@ class Notation:
         marks = "".join({match["mark"] for match in found if match})
         if not marks:
             return cls("," if separator == ";" else ".")
-        return cls(marks + ("." if separator == "," else ""), proven=True)
+        return cls(marks, proven=separator != "," or "." in marks)
 
     def number(self, cell: Any) -> float:
         text = label(cell).replace("\u2212", "-")
@@ -87,12 +89,14 @@ class Notation:
             return cells
         flat = cells.ravel().tolist()
         try:  # Python's float reads 1_0 as ten, and knows only the decimal point.
+            if not isinstance(flat[0], str) and str not in set(map(type, flat)):
+                return cells.astype(np.float64)
             text = "".join(flat)
             if len(text) == len(flat) and text.isascii() and text.isdigit() and all(flat):
                 return (np.frombuffer(text.encode(), np.uint8) - np.float64(ord("0"))).reshape(cells.shape)
             if "_" not in text and ("." in self.decimal_marks or "." not in text):
-                return np.fromiter(map(float, flat), np.float64, len(flat)).reshape(cells.shape)
-        except (TypeError, ValueError):
+                return np.fromiter(map(float, map(_AS_NAN.get, flat, flat)), np.float64, len(flat)).reshape(cells.shape)
+        except (TypeError, ValueError, IndexError):
             pass
         remaining = iter(flat)
         try:

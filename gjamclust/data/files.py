@@ -4,6 +4,7 @@ import contextlib
 import csv
 import itertools
 import logging
+import os
 import re
 import statistics
 import warnings
@@ -15,6 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from gjamclust.data.cells import Notation, label
+from gjamclust.data.labels import listed
 from gjamclust.errors import InputError
 
 log = logging.getLogger(__name__)
@@ -48,14 +50,17 @@ class Sheet:
 
 
 @contextlib.contextmanager
-def open_sheet(path: Path, name: str) -> Iterator[Sheet]:
-    """Errors in reading the rows, also inside the `with` block, become messages about `name`."""
+def open_sheet(name: str) -> Iterator[Sheet]:
+    """`name` is a path, or BOOK.xlsx#SHEET. Errors in reading the rows inside the `with` block become messages."""
+    book_and_sheet = re.fullmatch(r"(.*\.xls[xm])#(.+)", name, re.IGNORECASE)
+    location, title = book_and_sheet.groups() if book_and_sheet else (name, None)
+    path = Path(os.path.expanduser(location))
     if path.suffix.lower() in (".xls", ".ods", ".rds", ".rdata", ".rda", ".h5", ".gz", ".zip", ".parquet"):
         raise InputError(f"{name}: {path.suffix} files are not read. Save the table as CSV or xlsx.")
     try:
         if path.suffix.lower() in (".xlsx", ".xlsm"):
             with contextlib.closing(_workbook(path, name)) as book:
-                yield _sheet(_workbook_rows(book, name), "", name)
+                yield _sheet(_workbook_rows(book, title, name), "", name)
         else:
             with path.open(encoding="utf-8-sig", newline="") as file:
                 start = list(itertools.islice(file, _SAMPLE_ROWS))
@@ -101,18 +106,24 @@ def _workbook(path: Path, name: str) -> Any:
         raise InputError(f"{name}: not an xlsx workbook. Save it again, or give a text file the ending .csv.") from None
 
 
-def _workbook_rows(book: Any, name: str) -> Iterator[Row]:
+def _workbook_rows(book: Any, title: str | None, name: str) -> Iterator[Row]:
     def filled(sheet: Any) -> Iterator[Row]:
         sheet.reset_dimensions()  # Some programs write wrong ones.
         for number, row in enumerate(sheet.iter_rows(values_only=True), 1):
             if any(map(label, row)):
                 yield number, ["" if cell is None else cell for cell in row]
 
+    if title is not None:
+        if title not in book.sheetnames:
+            raise InputError(f"{name}: there is no such sheet. The sheets are: {listed(book.sheetnames)}.")
+        return filled(book[title])
     visible = [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"]
     tables = [sheet for sheet in visible if any(len(row) > 1 for _, row in itertools.islice(filled(sheet), 30))]
     if len(tables) > 1:
-        titles = ", ".join(repr(sheet.title) for sheet in tables)
-        raise InputError(f"{name}: several sheets hold a table ({titles}). Save the one you mean in a file of its own.")
+        titles = [sheet.title for sheet in tables]
+        raise InputError(
+            f"{name}: several sheets hold a table: {listed(titles)}. Name one, as in '{name}#{titles[0]}'."
+        )
     return filled((tables or book.worksheets)[0])
 
 

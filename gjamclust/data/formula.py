@@ -11,7 +11,7 @@ import numpy as np
 
 from gjamclust.data import bases, expressions
 from gjamclust.data.cells import label
-from gjamclust.data.labels import listed, natural_key, positions, suggestion
+from gjamclust.data.labels import listed, natural_key, positions, suggestion, two_spellings
 from gjamclust.data.syntax import MAX_TERMS, FormulaError, Tree, parse
 from gjamclust.data.tables import Table, read_table
 from gjamclust.errors import InputError
@@ -32,7 +32,7 @@ class Formula:
     def fit(cls, text: str, sites: Table) -> Self:
         """Learn levels, centres and bases from these sites."""
         with _reported(text):
-            terms = parse(text, sites.columns)
+            terms = parse(text, sites.columns, sites.heading)
             trees = dict(itertools.chain.from_iterable(terms))
             factors = [_fit_factor(name, tree, sites) for name, tree in trees.items()]
             indices = [[list(trees).index(name) for name, _ in term] for term in terms]
@@ -71,7 +71,7 @@ class Formula:
         values: dict[str, Any] = {}
         for factor in self.factors:
             if "levels" in factor:
-                values[factor["tree"][1]] = _category(sites, factor["tree"][1], factor["coded"])
+                values[factor["tree"][1]] = _category(sites, factor["tree"][1])
         return {name: values[name] if name in values else _measured(sites, name) for name in self.covariates}
 
     def design(self, sites: Any) -> np.ndarray:
@@ -91,7 +91,7 @@ class Formula:
 def covariates_of(text: str, sites: Table) -> list[str]:
     """The columns that a formula needs, before it is fitted."""
     with _reported(text):
-        trees = [tree for term in parse(text, sites.columns) for _, tree in term]
+        trees = [tree for term in parse(text, sites.columns, sites.heading) for _, tree in term]
         for tree in trees:
             expressions.check_functions(tree)
     return list(dict.fromkeys(name for tree in trees for name in expressions.columns_of(tree)))
@@ -132,27 +132,19 @@ def _measured(sites: Table, column: str) -> np.ndarray:
     return values
 
 
-def _category(sites: Table, column: str, coded: bool) -> list[str]:
-    """Numeric codes are compared by value, so 2, 02 and 2.0 are one level."""
-    texts = [label(code) for code in sites.numbers(column).tolist()] if coded else sites.texts(column)
+def _category(sites: Table, column: str) -> list[str]:
+    texts = sites.levels(column)
     _refuse_missing(np.array([not text for text in texts]), sites, column)
     return texts
 
 
-def _is_coded(sites: Table, column: str) -> bool:
-    """Whether all levels are whole numbers."""
-    try:
-        codes = sites.numbers(column)
-    except InputError:
-        return False
-    words = {text.upper() for text in sites.texts(column)} & {"TRUE", "FALSE"}
-    spellings = len(set(sites.texts(column))) == len(np.unique(codes))
-    return not words and spellings and bool((codes == np.round(codes))[~np.isnan(codes)].all())
-
-
 def _fit_category(name: str, column: str, reference: Any, sites: Table) -> Record:
-    coded = _is_coded(sites, column)
-    levels = sorted(set(_category(sites, column, coded)), key=natural_key)
+    levels = sorted(set(_category(sites, column)), key=natural_key)
+    if name == column and (pair := two_spellings(levels)):
+        raise InputError(
+            f"{sites.name}: {pair[0]!r} and {pair[1]!r} in {column} look like two spellings of one level. "
+            f"Correct one, or write C({column}) to take the levels as they are."
+        )
     if len(levels) == 1:
         raise InputError(
             f"{sites.name}: {column} is constant: {levels[0]!r} at every fitted site. Remove it from the formula."
@@ -161,7 +153,7 @@ def _fit_category(name: str, column: str, reference: Any, sites: Table) -> Recor
         if label(reference) not in levels:
             raise FormulaError(f"{column} has no level {label(reference)!r}. Its levels are: {listed(levels)}")
         levels.sort(key=lambda level: level != label(reference))
-    return {"name": name, "tree": ["column", column], "levels": levels, "coded": coded}
+    return {"name": name, "tree": ["column", column], "levels": levels}
 
 
 def _fit_factor(name: str, tree: Tree, sites: Table) -> Record:
@@ -222,8 +214,10 @@ def _products(terms: list[list[int]], factors: list[Record]) -> list[list[list[i
 def _factor_columns(factor: Mapping[str, Any], sites: Table) -> np.ndarray:
     if "levels" in factor:
         column, levels = factor["tree"][1], factor["levels"]
-        texts = _category(sites, column, factor["coded"])
+        texts = _category(sites, column)
         codes = positions(texts, levels)
+        if (codes < 0).any() and all(text.isdecimal() for text in (*texts, *levels)):  # pandas reads 007 as 7.
+            codes = positions([text.lstrip("0") for text in texts], [level.lstrip("0") for level in levels])
         if (codes < 0).any():
             row = int(codes.argmin())
             raise InputError(

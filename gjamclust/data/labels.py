@@ -2,6 +2,7 @@
 
 import difflib
 import re
+import unicodedata
 from collections.abc import Iterable, Sequence
 
 import numpy as np
@@ -27,7 +28,9 @@ def near_matches(names: Sequence[str], candidates: Iterable[str]) -> dict[str, s
     matches = {}
     for name in names[:8]:
         key = _loosely(name)
-        if close := [key] if key in loose else difflib.get_close_matches(key, compared, n=1, cutoff=0.75):
+        numbers = re.findall(r"\d+", key)  # Plot 17 is no misspelling of plot 18.
+        alike = (other for other in compared if re.findall(r"\d+", other) == numbers)
+        if close := [key] if key in loose else difflib.get_close_matches(key, list(alike), n=1, cutoff=0.75):
             matches[name] = loose[close[0]]
     return matches
 
@@ -36,6 +39,16 @@ def suggestion(names: Sequence[str], candidates: Iterable[str]) -> str:
     """A sentence on near-matches, with a space before it, or nothing."""
     pairs = [f"{match!r} for {name!r}" for name, match in near_matches(names, candidates).items()]
     return f" Near-matches there: {', '.join(pairs)}." if pairs else ""
+
+
+def two_spellings(names: Iterable[str]) -> tuple[str, str] | None:
+    """Two names that differ only in case, spacing or a final full stop, and so are probably one."""
+    first: dict[str, str] = {}
+    for name in sorted(set(names)):
+        key = " ".join(unicodedata.normalize("NFKC", name).casefold().rstrip(".").split())
+        if first.setdefault(key, name) != name:
+            return first[key], name
+    return None
 
 
 def positions(wanted: Sequence[str], available: Sequence[str]) -> np.ndarray:

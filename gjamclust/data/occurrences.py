@@ -12,7 +12,7 @@ import numpy as np
 
 from gjamclust.data.cells import label
 from gjamclust.data.files import names_sites, names_species
-from gjamclust.data.labels import listed
+from gjamclust.data.labels import listed, two_spellings
 from gjamclust.data.tables import Table, read_chunks
 from gjamclust.errors import InputError
 
@@ -45,7 +45,13 @@ def read_occurrences(source: Any, layout: str | None = None, known_sites: Sequen
         raise InputError(f"{first.name}: there is only one column. The site label comes first, then the species.")
     chunks = itertools.chain([first], chunks)
     if layout == "long" or (layout is None and _holds_records(first)):
-        return _from_records(first, chunks)
+        records = _from_records(first, chunks)
+        if layout is None and (pair := two_spellings(records.species) or two_spellings(records.sites)):
+            raise InputError(
+                f"{first.name}: {pair[0]!r} and {pair[1]!r} look like two spellings of one label. "
+                "Correct one, or pass --layout long to take the labels as they are."
+            )
+        return records
     table = _numeric(first, chunks)
     layout = layout or _orientation(table, set(known_sites))
     if total := [name for name in (*table.columns, table.labels[-1]) if _TOTAL.fullmatch(name)]:
@@ -125,6 +131,8 @@ def _record_columns(table: Table) -> tuple[bool, str, str | None]:
     swapped = names_species(table.heading)
     other = next(filter(names_sites if swapped else names_species, table.columns), table.columns[0])
     rest = [column for column in table.columns if column != other]
+    if not (swapped or names_sites(table.heading)) and (later := list(filter(names_sites, rest))):
+        raise InputError(f"{table.name}: records start with the site. Move the column {later[0]!r} to the front.")
     values = rest if len(rest) < 2 else list(filter(_VALUE.fullmatch, rest))
     if rest and len(values) != 1:
         raise InputError(

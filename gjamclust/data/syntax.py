@@ -104,8 +104,11 @@ def _closing(tokens: list[_Token], opening: int) -> int:
     raise FormulaError("a bracket is never closed")
 
 
-def parse(text: str, columns: Sequence[str]) -> list[list[tuple[str, Tree]]]:
-    """The terms after the intercept, main effects first. Each is a product of factors, given by name and tree."""
+def parse(text: str, columns: Sequence[str], heading: str) -> list[list[tuple[str, Tree]]]:
+    """The terms after the intercept, main effects first. Each is a product of factors, given by name and tree.
+
+    A dot stands for all columns but `heading`, which holds the labels.
+    """
     if len(text) > MAX_LENGTH:
         raise FormulaError(f"it is longer than the limit of {MAX_LENGTH:,} characters")
     text = label(text).removeprefix("~")
@@ -127,7 +130,8 @@ def parse(text: str, columns: Sequence[str]) -> list[list[tuple[str, Tree]]]:
         elif token.kind in ("name", "quoted"):
             outline.append(symbol(token.text, ["column", token.text]))
         elif token.text == "." and columns:
-            outline.append(f"( {' + '.join(symbol(name, ['column', name]) for name in columns)} )")
+            every = [symbol(name, ["column", name]) for name in columns if name != heading]
+            outline.append(f"( {' + '.join(every)} )")
         elif token.text == "~":
             raise FormulaError("give only what stands to the right of ~")
         else:

@@ -60,8 +60,15 @@ class Table:
             raise InputError(
                 f"{self.name}: no row for {(rows < 0).sum():,} of the {len(labels):,} {what}: "
                 f"{unmatched(labels, self.labels)} The first column must hold the same labels in both tables."
+                f"{self.misplaced_labels()}"
             )
         return self.take(rows)
+
+    def misplaced_labels(self) -> str:
+        """A sentence to end a message, if a later column looks more like the labels than the first."""
+        later = [column for column in self.columns if names_sites(column) or names_species(column)]
+        named = names_sites(self.heading) or names_species(self.heading)
+        return f" If {later[0]!r} has the labels, move it to the front." if later and not named else ""
 
     def position(self, column: str) -> int:
         if self.columns.count(column) > 1:
@@ -87,7 +94,7 @@ class Table:
 
     def matrix(self) -> np.ndarray:
         """All cells as floats, with NaN for the missing."""
-        return self._parsed(self.cells, self.columns)
+        return self._parsed(self.cells, self.columns, " Only the first column of this table may hold text.")
 
     def numbers(self, column: str, remedy: str = "") -> np.ndarray:
         """A column as float64, with NaN for the missing. `remedy` ends the message about any other text."""
@@ -98,6 +105,12 @@ class Table:
         cells = self.cells[:, self.position(column)].tolist()
         meaning = {cell: "" if (text := label(cell)) in MISSING else text for cell in set(cells)}
         return [meaning[cell] for cell in cells]
+
+    def levels(self, column: str) -> list[str]:
+        """A column as the levels of a category, in which the codes 2 and 2.0 are one."""
+        texts = self.texts(column)
+        level = {text: re.sub(r"^(-?\d+)[.,]0$", r"\1", text) for text in set(texts)}
+        return [level[text] for text in texts]
 
     def is_numeric(self, column: str) -> bool:
         """Whether most cells start like a number, so that one slip does not turn a measurement into a category."""
@@ -113,7 +126,7 @@ class Table:
             repeated = [name for name, count in Counter(self.labels).items() if count > 1 or name in seen]
             raise InputError(
                 f"{self.name}: labels are repeated: {listed(repeated)}. "
-                "The first column must give each row a label of its own."
+                f"The first column must give each row a label of its own.{self.misplaced_labels()}"
             )
         seen.update(self.labels)
 
@@ -136,7 +149,7 @@ def read_chunks(source: Any, role: str, rows: int | None = None) -> Iterator[Tab
     elif isinstance(source, str | os.PathLike):
         yield from _file_chunks(os.fspath(source), rows)
     elif isinstance(source, Mapping) or hasattr(source, "iloc"):
-        yield from _frame_chunks(source, f"the {role} table", rows)
+        yield from _frame_chunks(source, role, rows)
     else:
         yield from _array_chunks(source, role, rows)
 
@@ -159,7 +172,7 @@ def _holds_labels(headings: Sequence[str], cells: Sequence[Any]) -> bool:
 
 
 def _file_chunks(name: str, rows: int | None) -> Iterator[Table]:
-    with open_sheet(Path(name).expanduser(), name) as sheet:
+    with open_sheet(name) as sheet:
         header = sheet.header
         filled = [j for j, text in enumerate(header) if text or any(label(row[j]) for row in sheet.sample)]
         first, *kept = filled
@@ -180,12 +193,16 @@ def _file_chunks(name: str, rows: int | None) -> Iterator[Table]:
             yield Table(name, header[first], labels, tuple(header[j] for j in kept), cells, sheet.notation)
 
 
-def _frame_chunks(source: Any, name: str, rows: int | None) -> Iterator[Table]:
+def _frame_chunks(source: Any, role: str, rows: int | None) -> Iterator[Table]:
     import pandas as pd
 
     if isinstance(source, Mapping) and all(np.ndim(value) == 0 for value in source.values()):
-        source = [source]
-    frame = pd.DataFrame(source)
+        source = [source] if role == "sites" else pd.Series(dict(source), name=role, dtype=object)
+    name = f"the {role} table"
+    try:
+        frame = pd.DataFrame(source)
+    except ValueError as error:
+        raise InputError(f"{name}: {error}.") from None
     if frame.index.nlevels > 1:
         frame = frame.reset_index()
     size = _chunk_rows(name, rows, *frame.shape)
@@ -196,7 +213,9 @@ def _frame_chunks(source: Any, name: str, rows: int | None) -> Iterator[Table]:
         (numbered and (headings[0] == "Unnamed: 0" or _holds_labels(headings, frame.iloc[:200, 0].tolist())))
         or (headings[0] in ("site", "species") and list(map(label, frame.iloc[:, 0])) == list(map(label, index)))
     ):
-        index, heading, frame = pd.Index(frame.iloc[:, 0]), headings.pop(0), frame.iloc[:, 1:]
+        index, heading = pd.Index(frame.iloc[:, 0]), headings[0]
+        if role != "sites" or heading in ("site", "Unnamed: 0"):  # Any other may be a covariate as well.
+            headings, frame = headings[1:], frame.iloc[:, 1:]
     if index.hasnans:
         raise InputError(
             f"{name}: row {np.argmax(index.isna()) + 1} has no label. "

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gjamclust.data.labels import positions, unmatched
+from gjamclust.data.labels import positions, two_spellings, unmatched
 from gjamclust.data.tables import Table, read_table
 from gjamclust.errors import InputError
 
@@ -26,7 +26,7 @@ def _joined(source: Any, role: str, species: Sequence[str]) -> Table:
     if lacking == len(species):
         raise InputError(
             f"{table.name}: no row for any species of the run: {unmatched(species, table.labels)} "
-            "The first column must hold the names used in the occurrences."
+            f"The first column must hold the names used in the occurrences.{table.misplaced_labels()}"
         )
     if lacking:
         log.warning("%s has no row for %d species, left out: %s", table.name, lacking, unmatched(species, table.labels))
@@ -40,7 +40,10 @@ def _frame(columns: dict[str, Any], table: Table, species: Sequence[str]) -> pd.
 
 
 def _text(table: Table, column: str) -> list[str | None]:
-    return [text or None for text in table.texts(column)]
+    levels = table.levels(column)
+    if pair := two_spellings(levels):
+        log.warning("%s: %r and %r in %s are taken as different, but look alike.", table.name, *pair, column)
+    return [text or None for text in levels]
 
 
 def _trait(table: Table, column: str) -> Any:

@@ -1,7 +1,7 @@
 """Which response type each species has, and whether its values suit that type."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -33,14 +33,14 @@ def read_responses(response: Any, species: Sequence[str]) -> tuple[str, ...]:
     """One type per species, from a type's name, a list in the species' order, a mapping, or a table."""
     if isinstance(response, str) and response in RESPONSES:
         return (response,) * len(species)
-    if isinstance(response, str | os.PathLike) and not Path(response).expanduser().exists():
-        raise InputError(f"--response {response} is neither a file nor a type. The types are: {', '.join(RESPONSES)}.")
+    if isinstance(response, str | os.PathLike) and not (Path(response).suffix or os.path.exists(response)):
+        raise InputError(
+            f"--response {Path(response).name!r} is neither a file nor a type. The types are: {', '.join(RESPONSES)}."
+        )
     if isinstance(response, list | tuple | np.ndarray):
         if len(response) != len(species):
             raise InputError(f"response lists {len(response)} types for {len(species)} species. Give one for each.")
         response = dict(zip(species, response, strict=True))
-    if isinstance(response, Mapping):
-        response = {"species": list(response), "response": list(response.values())}
     table = read_table(response, "response").rows_for(species, "species")
     column = table.columns[0] if len(table.columns) == 1 else "response"
     types = tuple(text.casefold() for text in table.texts(column))

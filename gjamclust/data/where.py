@@ -6,7 +6,7 @@ import re
 import numpy as np
 
 from gjamclust.data.cells import NotANumber, Notation, label
-from gjamclust.data.labels import listed, natural_key
+from gjamclust.data.labels import listed, natural_key, two_spellings
 from gjamclust.data.tables import Table
 from gjamclust.errors import InputError
 
@@ -26,9 +26,9 @@ def matching(sites: Table, where: str | None) -> np.ndarray:
     return chosen
 
 
-def _number(text: str) -> float:
+def _number(text: str, notation: Notation | None = None) -> float:
     try:
-        return Notation().number(text)
+        return (notation or Notation()).number(text)
     except NotANumber:
         return np.nan
 
@@ -39,17 +39,24 @@ def _meets(sites: Table, column: str, test: str, wanted: str) -> np.ndarray:
             raise InputError(f"--where compares {column} with {wanted!r}, but {test} needs a number.")
         return _ORDER[test](sites.numbers(column), limit)
     by_label = column == sites.heading and column not in sites.columns
-    texts = list(sites.labels) if by_label else sites.texts(column)
+    texts = list(sites.labels) if by_label else sites.levels(column)
     present = set(texts) - {""}
     accepted = set()
     for value in [wanted] if wanted.strip("'\"") in present else wanted.split(","):
-        value = label(value).strip("'\"")
-        same = {value} & present or {text for text in present if _number(text) == _number(value)}
+        value = label(label(value).strip("'\""))
+        same = {value} & present or {text for text in present if _number(text, sites.notation) == _number(value)}
         if not same:
             raise InputError(
                 f"{sites.name}: no site has {column} = {value!r}, as --where asks. "
                 f"The values are: {listed(sorted(present, key=natural_key))}."
             )
         accepted |= same
+    if wanted[0] not in "'\"":
+        for text in sorted(present - accepted)[:1000]:
+            if any(two_spellings([text, value]) for value in accepted):
+                raise InputError(
+                    f"{sites.name}: {column} also has the spelling {text!r}. Correct it, or name it in --where too; "
+                    f"if it is another value, put the one you want in quotes: {column}{test}'{wanted}'."
+                )
     accepted = present - accepted if test == "!=" else accepted
     return np.array([text in accepted for text in texts])
