@@ -8,13 +8,14 @@ import io
 import os
 import re
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import matplotlib
 import pandas as pd
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from gjamclust.data.tables import write_csv
@@ -89,3 +90,27 @@ class Plot:
 
     def _repr_svg_(self) -> str:
         return self.image().decode()
+
+
+def panels(count: int, columns: int, width: float, height: float, **sharing: Any) -> tuple[Figure, list[Axes]]:
+    """A figure of `count` panels, each of this size in inches, in rows of at most `columns`."""
+    columns = min(columns, count)
+    rows = -(-count // columns)
+    figure = new_figure(max(columns * width, 4.5), rows * height + 0.5)
+    grid = list(figure.subplots(rows, columns, squeeze=False, **sharing).ravel())
+    for unused in grid[count:]:
+        unused.remove()
+    return figure, grid[:count]
+
+
+def legend(figure: Figure, keys: Mapping[Any, Any], title: str | None = None) -> None:
+    """A legend under the figure, from users' names to what was drawn for them."""
+    names = [plain(name, 40) for name in keys]
+    columns = max(int(figure.get_figwidth() / (0.7 + 0.07 * max(map(len, names)))), 1)
+    figure.set_figheight(figure.get_figheight() + 0.2 * (len(names) // columns))
+    figure.legend(list(keys.values()), names, loc="outside lower center", ncols=columns, title=title)
+
+
+def series_style(number: int) -> dict[str, Any]:
+    """A colour and dashes that tell up to 28 lines apart."""
+    return {"color": PALETTE[number % 7], "linestyle": ("-", "--", ":", "-.")[number // 7 % 4]}

@@ -1,0 +1,61 @@
+"""Species and sites on common axes.
+
+The factors of each draw may be rotated or mirrored at no cost, so a plain mean of the loadings tends to 0. Every
+draw is first turned onto a common reference (generalised Procrustes analysis).
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from gjamclust.data.community import Community
+from gjamclust.posterior.draws import Draws
+from gjamclust.posterior.intervals import gather
+from gjamclust.posterior.site_scores import site_scores
+
+_SPECIES_DRAWS = 1000
+_SITE_CELLS = 5_000_000
+
+
+@dataclass(frozen=True, eq=False)
+class Ordination:
+    """Posterior means of the aligned draws, on principal axes of the loadings, the strongest first."""
+
+    species: pd.DataFrame
+    sites: pd.DataFrame
+    shares: pd.Series
+    """Each axis' share of the squared mean loadings."""
+
+
+def rotation(loadings: np.ndarray, reference: np.ndarray) -> np.ndarray:
+    """The orthogonal matrix that takes each draw of the loadings closest to the reference."""
+    left, _, right = np.linalg.svd(loadings.mT @ reference)
+    return np.asarray(left @ right)
+
+
+def aligned_mean(loadings: np.ndarray) -> np.ndarray:
+    """The mean of the aligned draws on its principal axes, with the largest loading of each axis positive."""
+    reference = loadings[-1]
+    for _ in range(50):
+        previous, reference = reference, (loadings @ rotation(loadings, reference)).mean(axis=0)
+        if np.abs(reference - previous).max() < 1e-4:
+            break
+    reference = reference @ np.linalg.eigh(reference.T @ reference)[1][:, ::-1]
+    largest = reference[np.abs(reference).argmax(axis=0), np.arange(reference.shape[1])]
+    return np.asarray(reference * np.where(largest < 0, -1.0, 1.0))
+
+
+def ordinate(community: Community, draws: Draws) -> Ordination:
+    species = aligned_mean(gather(draws, "loadings", _SPECIES_DRAWS).astype(np.float64))
+    total, count = np.zeros((len(community.sites), species.shape[1])), 0
+    for loadings, scores in site_scores(community, draws, int(np.clip(_SITE_CELLS // community.values.size, 8, 100))):
+        total += scores @ rotation(loadings, species)
+        count += 1
+    axes = [f"axis_{axis + 1}" for axis in range(species.shape[1])]
+    squares = (species**2).sum(axis=0)
+    return Ordination(
+        pd.DataFrame(species, pd.Index(community.species, name="species"), axes),
+        pd.DataFrame(total / count, pd.Index(community.sites, name="site"), axes),
+        pd.Series(squares / squares.sum(), axes),
+    )
