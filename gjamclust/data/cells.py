@@ -48,18 +48,18 @@ class NotANumber(ValueError):
 class Notation:
     """How a table writes numbers, which decides whether 1,234 is about one or about a thousand."""
 
-    decimal_marks: str = "."
+    decimal_mark: str = "."
     proven: bool = False
-    """Some number, such as 0,5, shows the decimal mark, so the other mark can only group thousands."""
+    """Some number, such as 0,5, shows the decimal mark and none contradicts it, so the other mark groups thousands."""
 
     @classmethod
     def of(cls, cells: Iterable[Any], separator: str) -> "Notation":
         texts = {cell.strip() for cell in cells if isinstance(cell, str)}
         found = (_DECIMAL.fullmatch(text) for text in texts if not _EITHER.fullmatch(text))
         marks = "".join({match["mark"] for match in found if match})
-        if not marks:
+        if len(marks) != 1:
             return cls("," if separator == ";" else ".")
-        return cls(marks, proven=separator != "," or "." in marks)
+        return cls(marks, proven=separator != "," or marks == ".")
 
     def number(self, cell: Any) -> float:
         text = label(cell).replace("\u2212", "-")
@@ -68,7 +68,7 @@ class Notation:
         if not isinstance(cell, str) and _NUMBER.fullmatch(text):
             return float(text)
         if either := _EITHER.fullmatch(text):
-            if either[1] in self.decimal_marks:
+            if either[1] == self.decimal_mark:
                 return float(text.replace(",", "."))
             if not self.proven:
                 raise NotANumber(
@@ -94,7 +94,7 @@ class Notation:
             text = "".join(flat)
             if len(text) == len(flat) and text.isascii() and text.isdigit() and all(flat):
                 return (np.frombuffer(text.encode(), np.uint8) - np.float64(ord("0"))).reshape(cells.shape)
-            if "_" not in text and ("." in self.decimal_marks or "." not in text):
+            if "_" not in text and (self.decimal_mark == "." or "." not in text):
                 return np.fromiter(map(float, map(_AS_NAN.get, flat, flat)), np.float64, len(flat)).reshape(cells.shape)
         except (TypeError, ValueError, IndexError):
             pass

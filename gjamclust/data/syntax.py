@@ -16,7 +16,7 @@ Tree = Any
 
 _TOKEN = re.compile(
     r"""`(?P<quoted>[^`]+)`|(?P<number>(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?)|(?P<name>[^\W\d][\w.]*|\.[\w.]+)"""
-    r"""|(?P<text>"[^"]*"|'[^']*')|(?P<mark>\*\*|%in%|[<>=!]=|[-+*/^:(),=<>~.])"""
+    r"""|(?P<text>"[^"]*"|'[^']*')|(?P<mark>\*\*|[<>=!]=|[-+*/^:(),=<>~.])"""
 )
 _OPERATORS = {ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.Pow: "^"}
 _COMPARISONS = {ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">=", ast.Eq: "==", ast.NotEq: "!="}
