@@ -83,6 +83,12 @@ class Notation:
             return _TRUTH[text.casefold()]
         raise NotANumber("is not a number. Write a plain number, or NA if it is missing")
 
+    def number_or_nan(self, cell: Any) -> float:
+        try:
+            return self.number(cell)
+        except NotANumber:
+            return math.nan
+
     def numbers(self, cells: np.ndarray) -> np.ndarray:
         """The cells as floats, with NaN for the missing."""
         if cells.dtype != object:

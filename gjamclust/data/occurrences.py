@@ -100,14 +100,15 @@ def _numeric(first: Table, chunks: Iterator[Table]) -> Table:
 
 
 def _orientation(table: Table, sites: set[str]) -> str:
-    if names_sites(table.heading) and table.heading.casefold() != "id" or not table.labelled:
+    """The heading decides if it says "site"; then whichever labels are those of the sites."""
+    if (names_sites(table.heading) and table.heading.casefold() != "id") or not table.labelled:
         return "wide"
-    in_rows, in_columns = (2 * len(sites.intersection(names)) > len(names) for names in (table.labels, table.columns))
-    if in_rows != in_columns:
-        return "wide" if in_rows else "transposed"
+    in_rows, in_columns = (len(sites.intersection(names)) / len(names) for names in (table.labels, table.columns))
+    if in_rows != in_columns and max(in_rows, in_columns) > 0.5:
+        return "wide" if in_rows > in_columns else "transposed"
     if names_species(table.heading):
         return "transposed"
-    if in_rows and not (len(table) == len(sites) > len(table.columns)):
+    if in_rows == in_columns == 1 and not len(table) == len(sites) > len(table.columns):
         raise InputError(
             f"{table.name}: both the row labels and the column names are labels of sites. "
             "Pass --layout wide if the rows are sites, or --layout transposed if they are species."
@@ -118,12 +119,10 @@ def _orientation(table: Table, sites: set[str]) -> str:
 def _holds_records(table: Table) -> bool:
     if names_species(table.heading):
         return any(map(names_sites, table.columns))
-    if len(table.columns) > 12:
-        return False
-    named = [column for column in table.columns if names_species(column)]
-    if named and (len(table.columns) <= 2 or not table.is_numeric(named[0]) or len(set(table.labels)) < len(table)):
-        return True
-    return len(table.columns) <= 2 and len(set(table.labels)) < len(table) and not table.is_numeric(table.columns[0])
+    repeats, narrow = len(set(table.labels)) < len(table), len(table.columns) <= 2
+    if named := [column for column in table.columns[:12] if names_species(column)]:
+        return narrow or repeats or table.number_share(named[0]) < 1
+    return narrow and repeats and table.number_share(table.columns[0]) < 1
 
 
 def _record_columns(table: Table) -> tuple[bool, str, str | None]:

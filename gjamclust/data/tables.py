@@ -112,6 +112,11 @@ class Table:
         level = {text: re.sub(r"^(-?\d+)[.,]0$", r"\1", text) for text in set(texts)}
         return [level[text] for text in texts]
 
+    def number_share(self, column: str) -> float:
+        """The share of numbers among the cells that are not missing."""
+        numbers = [self.notation.number_or_nan(text) for text in self.texts(column) if text]
+        return float(np.mean(~np.isnan(numbers))) if numbers else 1.0
+
     def is_numeric(self, column: str) -> bool:
         """Whether most cells start like a number, so that one slip does not turn a measurement into a category."""
         if column in self.categories or self.cells.dtype != object:

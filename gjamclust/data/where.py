@@ -5,7 +5,7 @@ import re
 
 import numpy as np
 
-from gjamclust.data.cells import NotANumber, Notation, label
+from gjamclust.data.cells import Notation, label
 from gjamclust.data.labels import listed, natural_key, two_spellings
 from gjamclust.data.tables import Table
 from gjamclust.errors import InputError
@@ -26,16 +26,9 @@ def matching(sites: Table, where: str | None) -> np.ndarray:
     return chosen
 
 
-def _number(text: str, notation: Notation | None = None) -> float:
-    try:
-        return (notation or Notation()).number(text)
-    except NotANumber:
-        return np.nan
-
-
 def _meets(sites: Table, column: str, test: str, wanted: str) -> np.ndarray:
     if test in _ORDER:
-        if np.isnan(limit := _number(wanted)):
+        if np.isnan(limit := Notation().number_or_nan(wanted)):
             raise InputError(f"--where compares {column} with {wanted!r}, but {test} needs a number.")
         return _ORDER[test](sites.numbers(column), limit)
     by_label = column == sites.heading and column not in sites.columns
@@ -44,7 +37,8 @@ def _meets(sites: Table, column: str, test: str, wanted: str) -> np.ndarray:
     accepted = set()
     for value in [wanted] if wanted.strip("'\"") in present else wanted.split(","):
         value = label(label(value).strip("'\""))
-        same = {value} & present or {text for text in present if _number(text, sites.notation) == _number(value)}
+        number = Notation().number_or_nan(value)
+        same = {value} & present or {text for text in present if sites.notation.number_or_nan(text) == number}
         if not same:
             raise InputError(
                 f"{sites.name}: no site has {column} = {value!r}, as --where asks. "

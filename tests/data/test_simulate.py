@@ -1,0 +1,88 @@
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+import gjamclust as gc
+from gjamclust.cli.main import main
+from gjamclust.data.loading import load_community
+from gjamclust.data.responses import SCALED, link_bounds
+from gjamclust.data.simulate import simulate_community
+from gjamclust.settings.data import DataSettings
+
+SITES = 20_000
+
+
+def latent_quantiles(community, truth, effort):
+    """A uniform draw from each cell's interval of Phi(z - mean), which is uniform under the stated mechanism."""
+    random, columns = np.random.default_rng(0), []
+    for j, response in enumerate(community.responses):
+        values = community.values[:, j]
+        if response in SCALED:
+            bounds = np.array(link_bounds(response, values, effort)) / truth.scale[j]
+        else:
+            cuts = np.r_[-np.inf, truth.cutpoints[j, : None if response == "ordinal" else 1], np.inf]
+            bounds = cuts[[values.astype(int), values.astype(int) + 1]]
+        columns.append(random.uniform(*stats.norm.cdf(bounds - community.design @ truth.beta[j])))
+    return columns
+
+
+def test_every_type_follows_the_mechanism_that_the_models_assume():
+    community, truth = simulate_community(sites=SITES, species=6, response="mixed", effort=10, seed=1)
+    assert 9 < community.effort.max() / community.effort.min() < 10.01
+    assert min(stats.kstest(u, "uniform").pvalue for u in latent_quantiles(community, truth, community.effort)) > 1e-3
+    without_effort = latent_quantiles(community, truth, None)[community.responses.index("count")]
+    assert stats.kstest(without_effort, "uniform").pvalue < 1e-6
+
+
+def test_the_residuals_have_the_true_correlation():
+    community, truth = simulate_community(sites=SITES, species=12, response="continuous", seed=2)
+    residuals = community.values / truth.scale - community.design @ truth.beta.T
+    np.testing.assert_allclose(np.cov(residuals.T), truth.correlation, atol=4 * np.sqrt(2 / SITES))
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_the_default_clusters_are_well_separated(seed):
+    community, truth = simulate_community(seed=seed)
+    together = truth.cluster[:, None] == truth.cluster
+    assert (community.values.shape, np.bincount(truth.cluster).tolist()) == ((900, 60), [10] * 6)
+    assert truth.correlation[together].min() > truth.correlation[~together].max() + 0.1
+    assert list(dict.fromkeys(truth.cluster)) == list(range(6))
+
+
+def test_the_files_read_back_as_the_simulated_community(tmp_path):
+    keywords = {"sites": 200, "species": 12, "response": "mixed", "effort": 10, "missing": 0.2, "seed": 3}
+    assert main(["simulate", "--out", str(tmp_path), *(f"--{key}={value}" for key, value in keywords.items())]) == 0
+    files = {name: tmp_path / f"{name}.csv" for name in ("occurrences", "sites")}
+    read = load_community(DataSettings(**files, formula="x1+x2", response=tmp_path / "responses.csv", effort="effort"))
+    community, truth = simulate_community(**keywords)
+    assert (read.sites, read.species, read.responses) == (community.sites, community.species, community.responses)
+    for name in ("values", "design", "effort"):
+        np.testing.assert_array_equal(getattr(read, name), getattr(community, name))
+    assert np.isnan(read.values).mean() == pytest.approx(0.2, abs=0.03)
+    np.testing.assert_allclose(pd.read_csv(tmp_path / "coefficients.csv", index_col=0), truth.beta)
+    assert (pd.read_csv(tmp_path / "clusters.csv").cluster == truth.cluster + 1).all()
+
+
+def test_tables_are_replaced_only_on_request(tmp_path):
+    (tmp_path / "sites.csv").write_text("mine")
+    assert main(["simulate", "--out", str(tmp_path)]) == 2
+    assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [("sites.csv", "mine")]
+    gc.simulate(20, 4, out=tmp_path, overwrite=True)
+    gc.simulate(20, 4, out=tmp_path, overwrite=True, model="markov", scenario="environment", seed=1)
+    assert {path.stem for path in tmp_path.iterdir()} == {"occurrences", "sites", "coefficients", "interactions"}
+
+
+@pytest.mark.parametrize(
+    "keywords",
+    [
+        {"clusters": 61},
+        {"response": "counts"},
+        {"effort": 2},
+        {"model": "markov", "factors": 2},
+        {"scenario": "constant"},
+    ],
+)
+def test_settings_that_cannot_be_met_are_refused(keywords):
+    with pytest.raises(gc.InputError):
+        gc.simulate(**keywords)

@@ -1,0 +1,171 @@
+import numpy as np
+import openpyxl
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from gjamclust.data.cells import NotANumber, Notation, label
+from gjamclust.data.tables import read_chunks, read_table, write_csv
+from gjamclust.errors import InputError
+
+LABELS = ["007", "1e3", "NA", "Forêt 1"]
+COLUMNS = ("Carex (sect.) ×alpina", "NA", "007")
+VALUES = np.array([[0, 1.25, 1234.5], [0.125, np.nan, 2], [-1, 0.5, 1500], [2.375, 0, 3]])
+CLEAN = "site,Carex (sect.) ×alpina,NA,007\n007,0,1.25,1234.5\n1e3,0.125,NA,2\nNA,-1,0.5,1500\nForêt 1,2.375,0,3\n"
+R_ROWS = '"007",0,1.25,1234.5\n"1e3",0.125,NA,2\n"NA",-1,0.5,1500\n"Forêt 1",2.375,0,3\n'
+R_HEADER = '"Carex (sect.) ×alpina","NA","007"\n'
+
+
+def continental(text):
+    return text.replace(",", ";").replace(".", ",").replace("sect,", "sect.")
+
+
+def each_line(pattern, text=CLEAN):
+    return "".join(pattern.format(line, number=number) + "\n" for number, line in enumerate(text.splitlines(), 1))
+
+
+SAVED = {
+    "clean": CLEAN,
+    "Excel's CSV UTF-8": "\ufeff" + CLEAN.replace("\n", "\r\n"),
+    "old Mac": CLEAN.replace("\n", "\r"),
+    "tabs": CLEAN.replace(",", "\t"),
+    "tabs and decimal commas": continental(CLEAN).replace(";", "\t"),
+    "semicolons and points": CLEAN.replace(",", ";"),
+    "decimal commas": continental(CLEAN),
+    "thousands points": continental(CLEAN).replace("1234", "1.234").replace("1500", "1.500"),
+    "thousands commas": CLEAN.replace("1234.5", '"1,234.5"').replace("1500", '"1,500"'),
+    "thousands spaces": continental(CLEAN).replace("1234", "1\u202f234").replace("1500", "1 500"),
+    "stray spaces": CLEAN.replace(",", " , ").replace("Forêt 1", "Forêt\xa01"),
+    "decomposed accents": CLEAN.replace("ê", "e\u0302").replace("-1", "\u22121"),
+    "empty rows": "\n" + CLEAN.replace("\n", "\n,,,\n\n"),
+    "empty columns": each_line(",{},,"),
+    "trailing commas": CLEAN.split("\n")[0] + "\n" + each_line("{},", CLEAN.split("\n", 1)[1]),
+    "title": "Survey of 2020,,,\nBy the park, in June\n\n" + CLEAN,
+    "comment and sep": "sep=,\n# exported\n" + CLEAN.replace("site", "where"),
+    "blank for missing": CLEAN.replace(",NA,2", ",,2"),
+    "write.csv": '"",' + R_HEADER + R_ROWS,
+    "write.csv with row numbers": '"","site",' + R_HEADER + each_line('"{number}",{}', R_ROWS),
+    "write.csv2": continental('"",' + R_HEADER + R_ROWS),
+    "write.table": (R_HEADER + R_ROWS).replace(",", " "),
+    "write.table with tabs": (R_HEADER + R_ROWS).replace(",", "\t"),
+}
+
+
+def saved(tmp_path, text, name="table.csv"):
+    (tmp_path / name).write_bytes(text if isinstance(text, bytes) else text.encode())
+    return tmp_path / name
+
+
+def assert_clean(table):
+    assert (list(table.labels), table.columns) == (LABELS, COLUMNS)
+    np.testing.assert_array_equal(table.matrix(), VALUES)
+
+
+@pytest.mark.parametrize("form", SAVED)
+def test_files_as_people_save_them(tmp_path, form):
+    assert_clean(read_table(saved(tmp_path, SAVED[form])))
+
+
+def test_workbooks(tmp_path):
+    book = openpyxl.Workbook()
+    for row in [["A title"], [], ["site", *COLUMNS]]:
+        book.active.append(row)
+    for name, row in zip(LABELS, VALUES.tolist(), strict=True):
+        book.active.append([name, *(None if np.isnan(value) else value for value in row)])
+    book.create_sheet("notes").append(["Counted in June"])
+    book.save(tmp_path / "book.xlsx")
+    assert_clean(read_table(tmp_path / "book.xlsx"))
+
+    for row in [["site", "x"], [7.0, 1]]:
+        (book["sites"] if "sites" in book else book.create_sheet("sites")).append(row)
+    book.save(tmp_path / "book.xlsx")
+    with pytest.raises(InputError, match="several sheets"):
+        read_table(tmp_path / "book.xlsx")
+    assert read_table(f"{tmp_path}/book.xlsx#sites").labels == ["7"]
+
+
+def test_frames_and_arrays():
+    frame = pd.DataFrame(VALUES, LABELS, COLUMNS)
+    assert_clean(read_table(frame))
+    assert_clean(read_table(frame.rename_axis("site").reset_index()))
+    assert_clean(read_table(frame.astype("Float64")))
+    assert read_table(frame.rename_axis("site").reset_index().iloc[[2, 0]]).labels == ["NA", "007"]
+    masked = read_table(np.ma.masked_equal([[1, 9], [0, 1]], 9), "occurrences")
+    assert masked.columns == ("sp1", "sp2")
+    np.testing.assert_array_equal(masked.matrix(), [[1, np.nan], [0, 1]])
+
+
+def test_a_frame_of_distinct_levels_keeps_them_as_a_covariate():
+    assert read_table(pd.DataFrame({"soil": list("abcdefg"), "x": 1.0}), "sites").columns == ("soil", "x")
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "empty"),
+        (CLEAN.encode("cp1252"), "not UTF-8"),
+        (CLEAN.encode("utf-16"), "not UTF-8"),
+        (CLEAN[:-5], "line 5: the row that starts with 'Forêt 1' has 2 cells"),
+        (CLEAN.replace("1.25", "1,25"), "line 2: .* has 5 cells"),
+        (CLEAN.replace("1e3", '"1e3'), "has 1 cells"),
+        (CLEAN.replace("1e3", "007"), "repeated: '007'"),
+        (CLEAN.replace("1e3", ""), "line 3: the first column is empty"),
+        (CLEAN.replace(",NA,007", ",,007"), "column 3 has no name"),
+        (CLEAN.replace("1500", "1_500"), "row 'NA', column '007': '1_500' is not a number"),
+        ('site,a\nA,"1,500"\nB,2\n', "'1,500' may have a decimal mark or a thousands separator"),
+        ("site;a\nA;1.500\nB;0,5\nC;0.5\n", "'1.500' may have a decimal mark"),
+        ("x,site\n1,A\n1,B\n", "If 'site' has the labels, move it to the front"),
+    ],
+)
+def test_faults_are_named(tmp_path, text, message):
+    with pytest.raises(InputError, match=f"table.csv.*{message}"):
+        read_table(saved(tmp_path, text)).matrix()
+
+
+def test_chunks_hold_every_row_once(tmp_path):
+    path = saved(tmp_path, "site,x\n" + "".join(f"s{i},{i}\n" for i in range(500)))
+    chunks = list(read_chunks(path, "sites", 170))
+    assert [len(chunk) for chunk in chunks] == [170, 170, 160]
+    assert np.concatenate([chunk.numbers("x") for chunk in chunks]).tolist() == list(range(500))
+
+
+@given(st.lists(st.sampled_from(["0", "1", "", "12", "NA", "1.5", "0,5", "1,234", "1_0", "TRUE", "x"]), min_size=1))
+def test_the_fast_paths_agree_with_reading_cell_by_cell(cells):
+    for notation in (Notation(), Notation(",", proven=True)):
+        for count in range(1, len(cells) + 1):
+            try:
+                expected = [notation.number(cell) for cell in cells[:count]]
+            except NotANumber:
+                with pytest.raises(NotANumber) as raised:
+                    notation.numbers(np.array(cells, object))
+                assert raised.value.position == count - 1
+                break
+            np.testing.assert_array_equal(notation.numbers(np.array(cells[:count], object)), expected)
+
+
+@given(st.lists(st.text('=+-@1a,;" é\n', min_size=1).map(label).filter(bool), min_size=2, max_size=5, unique=True))
+def test_written_labels_come_back(tmp_path_factory, labels):
+    path = tmp_path_factory.mktemp("written") / "table.csv"
+    write_csv(pd.DataFrame(np.eye(len(labels)) / 3, pd.Index(labels, name="site"), labels), path)
+    table = read_table(path)
+    assert list(table.labels) == list(table.columns) == labels
+    np.testing.assert_array_equal(table.matrix(), np.eye(len(labels)) / 3)
+
+
+def test_written_text_is_no_spreadsheet_formula(tmp_path):
+    frame = pd.DataFrame({"=a": ["=1+1", "-x"], "b": [-1, 2]}, pd.Index(["@x", "007"], name="site"))
+    write_csv(frame, tmp_path / "out.csv")
+    assert (tmp_path / "out.csv").read_text() == "site,'=a,b\n'@x,'=1+1,-1\n007,'-x,2\n"
+    assert frame.iloc[0, 0] == "=1+1"
+
+
+def test_a_failed_write_leaves_the_old_file_alone(tmp_path):
+    def chunks():
+        yield pd.DataFrame({"a": [1]})
+        raise InputError("bad row")
+
+    path = saved(tmp_path, "old")
+    with pytest.raises(InputError):
+        write_csv(chunks(), path)
+    assert [(file.name, file.read_text()) for file in tmp_path.iterdir()] == [("table.csv", "old")]
