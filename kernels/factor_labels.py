@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gjamclust_kernels import gaussian, simd
+from gjamclust_kernels import gaussian
 from gjamclust_kernels.factor_choice import CLOSED, Menu, choose, weigh
 from gjamclust_kernels.factor_loadings import embed_atom_precision
 from gjamclust_kernels.factor_state import Scratch, Sites, Species
@@ -24,7 +24,7 @@ from gjamclust_kernels.likelihood import expand
 from gjamclust_kernels.observations import Observations, cells_of
 from gjamclust_kernels.products import combine, cross, weighted_gram
 from gjamclust_kernels.random import integer, split, uniform
-from gjamclust_kernels.simd import LANES, fma, load, store
+from gjamclust_kernels.simd import LANES
 from gjamclust_kernels.team import Member, meet, share
 from gjamclust_kernels.urn import Prior, Urn, break_sticks, log_gain
 

@@ -21,9 +21,9 @@ _EXP2 = (1.00000007, 0.693146967, 0.240221197, 0.055507133, 0.00967554183, 0.001
 # log(1 + x) / x for sqrt(1/2) <= 1 + x <= sqrt(2)
 _LOG = (0.999999974, -0.49999988, 0.333341857, -0.250020736, 0.19956832, -0.165624018, 0.149522914, -0.143667946,
         0.0872222863)
-# Phi(-a) exp(a^2 / 2) / t in t - 1/2, with t = 4 / (4 + a), for all a >= 0
-_TAIL = (0.18882128, 0.303948191, 0.387137908, 0.373054594, 0.241572889, 0.0600733846, -0.0555578209, -0.0498741033,
-         0.00814174789, 0.0197820503)
+# Phi(-a) exp(a^2 / 2) for all a >= 0
+_TAIL_NUMERATOR = (0.500000021, 0.47456153, 0.21132147, 0.0504390654, 0.00566065479)
+_TAIL_DENOMINATOR = (1.0, 1.74701025, 1.31652949, 0.543873384, 0.126432267, 0.0141891567)
 # quantile(p) / (2p - 1) in sqrt(4 - log(4p(1 - p))) - 2, for p > 1e-38
 _NUMERATOR = (1.25331422, 1.16665352, 1.40897776, 1.00837718, 0.677303539, 0.318498408, 0.168001656, 0.0448491442)
 _DENOMINATOR = (1.0, -0.116334102, 0.77552516, 0.113081475, 0.194072492, 0.0575324742, 0.0316681115)
@@ -34,7 +34,7 @@ _DENOMINATOR = (1.0, -0.116334102, 0.77552516, 0.113081475, 0.194072492, 0.05753
 def exp2(x: Vector) -> Vector:
     """2^x up to x = 127. It is 0 below -100, which keeps slow subnormal numbers out of later products."""
     whole = simd.rounded(x)
-    return where(x > -100.0, simd.ldexp(polynomial(maximum(x - whole, -1.0), _EXP2), maximum(whole, -100.0)), 0.0)
+    return where(x > -100.0, simd.ldexp(polynomial(x - whole, _EXP2), whole), 0.0)
 
 
 @inline
@@ -58,8 +58,8 @@ def bell(x: Vector) -> Vector:
 @inline
 def scaled_tail(a: Vector) -> Vector:
     """Phi(-a) exp(a^2 / 2) for a >= 0. It does not underflow."""
-    t = 4.0 / (a + 4.0)
-    return t * polynomial(t - 0.5, _TAIL)
+    a = minimum(a, 1e7)
+    return polynomial(a, _TAIL_NUMERATOR) / polynomial(a, _TAIL_DENOMINATOR)
 
 
 @inline

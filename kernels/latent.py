@@ -9,31 +9,70 @@ import math
 import numpy as np
 
 from gjamclust_kernels import fast_normal, normal, simd
-from gjamclust_kernels.jit import lean
+from gjamclust_kernels.jit import inline, lean
 from gjamclust_kernels.observations import TWO_CLASSES, Cells, half_line, interval
-from gjamclust_kernels.simd import LANES, Vector, fma, lane, load, maximum, minimum
+from gjamclust_kernels.simd import LANES, Vector, fma, lane, load, maximum, minimum, where
 
 JITTER = 0.05
 _FAR = -9.0
 """Cells whose interval lies beyond this many standard deviations are worked in float64."""
 
 
+@inline
+def _limits(cells: Cells, i: int, centre: Vector, one_sided: bool) -> tuple[Vector, Vector, Vector]:
+    if one_sided:
+        side, upper = half_line(cells, i, centre)
+        return side, simd.splat(-math.inf), upper
+    side, lower, upper, _ = interval(cells, i, centre)
+    return side, lower, upper
+
+
+@inline
+def _reflect(u: Vector, key: np.uint64, i: int) -> Vector:
+    u = abs(fma(simd.uniforms(key, i), 2.0 * JITTER, 1.0 - JITTER - u))
+    return maximum(minimum(u, 2.0 - u), 1e-8)
+
+
+@inline
+def _refresh_near(cells: Cells, mean: np.ndarray, latent: np.ndarray, key: np.uint64, had_z: bool, want_z: bool, one_sided: bool) -> bool:
+    """Update all but the far cells, and say if there are any. Two short loops keep the CPU busier than a long one."""
+    farthest = simd.splat(0.0)
+    for i in range(0, latent.size, LANES):
+        centre, old = load(mean, i), load(latent, i)
+        side, lower, upper = _limits(cells, i, centre, one_sided)
+        floor = simd.splat(0.0) if one_sided else fast_normal.cdf(lower)
+        mass, farthest, u = fast_normal.cdf(upper) - floor, minimum(upper, farthest), old
+        if had_z:
+            u = minimum(maximum((fast_normal.cdf(side * (old - centre)) - floor) / mass, 0.0), 1.0)
+        if want_z:
+            u = fma(_reflect(u, key, i), mass, floor)
+        simd.store(latent, i, where(upper < _FAR, old, u))
+    if want_z:
+        for i in range(0, latent.size, LANES):
+            centre, old = load(mean, i), load(latent, i)
+            side, lower, upper = _limits(cells, i, centre, one_sided)
+            value = minimum(maximum(fast_normal.quantile(old), lower), upper)
+            simd.store(latent, i, where(upper < _FAR, old, fma(side, value, centre)))
+    return simd.some(farthest < _FAR)
+
+
 @lean
-def _far_tail(lower: Vector, upper: Vector, given: Vector, result: Vector, invert: bool) -> Vector:
-    """Redo the far lanes of `result`: the quantiles of the `given` values, or the reverse if `invert`."""
-    for k in range(LANES):
-        low, high, x = np.float64(lane(lower, k)), np.float64(lane(upper, k)), np.float64(lane(given, k))
-        if low < high < _FAR:
-            if invert:
-                x = normal.truncated_quantile(low, high, max(x, 1e-9))
-            else:
-                x = (
-                    math.exp(normal.log_interval(low, min(x, high)) - normal.log_interval(low, high))
-                    if x > low
-                    else 0.0
-                )
-            result = simd.with_lane(result, k, x)
-    return result
+def _refresh_far(cells: Cells, mean: np.ndarray, latent: np.ndarray, key: np.uint64, had_z: bool, want_z: bool) -> None:
+    for i in range(0, latent.size, LANES):
+        side, lower, upper = _limits(cells, i, load(mean, i), cells.kind == TWO_CLASSES)
+        if not simd.some(upper < _FAR):
+            continue
+        for k in range(LANES):
+            low, high, x = np.float64(lane(lower, k)), np.float64(lane(upper, k)), np.float64(latent[i + k])
+            if not high < _FAR:
+                continue
+            if had_z:
+                x = min(lane(side, k) * (x - mean[i + k]), high)
+                x = math.exp(normal.log_interval(low, x) - normal.log_interval(low, high)) if x > low else 0.0
+            if want_z:
+                x = normal.truncated_quantile(low, high, np.float64(lane(_reflect(simd.splat(x), key, i), k)))
+                x = mean[i + k] + lane(side, k) * x
+            latent[i + k] = x
 
 
 @lean
@@ -43,30 +82,12 @@ def refresh(cells: Cells, mean: np.ndarray, latent: np.ndarray, key: np.uint64, 
     The row holds z if `had_z`, else quantiles. With `want_z` it gets new z (0 in the padding); without, only the
     quantiles of the z that it had.
     """
-    for i in range(0, latent.size, LANES):
-        centre, u = load(mean, i), load(latent, i)
-        if cells.kind == TWO_CLASSES:
-            side, upper = half_line(cells, i, centre)
-            lower, floor = simd.splat(-math.inf), simd.splat(0.0)
-        else:
-            side, lower, upper, _ = interval(cells, i, centre)
-            floor = fast_normal.cdf(lower)
-        mass = fast_normal.cdf(upper) - floor
-        far = simd.some((upper < _FAR) & (lower < upper))
-        if had_z:
-            value = side * (u - centre)
-            u = (fast_normal.cdf(value) - floor) / mass
-            if far:
-                u = _far_tail(lower, upper, value, u, False)
-            u = minimum(maximum(u, 0.0), 1.0)
-        if want_z:
-            u = abs(fma(simd.uniforms(key, i), 2.0 * JITTER, 1.0 - JITTER - u))
-            u = maximum(minimum(u, 2.0 - u), 1e-8)
-            value = fast_normal.quantile(fma(u, mass, floor))
-            if far:
-                value = _far_tail(lower, upper, u, value, True)
-            u = fma(side, minimum(maximum(value, lower), upper), centre)
-        simd.store(latent, i, u)
+    if cells.kind == TWO_CLASSES:  # Each call is pasted in with its constant, so presences pay for nothing else.
+        far = _refresh_near(cells, mean, latent, key, had_z, want_z, True)
+    else:
+        far = _refresh_near(cells, mean, latent, key, had_z, want_z, False)
+    if far:
+        _refresh_far(cells, mean, latent, key, had_z, want_z)
     if want_z:
         for i in range(cells.sites, latent.size):
             latent[i] = 0.0

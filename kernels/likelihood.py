@@ -4,29 +4,27 @@ import numpy as np
 
 from gjamclust_kernels import fast_normal, simd
 from gjamclust_kernels.fast_normal import DENSITY_AT_0, LOG_2, bell, scaled_tail
-from gjamclust_kernels.jit import lean
+from gjamclust_kernels.jit import inline, lean
 from gjamclust_kernels.observations import TWO_CLASSES, Cells, half_line, interval
 from gjamclust_kernels.simd import LANES, fma, load, maximum, minimum, store, where
 
 
-@lean
-def expand(cells: Cells, mean: np.ndarray, derivatives: np.ndarray) -> float:
-    """Return the log likelihood. Each cell's slope and negative curvature go to the two rows of `derivatives`.
-
-    A cell's probability is held as mass * exp(-peak^2 / 2), where peak is the point of its interval nearest to the
+@inline
+def _expand(cells: Cells, mean: np.ndarray, derivatives: np.ndarray, one_sided: bool) -> float:
+    """A cell's probability is held as mass * exp(-peak^2 / 2), where peak is the point of its interval nearest to the
     mean, so no tail underflows. The masses are multiplied up, and one log serves them all.
     """
     product, power, squares = simd.splat(1.0), simd.splat(0.0), simd.splat(0.0)
     for i in range(0, mean.size, LANES):
         centre = load(mean, i)
-        if cells.kind == TWO_CLASSES:
+        if one_sided:
             side, upper = half_line(cells, i, centre)
         else:
             side, lower, upper, width = interval(cells, i, centre)
         peak, tail = minimum(upper, 0.0), scaled_tail(abs(upper))
         at_upper = bell(maximum(upper, 0.0))
         mass = where(upper < 0.0, tail, fma(-at_upper, tail, 1.0))
-        if cells.kind == TWO_CLASSES:
+        if one_sided:
             shift = -DENSITY_AT_0 * at_upper / mass
             curvature = shift * (shift - upper)
         else:
@@ -47,3 +45,11 @@ def expand(cells: Cells, mean: np.ndarray, derivatives: np.ndarray) -> float:
         store(derivatives, (0, i), side * shift)
         store(derivatives, (1, i), minimum(maximum(curvature, 1e-12), 1.0))
     return simd.total(fast_normal.log(product)) + LOG_2 * simd.total(power) - 0.5 * simd.total(squares)
+
+
+@lean
+def expand(cells: Cells, mean: np.ndarray, derivatives: np.ndarray) -> float:
+    """Return the log likelihood. Each cell's slope and negative curvature go to the two rows of `derivatives`."""
+    if cells.kind == TWO_CLASSES:
+        return _expand(cells, mean, derivatives, True)
+    return _expand(cells, mean, derivatives, False)

@@ -36,7 +36,7 @@ class FactorModel(ProbitModel):
     kind: ClassVar[str] = "factor"
     prior: PartitionPrior | None
     hyperprior: Hyperprior = Hyperprior()
-    passes: int = 2
+    passes: int = 1
     rounds: int = 1
 
     @classmethod
