@@ -104,16 +104,17 @@ def _orientation(table: Table, sites: set[str]) -> str:
     if (names_sites(table.heading) and table.heading.casefold() != "id") or not table.labelled:
         return "wide"
     in_rows, in_columns = (len(sites.intersection(names)) / len(names) for names in (table.labels, table.columns))
-    if in_rows != in_columns and max(in_rows, in_columns) > 0.5:
-        return "wide" if in_rows > in_columns else "transposed"
     if names_species(table.heading):
+        return "wide" if in_rows > 0.5 >= in_columns else "transposed"
+    rows_are_sites, columns_are_sites = sites == set(table.labels), sites == set(table.columns)
+    if in_columns <= 0.5 or (in_rows == 1 > in_columns) or (rows_are_sites and not columns_are_sites):
+        return "wide"
+    if in_rows == 0 or (columns_are_sites and in_rows < 1):
         return "transposed"
-    if in_rows == in_columns == 1 and not len(table) == len(sites) > len(table.columns):
-        raise InputError(
-            f"{table.name}: both the row labels and the column names are labels of sites. "
-            "Pass --layout wide if the rows are sites, or --layout transposed if they are species."
-        )
-    return "wide"
+    raise InputError(
+        f"{table.name}: both the row labels and the column names are labels of sites. "
+        "Pass --layout wide if the rows are sites, or --layout transposed if they are species."
+    )
 
 
 def _holds_records(table: Table) -> bool:

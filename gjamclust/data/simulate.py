@@ -10,7 +10,7 @@ import numpy as np
 from gjamclust.data.community import Community
 from gjamclust.data.formula import Formula
 from gjamclust.data.occurrences import MAX_CELLS, compact
-from gjamclust.data.responses import SCALED
+from gjamclust.data.responses import SCALED, Responses
 from gjamclust.data.tables import Table
 from gjamclust.data.values import row_blocks
 from gjamclust.errors import InputError
@@ -129,17 +129,10 @@ def _observe(
     """Draw the latent normal, and turn it into values by the mechanism of `responses`."""
     site_scores = random.standard_normal((len(design), truth.loadings.shape[1]))
     noise = random.standard_normal((len(design), len(responses))) * np.sqrt(1 - (truth.loadings**2).sum(axis=1))
-    values = (design @ truth.beta.T + site_scores @ truth.loadings.T + noise) * truth.scale
-    for response in set(responses):
-        columns = np.array(responses) == response
-        link = values[:, columns]
-        if response == "presence":
-            values[:, columns] = link > 0
-        elif response == "ordinal":
-            values[:, columns] = (link[:, :, None] > truth.cutpoints[columns]).sum(axis=2)
-        elif response == "count":
-            values[:, columns] = np.rint(np.exp(link) * (1.0 if effort is None else effort[:, None]))
-        else:
-            low, high = -np.inf if response == "continuous" else 0.0, 1.0 if response == "fraction" else np.inf
-            values[:, columns] = link.clip(low, high).round(6)
-    return values
+    latent = design @ truth.beta.T + site_scores @ truth.loadings.T + noise
+    counts = np.where(np.array(responses) == "ordinal", _CLASSES, 2)
+    ladders = np.minimum(np.arange(_CLASSES), counts[:, None] - 1.0)
+    mechanism = Responses(np.array(responses), ladders, counts, ceilings=np.full(len(responses), np.inf))
+    return mechanism.observe(latent[None], truth.scale[None], mechanism.edges(truth.cutpoints[None]), effort)[0].round(
+        6
+    )

@@ -270,3 +270,10 @@ def test_real_records_equal_their_wide_table(shared, name):
     wide, long = (load(shared / "data" / name / file, None, None) for file in ("occurrences.csv", "records.csv"))
     wide, long = (pd.DataFrame(table.values, table.sites, table.species) for table in (wide, long))
     pd.testing.assert_frame_equal(long, wide, check_like=True)
+
+
+def test_a_short_sites_table_never_turns_numbered_species_into_sites():
+    table = pd.DataFrame(np.ones((12, 4)), range(1, 13), range(1, 5))
+    with pytest.raises(InputError, match="--layout"):
+        load(table, pd.DataFrame({"x": 1.0}, range(1, 6)), "1")
+    assert len(load(table, pd.DataFrame({"x": 1.0}, range(1, 13)), "1").sites) == 12
