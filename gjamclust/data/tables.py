@@ -187,13 +187,17 @@ def _file_chunks(name: str, rows: int | None) -> Iterator[Table]:
         if unnamed := [j + 1 for j in kept if not header[j]]:
             raise InputError(f"{name}: column {unnamed[0]} has no name in the header. Name it or remove it.")
         size = _chunk_rows(name, rows, 1, len(header))
-        while block := list(itertools.islice(sheet.rows, size)):
-            flat = itertools.chain.from_iterable(row for _, row in block)
-            cells = np.fromiter(flat, object, len(block) * len(header)).reshape(len(block), -1)
-            labels = [label(cell) for cell in cells[:, first]]
-            if not all(labels):
-                line = block[labels.index("")][0]
-                raise InputError(f"{name}, line {line}: the first column is empty. Give the row a label or remove it.")
+        while True:
+            flat: list[Any] = []  # Keeping the rows as lists would have the garbage collector walk them all.
+            labels = []
+            for line, row in itertools.islice(sheet.rows, size):
+                flat += row
+                labels.append(label(row[first]))
+                if not labels[-1]:
+                    raise InputError(f"{name}, line {line}: the first column is empty. Label the row or remove it.")
+            if not labels:
+                return
+            cells = np.fromiter(flat, object, len(flat)).reshape(len(labels), -1)
             cells = cells[:, first + 1 :] if first + 1 + len(kept) == len(header) else cells[:, kept]
             yield Table(name, header[first], labels, tuple(header[j] for j in kept), cells, sheet.notation)
 
