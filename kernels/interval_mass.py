@@ -2,10 +2,12 @@
 
 import math
 
+import numpy as np
+
 from gjamclust_kernels import fast_normal as fast
-from gjamclust_kernels.jit import inline
+from gjamclust_kernels.jit import inline, lean
 from gjamclust_kernels.normal import LOG_SQRT_2PI
-from gjamclust_kernels.simd import LANES, Vector, lane, maximum, splat, where
+from gjamclust_kernels.simd import LANES, Vector, lane, load, maximum, splat, store, total, where
 
 
 @inline
@@ -39,9 +41,19 @@ def log_chance(low: float, high: float, mean: Vector, inverse_sd: float) -> Vect
     return log_mass((low - mean) * inverse_sd, (high - mean) * inverse_sd, splat((high - low) * inverse_sd))
 
 
-@inline
-def largest(values: Vector) -> float:
-    top = lane(values, 0)
-    for k in range(1, LANES):
-        top = max(top, lane(values, k))
-    return top
+@lean
+def normalise(log_weights: np.ndarray, weights: np.ndarray) -> float:
+    """Set `weights`, which may be the same array, to sum to 1. Return the log of what they summed to."""
+    tops, mass, top = splat(-math.inf), splat(0.0), -math.inf
+    for p in range(0, weights.size, LANES):
+        tops = maximum(load(log_weights, p), tops)
+    for k in range(LANES):
+        top = max(top, lane(tops, k))
+    for p in range(0, weights.size, LANES):
+        weight = fast.exp(load(log_weights, p) - top)
+        store(weights, p, weight)
+        mass += weight
+    whole = total(mass)
+    for p in range(0, weights.size, LANES):
+        store(weights, p, load(weights, p) * (1.0 / whole))
+    return top + math.log(whole)

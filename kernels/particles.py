@@ -1,8 +1,7 @@
-"""Condition a site's residuals on its observations one species at a time: the GHK simulator, with resampling.
+"""Condition residuals with any correlation matrix on their intervals: the GHK simulator, with resampling.
 
-A particle has drawn a residual inside the interval of every species so far. What is left to know is then Gaussian,
-with a mean for each particle and one covariance for all: the site scores if the model has `loadings`, and otherwise
-the residuals of the species still to come. `prior` is that covariance at the start: the identity, or R.
+A particle has drawn a residual inside the interval of every species so far. The residuals of the species still to
+come are then Gaussian, with a mean for each particle and one covariance for all.
 """
 
 import math
@@ -11,224 +10,206 @@ from typing import NamedTuple
 import numpy as np
 
 from gjamclust_kernels import fast_normal as fast
-from gjamclust_kernels.interval_mass import largest, log_chance
-from gjamclust_kernels.jit import kernel, lean
+from gjamclust_kernels import normal
+from gjamclust_kernels.interval_mass import log_chance, normalise
+from gjamclust_kernels.jit import inline, kernel, lean
 from gjamclust_kernels.random import subkey
 from gjamclust_kernels.simd import LANES, fma, lane, load, maximum, minimum, splat, store, total, uniforms, where
 
-_FORECAST, _WEIGHT, _SPARE = range(3)
+_SMALLEST_VARIANCE = 1e-6
+_STRONGEST_GUIDE = 30.0
 
 
 class _Cloud(NamedTuple):
-    """Particles at several levels, each of which has seen more species than the one before."""
+    """Particles at several levels, each of which has seen more species than the one before.
+
+    Rows of the covariance have a vector to spare, since an update may run past the species that still matter.
+    """
 
     means: np.ndarray
     covariance: np.ndarray
     log_weights: np.ndarray
-    rows: np.ndarray
-    gain: np.ndarray
+    spare: np.ndarray
     parents: np.ndarray
-    loadings: np.ndarray
-    own_variance: np.ndarray
 
 
 @kernel
-def _cloud(levels: int, size: int, count: int, loadings: np.ndarray, own_variance: np.ndarray) -> _Cloud:
+def _cloud(levels: int, species: int, count: int) -> _Cloud:
     return _Cloud(
-        np.zeros((levels, size, count), np.float32),
-        np.zeros((levels, size, size)),
+        np.zeros((levels, species, count), np.float32),
+        np.zeros((levels, species, (species // LANES + 2) * LANES), np.float32),
         np.zeros((levels, count), np.float32),
-        np.zeros((3, count), np.float32),
-        np.zeros(size),
+        np.zeros(count, np.float32),
         np.zeros(count, np.uint32),
-        loadings,
-        own_variance,
     )
 
 
 @lean
-def _live(cloud: _Cloud, start: int, stop: int) -> tuple[int, int]:
-    """The coordinates that matter to the species from `start` to `stop`."""
-    factors = cloud.loadings.shape[1]
-    return (0, factors) if factors else (start, stop)
-
-
-@lean
-def _forecast(cloud: _Cloud, level: int, j: int) -> float:
-    """Put each particle's mean of residual j in its row, and return the standard deviation around it."""
-    factors, count = cloud.loadings.shape[1], cloud.parents.size
-    if factors == 0:
-        for p in range(0, count, LANES):
-            store(cloud.rows, (_FORECAST, p), load(cloud.means, (level, j, p)))
-        return math.sqrt(max(cloud.covariance[level, j, j], 1e-8))
-    variance = cloud.own_variance[j]
-    for k in range(factors):
-        gain = 0.0
-        for m in range(factors):
-            gain += cloud.covariance[level, k, m] * cloud.loadings[j, m]
-        cloud.gain[k] = gain
-        variance += gain * cloud.loadings[j, k]
-    for p in range(0, count, LANES):
-        mean = splat(0.0)
-        for k in range(factors):
-            mean = fma(load(cloud.means, (level, k, p)), cloud.loadings[j, k], mean)
-        store(cloud.rows, (_FORECAST, p), mean)
-    return math.sqrt(variance)
-
-
-@lean
-def _normalise(cloud: _Cloud, level: int) -> tuple[float, float]:
-    """Scale the weights to sum to 1. Return the log of what they summed to, and the effective number of particles."""
-    count, tops, mass, squares = cloud.parents.size, splat(-math.inf), splat(0.0), splat(0.0)
-    for p in range(0, count, LANES):
-        tops = maximum(load(cloud.log_weights, (level, p)), tops)
-    top = largest(tops)
-    for p in range(0, count, LANES):
-        weight = fast.exp(load(cloud.log_weights, (level, p)) - top)
-        store(cloud.rows, (_WEIGHT, p), weight)
-        mass, squares = mass + weight, fma(weight, weight, squares)
-    whole = total(mass)
-    log_whole = math.log(whole)
-    for p in range(0, count, LANES):
-        store(cloud.rows, (_WEIGHT, p), load(cloud.rows, (_WEIGHT, p)) * (1.0 / whole))
-        store(cloud.log_weights, (level, p), load(cloud.log_weights, (level, p)) - top - log_whole)
-    return top + log_whole, whole * whole / total(squares)
-
-
-@lean
-def _inherit(row: np.ndarray, parents: np.ndarray, spare: np.ndarray) -> None:
-    for p in range(0, row.size, LANES):
-        store(spare, p, load(row, p))
-    for p in range(row.size):
-        row[p] = spare[parents[p]]
-
-
-@lean
 def _resample(cloud: _Cloud, level: int, start: int, stop: int, u: float) -> None:
-    """Systematic resampling."""
-    count, parent, reached = cloud.parents.size, 0, float(cloud.rows[_WEIGHT, 0])
+    """Systematic resampling, by the weights in the spare row."""
+    count, parent, reached = cloud.parents.size, 0, np.float64(cloud.spare[0])
     log_weight = -math.log(count)
     for p in range(count):
         while reached * count < p + u and parent < count - 1:
             parent += 1
-            reached += cloud.rows[_WEIGHT, parent]
+            reached += cloud.spare[parent]
         cloud.parents[p], cloud.log_weights[level, p] = parent, log_weight
-    _inherit(cloud.rows[_FORECAST], cloud.parents, cloud.rows[_SPARE])
     for k in range(start, stop):
-        _inherit(cloud.means[level, k], cloud.parents, cloud.rows[_SPARE])
+        row = cloud.means[level, k]
+        for p in range(0, count, LANES):
+            store(cloud.spare, p, load(row, p))
+        for p in range(count):
+            row[p] = cloud.spare[cloud.parents[p]]
+
+
+@inline
+def _shrink(covariance: np.ndarray, j: int, start: int, stop: int, factor: float) -> None:
+    """Subtract `factor` times the outer square of row j from the other rows between `start` and `stop`."""
+    for k in range(start, stop):
+        if k != j:
+            pull = splat(-factor * covariance[j, k])
+            for m in range(start, stop, LANES):
+                store(covariance, (k, m), fma(load(covariance, (j, m)), pull, load(covariance, (k, m))))
 
 
 @lean
 def _absorb(
-    cloud: _Cloud, level: int, j: int, low: float, high: float, live: tuple[int, int], key: np.uint64
-) -> tuple[float, float]:
-    """Learn that residual j is in the interval. Return the log probability of that, and its standard deviation.
+    cloud: _Cloud,
+    level: int,
+    j: int,
+    live: tuple[int, int],
+    interval: tuple[float, float],
+    guide: tuple[float, float],
+    key: np.uint64,
+) -> float:
+    """Draw residual j in its interval, update the `live` species next to it, and return the log of the mean weight.
 
-    Each particle's draw is left, standardised, in the spare row.
+    The interval replaces the factor exp(shift z - precision z^2 / 2) that `guide` says the Gaussian already holds.
     """
-    count, (start, stop) = cloud.parents.size, live
-    sd = _forecast(cloud, level, j)
-    inverse = 1.0 / sd
+    (start, stop), (low, high), (precision, shift), count = live, interval, guide, cloud.parents.size
+    means, log_weights, spare = cloud.means[level], cloud.log_weights[level], cloud.spare
+    variance = max(cloud.covariance[level, j, j], _SMALLEST_VARIANCE)
+    widening = 1.0 / max(1.0 - precision * variance, 1e-3)
+    inverse = 1.0 / math.sqrt(variance * widening)
     for p in range(0, count, LANES):
-        chance = log_chance(low, high, load(cloud.rows, (_FORECAST, p)), inverse)
-        store(cloud.log_weights, (level, p), load(cloud.log_weights, (level, p)) + chance)
-    log_probability, effective = _normalise(cloud, level)
-    if effective < 0.7 * count:
-        _resample(cloud, level, start, stop, float(lane(uniforms(key, count), 0)))
+        mean = load(means, (j, p))
+        slope = shift - precision * mean
+        removed = 0.5 * (variance * widening * slope * slope - mean * (slope + shift))
+        chance = log_chance(low, high, mean - variance * widening * slope, inverse)
+        store(log_weights, p, load(log_weights, p) + chance + removed)
+    log_mean, squares = normalise(log_weights, spare), splat(0.0)
     for p in range(0, count, LANES):
-        mean = load(cloud.rows, (_FORECAST, p))
-        below, above = (low - mean) * inverse, (high - mean) * inverse
+        store(log_weights, p, load(log_weights, p) - log_mean)
+        squares = fma(load(spare, p), load(spare, p), squares)
+    if total(squares) * count > 2.0:
+        _resample(cloud, level, min(start, j), max(stop, j + 1), np.float64(lane(uniforms(key, count), 0)))
+    for p in range(0, count, LANES):
+        mean = load(means, (j, p))
+        centre = mean - variance * widening * (shift - precision * mean)
+        below, above = (low - centre) * inverse, (high - centre) * inverse
         flip = below + above > 0.0
         below, above = where(flip, -above, below), where(flip, -below, above)
         bottom = fast.cdf(below) if low > -math.inf and high < math.inf else splat(0.0)
         drawn = fast.quantile(fma(uniforms(key, p), fast.cdf(above) - bottom, bottom))
         drawn = where(above < -11.0, above, minimum(maximum(drawn, below), above))
-        store(cloud.rows, (_SPARE, p), where(flip, -drawn, drawn))
-    gain = cloud.gain[start:stop] if cloud.loadings.shape[1] else cloud.covariance[level, j][start:stop]
-    for k in range(gain.size):
-        pull = gain[k] * inverse
-        for p in range(0, count, LANES):
-            moved = fma(load(cloud.rows, (_SPARE, p)), pull, load(cloud.means, (level, start + k, p)))
-            store(cloud.means, (level, start + k, p), moved)
-        row = cloud.covariance[level, start + k][start:stop]
-        for m in range(gain.size):
-            row[m] -= pull * inverse * gain[m]
-    return log_probability + (math.log(inverse) if low == high else 0.0), sd
-
-
-@lean
-def _restart(cloud: _Cloud, prior: np.ndarray, order: np.ndarray) -> None:
-    for p in range(0, cloud.parents.size, LANES):
-        store(cloud.log_weights, (0, p), splat(-math.log(cloud.parents.size)))
-        for k in range(len(prior)):
-            store(cloud.means, (0, k, p), splat(0.0))
-    for k in range(len(prior)):
-        for m in range(len(prior)):
-            cloud.covariance[0, k, m] = prior[k, m] if cloud.loadings.shape[1] else prior[order[k], order[m]]
-
-
-@lean
-def _branch(cloud: _Cloud, level: int, live: tuple[int, int]) -> None:
-    """Copy the level before to this one."""
-    start, stop = live
-    for p in range(0, cloud.parents.size, LANES):
-        store(cloud.log_weights, (level, p), load(cloud.log_weights, (level - 1, p)))
+        drawn = fma(where(flip, -drawn, drawn), 1.0 / inverse, centre)
+        store(means, (j, p), drawn)
+        surprise = (drawn - mean) * (1.0 / variance)
         for k in range(start, stop):
-            store(cloud.means, (level, k, p), load(cloud.means, (level - 1, k, p)))
-    for k in range(start, stop):
-        source, target = cloud.covariance[level - 1, k][start:stop], cloud.covariance[level, k][start:stop]
-        for m in range(source.size):
-            target[m] = source[m]
+            store(means, (k, p), fma(surprise, cloud.covariance[level, j, k], load(means, (k, p))))
+    _shrink(cloud.covariance[level], j, start, stop, 1.0 / variance)
+    return log_mean + (0.5 * math.log(widening) if precision else 0.0) + (math.log(inverse) if low == high else 0.0)
+
+
+@lean
+def _truncated_moments(low: float, high: float) -> tuple[float, float]:
+    """The mean and variance of a standard normal in an interval, roughly where it is very narrow or far out."""
+    if high - low < 1e-3 or max(low, -high) > 30.0:
+        return min(max(low, 0.0), high), 0.0
+    low, high, mass = max(low, -1e3), min(high, 1e3), normal.log_interval(low, high)
+    at_low, at_high = math.exp(normal.log_pdf(low) - mass), math.exp(normal.log_pdf(high) - mass)
+    return at_low - at_high, 1.0 + low * at_low - high * at_high - (at_low - at_high) ** 2
+
+
+@lean
+def _guide(covariance: np.ndarray, mean: np.ndarray, intervals: np.ndarray, guides: np.ndarray) -> float:
+    """Multiply the Gaussian by a factor for each interval that matches its moments, and return the log of the mass.
+
+    Particles then look ahead to the species still to come. Their weights undo the factors, so any would be valid.
+    """
+    species, log_mass = mean.size, 0.0
+    for j in range(species):
+        low, high, before, centre = intervals[j, 0], intervals[j, 1], np.float64(covariance[j, j]), mean[j]
+        if (low == -math.inf and high == math.inf) or before < 1e-4:
+            continue
+        sd = math.sqrt(before)
+        offset, share = _truncated_moments((low - centre) / sd, (high - centre) / sd)
+        share = min(max(share, 1.0 / _STRONGEST_GUIDE), 1.0)
+        after, target = before * share, centre + sd * offset
+        guides[j, 0], guides[j, 1] = 1.0 / after - 1.0 / before, target / after - centre / before
+        log_mass += 0.5 * (math.log(share) + target * target / after - centre * centre / before)
+        for k in range(species):
+            mean[k] += offset / sd * covariance[j, k]
+        _shrink(covariance, j, 0, species, (1.0 - share) / before)
+        for m in range(0, species, LANES):
+            store(covariance, (j, m), load(covariance, (j, m)) * share)
+    return log_mass
 
 
 @kernel
 def complete(
-    low: np.ndarray,
-    high: np.ndarray,
-    orders: np.ndarray,
-    loadings: np.ndarray,
-    own_variance: np.ndarray,
-    prior: np.ndarray,
-    count: int,
-    keys: np.ndarray,
+    low: np.ndarray, high: np.ndarray, orders: np.ndarray, correlation: np.ndarray, count: int, keys: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """The log of an unbiased estimate of each site's likelihood, and one joint draw of its unknown residuals.
 
     Each site takes its species in its row of `orders`, which must put the unknown ones last.
     """
     sites, species = low.shape
-    cloud = _cloud(1, len(prior), count, loadings, own_variance)
-    log_likelihood, residuals = np.zeros(sites), np.zeros((sites, species))
+    cloud = _cloud(1, species, count)
+    log_likelihood, residuals = np.empty(sites), np.zeros((sites, species))
+    mean, intervals, guides = np.empty(species), np.empty((species, 2)), np.empty((species, 2))
     for i in range(sites):
-        _restart(cloud, prior, orders[i])
-        chosen = -1
-        for turn in range(species):
-            j, key, live = orders[i, turn], subkey(keys[i], turn), _live(cloud, turn + 1, species)
-            unknown = low[i, j] == -math.inf and high[i, j] == math.inf
-            if unknown and chosen < 0:
-                _normalise(cloud, 0)
-                start, stop = _live(cloud, turn, species)
+        order, chosen = orders[i], -1
+        for k in range(species):
+            mean[k] = guides[k, 0] = guides[k, 1] = 0.0
+            intervals[k, 0], intervals[k, 1] = low[i, order[k]], high[i, order[k]]
+            for m in range(cloud.covariance.shape[2]):
+                cloud.covariance[0, k, m] = correlation[order[k], order[m]] if m < species else 0.0
+        log_likelihood[i] = _guide(cloud.covariance[0], mean, intervals, guides)
+        for p in range(0, count, LANES):
+            store(cloud.log_weights, (0, p), splat(-math.log(count)))
+            for k in range(species):
+                store(cloud.means, (0, k, p), splat(mean[k]))
+        for k in range(species):
+            interval, guide = (intervals[k, 0], intervals[k, 1]), (guides[k, 0], guides[k, 1])
+            if chosen < 0 and interval[0] == -math.inf and interval[1] == math.inf:
                 u = uniforms(subkey(keys[i], species), 0)
-                _resample(cloud, 0, start, stop, float(lane(u, 0)))
-                chosen = int(lane(u, 1) * float(count))
-            place = j if loadings.shape[1] else turn
-            log_probability, sd = _absorb(cloud, 0, place, low[i, j], high[i, j], live, key)
-            if unknown:
-                residuals[i, j] = cloud.rows[_FORECAST, chosen] + sd * cloud.rows[_SPARE, chosen]
+                normalise(cloud.log_weights[0], cloud.spare)
+                _resample(cloud, 0, k, species, np.float64(lane(u, 0)))
+                chosen = int(np.float64(lane(u, 1)) * count)
+            log_weight = _absorb(cloud, 0, k, (k + 1, species), interval, guide, subkey(keys[i], k))
+            if chosen < 0:
+                log_likelihood[i] += log_weight
             else:
-                log_likelihood[i] += log_probability
+                residuals[i, order[k]] = cloud.means[0, k, chosen]
     return log_likelihood, residuals
+
+
+@lean
+def _branch(cloud: _Cloud, level: int, start: int, stop: int) -> None:
+    """Copy these species from the level before."""
+    for p in range(0, cloud.parents.size, LANES):
+        store(cloud.log_weights, (level, p), load(cloud.log_weights, (level - 1, p)))
+        for k in range(start, stop):
+            store(cloud.means, (level, k, p), load(cloud.means, (level - 1, k, p)))
+    for k in range(start, stop):
+        for m in range(start, stop, LANES):
+            store(cloud.covariance, (level, k, m), load(cloud.covariance, (level - 1, k, m)))
 
 
 @kernel
 def leave_each_out(
-    low: np.ndarray,
-    high: np.ndarray,
-    loadings: np.ndarray,
-    own_variance: np.ndarray,
-    prior: np.ndarray,
-    count: int,
-    key: np.uint64,
+    low: np.ndarray, high: np.ndarray, correlation: np.ndarray, count: int, key: np.uint64
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Each residual given the site's other species, as a normal mixture: means, weights and one deviation.
 
@@ -237,14 +218,13 @@ def leave_each_out(
     """
     sites, species = low.shape
     levels = int(math.log2(species)) + 2
-    cloud = _cloud(levels, len(prior), count, loadings, own_variance)
+    cloud, spread = _cloud(levels, species, count), np.empty((sites, species))
     means, weights = np.empty((sites, species, count), np.float32), np.empty((sites, species, count), np.float32)
-    spread, order = np.empty((sites, species)), np.empty(species, np.int64)
     starts, stops, known = np.zeros(levels, np.int64), np.zeros(levels, np.int64), np.zeros(species + 1, np.int64)
-    for j in range(species):
-        order[j] = j
-    _restart(cloud, prior, order)
     stops[0] = species
+    for k in range(species):
+        for m in range(species):
+            cloud.covariance[0, k, m] = correlation[k, m]
     for i in range(sites):
         for j in range(species):
             known[j + 1] = known[j] + (low[i, j] > -math.inf or high[i, j] < math.inf)
@@ -255,16 +235,16 @@ def leave_each_out(
             while stops[level] - starts[level] > 1 and known[stops[level]] > known[starts[level]]:
                 start, stop = starts[level], stops[level]
                 middle, level = (start + stop) // 2, level + 1
-                _branch(cloud, level, _live(cloud, start, stop))
+                _branch(cloud, level, start, stop)
                 while start < middle if j >= middle else stop > middle:
                     other = start if j >= middle else stop - 1
                     start, stop = (start + 1, stop) if j >= middle else (start, stop - 1)
                     if known[other + 1] > known[other]:
-                        live = _live(cloud, start, stop)
-                        _absorb(cloud, level, other, low[i, other], high[i, other], live, subkey(key, other))
+                        interval = low[i, other], high[i, other]
+                        _absorb(cloud, level, other, (start, stop), interval, (0.0, 0.0), subkey(key, other))
                 starts[level], stops[level] = start, stop
-            spread[i, j] = _forecast(cloud, level, j)
+            spread[i, j] = math.sqrt(max(cloud.covariance[level, j, j], _SMALLEST_VARIANCE))
+            normalise(cloud.log_weights[level], weights[i, j])
             for p in range(0, count, LANES):
-                store(means, (i, j, p), load(cloud.rows, (_FORECAST, p)))
-                store(weights, (i, j, p), fast.exp(load(cloud.log_weights, (level, p))))
+                store(means, (i, j, p), load(cloud.means, (level, j, p)))
     return means, weights, spread

@@ -1,21 +1,62 @@
 """Integrate a site's scores w ~ N(0, I) out of its likelihood, by cubature centred and scaled at their mode.
 
 The residual of species j is N(loadings_j w, own_variance_j), and is known to lie between `low` and `high`.
+`nodes` has a row for each factor and a last row of log weights, with sum(weight exp(-|node|^2 / 2)) = 1.
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
 from gjamclust_kernels import fast_normal as fast
-from gjamclust_kernels.interval_mass import is_narrow, largest, log_chance, log_mass
-from gjamclust_kernels.jit import kernel, lean
+from gjamclust_kernels.interval_mass import is_narrow, log_chance, log_mass, normalise
+from gjamclust_kernels.jit import inline, kernel, lean
 from gjamclust_kernels.linalg import cholesky, solve_lower, solve_upper
 from gjamclust_kernels.normal import LOG_SQRT_2PI
-from gjamclust_kernels.simd import LANES, fma, load, maximum, minimum, splat, store, total, where
+from gjamclust_kernels.simd import LANES, Vector, fma, load, maximum, minimum, splat, store, total, where
 
 _LOW, _HIGH, _WIDTH, _SLOPE, _CURVATURE = range(5)
 _FAR = 1e9
+_GROUPS = 8
+
+
+class _Work(NamedTuple):
+    """One draw, and room for one site. Loadings and bounds are in units of each species' own deviation."""
+
+    loadings: np.ndarray
+    inverse_sd: np.ndarray
+    nodes: np.ndarray
+    cells: np.ndarray
+    mode: np.ndarray
+    step: np.ndarray
+    root: np.ndarray
+    points: np.ndarray
+    log_terms: np.ndarray
+
+
+@kernel
+def _prepare(loadings: np.ndarray, own_variance: np.ndarray, nodes: np.ndarray) -> _Work:
+    (species, factors), count = loadings.shape, nodes.shape[1]
+    width = -(-species // LANES) * LANES
+    work = _Work(
+        np.zeros((factors, width), np.float32),
+        np.empty(species),
+        nodes,
+        np.empty((5, width), np.float32),
+        np.empty(factors),
+        np.empty(factors),
+        np.empty((factors, factors)),
+        np.empty((factors, count), np.float32),
+        np.empty(count, np.float32),
+    )
+    for j in range(width):
+        work.cells[_LOW, j], work.cells[_HIGH, j], work.cells[_WIDTH, j] = -_FAR, _FAR, _FAR
+    for j in range(species):
+        work.inverse_sd[j] = 1.0 / math.sqrt(own_variance[j])
+        for k in range(factors):
+            work.loadings[k, j] = loadings[j, k] * work.inverse_sd[j]
+    return work
 
 
 @lean
@@ -99,55 +140,101 @@ def _place_nodes(
         store(log_terms, p, term)
 
 
+@inline
+def _projected(points: np.ndarray, loadings: np.ndarray, j: int, p: int) -> Vector:
+    mean = splat(0.0)
+    for k in range(len(points)):
+        mean = fma(load(points, (k, p)), loadings[k, j], mean)
+    return mean
+
+
+@inline
+def _add_species(work: _Work, j: int, low: float, high: float, log_terms: np.ndarray) -> None:
+    if low > -math.inf or high < math.inf:
+        low, high = low * work.inverse_sd[j], high * work.inverse_sd[j]
+        for p in range(0, log_terms.size, LANES):
+            chance = log_chance(low, high, _projected(work.points, work.loadings, j, p), 1.0)
+            store(log_terms, p, load(log_terms, p) + chance)
+
+
+@lean
+def _weigh(work: _Work, low: np.ndarray, high: np.ndarray, skipped: int, stride: int) -> float:
+    """Place and weigh the points for one site, without the species `skipped`, `skipped + stride` and so on.
+
+    Return the log of the factor that all the terms share.
+    """
+    cells, constant, coming = work.cells, 0.0, skipped
+    for j in range(low.size):
+        below, above = max(low[j] * work.inverse_sd[j], -_FAR), min(high[j] * work.inverse_sd[j], _FAR)
+        if j == coming:
+            below, above, coming = -_FAR, _FAR, coming + stride
+        elif low[j] == high[j]:
+            constant += math.log(work.inverse_sd[j])
+        cells[_LOW, j], cells[_HIGH, j], cells[_WIDTH, j] = below, above, above - below
+    constant -= _find_mode(cells, work.loadings, work.mode, work.step, work.root)
+    _place_nodes(work.nodes, work.mode, work.root, work.points, work.log_terms)
+    for j in range(low.size):
+        if j == skipped:
+            skipped += stride
+        else:
+            _add_species(work, j, low[j], high[j], work.log_terms)
+    return constant
+
+
 @kernel
 def integrate(
-    low: np.ndarray, high: np.ndarray, loadings: np.ndarray, own_variance: np.ndarray, nodes: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Each site's log likelihood, and the posterior mean of its scores.
-
-    `nodes` has a row for each factor and a last row of log weights, with sum(weight exp(-|node|^2 / 2)) = 1.
-    """
+    low: np.ndarray,
+    high: np.ndarray,
+    loadings: np.ndarray,
+    own_variance: np.ndarray,
+    nodes: np.ndarray,
+    uniforms: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each site's log likelihood, the posterior mean of its scores, and the point that its uniform number draws."""
     (sites, species), factors, count = low.shape, loadings.shape[1], nodes.shape[1]
-    log_likelihood, scores = np.empty(sites), np.empty((sites, factors))
-    cells = np.empty((5, -(-species // LANES) * LANES), np.float32)
-    scaled, inverse_sd = np.zeros((factors, cells.shape[1]), np.float32), np.empty(species)
-    mode, step, root = np.empty(factors), np.empty(factors), np.empty((factors, factors))
-    points, log_terms = np.empty((factors, count), np.float32), np.empty(count, np.float32)
-    for j in range(cells.shape[1]):
-        cells[_LOW, j], cells[_HIGH, j], cells[_WIDTH, j] = -_FAR, _FAR, _FAR
-    for j in range(species):
-        inverse_sd[j] = 1.0 / math.sqrt(own_variance[j])
-        for k in range(factors):
-            scaled[k, j] = loadings[j, k] * inverse_sd[j]
+    log_likelihood, means, drawn = np.empty(sites), np.empty((sites, factors)), np.empty((sites, factors))
+    work, weights = _prepare(loadings, own_variance, nodes), np.empty(count, np.float32)
     for i in range(sites):
-        for j in range(species):
-            below, above = max(low[i, j] * inverse_sd[j], -_FAR), min(high[i, j] * inverse_sd[j], _FAR)
-            cells[_LOW, j], cells[_HIGH, j], cells[_WIDTH, j] = below, above, above - below
-        constant = -_find_mode(cells, scaled, mode, step, root)
-        _place_nodes(nodes, mode, root, points, log_terms)
-        for j in range(species):
-            below, above = low[i, j] * inverse_sd[j], high[i, j] * inverse_sd[j]
-            if low[i, j] == high[i, j]:
-                constant += math.log(inverse_sd[j])
-            if below == -math.inf and above == math.inf:
-                continue
-            for p in range(0, count, LANES):
-                mean = splat(0.0)
-                for k in range(factors):
-                    mean = fma(load(points, (k, p)), scaled[k, j], mean)
-                store(log_terms, p, load(log_terms, p) + log_chance(below, above, mean, 1.0))
-        tops, mass = splat(-math.inf), splat(0.0)
-        for p in range(0, count, LANES):
-            tops = maximum(load(log_terms, p), tops)
-        top = largest(tops)
-        for p in range(0, count, LANES):
-            term = fast.exp(load(log_terms, p) - top)
-            store(log_terms, p, term)
-            mass += term
-        log_likelihood[i] = constant + top + math.log(total(mass))
+        log_likelihood[i] = _weigh(work, low[i], high[i], species, species)
+        log_likelihood[i] += normalise(work.log_terms, weights)
+        chosen, left = 0, uniforms[i] - weights[0]
+        while left > 0.0 and chosen < count - 1:
+            chosen += 1
+            left -= weights[chosen]
         for k in range(factors):
             moment = splat(0.0)
             for p in range(0, count, LANES):
-                moment = fma(load(log_terms, p), load(points, (k, p)), moment)
-            scores[i, k] = total(moment) / total(mass)
-    return log_likelihood, scores
+                moment = fma(load(weights, p), load(work.points, (k, p)), moment)
+            means[i, k], drawn[i, k] = total(moment), work.points[k, chosen]
+    return log_likelihood, means, drawn
+
+
+@kernel
+def leave_each_out(
+    low: np.ndarray, high: np.ndarray, loadings: np.ndarray, own_variance: np.ndarray, nodes: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The points and weights of loadings_j w given the site's other species, for every j.
+
+    The species are dealt into a few groups, and a group's points are placed without it. Each member then weighs
+    them by the members before it and after it, so its own value enters nothing that it gets.
+    """
+    (sites, species), count = low.shape, nodes.shape[1]
+    means, weights = np.empty((sites, species, count), np.float32), np.empty((sites, species, count), np.float32)
+    work, groups = _prepare(loadings, own_variance, nodes), min(species, _GROUPS)
+    after = np.empty(count, np.float32)
+    for i in range(sites):
+        for group in range(groups):
+            _weigh(work, low[i], high[i], group, groups)
+            last = group + (species - 1 - group) // groups * groups
+            for j in range(group, species, groups):
+                for p in range(0, count, LANES):
+                    store(means, (i, j, p), _projected(work.points, work.loadings, j, p) / work.inverse_sd[j])
+                    store(weights, (i, j, p), load(work.log_terms, p))
+                    store(after, p, splat(0.0))
+                _add_species(work, j, low[i, j], high[i, j], work.log_terms)
+            for j in range(last, -1, -groups):
+                for p in range(0, count, LANES):
+                    store(weights, (i, j, p), load(weights, (i, j, p)) + load(after, p))
+                normalise(weights[i, j], weights[i, j])
+                _add_species(work, j, low[i, j], high[i, j], after)
+    return means, weights

@@ -13,8 +13,9 @@ from gjamclust.data.formula import Formula
 from gjamclust.data.labels import listed, positions, suggestion, unmatched
 from gjamclust.data.occurrences import Occurrences, read_occurrences
 from gjamclust.data.survey import effort_column, read_effort, read_survey
-from gjamclust.data.tables import read_chunks
+from gjamclust.data.tables import Table, read_chunks, read_table
 from gjamclust.data.values import binarized, check_values
+from gjamclust.data.where import matching
 from gjamclust.errors import InputError
 from gjamclust.settings.data import DataSettings
 
@@ -30,7 +31,9 @@ class NewSites:
     """Sites by the community's species, NaN where not observed."""
 
 
-def read_new_sites(community: Community, sites: Any, given: Any = None, rows: int = 20_000) -> Iterator[NewSites]:
+def read_new_sites(
+    community: Community, sites: Any, given: Any = None, rows: int = 20_000, where: str | None = None
+) -> Iterator[NewSites]:
     """The sites of a table in its order, `rows` at a time. `given` holds the species observed at any of them."""
     formula = Formula.from_record(community.formula)
     column = community.source.get("effort")
@@ -41,20 +44,56 @@ def read_new_sites(community: Community, sites: Any, given: Any = None, rows: in
     observed = None if given is None else _given(community, given)
     index = {} if observed is None else {name: row for row, name in enumerate(observed.sites)}
     seen: set[str] = set()
-    for chunk in read_chunks(sites, "sites", rows):
+    for chunk in _chosen_chunks(sites, rows, where):
         chunk.refuse_repeats(seen)
         effort = values = None
         if community.effort is not None:
             effort = effort_column(chunk, str(column)) if typical is None else np.full(len(chunk), typical)
         if observed is not None:
-            if not observed.labelled:
-                found = np.arange(len(seen) - len(chunk), len(seen)).clip(max=len(index) - 1)
-            else:
-                found = np.array([index.get(name, -1) for name in chunk.labels])
-            values = np.where(found[:, None] < 0, np.nan, observed.values[found])
+            values = _values_at(observed, index, chunk.labels, len(seen) - len(chunk))
         yield NewSites(chunk.labels, formula.design(chunk), effort, values)
     if observed is not None:
         _report_join(observed, seen)
+
+
+def _chosen_chunks(sites: Any, rows: int, where: str | None) -> Iterator[Table]:
+    """`where` is judged on the whole table, so a first pass gathers the few columns that it can name."""
+    if where is None:
+        yield from read_chunks(sites, "sites", rows)
+        return
+    labels: list[str] = []
+    cells = []
+    for chunk in read_chunks(sites, "sites", rows):
+        named = [j for j, column in enumerate(chunk.columns) if column in where]
+        labels += chunk.labels
+        cells.append(chunk.cells[:, named])
+    columns = tuple(chunk.columns[j] for j in named)
+    try:
+        chosen = matching(
+            dataclasses.replace(chunk, labels=labels, columns=columns, cells=np.concatenate(cells)), where
+        )
+    except InputError:  # Judge it again with every column, so that the message can list them.
+        chosen = matching(read_table(sites, "sites"), where)
+    for chunk in read_chunks(sites, "sites", rows):
+        mask, chosen = chosen[: len(chunk)], chosen[len(chunk) :]
+        if mask.any():
+            yield chunk.take(mask)
+
+
+def read_given(community: Community, given: Any, sites: Sequence[str]) -> np.ndarray:
+    """The values that the table `given` holds for these sites, NaN where it has none."""
+    observed = _given(community, given)
+    _report_join(observed, set(sites))
+    return _values_at(observed, {name: row for row, name in enumerate(observed.sites)}, sites, 0)
+
+
+def _values_at(observed: Occurrences, index: dict[str, int], sites: Sequence[str], first: int) -> np.ndarray:
+    """An array has no labels, so its rows are taken in order from `first`."""
+    if observed.labelled:
+        found = np.array([index.get(name, -1) for name in sites])
+    else:
+        found = np.arange(first, first + len(sites)).clip(max=len(index) - 1)
+    return np.where(found[:, None] < 0, np.nan, observed.values[found])
 
 
 def _report_join(observed: Occurrences, sites: set[str]) -> None:

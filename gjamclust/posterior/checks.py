@@ -5,11 +5,10 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from gjamclust.data.new_sites import NewSites
 from gjamclust.errors import InputError
 from gjamclust.posterior.communities import replicate
 from gjamclust.posterior.parameters import Posterior
-from gjamclust.posterior.predictor import take
+from gjamclust.posterior.predictor import fitted_sites, take
 from gjamclust.posterior.threads import random_keys, slices
 
 _HELD_CELLS = 1 << 22
@@ -25,7 +24,7 @@ def _counted(posterior: Posterior) -> np.ndarray:
 def _replicates(posterior: Posterior, seed: int) -> Iterator[np.ndarray]:
     """Presences under each draw. A cell that was not surveyed counts as an absence, as it does in the data."""
     community, counted = posterior.community, _counted(posterior)
-    sites = NewSites(community.sites, community.design, community.effort)
+    sites = fitted_sites(community)
     surveyed = ~np.isnan(community.values)
     pieces = slices(len(surveyed), _HELD_CELLS // len(counted))
     for parameters in posterior.blocks():

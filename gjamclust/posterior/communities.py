@@ -6,11 +6,11 @@ import numpy as np
 
 from gjamclust.data.new_sites import NewSites
 from gjamclust.data.responses import Responses
+from gjamclust.posterior.conditional import conditioner
 from gjamclust.posterior.parameters import Observations, Parameters
 from gjamclust.posterior.predictor import Predictor, take
 from gjamclust.posterior.threads import in_parallel, random_keys, slices
 from gjamclust_kernels.fast_normal import fill_normal
-from gjamclust_kernels.particles import complete
 from gjamclust_kernels.simd import padded
 
 _HELD_CELLS = 1 << 22
@@ -42,11 +42,9 @@ def _completed(predictor: Predictor, parameters: Parameters, sites: NewSites, pl
         drawn = replicate(responses, parameters, slice(None), sites, random_keys(1, *place)[0])
     else:
         observations = Observations(responses, sites.design, given, sites.effort)
-        orders = np.argsort(np.isnan(given), axis=1, kind="stable")
-        latent = sites.design @ parameters.beta.mT
+        integrals, latent = conditioner(parameters, predictor.particles, *place), sites.design @ parameters.beta.mT
         for draw in range(len(parameters)):
-            bounds, keys = observations.residual_bounds(parameters, draw), random_keys(len(given), *place, draw)
-            latent[draw] += complete(*bounds, orders, *parameters.structure(draw), predictor.particles, keys)[1]
+            latent[draw] += integrals.complete(draw, observations.residual_bounds(parameters, draw))
         drawn = responses.observe(latent, parameters.scale, parameters.edges, sites.effort)
     return drawn if given is None else np.where(np.isnan(given), drawn, given)
 

@@ -1,19 +1,16 @@
-"""PSIS-LOO (Vehtari, Gelman and Gabry 2017) and WAIC, leaving out whole sites with their latent values integrated out."""
+"""PSIS-LOO (Vehtari, Gelman and Gabry 2017) and WAIC over whole sites, with their latent values integrated out."""
 
 import logging
 from collections.abc import Mapping
 
 import numpy as np
 import pandas as pd
-from scipy import special
 
-from gjamclust.data.new_sites import NewSites
 from gjamclust.errors import InputError
+from gjamclust.posterior.conditional import conditioner
 from gjamclust.posterior.parameters import Observations, Parameters, Posterior
-from gjamclust.posterior.predictor import particle_count, take
-from gjamclust.posterior.site_scores import cubature, integrate_draw
-from gjamclust.posterior.threads import in_parallel, random_keys, slices
-from gjamclust_kernels.particles import complete
+from gjamclust.posterior.predictor import fitted_sites, take
+from gjamclust.posterior.threads import in_parallel, slices
 
 log = logging.getLogger(__name__)
 
@@ -32,17 +29,10 @@ def log_likelihood(
     jobs: int | None = None,
 ) -> np.ndarray:
     """The joint log probability of each site's observations under the first `count` draws: draws by sites."""
-    nodes = cubature(parameters, particles, *seed)
+    integrals = conditioner(parameters, particles, *seed)
 
     def work(draw: int) -> np.ndarray:
-        if parameters.correlation is None:
-            return integrate_draw(observations, parameters, draw, nodes)[0]
-        low, high = observations.residual_bounds(parameters, draw)
-        # The least likely observations go first, which evens out the weights (Genz 1992).
-        chance = np.where(np.isinf(low) & np.isinf(high), 2.0, special.ndtr(high) - special.ndtr(low))
-        keys = random_keys(len(low), *seed, parameters.first + draw)
-        size = particle_count(low.shape[1], particles)
-        return complete(low, high, chance.argsort(axis=1), *parameters.structure(draw), size, keys)[0]
+        return integrals.log_likelihood(draw, observations.residual_bounds(parameters, draw))
 
     return np.array(in_parallel(work, range(count), jobs)) + observations.log_jacobian(parameters)[:count]
 
@@ -60,8 +50,7 @@ def site_criteria(
     if posterior.size < MIN_DRAWS:
         raise InputError(f"PSIS-LOO needs at least {MIN_DRAWS} draws, but has {posterior.size}. Use more.")
     community, tables = posterior.community, []
-    fitted = NewSites(community.sites, community.design, community.effort, community.values)
-    fitted = take(fitted, np.flatnonzero(~np.isnan(community.values).all(axis=1)))
+    fitted = take(fitted_sites(community), np.flatnonzero(~np.isnan(community.values).all(axis=1)))
     for rows in slices(len(fitted.design), _HELD_CELLS // max(posterior.size, 4 * len(community.species))):
         sites = take(fitted, rows)
         assert sites.values is not None

@@ -50,11 +50,6 @@ class Parameters:
     def correlation_roots(self) -> np.ndarray:
         return np.array([np.linalg.cholesky(self.correlation_matrix(draw)) for draw in range(len(self))], np.float32)
 
-    def structure(self, draw: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """R as the particle kernels take it: loadings, own variances, and the covariance of what they track."""
-        prior = np.eye(self.loadings.shape[2]) if self.correlation is None else self.correlation_matrix(draw)
-        return self.loadings[draw], self.own_variance[draw], prior
-
 
 class Posterior:
     """The draws of a fit that are in use: all, or `limit` evenly spaced ones."""
@@ -63,6 +58,7 @@ class Posterior:
         self.community = community
         self.responses = Responses.fitted(community.responses, community.values, community.effort)
         self.independent = "loadings" not in draws and "correlation" not in draws
+        self.factors = draws["loadings"].shape[3] if "loadings" in draws else 0
         self._draws, self._names = draws, [name for name in _VARIABLES if name in draws]
         stored = draws["beta"].shape[0] * draws["beta"].shape[1]
         if stored == 0:

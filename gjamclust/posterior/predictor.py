@@ -1,14 +1,15 @@
 """Posterior predictions at any sites, alone or given other species there."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
+from gjamclust.data.community import Community
 from gjamclust.data.new_sites import NewSites
+from gjamclust.posterior.conditional import conditioner, particle_count
 from gjamclust.posterior.mixtures import Latent, Questions, in_lanes, weighted_sum
 from gjamclust.posterior.parameters import Observations, Parameters, Posterior
-from gjamclust.posterior.threads import in_parallel, random_keys, slices
-from gjamclust_kernels.particles import leave_each_out
+from gjamclust.posterior.threads import in_parallel, slices
 from gjamclust_kernels.simd import padded
 
 _CACHED_CELLS = 1 << 20
@@ -18,14 +19,13 @@ Answers = Iterator[tuple[str, slice, np.ndarray]]
 """A quantity, some rows, and its value at each of those sites, species and draws of a block, padded to a vector."""
 
 
-def particle_count(species: int, wanted: int | None) -> int:
-    """Small communities are cheap, so by default they get more particles."""
-    return padded(wanted or int(np.clip(4096 // species, 64, 1024)))
+def fitted_sites(community: Community) -> NewSites:
+    return NewSites(community.sites, community.design, community.effort, community.values)
 
 
 def take(sites: NewSites, rows: slice | np.ndarray) -> NewSites:
     effort, values = (None if array is None else array[rows] for array in (sites.effort, sites.values))
-    labels = sites.sites[rows] if isinstance(rows, slice) else [sites.sites[row] for row in rows]
+    labels = sites.sites[rows] if isinstance(rows, slice) else [sites.sites[row] for row in rows.tolist()]
     return NewSites(labels, sites.design[rows], effort, values)
 
 
@@ -41,7 +41,7 @@ class Predictor:
     ) -> None:
         self.posterior, self.seed, self.jobs = posterior, seed, jobs
         self.species = len(posterior.community.species)
-        self.particles = particle_count(self.species, particles)
+        self.particles = particle_count(self.species, posterior.factors, particles, 32 if posterior.factors else 64)
         # On the principal axes of the fitted design, terms such as year and year^2 do not cancel in float32.
         design = posterior.community.design
         sizes = np.linalg.norm(design, axis=0)
@@ -53,29 +53,32 @@ class Predictor:
         self, sites: NewSites, quantities: tuple[str, ...], given: np.ndarray | None = None
     ) -> dict[str, np.ndarray]:
         """Sites by species for each quantity. `log_score` is the log of the mean probability of `sites.values`."""
-        shape = len(sites.design), self.species
-        totals = {name: np.full(shape, -np.inf if name == "log_score" else 0.0) for name in quantities}
 
-        def work(task: slice) -> None:
-            for parameters, answers in self._answers(sites, task, quantities, given):
+        def work(sites: NewSites, given: np.ndarray | None) -> np.ndarray:
+            totals = np.zeros((len(sites.design), len(quantities), self.species))
+            by_name = dict(zip(quantities, totals.swapaxes(0, 1), strict=True))
+            if "log_score" in by_name:
+                by_name["log_score"][:] = -np.inf
+            for parameters, answers in self._answers(sites, quantities, given):
                 weights = (np.arange(padded(len(parameters))) < len(parameters)).astype(np.float32)
                 for quantity, rows, values in answers:
-                    add, total = np.logaddexp if quantity == "log_score" else np.add, totals[quantity][task][rows]
+                    add, total = np.logaddexp if quantity == "log_score" else np.add, by_name[quantity][rows]
                     add(total, weighted_sum(quantity, values, weights), out=total)
+            for quantity, total in by_name.items():
+                total[:] = total - np.log(draws) if quantity == "log_score" else total / draws
+            return totals
 
-        size = np.clip(shape[0] // 8, 64, _CACHED_CELLS // self.species // 4 + 64)
-        in_parallel(work, self._tasks(shape[0], size, given), self.jobs)
         draws = self.posterior.size
-        for name, total in totals.items():
-            totals[name] = total - np.log(draws) if name == "log_score" else total / draws
-        return totals
+        size = np.clip(len(sites.design) // 8, 64, _CACHED_CELLS // self.species // 4 + 64)
+        table = self._shared_out(work, sites, given, len(quantities), size)
+        return dict(zip(quantities, table.swapaxes(0, 1), strict=True))
 
     def interval(self, sites: NewSites, quantity: str, level: float, given: np.ndarray | None = None) -> np.ndarray:
         """The mean, and the ends of the central credible interval: sites by 3 by species."""
 
-        def work(task: slice) -> np.ndarray:
-            draws = np.empty((task.stop - task.start, self.species, self.posterior.size), np.float32)
-            for parameters, answers in self._answers(sites, task, (quantity,), given):
+        def work(sites: NewSites, given: np.ndarray | None) -> np.ndarray:
+            draws = np.empty((len(sites.design), self.species, self.posterior.size), np.float32)
+            for parameters, answers in self._answers(sites, (quantity,), given):
                 for _, rows, values in answers:
                     first, count = parameters.first, len(parameters)
                     draws[rows, :, first : first + count] = values[..., :count]
@@ -84,24 +87,39 @@ class Predictor:
             below, above = draws[..., np.floor(places).astype(int)], draws[..., np.ceil(places).astype(int)]
             return np.dstack([draws.mean(axis=2, dtype=np.float64), below + places % 1 * (above - below)]).mT
 
-        size = _HELD_CELLS // (self.species * self.posterior.size)
-        return np.concatenate(in_parallel(work, self._tasks(len(sites.design), size, given), self.jobs))
+        return self._shared_out(work, sites, given, 3, _HELD_CELLS // (self.species * self.posterior.size))
 
-    def _tasks(self, sites: int, size: float, given: np.ndarray | None) -> list[slice]:
+    def _shared_out(
+        self,
+        work: Callable[[NewSites, np.ndarray | None], np.ndarray],
+        sites: NewSites,
+        given: np.ndarray | None,
+        depth: int,
+        size: float,
+    ) -> np.ndarray:
+        """Do `work` on up to `size` sites at a time. Those where nothing is given need no conditioning."""
+        table = np.empty((len(sites.design), depth, self.species))
+        informed = np.zeros(len(table), bool)
         if given is not None and not self.posterior.independent:
-            size = min(size, _CACHED_CELLS // (self.species * self.particles), sites // 4 + 8)
-        return slices(sites, size)
+            informed = ~np.isnan(given).all(axis=1)
+        slow = min(size, _CACHED_CELLS // (self.species * self.particles), informed.sum() // 4 + 8)
+        groups = (np.flatnonzero(informed), slow), (np.flatnonzero(~informed), size)
+
+        def task(rows: np.ndarray) -> None:
+            table[rows] = work(take(sites, rows), given[rows] if given is not None and informed[rows[0]] else None)
+
+        in_parallel(task, [rows[part] for rows, step in groups for part in slices(len(rows), step)], self.jobs)
+        return table
 
     def _answers(
-        self, sites: NewSites, task: slice, quantities: tuple[str, ...], given: np.ndarray | None
+        self, sites: NewSites, quantities: tuple[str, ...], given: np.ndarray | None
     ) -> Iterator[tuple[Parameters, Answers]]:
-        sites = take(sites, task)
         questions = Questions(self.posterior.responses, sites, quantities)
         for parameters in self.posterior.blocks():
-            if given is None or self.posterior.independent:
+            if given is None:
                 yield parameters, self._alone(sites, questions, parameters)
             else:
-                yield parameters, self._given_others(sites, questions, parameters, given[task])
+                yield parameters, self._given_others(sites, questions, parameters, given)
 
     def _alone(self, sites: NewSites, questions: Questions, parameters: Parameters) -> Answers:
         design = (sites.design @ self._design_axes).astype(np.float32)
@@ -124,9 +142,9 @@ class Predictor:
         shape, everywhere = (*given.shape, padded(len(parameters))), slice(None)
         answers = {quantity: np.zeros(shape, np.float32) for quantity in questions.quantities}
         out = np.empty((*given.shape, self.particles), np.float32)
-        for draw, key in enumerate(random_keys(len(parameters), self.seed, parameters.first)):
-            bounds = observations.residual_bounds(parameters, draw)
-            means, weights, spread = leave_each_out(*bounds, *parameters.structure(draw), self.particles, key)
+        integrals = conditioner(parameters, self.particles, self.seed)
+        for draw in range(len(parameters)):
+            means, weights, spread = integrals.leave_each_out(draw, observations.residual_bounds(parameters, draw))
             means += (sites.design @ parameters.beta[draw].T).astype(np.float32)[..., None]
             scale, edges = (
                 array[draw, ..., None].astype(np.float32).repeat(self.particles, axis=-1)

@@ -114,7 +114,8 @@ def test_a_species_own_value_changes_nothing_in_its_prediction(form):
             changed = small.VALUES.copy()
             changed[:, j] = value
             after = model.average(small.SITES, ("mean",), changed)["mean"]
-            np.testing.assert_array_equal(after[:, j], before[:, j])
+            informed = ~np.isnan(changed).all(axis=1)
+            np.testing.assert_array_equal(after[informed, j], before[informed, j])
             assert not np.array_equal(after, before)
 
 
@@ -122,7 +123,7 @@ def test_a_species_own_value_changes_nothing_in_its_prediction(form):
 def test_nothing_given_is_the_plain_prediction(form):
     model = predictor(small.in_form(DRAWS, form))
     found = model.average(small.SITES, ("mean",), np.full((6, 7), np.nan))["mean"]
-    np.testing.assert_allclose(found, model.average(small.SITES, ("mean",))["mean"], rtol=1e-4, atol=1e-6)
+    np.testing.assert_array_equal(found, model.average(small.SITES, ("mean",))["mean"])
 
 
 @pytest.mark.parametrize("form", FORMS)

@@ -1,0 +1,99 @@
+"""The residuals z - beta x at a site, given what was observed there, under one draw at a time.
+
+Factor models integrate over the site scores by cubature. Models with a free correlation matrix use particles.
+"""
+
+from typing import Protocol
+
+import numpy as np
+from scipy import special
+
+from gjamclust.posterior.parameters import Parameters
+from gjamclust.posterior.threads import random_keys
+from gjamclust_kernels import particles, site_integral
+from gjamclust_kernels.simd import LANES
+
+Bounds = tuple[np.ndarray, np.ndarray]
+"""The ends of each residual, sites by species. Both are infinite where nothing is known."""
+
+
+class Conditioner(Protocol):
+    def log_likelihood(self, draw: int, bounds: Bounds) -> np.ndarray:
+        """The joint log probability, or density, at each site."""
+
+    def leave_each_out(self, draw: int, bounds: Bounds) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Each residual given the others as a normal mixture: means and weights by particle, and one deviation."""
+
+    def complete(self, draw: int, bounds: Bounds) -> np.ndarray:
+        """One joint draw at each site, which holds for the unknown residuals only."""
+
+
+def particle_count(species: int, factors: int, wanted: int | None, fewest: int) -> int:
+    """A power of 2. Few species leave a site's posterior skewed, and are cheap, so by default they get more."""
+    count = wanted or np.clip(2048 // species, fewest, 1024) * (1 + factors // 6)
+    return int(2 ** np.ceil(np.log2(max(count, LANES))))
+
+
+def conditioner(parameters: Parameters, count: int | None, *seed: int) -> Conditioner:
+    """`count` is the number of nodes or particles."""
+    return (Cubature if parameters.correlation is None else Particles)(parameters, count, *seed)
+
+
+class Cubature:
+    """The nodes are mirrored scrambled Sobol points of a Student t, whose tails outweigh any site's posterior."""
+
+    def __init__(self, parameters: Parameters, count: int | None, *seed: int) -> None:
+        from scipy.stats import qmc
+
+        self._parameters, self._seed = parameters, (*seed, parameters.first)
+        draws, species, factors = parameters.loadings.shape
+        pairs, degrees = (particle_count(species, factors, count, 64) if factors else LANES) // 2, 6 + 2 * factors
+        engine = qmc.Sobol(factors + 1, seed=np.random.default_rng(self._seed))
+        points = engine.random_base2(int(np.ceil(np.log2(pairs * draws))))[: pairs * draws] + 2.0**-31
+        nodes = special.ndtri(points[:, 1:]) * np.sqrt(degrees / special.chdtri(degrees, points[:, :1]))
+        nodes = nodes.reshape(draws, pairs, factors).mT
+        nodes = np.concatenate([nodes, -nodes], axis=2)
+        squares = (nodes**2).sum(axis=1, keepdims=True)
+        log_weights = 0.5 * (degrees + factors) * np.log1p(squares / degrees)
+        log_weights -= special.logsumexp(log_weights - 0.5 * squares, axis=2, keepdims=True)
+        self._nodes = np.ascontiguousarray(np.concatenate([nodes, log_weights], axis=1), np.float32)
+
+    def _model(self, draw: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        return self._parameters.loadings[draw], self._parameters.own_variance[draw], self._nodes[draw]
+
+    def log_likelihood(self, draw: int, bounds: Bounds) -> np.ndarray:
+        return site_integral.integrate(*bounds, *self._model(draw), np.zeros(len(bounds[0])))[0]
+
+    def mean_scores(self, draw: int, bounds: Bounds) -> np.ndarray:
+        return site_integral.integrate(*bounds, *self._model(draw), np.zeros(len(bounds[0])))[1]
+
+    def leave_each_out(self, draw: int, bounds: Bounds) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        spread = np.tile(np.sqrt(self._parameters.own_variance[draw]), (len(bounds[0]), 1))
+        return *site_integral.leave_each_out(*bounds, *self._model(draw)), spread
+
+    def complete(self, draw: int, bounds: Bounds) -> np.ndarray:
+        random, (loadings, own_variance, _) = np.random.default_rng([*self._seed, 1 + draw]), self._model(draw)
+        scores = site_integral.integrate(*bounds, *self._model(draw), random.random(len(bounds[0])))[2]
+        return scores @ loadings.T + random.standard_normal(bounds[0].shape) * np.sqrt(own_variance)
+
+
+class Particles:
+    def __init__(self, parameters: Parameters, count: int | None, *seed: int) -> None:
+        self._parameters, self._seed = parameters, (*seed, parameters.first)
+        self._count = particle_count(parameters.beta.shape[1], 0, count, LANES)
+
+    def _run(self, draw: int, bounds: Bounds) -> tuple[np.ndarray, np.ndarray]:
+        low, high = bounds  # The least likely observations go first, which evens out the weights (Genz 1992).
+        orders = np.where(np.isinf(low) & np.isinf(high), 2.0, special.ndtr(high) - special.ndtr(low)).argsort(axis=1)
+        keys = random_keys(len(low), *self._seed, draw)
+        return particles.complete(low, high, orders, self._parameters.correlation_matrix(draw), self._count, keys)
+
+    def log_likelihood(self, draw: int, bounds: Bounds) -> np.ndarray:
+        return self._run(draw, bounds)[0]
+
+    def leave_each_out(self, draw: int, bounds: Bounds) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        key = random_keys(1, *self._seed, draw)[0]
+        return particles.leave_each_out(*bounds, self._parameters.correlation_matrix(draw), self._count, key)
+
+    def complete(self, draw: int, bounds: Bounds) -> np.ndarray:
+        return self._run(draw, bounds)[1]

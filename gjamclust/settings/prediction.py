@@ -1,0 +1,76 @@
+"""The settings of prediction, scoring and cross-validation."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from gjamclust.errors import InputError
+from gjamclust.settings.declare import Settings, setting
+
+TYPES = ("mean", "presence", "observation", "richness", "communities", "missing")
+
+
+@dataclass(frozen=True)
+class PredictSettings(Settings):
+    """Prediction."""
+
+    type: str = setting(
+        "mean",
+        str,
+        "The expected value, the probability of presence, the range of a new observation, species richness, "
+        "joint draws of whole communities, or the missing cells of the fitted table.",
+        choices=TYPES,
+    )
+    interval: float | None = setting(
+        None, float, "Add a central interval with this probability, such as 0.95.", metavar="LEVEL", low=0, high=1
+    )
+    given: Any = setting(
+        None,
+        None,
+        "Species observed at the sites. Blank cells are unknown, and each species is predicted from the others.",
+        metavar="OCCURRENCES",
+        path=True,
+    )
+    where: str | None = setting(None, str, "Predict only these sites, such as split=test.", metavar="COLUMN=VALUE")
+    effort: Any = setting(
+        None,
+        None,
+        "The effort of counts: a column of the sites, or one number for all. Default: the column of the fit.",
+        metavar="COLUMN|NUMBER",
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.interval in (0, 1):
+            raise InputError(f"--interval is {self.interval:g}, but must lie between 0 and 1, such as 0.95.")
+        if self.interval is not None and self.type == "communities":
+            raise InputError("--type communities gives draws, not an interval. Use --type observation for one.")
+
+
+@dataclass(frozen=True)
+class DrawSettings(Settings):
+    """Draws."""
+
+    draws: int | None = setting(
+        None,
+        int,
+        "Use this many evenly spaced draws of the run. Default: all, or fewer where each is costly.",
+        low=1,
+    )
+    particles: int | None = setting(
+        None, int, "Points in each integral over a site's other species. Default: 32 to 1024.", low=16, high=8192
+    )
+    seed: int = setting(0, int, "Seed of the simulation and the integrals.", low=0)
+    jobs: int | None = setting(None, int, "Busy threads. Default: all cores.", low=1, high=4096)
+
+
+@dataclass(frozen=True)
+class FoldSettings(Settings):
+    """Cross-validation."""
+
+    folds: int | None = setting(
+        None, int, "Number of folds. Default: 5, fewer if the groups are too few.", metavar="K", low=2
+    )
+    fold_by: str | None = setting(
+        None, str, "Hold out together the sites that share a value in this column.", metavar="COLUMN"
+    )
+    given: bool = setting(False, bool, "Predict each held-out species given the others at its site.")
