@@ -1,0 +1,173 @@
+"""The exact likelihood, with or without site covariates.
+
+With covariates Z differs by site. Split the species in halves with states u and v, and let K[u, v] be the weights
+at the mean alpha. Site s multiplies them by A[s, u] C[s, v], so three matrix products serve all sites at once.
+"""
+
+import functools
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from gjamclust.markov_network import states as sums
+from gjamclust.markov_network.parameters import pack, pairs, total_statistics, unpack
+from gjamclust.markov_network.states import StateLaw, all_states, monomials, own_terms, product_masks
+
+_TABLE_SPECIES = 22
+"""K takes 32 MB here. With more species, the sites are summed one by one."""
+_BLOCK_CELLS = 1 << 20
+
+
+class Moments(NamedTuple):
+    """Sums over sites, each to the order asked for."""
+
+    log_z: float
+    mean: np.ndarray | None = None
+    covariance: np.ndarray | None = None
+
+
+def _covariance(
+    design: np.ndarray, counts: np.ndarray, means: np.ndarray, products: np.ndarray, species: int
+) -> np.ndarray:
+    """The summed Cov[T] with covariates, from moments of the T that has none.
+
+    `means` holds E[T] by site, and `products[k]` the sum of E[T T'] over sites, weighted by term k.
+    """
+    terms, (first, second) = design.shape[1], pairs(species)
+    split = terms * species
+    crossed = (counts[:, None, None] * design[:, :, None] * design[:, None, :]).reshape(len(design), -1)
+    sums_by_terms = (crossed.T @ means).reshape(terms, terms, -1)
+    both = np.empty((terms, terms, species, species))
+    both[:, :, range(species), range(species)] = sums_by_terms[:, :, :species]
+    both[:, :, first, second] = both[:, :, second, first] = sums_by_terms[:, :, species:]
+    mixed = products[:, :species, species:].reshape(split, -1)
+    result = np.block(
+        [[both.transpose(0, 2, 1, 3).reshape(split, split), mixed], [mixed.T, products[0, species:, species:]]]
+    )
+    rows = np.hstack([(design[:, :, None] * means[:, None, :species]).reshape(-1, split), means[:, species:]])
+    rows *= np.sqrt(counts)[:, None]
+    return result - rows.T @ rows
+
+
+def _one_site(gamma: np.ndarray, beta: np.ndarray, row: np.ndarray, count: float, order: int) -> Moments:
+    law, species = StateLaw(row @ gamma, beta), len(beta)
+    if order == 0:
+        return Moments(count * law.log_z)
+    mean = law.mean()
+    total = count * np.concatenate([(row[:, None] * mean[:species]).ravel(), mean[species:]])
+    if order == 1:
+        return Moments(count * law.log_z, total)
+    products = count * row[:, None, None] * law.products()
+    return Moments(count * law.log_z, total, _covariance(row[None], np.array([count]), mean[None], products, species))
+
+
+@functools.cache
+def _places(species: int) -> tuple[np.ndarray, np.ndarray]:
+    """The monomial of each half in each entry of T T'."""
+    masks, half = product_masks(species), species // 2
+    return monomials(half)[1][masks & ((1 << half) - 1)], monomials(species - half)[1][masks >> half]
+
+
+class _SharedTable:
+    """K, and the sums over a block of sites that it gives."""
+
+    def __init__(self, gamma: np.ndarray, beta: np.ndarray, mean_row: np.ndarray) -> None:
+        self.gamma, self.beta, self.centre = gamma, beta, mean_row @ gamma
+        self.halves = left, right = slice(0, len(beta) // 2), slice(len(beta) // 2, len(beta))
+        self.states = all_states(left.stop), all_states(right.stop - right.start)
+        table = self.states[0] @ beta[left, right] @ self.states[1].T
+        table += own_terms(self.centre, beta, left)[:, None]
+        table += own_terms(self.centre, beta, right)
+        self.top = table.max()
+        table -= self.top
+        self.table = np.exp(table, out=table)
+
+    def moments(self, design: np.ndarray, counts: np.ndarray, order: int) -> Iterator[Moments]:
+        (left, right), (u, v), species = self.halves, self.states, len(self.beta)
+        shift = design @ self.gamma - self.centre
+        gain = np.maximum(shift, 0.0)
+        a = np.exp(shift[:, left] @ u.T - gain[:, left].sum(axis=1, keepdims=True))
+        c = np.exp(shift[:, right] @ v.T - gain[:, right].sum(axis=1, keepdims=True))
+        left_law = a * (c @ self.table.T)
+        z = left_law.sum(axis=1)
+        lost = z < sums.SMALLEST_SUM
+        for site in np.flatnonzero(lost):
+            yield _one_site(self.gamma, self.beta, design[site], counts[site], order)
+        z[lost], counts = 1.0, np.where(lost, 0.0, counts)
+        log_z = float(counts @ (np.log(z) + gain.sum(axis=1) + self.top))
+        if order == 0:
+            yield Moments(log_z)
+            return
+
+        a /= z[:, None]
+        left_law /= z[:, None]
+        right_law = c * (a @ self.table)
+        joint = self.table * ((a.T * counts) @ c)
+        both = np.zeros((species, species))
+        both[left, left] = (u.T * joint.sum(axis=1)) @ u
+        both[right, right] = (v.T * joint.sum(axis=0)) @ v
+        both[left, right] = u.T @ joint @ v
+        mean = pack((design.T * counts) @ np.hstack([left_law @ u, right_law @ v]), both)
+        if order == 1:
+            yield Moments(log_z, mean)
+            return
+
+        by_site = np.zeros((len(design), species, species))
+        for half, states, law in ((left, u, left_law), (right, v, right_law)):
+            by_site[:, half, half] = np.tensordot(law, states[:, :, None] * states[:, None, :], axes=1)
+        for i, present in enumerate(u.T > 0):
+            by_site[:, i, right] = (c * (a[:, present] @ self.table[present])) @ v
+        first, second = pairs(species)
+        means = np.hstack([by_site.diagonal(axis1=1, axis2=2), by_site[:, first, second]])
+        rows, columns = monomials(u.shape[1])[0], monomials(v.shape[1])[0]
+        products = []
+        for k, term in enumerate(design.T):
+            weighted = joint if k == 0 else self.table * ((a.T * (counts * term)) @ c)
+            products.append((rows.T @ weighted @ columns)[_places(species)])
+        yield Moments(log_z, mean, _covariance(design, counts, means, np.array(products), species))
+
+
+def moments(theta: np.ndarray, species: int, design: np.ndarray, counts: np.ndarray, order: int) -> Moments:
+    """Sum log Z, then E[T] (order 1) and Cov[T] (order 2), over `counts` sites at each row of `design`.
+
+    The first column of `design` is 1.
+    """
+    gamma, beta = unpack(theta, species)
+    if len(design) == 1:
+        return _one_site(gamma, beta, design[0], counts[0], order)
+    parts: Iterator[Moments]
+    if species > _TABLE_SPECIES or len(design) << 16 <= 1 << species:
+        parts = (_one_site(gamma, beta, row, count, order) for row, count in zip(design, counts, strict=True))
+    else:
+        table = _SharedTable(gamma, beta, counts @ design / counts.sum())
+        step = max(_BLOCK_CELLS // max(len(table.states[1]), theta.size, design.shape[1] ** 2), 1)
+        blocks = (slice(start, start + step) for start in range(0, len(design), step))
+        parts = (part for rows in blocks for part in table.moments(design[rows], counts[rows], order))
+    total = list(next(parts))
+    for part in parts:
+        for k in range(order + 1):
+            total[k] += part[k]  # type: ignore[operator]
+    return Moments(*total)  # type: ignore[arg-type]
+
+
+class Likelihood:
+    """The exact log likelihood of a survey, t'theta - sum of log Z. Sites with equal covariates are merged."""
+
+    def __init__(self, presences: np.ndarray, design: np.ndarray) -> None:
+        self.species = presences.shape[1]
+        self.observed = total_statistics(presences, design)
+        self.design, counts = np.unique(design, axis=0, return_counts=True)
+        self.counts = counts.astype(float)
+
+    def value(self, theta: np.ndarray) -> float:
+        return float(self.observed @ theta) - moments(theta, self.species, self.design, self.counts, 0).log_z
+
+    def value_and_gradient(self, theta: np.ndarray) -> tuple[float, np.ndarray]:
+        log_z, mean, _ = moments(theta, self.species, self.design, self.counts, 1)
+        return float(self.observed @ theta) - log_z, self.observed - mean
+
+    def gradient_and_information(self, theta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        _, mean, covariance = moments(theta, self.species, self.design, self.counts, 2)
+        assert covariance is not None
+        return self.observed - mean, covariance

@@ -1,0 +1,85 @@
+"""The layout of theta, the statistics that go with it, and its prior.
+
+theta holds Gamma (terms by species, so the intercepts alpha come first), then the upper triangle of beta row by
+row. The statistics T of a site are x_k y_i and y_i y_j, in the same order.
+"""
+
+import functools
+import math
+
+import numpy as np
+
+
+@functools.cache
+def pairs(species: int) -> tuple[np.ndarray, ...]:
+    return np.triu_indices(species, 1)
+
+
+def size(species: int, terms: int) -> int:
+    return terms * species + species * (species - 1) // 2
+
+
+def unpack(theta: np.ndarray, species: int) -> tuple[np.ndarray, np.ndarray]:
+    """Gamma, and beta as a symmetric matrix with a zero diagonal."""
+    first, second = pairs(species)
+    split = theta.size - first.size
+    beta = np.zeros((species, species), theta.dtype)
+    beta[first, second] = beta[second, first] = theta[split:]
+    return theta[:split].reshape(-1, species), beta
+
+
+def pack(gamma: np.ndarray, beta: np.ndarray) -> np.ndarray:
+    return np.concatenate([gamma.ravel(), beta[pairs(len(beta))]])
+
+
+def statistics(presences: np.ndarray, design: np.ndarray) -> np.ndarray:
+    """T, one row a site."""
+    sites, species = presences.shape
+    start = design.shape[1] * species
+    rows = np.empty((sites, size(species, design.shape[1])), presences.dtype)
+    rows[:, :start] = (design[:, :, None] * presences[:, None, :]).reshape(sites, start)
+    for i in range(species - 1):
+        end = start + species - 1 - i
+        np.multiply(presences[:, i, None], presences[:, i + 1 :], out=rows[:, start:end])
+        start = end
+    return rows
+
+
+def total_statistics(presences: np.ndarray, design: np.ndarray) -> np.ndarray:
+    """T summed over the sites."""
+    return pack(design.T @ presences, presences.T @ presences)
+
+
+def standardise(design: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The design with its covariates centred and scaled, and the matrix that takes Gamma back to their own units."""
+    centre, spread = design.mean(axis=0), design.std(axis=0, ddof=1)
+    centre[0], spread[0] = 0.0, 1.0
+    units = np.diag(1.0 / spread)
+    units[0] -= centre / spread
+    return (design - centre) / spread, units
+
+
+def in_units(theta: np.ndarray, units: np.ndarray, species: int) -> np.ndarray:
+    """Theta, or each column of a matrix of them, with Gamma in the covariates' own units."""
+    split = len(units) * species
+    gamma = units @ theta[:split].reshape(len(units), -1)
+    return np.concatenate([gamma.reshape(theta[:split].shape), theta[split:]])
+
+
+def variances(root: np.ndarray, units: np.ndarray, species: int) -> np.ndarray:
+    """The diagonal of the covariance `root @ root.T`, in the covariates' own units."""
+    split = len(units) * species
+    return np.concatenate([np.vecdot(rows, rows) for rows in (in_units(root[:split], units, species), root[split:])])
+
+
+def log_prior(theta: np.ndarray, scale: float) -> tuple[float, np.ndarray]:
+    """The log density of independent logistic priors with location 0, and its gradient."""
+    ratio = np.abs(theta) / scale
+    value = -(ratio + 2.0 * np.log1p(np.exp(-ratio))).sum() - theta.size * math.log(scale)
+    return float(value), np.tanh(theta * (0.5 / scale)) / -scale
+
+
+def prior_curvature(theta: np.ndarray, scale: float) -> np.ndarray:
+    """Minus the second derivative of the log prior, (1 - tanh^2(theta / 2s)) / 2s^2."""
+    tail = np.exp(-np.abs(theta) / scale)
+    return 2.0 * tail / (scale * (1.0 + tail)) ** 2
