@@ -58,8 +58,8 @@ def ordination(axes_of: Ordination, clusters: np.ndarray | None) -> Plot:
     groups = np.zeros(len(species), int) if clusters is None else np.minimum(clusters, 7)
     keys, size = {}, np.clip(4000 / len(species), 8, 36)
     for group in np.unique(groups):
-        colour, marker = (plot.PALETTE[group], plot.MARKERS[group]) if group < 7 else ("0.7", ".")
-        points = right.scatter(*species[groups == group].T, size, colour, marker, linewidths=0, zorder=2 - group / 9)
+        style = (size, plot.PALETTE[group], plot.MARKERS[group]) if group < 7 else (size / 2, "0.65", "o")
+        points = right.scatter(*species[groups == group].T, *style, linewidths=0, zorder=2 - group / 9)
         keys[str(group + 1) if group < 7 else "Others"] = points
     names = [f"Axis {number + 1} ({share:.0%})" for number, share in enumerate(axes_of.shares[:2])]
     for axes, title in ((left, "Sites"), (right, "Species")):

@@ -34,6 +34,7 @@ def heatmap(
         limits = (-reach, reach)
     side = float(np.clip(2.5 + 0.08 * size, 4.5, 11.0 if size <= MOST_LABELS else 8.0))
     figure = new_figure(side + 1.0, side)
+    figure.set_layout_engine("compressed")
     axes = figure.subplots()
     axes.set_facecolor("0.8")
     image = axes.imshow(values, cmap=colours, vmin=limits[0], vmax=limits[1], interpolation="none")

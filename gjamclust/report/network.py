@@ -73,7 +73,7 @@ def _draw_edges(figure: Figure, axes: Axes, places: np.ndarray, values: np.ndarr
     start, end, weights = places[first[kept], None], places[second[kept], None], values[first[kept], second[kept]]
     t = np.linspace(0, 1, 16)[:, None]
     chords = (1 - t) ** 2 * start + 0.5 * t * (1 - t) * (start + end) + t**2 * end
-    strongest, widest = np.abs(weights).max(), 4.0 if kept.size < 60 else 2.0
+    strongest, widest = np.abs(weights).max(), 4.0 if kept.size < 60 else 1.4
     keys = []
     for sign, colour, dashes in ((1, POSITIVE, "solid"), (-1, NEGATIVE, "dashed")):
         own = np.sign(weights) == sign

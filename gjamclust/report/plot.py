@@ -78,7 +78,8 @@ class Plot:
         """The figure as svg, pdf, or png at 300 dpi."""
         buffer = io.BytesIO()
         with styled(), matplotlib.rc_context({"svg.fonttype": "none"}):
-            self.figure.savefig(buffer, format=form, metadata={"Date": None} if form == "svg" else None)
+            undated = {"Date": None} if form == "svg" else None
+            self.figure.savefig(buffer, format=form, metadata=undated, bbox_inches="tight")
         return buffer.getvalue()
 
     def save(self, path: str | os.PathLike[str]) -> Path:

@@ -1,0 +1,115 @@
+"""The HTML page and the files beside it. The page embeds its figures, so it can be sent on alone."""
+
+import base64
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import jinja2
+import pandas as pd
+
+from gjamclust import __version__
+from gjamclust.data.tables import replacing, write_csv
+from gjamclust.errors import InputError
+from gjamclust.report.plot import Plot
+
+_SIGNATURE = b'<meta name="generator" content="gjamclust'
+
+
+@dataclass(frozen=True, eq=False)
+class Item:
+    """A figure or a table. Its files are `name`.svg and `name`.csv."""
+
+    name: str
+    title: str
+    caption: str
+    table: pd.DataFrame
+    image: bytes | None = None
+    shown: pd.DataFrame | None = None
+    """What the page prints in place of an image."""
+
+    @classmethod
+    def of_plot(cls, name: str, plot: Plot) -> "Item":
+        return cls(name, plot.title, plot.caption, plot.table, plot.image())
+
+    @property
+    def source(self) -> str:
+        return "data:image/svg+xml;base64," + base64.b64encode(self.image or b"").decode()
+
+
+@dataclass(frozen=True)
+class Section:
+    title: str
+    parts: Sequence[str | Item]
+    """Text is a paragraph."""
+
+
+@dataclass(frozen=True)
+class Chapter:
+    """The sections on one run, or on the comparison of several."""
+
+    title: str
+    sections: Sequence[Section] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Verdict:
+    run: str
+    converged: bool
+    text: str
+
+
+def check_folder(folder: Path) -> None:
+    """Refuse, before any work is done, a place where the report would destroy something else."""
+    if any(place.exists() and not place.is_dir() for place in (folder, *folder.parents)):
+        raise InputError(f"{folder} is not a folder. Give --out the name of a folder for the report.")
+    if (page := folder / "index.html").exists() and not _is_report(page):
+        raise InputError(f"{page} is not a report of gjamclust, and would be replaced. Choose another --out.")
+
+
+def _is_report(page: Path) -> bool:
+    return page.is_file() and _SIGNATURE in page.read_bytes()[:1000]
+
+
+def _earlier_files(page: Path) -> set[str]:
+    """The files that an earlier report in this folder wrote, which it lists in its head."""
+    head = page.read_text("utf-8").partition('<meta name="files" content="')[2] if _is_report(page) else ""
+    return set(head.partition('"')[0].split())
+
+
+def write_page(
+    folder: Path, verdicts: Sequence[Verdict], chapters: Sequence[Chapter], inputs: Iterable[object] = ()
+) -> Path:
+    """Replace the report in a folder, and nothing else there. `inputs` are what it was made from."""
+    parts = [part for chapter in chapters for section in chapter.sections for part in section.parts]
+    items = [part for part in parts if isinstance(part, Item)]
+    names = [f"{item.name}.csv" for item in items] + [f"{item.name}.svg" for item in items if item.image]
+    page = folder / "index.html"
+    sources = {Path(source).expanduser().resolve() for source in inputs if isinstance(source, str | os.PathLike)}
+    earlier = _earlier_files(page)
+    replaceable = {path for path in folder.glob("*") if path.name in earlier and path.resolve() not in sources}
+    if taken := [folder / name for name in names if (folder / name).exists() and folder / name not in replaceable]:
+        raise InputError(f"The report would replace {taken[0]}. Move that file, or choose another --out.")
+
+    templates = jinja2.Environment(loader=jinja2.PackageLoader("gjamclust.report", ""), autoescape=True)
+    templates.filters["cell"] = _cell
+    html = templates.get_template("page.html").render(
+        version=__version__, files=names, verdicts=verdicts, chapters=chapters
+    )
+    for path in replaceable:
+        path.unlink()
+    with replacing(page) as file:  # First, so that the files of an interrupted report are known to be ours.
+        file.write(html.encode())
+    for item in items:
+        write_csv(item.table, folder / f"{item.name}.csv", float_format="%.6g")
+        if item.image:
+            with replacing(folder / f"{item.name}.svg") as file:
+                file.write(item.image)
+    return page
+
+
+def _cell(value: object) -> str:
+    if pd.isna(value):
+        return ""
+    return (f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}") if isinstance(value, float) else str(value)
