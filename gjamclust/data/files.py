@@ -144,6 +144,13 @@ def _header_position(sample: list[list[Any]]) -> int:
     )
 
 
+def _lacks_corner(header: list[str], rows: list[list[str]]) -> bool:
+    """R's write.table gives the row names no heading. A header that starts with "site" can only follow row numbers."""
+    if not header[0] or any(len(row) != len(header) + 1 for row in rows) or not any(label(row[-1]) for row in rows):
+        return False
+    return not names_sites(header[0]) or all(row[0].isdecimal() for row in rows) or rows[0][1][:1].isalpha()
+
+
 def _sheet(rows: Iterator[Row], separator: str, name: str) -> Sheet:
     start = list(itertools.islice(rows, _SAMPLE_ROWS))
     if len(start) < 2:
@@ -155,9 +162,8 @@ def _sheet(rows: Iterator[Row], separator: str, name: str) -> Sheet:
         raise InputError(f"{name}: no rows follow the header on line {start[position][0]}.")
     if position:
         log.info("%s: the header is on line %d, and the text above it is skipped.", name, start[position][0])
-    if separator and header[0] and all(len(row) == len(header) + 1 for _, row in body):
-        spare = not any(label(row[-1]) for _, row in body)
-        header = header if spare else ["", *header]  # R's write.table gives the row names no heading.
+    if separator and _lacks_corner(header, [row for _, row in body]):
+        header = ["", *header]
     while len(header) > 1 and not header[-1]:
         header.pop()
     sample = [row for _, row in _aligned(iter(body), len(header), separator, name)]

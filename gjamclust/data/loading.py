@@ -11,7 +11,7 @@ from gjamclust.data import values as checks
 from gjamclust.data.community import Community
 from gjamclust.data.formula import Formula, covariates_of
 from gjamclust.data.labels import listed
-from gjamclust.data.survey import Survey, read_effort, read_survey
+from gjamclust.data.survey import Survey, read_effort, read_survey, settle_empty_cells
 from gjamclust.data.tables import Table
 from gjamclust.errors import InputError
 from gjamclust.record import Record
@@ -31,10 +31,10 @@ def load_community(settings: DataSettings) -> Community:
 
 def load_with_sites(settings: DataSettings) -> tuple[Community, Table]:
     """Also the rows of the sites table for the fitted sites, with every column, such as one that defines folds."""
-    continuous = isinstance(settings.response, str) and settings.response == "continuous"
-    survey = read_survey(settings, zeros_expected=not continuous)
+    survey = read_survey(settings)
     text = _formula_text(settings, survey.sites)
     table, responses = survey.occurrences, _responses(settings, survey)
+    settle_empty_cells(table, settings.empty_cells, responses)
     if settings.binarize:
         table = dataclasses.replace(table, values=checks.binarized(table.values))
     checks.check_values(table, responses)

@@ -12,7 +12,7 @@ from gjamclust.data.community import Community
 from gjamclust.data.formula import Formula
 from gjamclust.data.labels import listed, positions, suggestion, unmatched
 from gjamclust.data.occurrences import Occurrences, read_occurrences
-from gjamclust.data.survey import effort_column, read_effort, read_survey
+from gjamclust.data.survey import effort_column, read_effort, read_survey, settle_empty_cells
 from gjamclust.data.tables import Table, read_chunks, read_table
 from gjamclust.data.values import binarized, check_values
 from gjamclust.data.where import matching
@@ -161,7 +161,8 @@ def read_observed(
         stored["layout"] = community.source.get("layout")
     stored |= {name: value for name, value in reading.items() if value is not None}
     settings = DataSettings(occurrences=occurrences, sites=sites, where=where, **stored)
-    survey = read_survey(settings, zeros_expected=set(community.responses) != {"continuous"})
+    survey = read_survey(settings)
+    settle_empty_cells(survey.occurrences, settings.empty_cells, community.responses)
     table, rows = _named(community, survey.occurrences), np.flatnonzero(survey.chosen)
     shared = set(community.species).intersection(table.species)
     if len(shared) < len(community.species) and not (table.implied_zeros and shared):

@@ -1,6 +1,7 @@
 """Occurrences joined to their sites: the first step of a fit, and of scoring one on other data."""
 
 import dataclasses
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -28,7 +29,7 @@ class Survey:
     """Sites that long records leave out, and that were added as empty."""
 
 
-def read_survey(settings: DataSettings, zeros_expected: bool = True) -> Survey:
+def read_survey(settings: DataSettings) -> Survey:
     """The order is that of the occurrences, so the order of the sites table changes nothing."""
     if settings.occurrences is None:
         raise InputError("No occurrences are given. Name the table, or set occurrences in the config file.")
@@ -36,7 +37,6 @@ def read_survey(settings: DataSettings, zeros_expected: bool = True) -> Survey:
         raise InputError("--where chooses rows of the sites table. Pass --sites too.")
     sites = None if settings.sites is None else read_table(settings.sites, "sites")
     table = read_occurrences(settings.occurrences, settings.layout, sites.labels if sites and sites.labelled else ())
-    _settle_empty_cells(table, settings.empty_cells, zeros_expected)
     if sites is None:
         bare = Table(table.name, "site", table.sites, (), np.empty((len(table.sites), 0)))
         return Survey(table, bare, np.ones(len(bare), bool))
@@ -50,7 +50,9 @@ def read_survey(settings: DataSettings, zeros_expected: bool = True) -> Survey:
     return Survey(table, joined, matching(joined, settings.where), len(sites) - len(joined), len(joined) - recorded)
 
 
-def _settle_empty_cells(table: Occurrences, meaning: str | None, zeros_expected: bool) -> None:
+def settle_empty_cells(table: Occurrences, meaning: str | None, responses: Sequence[str]) -> None:
+    """Blanks are missing, unless they are declared to be zeros or the table has no other way to show an absence."""
+    zeros_expected = set(responses) != {"continuous"}
     if meaning == "zero":
         for _, block in row_blocks(table.values):
             block[np.isnan(block)] = 0

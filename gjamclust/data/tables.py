@@ -152,7 +152,7 @@ def read_chunks(source: Any, role: str, rows: int | None = None) -> Iterator[Tab
     if isinstance(source, Table):
         yield source
     elif isinstance(source, str | os.PathLike):
-        yield from _file_chunks(os.fspath(source), rows)
+        yield from _file_chunks(os.fspath(source), role, rows)
     elif isinstance(source, Mapping) or hasattr(source, "iloc"):
         yield from _frame_chunks(source, role, rows)
     else:
@@ -167,22 +167,24 @@ def _chunk_rows(name: str, rows: int | None, height: int, width: int) -> int:
     return rows or max(_CHUNK_CELLS // max(width, 1), 1)
 
 
-def _holds_labels(headings: Sequence[str], cells: Sequence[Any]) -> bool:
+def _holds_labels(role: str, headings: Sequence[str], cells: Sequence[Any]) -> bool:
     """Whether the column after mere row numbers has the real labels. `headings` starts with its own."""
     texts = [label(cell) for cell in cells]
     if headings[0] == "site" or names_species(headings[0]) or any(map(names_species, headings[1:2])):
+        return True
+    if role == "occurrences" and names_sites(headings[0]):
         return True
     words = not any(text in MISSING or re.fullmatch(r"[\d.,eE+-]+|TRUE|FALSE", text) for text in texts)
     return len(set(texts)) == len(texts) and (names_sites(headings[0]) or (words and len(texts) > 5))
 
 
-def _file_chunks(name: str, rows: int | None) -> Iterator[Table]:
+def _file_chunks(name: str, role: str, rows: int | None) -> Iterator[Table]:
     with open_sheet(name) as sheet:
         header = sheet.header
         filled = [j for j, text in enumerate(header) if text or any(label(row[j]) for row in sheet.sample)]
         first, *kept = filled
         numbered = not header[first] and all(label(row[first]).isdecimal() for row in sheet.sample)
-        if numbered and kept and _holds_labels([header[j] for j in kept], [row[kept[0]] for row in sheet.sample]):
+        if numbered and kept and _holds_labels(role, [header[j] for j in kept], [row[kept[0]] for row in sheet.sample]):
             first, *kept = kept
         if unnamed := [j + 1 for j in kept if not header[j]]:
             raise InputError(f"{name}: column {unnamed[0]} has no name in the header. Name it or remove it.")
@@ -212,6 +214,8 @@ def _frame_chunks(source: Any, role: str, rows: int | None) -> Iterator[Table]:
         frame = pd.DataFrame(source)
     except ValueError as error:
         raise InputError(f"{name}: {error}.") from None
+    if list(frame.columns[:1]) == ["Unnamed: 0"]:  # What pandas makes of R's row names.
+        frame = frame.set_index("Unnamed: 0").rename_axis(None)
     if frame.index.nlevels > 1:
         frame = frame.reset_index()
     size = _chunk_rows(name, rows, *frame.shape)
@@ -219,11 +223,11 @@ def _frame_chunks(source: Any, role: str, rows: int | None) -> Iterator[Table]:
     index, heading = frame.index, label(frame.index.name)
     numbered = not heading and index.dtype.kind in "iu"
     if headings and (
-        (numbered and (headings[0] == "Unnamed: 0" or _holds_labels(headings, frame.iloc[:200, 0].tolist())))
+        (numbered and _holds_labels(role, headings, frame.iloc[:200, 0].tolist()))
         or (headings[0] in ("site", "species") and list(map(label, frame.iloc[:, 0])) == list(map(label, index)))
     ):
         index, heading = pd.Index(frame.iloc[:, 0]), headings[0]
-        if role != "sites" or heading in ("site", "Unnamed: 0"):  # Any other may be a covariate as well.
+        if role != "sites" or heading == "site":  # Any other may be a covariate as well.
             headings, frame = headings[1:], frame.iloc[:, 1:]
     if index.hasnans:
         raise InputError(

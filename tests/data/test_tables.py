@@ -89,6 +89,7 @@ def test_frames_and_arrays():
     frame = pd.DataFrame(VALUES, LABELS, COLUMNS)
     assert_clean(read_table(frame))
     assert_clean(read_table(frame.rename_axis("site").reset_index()))
+    assert_clean(read_table(frame.rename_axis("site").reset_index().reset_index(names="Unnamed: 0")))
     assert_clean(read_table(frame.astype("Float64")))
     assert read_table(frame.rename_axis("site").reset_index().iloc[[2, 0]]).labels == ["NA", "007"]
     masked = read_table(np.ma.masked_equal([[1, 9], [0, 1]], 9), "occurrences")
@@ -111,6 +112,7 @@ def test_a_frame_of_distinct_levels_keeps_them_as_a_covariate():
         (CLEAN.replace("1e3", '"1e3'), "has 1 cells"),
         (CLEAN.replace("1e3", "007"), "repeated: '007'"),
         (CLEAN.replace("1e3", ""), "line 3: the first column is empty"),
+        (CLEAN.replace(",NA,007", ",NA"), "has 4 cells, but the header names 3"),
         (CLEAN.replace(",NA,007", ",,007"), "column 3 has no name"),
         (CLEAN.replace("1500", "1_500"), "row 'NA', column '007': '1_500' is not a number"),
         ('site,a\nA,"1,500"\nB,2\n', "'1,500' may have a decimal mark or a thousands separator"),
