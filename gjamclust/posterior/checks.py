@@ -81,5 +81,5 @@ def cooccurrence_check(posterior: Posterior, seed: int = 0) -> pd.DataFrame:
             "sd": np.sqrt(np.maximum(squares - excess**2, 0.0)),
             "p_value": (1.0 + signs) / 2,
         },
-        pd.MultiIndex([species, species], [first, second], names=["species_1", "species_2"]),
+        pd.MultiIndex.from_arrays([species[first], species[second]], names=["species_1", "species_2"]),
     )

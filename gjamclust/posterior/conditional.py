@@ -69,7 +69,8 @@ class Cubature:
 
     def leave_each_out(self, draw: int, bounds: Bounds) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         spread = np.tile(np.sqrt(self._parameters.own_variance[draw]), (len(bounds[0]), 1))
-        return *site_integral.leave_each_out(*bounds, *self._model(draw)), spread
+        means, weights = site_integral.leave_each_out(*bounds, *self._model(draw))
+        return means, weights, spread
 
     def complete(self, draw: int, bounds: Bounds) -> np.ndarray:
         random, (loadings, own_variance, _) = np.random.default_rng([*self._seed, 1 + draw]), self._model(draw)

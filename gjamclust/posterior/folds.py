@@ -4,6 +4,7 @@ import dataclasses
 import logging
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -101,7 +102,7 @@ def compare(
     shares = surveyed / surveyed.sum(axis=0) / len(community.species)
     rows = {}
     for name, table in tables.items():
-        row = overall(table)
+        row: dict[str, Any] = overall(table)
         for score in list(row):
             gaps = table[score] - tables[best][score]
             row[f"{score}_difference"], row[f"{score}_difference_se"] = gaps.mean(), gaps.sem()

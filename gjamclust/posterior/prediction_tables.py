@@ -118,7 +118,7 @@ def _table(predictor: Predictor, sites: NewSites, request: PredictSettings, batc
         return pd.DataFrame(table, labels, ["mean", "sd", "median", "lower", "upper"])
     if request.type == "communities":
         table = communities.communities(predictor, sites, batch)
-        inner = pd.RangeIndex(1, table.shape[1] + 1, name="draw")
+        inner: pd.Index = pd.RangeIndex(1, table.shape[1] + 1, name="draw")
     elif request.type == "observation":
         table = communities.observation_interval(predictor, sites, level, batch)
         inner = pd.Index(["median", "lower", "upper"], name="statistic")
@@ -143,7 +143,9 @@ def _missing_cells(predictor: Predictor, level: float | None) -> pd.DataFrame:
         ends = communities.observation_interval(predictor, sites, level)
         columns |= {"lower": ends[:, 1], "upper": ends[:, 2]}
     cells = np.nonzero(missing[missing.any(axis=1)])
-    index = pd.MultiIndex([sites.sites, community.species], cells, names=["site", "species"])
+    index = pd.MultiIndex.from_arrays(
+        [pd.Index(sites.sites, name="site")[cells[0]], pd.Index(community.species, name="species")[cells[1]]]
+    )
     return pd.DataFrame({name: values[cells] for name, values in columns.items()}, index)
 
 

@@ -37,3 +37,12 @@ def species_scores(
 def overall(table: pd.DataFrame) -> dict[str, float]:
     """The mean of each score over the species that have it. Scores in the species' own units are left out."""
     return {name: float(table[name].mean()) for name in ("auc", "tjur_r2", "log_score", "spearman") if name in table}
+
+
+def describe(table: pd.DataFrame) -> str:
+    names = {"auc": "AUC", "tjur_r2": "Tjur R2", "log_score": "Log score", "spearman": "Spearman"}
+    lines = [f"Means over species, at {table['sites'].max():,} sites:"]
+    for score, mean in overall(table).items():
+        if count := table[score].count():
+            lines.append(f"  {names[score]:<10}{mean:9.4f}   ({count:,} of {len(table):,} species)")
+    return "\n".join(lines)

@@ -1,9 +1,10 @@
 """The settings of prediction, scoring and cross-validation."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from gjamclust.errors import InputError
+from gjamclust.settings.data import DataSettings
 from gjamclust.settings.declare import Settings, setting
 
 TYPES = ("mean", "presence", "observation", "richness", "communities", "missing")
@@ -44,6 +45,20 @@ class PredictSettings(Settings):
             raise InputError(f"--interval is {self.interval:g}, but must lie between 0 and 1, such as 0.95.")
         if self.interval is not None and self.type == "communities":
             raise InputError("--type communities gives draws, not an interval. Use --type observation for one.")
+
+
+def _as_for_fit(name: str) -> Any:
+    return field(default=None, metadata={"spec": DataSettings.specs()[name]})
+
+
+@dataclass(frozen=True)
+class ReadingSettings(Settings):
+    """Data to score."""
+
+    where: str | None = _as_for_fit("where")
+    layout: str | None = _as_for_fit("layout")
+    empty_cells: str | None = _as_for_fit("empty_cells")
+    unrecorded_sites: str | None = _as_for_fit("unrecorded_sites")
 
 
 @dataclass(frozen=True)
