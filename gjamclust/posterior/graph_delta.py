@@ -1,0 +1,80 @@
+"""Choose the weights of the spectral Fiedler prior by held-out likelihood. Its constant is unknown, so they cannot be sampled."""
+
+import functools
+import logging
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gjamclust.models.graph import GraphModel
+from gjamclust.models.sampler import Schedule
+from gjamclust.posterior.graph import mean_covariance
+
+log = logging.getLogger(__name__)
+
+FOLDS = 5
+_SWEEPS, _SCHEDULE = 300, Schedule(warmup=60, thin=2)
+_MOST_EXTENSIONS = 4
+
+
+class Candidate(NamedTuple):
+    """`level` on all eigenvalues, plus `extra` on lambda_2 to lambda_k."""
+
+    level: float
+    k: int = 1
+    extra: float = 0.0
+
+    def delta(self, size: int) -> np.ndarray:
+        return self.level + self.extra * (np.arange(2, size + 1) <= self.k)
+
+
+def held_out_likelihood(scaled: np.ndarray, delta: np.ndarray, seed: int, fold: int) -> float:
+    """The Gaussian log likelihood of one fold's rows under the estimate from the others."""
+    held = np.random.default_rng(seed).permutation(len(scaled)) % FOLDS == fold
+    centred = scaled - scaled[~held].mean(axis=0)
+    train, test, size = centred[~held], centred[held], scaled.shape[1]
+    model = GraphModel(("",) * size, train.T @ train, len(train) - 1, np.ones(size), delta)
+    _, draws = model.advance(model.init(seed, 1000 + fold), _SWEEPS, _SCHEDULE)
+    covariance = mean_covariance({name: trace[None] for name, trace in draws.items()})
+    squares = np.sum(test.T * np.linalg.solve(covariance, test.T))
+    return float(-0.5 * (len(test) * np.linalg.slogdet(2 * np.pi * covariance)[1] + squares))
+
+
+def _widened(grid: list[float], best: float, factor: float) -> list[float]:
+    return [best / factor] * (best == grid[0]) + grid + [best * factor] * (best == grid[-1])
+
+
+def search(score: Callable[[Candidate], float], size: int) -> dict[Candidate, float]:
+    """Score the level first, then k and the extra weight. A grid grows while its edge wins."""
+    scores: dict[Candidate, float] = {}
+
+    def best_of(candidates: Iterable[Candidate]) -> Candidate:
+        scores.update({candidate: score(candidate) for candidate in candidates if candidate not in scores})
+        return max(scores, key=scores.__getitem__)
+
+    levels = [1.5, 3.0, 6.0, 12.0]
+    for _ in range(_MOST_EXTENSIONS + 1):
+        level = best_of(map(Candidate, levels)).level
+        levels = _widened(levels, level, 2.0)
+    most, extras = 4, [10.0, 40.0]
+    for _ in range(_MOST_EXTENSIONS + 1):
+        best = best_of(Candidate(level, k, extra) for k in range(2, min(most, size) + 1) for extra in extras)
+        if best.k > 1:
+            most, extras = max(most, best.k + 1), _widened(extras, best.extra, 4.0)
+    return scores
+
+
+def choose_delta(values: np.ndarray, seed: int, mapper: Callable[..., Any] = map) -> tuple[np.ndarray, list[dict]]:
+    """The weights of lambda_2, lambda_3, ..., and the score per row of all that were tried. `mapper` runs the folds."""
+    scaled, size = (values - values.mean(axis=0)) / values.std(axis=0, ddof=1), values.shape[1]
+
+    def score(candidate: Candidate) -> float:
+        fit = functools.partial(held_out_likelihood, scaled, candidate.delta(size), seed)
+        value = sum(mapper(fit, range(FOLDS))) / len(values)
+        log.info("delta* %g, k %d, extra weight %g: held-out log likelihood %.3f a row", *candidate, value)
+        return value
+
+    scores = search(score, size)
+    tried = [{**candidate._asdict(), "log_likelihood": value} for candidate, value in scores.items()]
+    return max(scores, key=scores.__getitem__).delta(size), tried

@@ -1,0 +1,66 @@
+"""The settings of the Fiedler graphical model."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+from gjamclust.errors import InputError
+from gjamclust.settings.declare import Settings, setting
+
+MAX_VARIABLES = 500
+MAX_DELTA = 1e4
+
+
+def _items(name: str, value: Any) -> list[Any]:
+    if isinstance(value, str):
+        return [item.strip() for item in value.split(",")]
+    items = list(value) if hasattr(value, "__iter__") else [value]
+    if not items:
+        raise InputError(f"--{name} is an empty list.")
+    return items
+
+
+@dataclass(frozen=True)
+class GraphSettings(Settings):
+    """Graphical model."""
+
+    form: str | None = setting(
+        None,
+        str,
+        "The form of the Fiedler prior. Default: partition, or spectral if --delta is given.",
+        choices=("partition", "spectral"),
+    )
+    delta: Any = setting(
+        None,
+        None,
+        "Spectral form: the weights of the Laplacian's eigenvalues from the second on. The last weight serves all "
+        "the rest, so one number gives the graphical lasso. Default: chosen by held-out likelihood.",
+        metavar="D2,D3,...",
+    )
+    blocks: int | None = setting(
+        None, int, "Number of blocks to report. Default: at the largest gap in the spectrum.", metavar="K", low=1
+    )
+    columns: Any = setting(None, None, "The columns to use. Default: all.", metavar="A,B,...")
+    first_column: str | None = setting(
+        None,
+        str,
+        "What a file's first column holds. Default: labels if it is text, unnamed, named like site or id, or "
+        "counts up by one; else a variable.",
+        choices=("labels", "variable"),
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.delta is not None:
+            if self.form == "partition":
+                raise InputError("--delta belongs to --form spectral. The partition form learns its own weights.")
+            try:
+                delta = [float(item) for item in _items("delta", self.delta)]
+            except (TypeError, ValueError):
+                delta = [math.nan]
+            if not all(0 <= weight <= MAX_DELTA for weight in delta):
+                raise InputError(f"--delta takes numbers from 0 to {MAX_DELTA:g}, such as 13,13,3, not {self.delta!r}.")
+            object.__setattr__(self, "delta", delta)
+        if self.columns is not None:
+            object.__setattr__(self, "columns", [str(item) for item in _items("columns", self.columns)])
+        object.__setattr__(self, "form", self.form or ("partition" if self.delta is None else "spectral"))
