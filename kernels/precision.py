@@ -73,6 +73,8 @@ def _slice_step(
     depth = -math.log(uniform(stream))
     pull += ridge * entry
     curvature, slope = half_n * a + 0.5 * ridge, half_n * g + 0.5 * pull
+    if not (a > 0.0 and abs(slope) + curvature + rate < math.inf):
+        return math.nan
     if curvature == 0.0:
         low, high = roots(a, g, 1.0)
     elif rate == 0.0:

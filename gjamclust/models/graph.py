@@ -8,6 +8,7 @@ from typing import ClassVar, Self
 import numpy as np
 
 from gjamclust.models.blocks import starting_blocks
+from gjamclust.models.pairs import pair_labels
 from gjamclust.models.sampler import Cost, Schedule, State, Team, Variable
 from gjamclust.record import Record
 from gjamclust_kernels import graph
@@ -51,7 +52,7 @@ class GraphModel:
 
     @property
     def coords(self) -> Mapping[str, Sequence[str]]:
-        return {"variable": self.names}
+        return {"variable": self.names, "pair": pair_labels(self.names)}
 
     @property
     def schedule(self) -> Schedule:

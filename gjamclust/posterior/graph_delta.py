@@ -1,4 +1,4 @@
-"""Choose the weights of the spectral Fiedler prior by held-out likelihood. Its constant is unknown, so they cannot be sampled."""
+"""Choose the weights of the spectral Fiedler prior by held-out likelihood, since they cannot be sampled."""
 
 import functools
 import logging

@@ -1,0 +1,14 @@
+"""The multivariate probit with an unrestricted correlation matrix. `gjamclust_kernels.ridge` states its prior."""
+
+import numpy as np
+
+from gjamclust.models.matrix import MatrixModel
+from gjamclust.models.sampler import State
+
+
+class FullModel(MatrixModel):
+    kind = "full"
+
+    def starting_prior(self, chain: int, generator: np.random.Generator) -> State:
+        """Partial correlations drawn with a precision below 4 S would rarely give a positive-definite matrix."""
+        return {"ridge": len(self.community.species) * generator.uniform(3.0, 8.0, 1)}

@@ -1,0 +1,113 @@
+"""What `full` and `fiedler` share: latent rows N(Bx, Omega^-1) with a unit diagonal in Omega, so R = cor(Omega^-1)."""
+
+import functools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import ClassVar, Self
+
+import numpy as np
+
+from gjamclust.data.community import Community
+from gjamclust.errors import InputError
+from gjamclust.models.pairs import pair_labels
+from gjamclust.models.probit import ProbitModel, copied, pool_of
+from gjamclust.models.sampler import Cost, Schedule, State, Team, Variable
+from gjamclust.record import Record
+from gjamclust.settings.declare import option
+from gjamclust.settings.model import ModelSettings
+from gjamclust_kernels import matrix_sweep
+from gjamclust_kernels.coefficient_prior import Hyperprior
+from gjamclust_kernels.fiedler import Blocks
+from gjamclust_kernels.matrix_species import Species, room_for
+from gjamclust_kernels.precision import precision
+from gjamclust_kernels.simd import aligned_zeros, padded
+
+MAX_SPECIES = 500
+
+
+@dataclass(frozen=True, eq=False)
+class MatrixModel(ProbitModel):
+    kind: ClassVar[str]
+    prior: ClassVar[None] = None
+
+    @classmethod
+    def build(cls, community: Community, settings: ModelSettings) -> Self:
+        species, plain = len(community.species), ModelSettings(model=cls.kind)
+        for name in ModelSettings.specs():
+            if getattr(settings, name) != getattr(plain, name):
+                raise InputError(f"--model {cls.kind} has no factors or clusters. Drop {option(name)}.")
+        if species < 2:
+            raise InputError(f"--model {cls.kind} needs two species or more. Use --model sdm.")
+        if species > MAX_SPECIES:
+            raise InputError(
+                f"--model {cls.kind} takes at most {MAX_SPECIES} species, not {species:,}. "
+                "Use --model py_c or lvm, or drop rare species with --min-presences."
+            )
+        return cls(community, settings)
+
+    @property
+    def variables(self) -> Mapping[str, Variable]:
+        return {**super().variables, "correlation": Variable(("pair",), "float32")}
+
+    @functools.cached_property
+    def coords(self) -> Mapping[str, Sequence[str]]:
+        return {**super().coords, "pair": pair_labels(self.community.species)}
+
+    @property
+    def diagnosed(self) -> tuple[str, ...]:
+        return tuple(self.variables)
+
+    @property
+    def schedule(self) -> Schedule:
+        return Schedule(warmup=1000, thin=40)
+
+    @property
+    def cost(self) -> Cost:
+        (sites, species), terms = self.community.values.shape, len(self.community.terms)
+        cells = padded(sites) * species
+        seconds = 1e-9 * (cells * (5.0 + 0.04 * species + 0.02 * terms**2) + species**2 * (45.0 + 0.2 * species))
+        state = 4 * cells + 16 * species**2
+        return Cost(seconds, state, 3 * state + cells)
+
+    def starting_prior(self, chain: int, generator: np.random.Generator) -> State:
+        """The parameters of Omega's prior: `ridge`, or `labels` and `levels`."""
+        raise NotImplementedError
+
+    def init(self, seed: int, chain: int) -> State:
+        state, generator = self.start(seed, chain)
+        size = len(self.community.species)
+        return state | {"omega": np.eye(size), "covariance": np.eye(size)} | self.starting_prior(chain, generator)
+
+    def species_of(self, state: State) -> Species:
+        """The kernels' view of a state. It shares all but `beta`, which is padded."""
+        count, terms = state["beta"].shape
+        beta = aligned_zeros((count, padded(terms + 1)))
+        beta[:, :terms] = state["beta"]
+        data = self.data
+        return Species(data.observations, data.design[0], state["latent"][0], beta, state["thresholds"], pool_of(state))
+
+    def advance(
+        self, state: State, sweeps: int, schedule: Schedule, team: Team | None = None
+    ) -> tuple[State, dict[str, np.ndarray]]:
+        state, done, none = copied(state), int(state["sweep"][0]), np.zeros(0)
+        species = self.species_of(state)
+        draws, marginals = self.empty_draws(schedule.draws_after(done + sweeps) - schedule.draws_after(done))
+        blocks = Blocks(state.get("labels", np.zeros(0, np.int64)), state.get("levels", none))
+        matrix_sweep.run(
+            matrix_sweep.Plan(
+                state["key"], np.zeros(1, np.uint64), done + 1, done + sweeps, schedule.warmup, schedule.thin
+            ),
+            species,
+            room_for(species),
+            precision(state["omega"], state["covariance"]),
+            matrix_sweep.MatrixPrior(blocks, state.get("ridge", none)),
+            Hyperprior(),
+            matrix_sweep.Trace(self.data.units, marginals, draws["correlation"]),
+        )
+        state["sweep"] += sweeps
+        state["beta"][...] = species.beta[:, : len(species.design)]
+        return state, draws
+
+    @classmethod
+    def from_record(cls, record: Record) -> Self:
+        return cls(Community.from_record(record["community"]), ModelSettings(**record["settings"]))

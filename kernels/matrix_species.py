@@ -1,0 +1,189 @@
+"""The updates of the species in a probit model whose latent rows are N(Bx, Omega^-1), with a unit diagonal in Omega.
+
+Given the others, species j is a probit regression with variance 1 and the offset -sum_k omega_jk (z_k - beta_k'x).
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from gjamclust_kernels import gaussian, simd, thresholds
+from gjamclust_kernels.coefficient_prior import Pool
+from gjamclust_kernels.fast_normal import fill_normal
+from gjamclust_kernels.jit import lean
+from gjamclust_kernels.latent import refresh
+from gjamclust_kernels.likelihood import expand
+from gjamclust_kernels.observations import Cells, Observations, cells_of
+from gjamclust_kernels.products import combine, cross, weighted_gram
+from gjamclust_kernels.random import split, uniform
+from gjamclust_kernels.simd import LANES, aligned_zeros, fma, load, padded, store
+
+
+class Species(NamedTuple):
+    """The data, in one tile, and the species' part of a chain's state."""
+
+    observations: Observations
+    design: np.ndarray
+    """float32 (term, site)."""
+    latent: np.ndarray
+    """float32 (species, site): z."""
+    beta: np.ndarray
+    """float32 (species, term), padded with at least one 0."""
+    thresholds: np.ndarray
+    pool: Pool
+
+
+class Room(NamedTuple):
+    """Working space, in float32 but for the last."""
+
+    residuals: np.ndarray
+    """(species, site): z - Bx."""
+    sites: np.ndarray
+    """(4, site): two derivatives, the offset, and the conditional mean."""
+    systems: np.ndarray
+    """(2, term + 1, padded term)."""
+    rows: np.ndarray
+    """(3, padded term)."""
+    weights: np.ndarray
+    products: np.ndarray
+    """(species, species or term), with columns to spare."""
+    squares: np.ndarray
+    """float64 (2, term, term)."""
+
+
+def room_for(species: Species) -> Room:
+    (count, length), width, terms = species.latent.shape, species.beta.shape[1], len(species.design)
+    return Room(
+        aligned_zeros((count, length)),
+        aligned_zeros((4, length)),
+        aligned_zeros((2, terms + 1, width)),
+        aligned_zeros((3, width)),
+        aligned_zeros((count,)),
+        aligned_zeros((count, padded(max(count, terms) + 8))),
+        np.zeros((2, terms, terms)),
+    )
+
+
+@lean
+def set_residual(species: Species, room: Room, j: int) -> None:
+    row = room.residuals[j]
+    combine(species.beta[j], species.design, row, False)
+    for i in range(0, row.size, LANES):
+        store(row, i, load(species.latent, (j, i)) - load(row, i))
+
+
+@lean
+def _set_mean(species: Species, room: Room, beta: np.ndarray) -> None:
+    gaussian.copy(room.sites[3], room.sites[2])
+    combine(beta, species.design, room.sites[3], True)
+
+
+@lean
+def _expand_posterior(species: Species, room: Room, cells: Cells, j: int, beta: np.ndarray, out: np.ndarray) -> float:
+    """The log posterior of `beta`, whose mean is set, with z integrated out. `out` gets its expansion as a system."""
+    terms, pool = len(species.design), species.pool
+    value = expand(cells, room.sites[3], room.sites)
+    weighted_gram(species.design, room.sites[1], out)
+    cross(room.sites[:1], species.design, out[terms:])
+    for a in range(terms):
+        pull = 0.0
+        for b in range(terms):
+            pull += pool.weights[j] * pool.precision[a, b] * (beta[b] - pool.mean[b])
+            out[a, b] += pool.weights[j] * pool.precision[a, b]
+        out[a, terms] = out[terms, a] - pull
+        value -= 0.5 * pull * (beta[a] - pool.mean[a])
+    return value
+
+
+@lean
+def _move_beta(stream: np.ndarray, species: Species, room: Room, cells: Cells, j: int) -> None:
+    """Metropolis-Hastings with z integrated out, proposing from the second-order expansion at the current point."""
+    terms, beta = len(species.design), species.beta[j]
+    whole, system = room.systems[0], room.systems[1]
+    step, proposal = room.rows[0], room.rows[1]
+    gain = -_expand_posterior(species, room, cells, j, beta, whole)
+    gaussian.copy(system, whole)
+    gaussian.eliminate(system, 0, terms, terms)
+    fill_normal(split(stream), proposal)
+    gaussian.clear(step)
+    gaussian.draw(system, 0, terms, terms, step, proposal, 1.0)
+    gain -= gaussian.log_density(whole, terms, step, 1.0) - gaussian.log_integral(system, 0, terms, terms)
+    gaussian.copy(proposal, beta)
+    gaussian.add(proposal, 1.0, step)
+    _set_mean(species, room, proposal)
+    gain += _expand_posterior(species, room, cells, j, proposal, system)
+    gain += gaussian.log_density(system, terms, step, -1.0)
+    gaussian.eliminate(system, 0, terms, terms)
+    if math.log(uniform(stream)) < gain - gaussian.log_integral(system, 0, terms, terms) < math.inf:
+        gaussian.copy(beta, proposal)
+    else:
+        _set_mean(species, room, beta)
+
+
+@lean
+def stretch_species(stream: np.ndarray, species: Species, room: Room, j: int) -> None:
+    """Parameter expansion (Liu and Wu 1999): multiply z, beta and the thresholds by a draw of their common scale."""
+    terms, pool, beta, row = len(species.design), species.pool, species.beta[j], room.residuals[j]
+    squares = products = simd.splat(0.0)
+    for i in range(0, row.size, LANES):
+        squares = fma(load(row, i), load(row, i), squares)
+        products = fma(load(row, i), load(room.sites, (2, i)), products)
+    quadratic, linear = simd.total(squares), simd.total(products)
+    for a in range(terms):
+        for b in range(terms):
+            quadratic += pool.weights[j] * pool.precision[a, b] * beta[a] * beta[b]
+            linear += pool.weights[j] * pool.precision[a, b] * beta[a] * pool.mean[b]
+    power = species.observations.sites + terms
+    factor = thresholds.stretch(species.observations, species.thresholds, j, power, quadratic, linear, stream)
+    for values in (species.latent[j], row, beta):
+        for i in range(0, values.size, LANES):
+            store(values, i, load(values, i) * factor)
+
+
+@lean
+def update_species(stream: np.ndarray, species: Species, room: Room, omega: np.ndarray, j: int, had_z: bool) -> None:
+    """Move beta and the thresholds with z integrated out, then over-relax z, then stretch them all."""
+    cells, latent = cells_of(species.observations, species.thresholds, 0, j), species.latent[j]
+    for k in range(len(omega)):
+        room.weights[k] = -omega[j, k]
+    room.weights[j] = 0.0
+    combine(room.weights, room.residuals, room.sites[2], False)
+    _set_mean(species, room, species.beta[j])
+    if had_z:
+        refresh(cells, room.sites[3], latent, np.uint64(0), True, False)
+        _move_beta(stream, species, room, cells, j)
+        thresholds.step(species.observations, species.thresholds, j, room.sites[3:], room.sites, stream)
+    refresh(cells, room.sites[3], latent, split(stream), False, True)
+    set_residual(species, room, j)
+    stretch_species(stream, species, room, j)
+
+
+@lean
+def shift_beta(stream: np.ndarray, species: Species, room: Room, covariance: np.ndarray) -> None:
+    """Given z, draw g for B += c_j g' along each column of C, since one species at a time cannot leave its likes.
+
+    Omega c_j is the j-th unit vector, so the likelihood of g needs only species j's residuals. They are left stale.
+    """
+    terms, pool, beta, sites = len(species.design), species.pool, species.beta, species.observations.sites
+    system, step, noise, weighted, sums = room.systems[0], room.rows[0], room.rows[1], room.rows[2], room.products
+    cross(species.latent, species.design, sums)
+    for j in range(len(beta)):
+        total = squares = 0.0
+        gaussian.clear(weighted)
+        for k in range(len(beta)):
+            weight = pool.weights[k] * covariance[j, k]
+            total, squares = total + weight, squares + weight * covariance[j, k]
+            gaussian.add(weighted, weight, beta[k])
+        for a in range(terms):
+            pull = sums[j, a] - sites * np.float64(beta[j, a])
+            for b in range(terms):
+                pull -= pool.precision[a, b] * (weighted[b] - total * pool.mean[b])
+                system[a, b] = squares * pool.precision[a, b] + (a == b) * sites * covariance[j, j]
+            system[a, terms] = pull
+        gaussian.eliminate(system, 0, terms, terms)
+        fill_normal(split(stream), noise)
+        gaussian.clear(step)
+        gaussian.draw(system, 0, terms, terms, step, noise, 1.0)
+        for k in range(len(beta)):
+            gaussian.add(beta[k], covariance[j, k], step)
