@@ -12,6 +12,7 @@ from typing import NoReturn
 
 from gjamclust import __version__
 from gjamclust.errors import GjamclustError, InputError
+from gjamclust.runs.stopping import Signalled, raising_on_signals
 
 COMMANDS = {
     "demo": "Simulate a community with known clusters, fit it, and write the report.",
@@ -57,12 +58,13 @@ def main(argv: Sequence[str] | None = None) -> int:
     log.addHandler(handler)
     log.setLevel(logging.INFO)
     try:
-        _run(sys.argv[1:] if argv is None else argv)
+        with raising_on_signals():
+            _run(sys.argv[1:] if argv is None else argv)
     except GjamclustError as error:
         print(f"gjamclust: error: {error}", file=sys.stderr)
         return 2 if isinstance(error, InputError) else 1
-    except KeyboardInterrupt:
-        return 130
+    except KeyboardInterrupt as stop:
+        return stop.exit_status if isinstance(stop, Signalled) else 130
     finally:
         log.removeHandler(handler)
     return 0

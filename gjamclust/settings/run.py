@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -96,3 +97,10 @@ class RunSettings(ChainSettings):
         super().__post_init__()
         if self.out is not None and not (isinstance(self.out, str | os.PathLike) and os.fspath(self.out)):
             raise InputError(f"--out takes the name of a file, not {self.out!r}.")
+
+
+def merged(base: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
+    """Lay keywords over those of a file. Either way to set the length replaces the other; `executor` is `scheduler`."""
+    given = {"scheduler" if name == "executor" else name: value for name, value in given.items() if value is not None}
+    lengths = {"draws", "max_draws"}
+    return {name: value for name, value in base.items() if not (name in lengths and lengths & set(given))} | given

@@ -1,0 +1,102 @@
+"""Fit a model, load a run, and take it further."""
+
+import importlib
+import logging
+import os
+from collections.abc import Iterable
+from typing import Any
+
+from gjamclust.api.run import Run
+from gjamclust.models import registry
+from gjamclust.models.sampler import Sampler
+from gjamclust.runs import sessions
+from gjamclust.runs.stopping import Stop
+from gjamclust.runs.store import Store
+from gjamclust.runs.summary import Figures, status_of
+from gjamclust.runs.workers import one_blas_thread
+from gjamclust.runs.writer import check_destination
+from gjamclust.settings.config import read_config
+from gjamclust.settings.data import DataSettings
+from gjamclust.settings.declare import split
+from gjamclust.settings.model import ModelSettings
+from gjamclust.settings.run import ResumeSettings, RunSettings, WorkSettings, merged
+
+FIT_SETTINGS = (DataSettings, ModelSettings, RunSettings)
+_HOMES = {"factor": "results", "full": "results", "fiedler": "results", "markov": "markov", "graph": "graph"}
+"""For each kind of sampler, the module of `api` that defines its subclass of `Run`."""
+log = logging.getLogger(__name__)
+
+
+def _result(store: Store, sampler: Sampler | None = None) -> Any:
+    home = f"gjamclust.api.{_HOMES.get(store.header['kind'], 'run')}"
+    members = vars(importlib.import_module(home)).values()
+    found = (one for one in members if isinstance(one, type) and issubclass(one, Run) and one.__module__ == home)
+    return next(found, Run)(store, sampler)
+
+
+def _concluded(store: Store, sampler: Sampler | None) -> Any:
+    run = _result(store, sampler)
+    if run.finished:
+        run.warn_if_unconverged()
+    return run
+
+
+def build_sampler(data: DataSettings, model: ModelSettings, run: RunSettings) -> Sampler:
+    """Read and check the input of a fit."""
+    from gjamclust.data.loading import load_community
+
+    if run.out is not None:
+        check_destination(run.out, run.overwrite, (data.occurrences, data.sites, data.response))
+    with one_blas_thread:
+        return registry.build(load_community(data), model)
+
+
+def fit(occurrences: Any = None, sites: Any = None, *, config: Any = None, **settings: Any) -> Any:
+    """Fit a joint species distribution model to DataFrames, arrays or files, and return a `Fit`.
+
+    The keywords are the options of `gjamclust fit`, and win over those of a TOML file `config`. `executor` is any
+    `concurrent.futures` executor or Dask client. Without `out` the draws last as long as the result, which `save`
+    can keep. After Ctrl-C or `max_time` the result has the draws so far, and `resume` goes on.
+    """
+    given = {"occurrences": occurrences, "sites": sites, **settings}
+    data, model, run = split(merged(read_config(config, *FIT_SETTINGS) if config else {}, given), *FIT_SETTINGS)
+    if config and run.out is not None:
+        check_destination(run.out, run.overwrite, (config,))
+    stop, sampler = Stop(run.max_time), build_sampler(data, model, run)
+    return _concluded(sessions.sample_one(sampler, run, stop), sampler)
+
+
+def sample(sampler: Sampler, settings: RunSettings) -> Any:
+    """Run any sampler as `fit` does, and return the subclass of `Run` that belongs to it."""
+    return _concluded(sessions.sample_one(sampler, settings, Stop(settings.max_time)), sampler)
+
+
+def sample_all(runs: Iterable[tuple[Sampler, RunSettings]], work: WorkSettings) -> list[Any]:
+    """Run many samplers on one set of workers, and return their results in order.
+
+    `runs` is consumed as workers come free, and each result reads its sampler back on demand, so few are in memory.
+    """
+    return [_result(store) for store in sessions.sample_many(runs, work)]
+
+
+def load(path: str | os.PathLike[str]) -> Any:
+    """Open a run, finished or not, and also while it is being written."""
+    return _result(Store(path))
+
+
+def resume(run: Run | str | os.PathLike[str], draws: int | None = None, **settings: Any) -> Any:
+    """Finish a stopped run, or extend one to `draws` a chain, as if it had never stopped.
+
+    The keywords are the options of `gjamclust resume`, and `executor`.
+    """
+    (request,) = split(merged({}, {"draws": draws, **settings}), ResumeSettings)
+    stop, store = Stop(request.max_time), run._store.again() if isinstance(run, Run) else Store(run)
+    held = _result(store, run._sampler if isinstance(run, Run) else None)
+    sessions.resume_one(store, lambda: held.sampler, request, stop)
+    return _concluded(store, held._sampler)
+
+
+def status(path: str | os.PathLike[str]) -> Figures:
+    """The progress, time left and convergence so far of a run: a dictionary that prints as text."""
+    store = Store(path)
+    return status_of(store, lambda: Run(store).diagnostics)

@@ -1,0 +1,125 @@
+"""R-hat and effective sample sizes of many quantities, in one pass over the draws and in bounded memory."""
+
+import functools
+import math
+import tempfile
+import threading
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+from scipy.special import ndtri
+
+from gjamclust.posterior.draws import Draws
+from gjamclust.posterior.quantities import Quantities
+from gjamclust_kernels import diagnostics as kernels
+
+FEWEST_DRAWS = 4
+MOST_DRAWS = 1 << 16
+"""Beyond this many draws in all, evenly spaced ones are diagnosed, which can only understate the ESS."""
+_READ_BYTES = 1 << 22
+_BATCH_VALUES = 1 << 18
+_SPOOL_BYTES = 1 << 23
+
+
+@functools.lru_cache(maxsize=1)
+def _scores(size: int) -> np.ndarray:
+    ranks = np.arange(2, 2 * size + 1) / 2
+    return ndtri((ranks - 0.375) / (size + 0.25)).astype(np.float32)
+
+
+def _autocovariances(series: np.ndarray, halves: int) -> np.ndarray:
+    length = series.size // halves
+    padded = 1 << (2 * length - 1).bit_length()
+    spectrum = np.fft.rfft(series.reshape(halves, length), padded)
+    power = (spectrum.real**2 + spectrum.imag**2).sum(axis=0, dtype=np.float64)
+    return np.fft.irfft(power, padded)[:length] / series.size
+
+
+def rank_diagnostics(values: np.ndarray, halves: int) -> np.ndarray:
+    """Rows of R-hat, bulk ESS and tail ESS, from one float32 row per quantity that holds its half chains end to end.
+
+    A quantity that never varies has no R-hat (NaN), and every draw of it is effective.
+    """
+    size = values.shape[1]
+    length = size // halves
+    keys = np.empty(values.shape, np.int64)
+    kernels.sort_keys(values.view(np.int32), keys)
+    keys.sort(axis=1)
+    work, places, series = np.empty((2, size)), np.empty((2, size), np.uint32), np.empty((4, size), np.float32)
+    lanes, unknown = np.zeros(kernels.LANES, np.float32), np.empty(0)
+    result = np.empty((len(values), 3))
+    for row in range(len(values)):
+        kernels.transform(values[row], keys[row], _scores(size), work, places, series)
+        spreads = [kernels.centre(one, halves, lanes) for one in series]
+        sizes = []
+        for one, spread in zip(series[:3], spreads, strict=False):
+            ess = kernels.effective_size(one, halves, *spread, unknown, lanes)
+            if math.isnan(ess):
+                ess = kernels.effective_size(one, halves, *spread, _autocovariances(one, halves), lanes)
+            sizes.append(ess)
+        ratios = [between / within if within else math.inf for within, between in spreads[::3] if within or between]
+        rhat = math.sqrt((1 + max(ratios)) * (length - 1) / length) if ratios else math.nan
+        result[row] = rhat, sizes[0], min(sizes[1:])
+    return result
+
+
+def compile_kernels() -> None:
+    rank_diagnostics(np.zeros((1, 4), np.float32), 2)
+    _values(Quantities("loadings", "", (), np.zeros((2, 1), np.int64)), np.zeros((1, 1, 1)))
+
+
+def _values(quantities: Quantities, block: np.ndarray) -> np.ndarray:
+    """A block of draws of a variable, as draws by quantities."""
+    if quantities.variable == "loadings" and quantities.pairs is not None:
+        products = np.empty((len(block), quantities.size), np.float32)
+        kernels.pair_products(np.require(block, np.float32, "CW"), *quantities.pairs, products)
+        return products
+    block = block.reshape(len(block), -1)
+    return block if quantities.pairs is None else block[:, quantities.columns]
+
+
+def diagnose(
+    draws: Draws, quantities: Quantities, jobs: int = 1, poll: Callable[[], None] = lambda: None
+) -> np.ndarray:
+    """`rank_diagnostics` of one variable. `poll` is called often, and may raise to abandon the work.
+
+    Draws are stored draw by draw and ranked quantity by quantity, so they are transposed through a temporary file.
+    """
+    trace = draws[quantities.variable]
+    chains, stored = trace.shape[:2]
+    if stored < FEWEST_DRAWS:
+        return np.full((quantities.size, 3), np.nan)
+    step = min(math.ceil(chains * stored / MOST_DRAWS), stored // FEWEST_DRAWS)
+    length = stored // step // 2
+    span = max(_READ_BYTES // (8 * step * max(math.prod(trace.shape[2:]), quantities.size)), 1)
+    origin = _values(quantities, np.asarray(trace[0, :1])).astype(np.float64)  # Keeps float32 from making ties.
+    widths = []
+    with tempfile.SpooledTemporaryFile(_SPOOL_BYTES) as spool:
+        for chain in range(chains):
+            for start in (0, stored - 1 - (length - 1) * step):
+                for done in range(0, length, span):
+                    poll()
+                    first, count = start + done * step, min(span, length - done)
+                    block = np.asarray(trace[chain, first : first + (count - 1) * step + 1])[::step]
+                    shifted = np.empty((count, quantities.size), np.float32)
+                    np.subtract(_values(quantities, block), origin, out=shifted, casting="same_kind")
+                    spool.write(np.ascontiguousarray(shifted.T).data)
+                    widths.append(count)
+        size, turn = sum(widths), threading.Lock()
+        batch = max(_BATCH_VALUES // size, 1)
+
+        def diagnose_batch(first: int) -> np.ndarray:
+            poll()
+            values = np.empty((min(batch, quantities.size - first), size), np.float32)
+            done = 0
+            with turn:
+                for width in widths:
+                    spool.seek(4 * (done * quantities.size + first * width))
+                    piece = np.frombuffer(spool.read(4 * width * len(values)), np.float32)
+                    values[:, done : done + width] = piece.reshape(-1, width)
+                    done += width
+            return rank_diagnostics(values, 2 * chains)
+
+        with ThreadPoolExecutor(min(jobs, 4)) as pool:
+            return np.concatenate(list(pool.map(diagnose_batch, range(0, quantities.size, batch))))

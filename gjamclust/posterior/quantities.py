@@ -1,0 +1,70 @@
+"""Which numbers of a run are diagnosed, and what they are called."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+PAIRS_PER_SPECIES = 5
+_SUBJECTS = ("species", "variable")
+_TITLES = {"beta": "coefficients", "loadings": "correlations", "correlation": "correlations", "n_clusters": "clusters"}
+
+
+def chosen_pairs(species: int) -> np.ndarray:
+    """Two rows of species numbers: all the pairs if they are few, else 5 S in which every species appears ten times."""
+    reach = (species - 1) // 2
+    if species - 1 <= 2 * PAIRS_PER_SPECIES:
+        return np.array(np.triu_indices(species, 1), np.int64)
+    gaps = 1 + np.arange(PAIRS_PER_SPECIES) * (reach - 1) // (PAIRS_PER_SPECIES - 1)
+    first = np.repeat(np.arange(species, dtype=np.int64), PAIRS_PER_SPECIES)
+    return np.sort([first, (first + np.tile(gaps, species)) % species], axis=0)
+
+
+@dataclass(frozen=True, eq=False)
+class Quantities:
+    """The diagnosed numbers of one variable: all its cells, or the chosen pairs of species."""
+
+    variable: str
+    title: str
+    axes: tuple[Sequence[str], ...]
+    """The labels along each dimension. For pairs, the species alone."""
+    pairs: np.ndarray | None = None
+    species_axes: tuple[int, ...] = ()
+
+    @property
+    def size(self) -> int:
+        return math.prod(map(len, self.axes)) if self.pairs is None else self.pairs.shape[1]
+
+    @property
+    def columns(self) -> np.ndarray:
+        """Where the pairs lie in the upper triangle, row by row."""
+        assert self.pairs is not None
+        first, second = self.pairs
+        return first * (2 * len(self.axes[0]) - first - 3) // 2 + second - 1
+
+    def labels(self, index: int) -> list[str]:
+        if self.pairs is not None:
+            return [self.axes[0][species] for species in self.pairs[:, index]]
+        places = np.unravel_index(index, [len(axis) for axis in self.axes]) if self.axes else ()
+        return [axis[place] for axis, place in zip(self.axes, places, strict=True)]
+
+    def species(self, index: int) -> list[str]:
+        labels = self.labels(index)
+        return labels if self.pairs is not None else [labels[axis] for axis in self.species_axes]
+
+
+def quantities_of(dims: Mapping[str, Sequence[str]], coords: Mapping[str, Sequence[str]]) -> list[Quantities]:
+    """The quantities of each diagnosed variable, given by its dimensions. Variables with none are left out."""
+    subject = next((coords[name] for name in _SUBJECTS if name in coords), ())
+    found = []
+    for variable, names in dims.items():
+        title = _TITLES.get(variable, variable.replace("_", " "))
+        axes = tuple(coords[name] for name in names)
+        triangle = tuple(names) == ("pair",) and 2 * len(axes[0]) == len(subject) * (len(subject) - 1)
+        if variable == "loadings" or triangle:
+            found.append(Quantities(variable, title, (subject,), chosen_pairs(len(subject))))
+        else:
+            species_axes = tuple(axis for axis, name in enumerate(names) if name in _SUBJECTS)
+            found.append(Quantities(variable, title, axes, None, species_axes))
+    return [quantities for quantities in found if quantities.size]

@@ -1,0 +1,167 @@
+"""A run while it is being sampled: its chains, the stopping rule, and its end."""
+
+import contextlib
+import dataclasses
+import logging
+import os
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from gjamclust.errors import GjamclustError
+from gjamclust.models.sampler import Sampler
+from gjamclust.posterior.convergence import assess
+from gjamclust.runs.chain import Chain
+from gjamclust.runs.files import WriteError
+from gjamclust.runs.needs import refuse_if_too_large
+from gjamclust.runs.plan import Plan, draw_bytes, make_plan
+from gjamclust.runs.progress import Progress
+from gjamclust.runs.stopping import Stop
+from gjamclust.runs.store import Scratch, Store, locate
+from gjamclust.runs.wording import counted, resume_command
+from gjamclust.runs.workers import Workers
+from gjamclust.runs.writer import Writer, check_destination, create, locked, written_bytes
+from gjamclust.settings.run import ResumeSettings, RunSettings
+
+log = logging.getLogger(__name__)
+
+
+@contextlib.contextmanager
+def _announcing_compilation() -> Iterator[None]:
+    from numba.core import event
+
+    class Notice(event.Listener):
+        given = False
+
+        def on_start(self, _: Any) -> None:
+            if not self.given:
+                log.info("Compiling the sampler for this machine. Only the first run waits for this.")
+            self.given = True
+
+        def on_end(self, _: Any) -> None:
+            pass
+
+    with event.install_listener("numba:compile", Notice()):
+        yield
+
+
+class Job:
+    """Owns the run's lock from its making to `close`."""
+
+    def __init__(self, writer: Writer, sampler: Sampler, workers: Workers, lock: contextlib.ExitStack) -> None:
+        self.writer, self.store, self.sampler, self.workers = writer, writer.store, sampler, workers
+        self.plan = plan = self.store.plan
+        self.error: GjamclustError | None = None
+        # No chain passes a check before it has failed, so the furthest one shows which check is next.
+        self.target = plan.next_stop(writer.furthest())
+        seconds, size = sampler.cost.sweep_seconds, draw_bytes(sampler)
+        self.chains = [Chain(number, writer, seconds, size) for number in range(plan.chains)]
+        self._compile()
+        self.shared = workers.share(sampler)
+        self.progress = Progress(self.store, [chain.sweeps for chain in self.chains], self.target)
+        self._lock = lock.pop_all()
+
+    def _compile(self) -> None:
+        """Compile before signals are held back and tasks are timed."""
+        from gjamclust.posterior.diagnostics import compile_kernels
+
+        with _announcing_compilation():
+            if self.workers.local:
+                first = self.chains[0]
+                first.state = self.writer.state(0) or self.sampler.init(self.plan.seed, 0)
+                self.sampler.advance(first.state, 0, self.plan.schedule)
+            compile_kernels()
+
+    @property
+    def over(self) -> bool:
+        return bool(self.store.outcome or self.error)
+
+    def behind(self) -> list[Chain]:
+        goal = self.plan.schedule.sweeps_for(self.target)
+        return [] if self.over else [chain for chain in self.chains if chain.sweeps < goal]
+
+    def check(self, stop: Stop) -> None:
+        """With every chain at the target, apply the rule: finish the run, or set the next target."""
+        for chain in self.chains:
+            chain.write_draws()
+        last = self.target == self.plan.limit
+        if last:
+            self._release_states()
+        found = assess(self.store.draws(), self.store.quantities, self.workers.jobs, stop.poll)
+        if last or found.converged:
+            self._release_states()
+            outcome = "draws" if self.plan.draws else "converged" if found.converged else "cap"
+            self.writer.merge(self.sampler, outcome, found, stop.poll)
+        else:
+            self.target = self.plan.next_stop(self.target + 1)
+            self.progress.expect(self.plan.next_stop(max(self.target, found.draws * found.shortfall)), found)
+
+    def _release_states(self) -> None:
+        for chain in self.chains:
+            chain.checkpoint()
+            chain.state = None
+
+    def fail(self, error: GjamclustError) -> None:
+        if isinstance(error, WriteError) and self.store.name:
+            remedy = f"Every checkpoint so far is intact. Make room, then run: {resume_command(self.store.name)}"
+            error = GjamclustError(f"{error} {remedy}")
+        self.error = self.error or error
+
+    def close(self) -> None:
+        """Checkpoint what is not yet on disk, and let go of the run."""
+        with self._lock:
+            try:
+                if not self.store.outcome:
+                    self._release_states()
+            except WriteError as error:
+                self.fail(error)
+            finally:
+                self.progress.close(self.error)
+
+
+def start(sampler: Sampler, settings: RunSettings, workers: Workers) -> Job:
+    """Create the run file, once it is known that the run can be done."""
+    scratch = Scratch() if settings.out is None else None
+    plan, out = make_plan(sampler, settings), scratch.path if scratch else settings.out
+    check_destination(out, settings.overwrite)
+    folder = next(parent for parent in locate(out).parents if os.path.exists(parent))
+    refuse_if_too_large(sampler, plan, workers.jobs if workers.local else 0, folder)
+    with contextlib.ExitStack() as lock:
+        lock.enter_context(locked(out))
+        create(out, sampler, plan, settings.overwrite)
+        return Job(Writer(Store(out, scratch)), sampler, workers, lock)
+
+
+def revised_plan(store: Store, settings: ResumeSettings) -> Plan | None:
+    """The plan under which a run goes on, or None if it has done all that is asked."""
+    asked = settings.draws or settings.max_draws
+    if store.outcome and (
+        asked is None or asked <= store.merged or settings.max_draws and store.outcome == "converged"
+    ):
+        return None
+    return dataclasses.replace(store.plan, draws=settings.draws, max_draws=settings.max_draws) if asked else store.plan
+
+
+def tidy(store: Store) -> None:
+    """Delete the parts that a finished run leaves if it is killed just after its merge."""
+    if store.parts.folder.exists():
+        with contextlib.suppress(GjamclustError), locked(store.path):
+            store.refresh()
+            if store.outcome:
+                store.parts.clear()
+
+
+def reopen(store: Store, restore: Callable[[], Sampler], settings: ResumeSettings, workers: Workers) -> Job | None:
+    """Take up a run where it stopped. None if another process has finished it meanwhile."""
+    with contextlib.ExitStack() as lock:
+        lock.enter_context(locked(store.path, store.name))
+        store.refresh()
+        if (plan := revised_plan(store, settings)) is None:
+            return None
+        sampler, writer = restore(), Writer(store)
+        if (furthest := writer.furthest()) > plan.limit:
+            log.warning(f"A chain already has {counted(furthest, 'draw')}, so the run goes to that length.")
+            plan = dataclasses.replace(plan, **{"draws" if plan.draws else "max_draws": furthest})  # type: ignore[arg-type]
+        jobs = workers.jobs if workers.local else 0
+        refuse_if_too_large(sampler, plan, jobs, store.path.parent, written_bytes(store.parts.folder))
+        writer.adopt(plan)
+        return Job(writer, sampler, workers, lock)

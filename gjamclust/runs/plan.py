@@ -1,0 +1,70 @@
+"""What a run sets out to do, and the draw counts at which it may stop."""
+
+import math
+import secrets
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from gjamclust.models.sampler import Sampler, Schedule
+from gjamclust.settings.run import ChainSettings
+
+CAP_DRAWS, CAP_BYTES, CAP_SECONDS = 10_000, 10**9, 3600.0
+SMALLEST_CAP = 300
+
+
+def draw_bytes(sampler: Sampler) -> int:
+    """The size of one stored draw of one chain."""
+    coords = sampler.coords
+    return sum(
+        np.dtype(variable.dtype).itemsize * math.prod(len(coords[dim]) for dim in variable.dims)
+        for variable in sampler.variables.values()
+    )
+
+
+def _checks() -> Iterator[int]:
+    """100, 150, 200, 300, 400, 600, ...: all of them together cost 3.5 times the last."""
+    draws = 100
+    while True:
+        yield from (draws, draws * 3 // 2)
+        draws *= 2
+
+
+@dataclass(frozen=True)
+class Plan:
+    """All the settings that decide the draws. Either `draws` or `max_draws` is set."""
+
+    seed: int
+    chains: int
+    warmup: int
+    thin: int
+    draws: int | None
+    max_draws: int | None
+
+    @property
+    def schedule(self) -> Schedule:
+        return Schedule(self.warmup, self.thin)
+
+    @property
+    def limit(self) -> int:
+        return self.draws or self.max_draws or 0
+
+    def next_stop(self, draws: float) -> int:
+        """The first length, from `draws` on, at which the run may end."""
+        if self.draws or draws >= self.limit:
+            return self.limit
+        return min(next(check for check in _checks() if check >= draws), self.limit)
+
+
+def make_plan(sampler: Sampler, settings: ChainSettings) -> Plan:
+    """Fill in the defaults. They depend on the problem alone, so a seed gives one result on any machine."""
+    warmup = sampler.schedule.warmup if settings.warmup is None else settings.warmup
+    thin = settings.thin or sampler.schedule.thin
+    cap = settings.max_draws
+    if settings.draws is None and cap is None:
+        by_size = CAP_BYTES / (settings.chains * max(draw_bytes(sampler), 1))
+        by_time = CAP_SECONDS / (thin * max(sampler.cost.sweep_seconds, 1e-9))
+        cap = max(int(min(CAP_DRAWS, by_size, by_time)) // 100 * 100, SMALLEST_CAP)
+    seed = secrets.randbelow(2**31) if settings.seed is None else settings.seed
+    return Plan(seed, settings.chains, warmup, thin, settings.draws, cap)

@@ -1,0 +1,119 @@
+"""Show how far a run has come: a bar on a terminal, an occasional log line elsewhere, and a note for `status`."""
+
+import contextlib
+import logging
+import os
+import socket
+import sys
+import time
+from typing import Any
+
+import psutil
+
+from gjamclust.posterior.convergence import Convergence
+from gjamclust.runs.files import WriteError
+from gjamclust.runs.store import Store
+from gjamclust.runs.wording import counted, time_text
+
+NOTE_SECONDS = 2.0
+LOG_SECONDS = (15.0, 600.0)
+"""The first gap between log lines, which doubles up to the second."""
+_SILENT_SECONDS = 300.0
+log = logging.getLogger(__name__)
+
+
+def _watched() -> bool:
+    shown = sys.stderr is not None and sys.stderr.isatty() or "ipykernel" in sys.modules
+    return shown and log.isEnabledFor(logging.WARNING)
+
+
+class Progress:
+    def __init__(self, store: Store, sweeps: list[int], expected: int) -> None:
+        self._store, self._sweeps, self._first, self._expected = store, sweeps, sum(sweeps), expected
+        self._started = self._noted = self._logged = time.monotonic()
+        self._gap = LOG_SECONDS[0]
+        self._check: dict[str, Any] | None = None
+        self._label = f"{os.path.basename(store.name)}: " if store.name else ""
+        self._bar: Any = None
+        plan = store.plan
+        length = counted(plan.limit, "draw") if plan.draws else f"until converged, at most {plan.limit:,} draws"
+        log.info(
+            f"{self._label}{'resuming' if self._first else 'sampling'} {counted(plan.chains, 'chain')}, {length} "
+            f"(warm-up {plan.warmup:,}, thin {plan.thin}, seed {plan.seed})."
+        )
+        if _watched():
+            from tqdm import tqdm
+
+            layout = "{percentage:3.0f}%|{bar}| {elapsed}, {desc}"
+            self._bar = tqdm(total=self._total, initial=self._first, bar_format=layout, leave=False, miniters=0)
+        self._note()
+
+    @property
+    def _total(self) -> int:
+        return self._store.plan.chains * self._store.plan.schedule.sweeps_for(self._expected)
+
+    @property
+    def _seconds_left(self) -> float | None:
+        done = sum(self._sweeps) - self._first
+        return (time.monotonic() - self._started) * (self._total - sum(self._sweeps)) / done if done > 0 else None
+
+    def _text(self) -> str:
+        plan, sweeps, left = self._store.plan, min(self._sweeps), self._seconds_left
+        about = "" if plan.draws else "about " if self._check else "at least "
+        place = f"{plan.schedule.draws_after(sweeps):,} of {about}{self._expected:,} draws"
+        if sweeps < plan.warmup:
+            place = f"warm-up {sweeps:,} of {plan.warmup:,}"
+        return place if left is None else f"{place}, {about}{time_text(left)} left"
+
+    def expect(self, draws: int, check: Convergence) -> None:
+        """Revise the expected length after a check that failed."""
+        self._expected, self._check = draws, check.brief()
+
+    def update(self, sweeps: list[int]) -> None:
+        self._sweeps, now = sweeps, time.monotonic()
+        if self._bar is not None:
+            self._bar.total = self._total
+            self._bar.set_description_str(self._label + self._text(), refresh=False)
+            self._bar.update(sum(sweeps) - self._bar.n)
+        elif now - self._logged >= self._gap:
+            log.info(f"{self._label}{self._text()}.")
+            self._logged, self._gap = now, min(2 * self._gap, LOG_SECONDS[1])
+        if now - self._noted >= NOTE_SECONDS:
+            self._note()
+
+    def _note(self, running: bool = True, error: Exception | None = None) -> None:
+        writer = {"host": socket.gethostname(), "pid": os.getpid(), "since": psutil.Process().create_time()}
+        note = {
+            "writer": writer if running else None,
+            "time": time.time(),
+            "sweeps": self._sweeps,
+            "expected_draws": self._expected,
+            "seconds_left": self._seconds_left,
+            "convergence": self._check,
+            "error": error and str(error),
+        }
+        with contextlib.suppress(WriteError):  # The next checkpoint reports a full disk.
+            self._store.parts.write_note("progress", note)
+        self._noted = time.monotonic()
+
+    def close(self, error: Exception | None) -> None:
+        if self._bar is not None:
+            self._bar.close()
+        if not self._store.outcome:
+            self._note(running=False, error=error)
+
+
+def last_note(store: Store) -> dict[str, Any]:
+    """What the run's writer last reported. Its `writer` is None unless that process still seems to be at work."""
+    try:
+        note = store.parts.read_note("progress")
+    except ValueError:
+        note = {}
+    writer, alive = note.get("writer"), False
+    if writer and writer["host"] == socket.gethostname():
+        with contextlib.suppress(psutil.Error):
+            process = psutil.Process(writer["pid"])
+            alive = abs(process.create_time() - writer["since"]) < 5 and process.status() != psutil.STATUS_ZOMBIE
+    elif writer:
+        alive = time.time() - note["time"] < _SILENT_SECONDS
+    return {**note, "writer": writer if alive else None}

@@ -1,0 +1,76 @@
+"""A `Record` as an HDF5 group: one JSON text, and a dataset for each array. Reading one executes nothing."""
+
+import hashlib
+import json
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import h5py
+import numpy as np
+
+from gjamclust.record import Record
+
+_BARE_DIMENSION = "This is a netCDF dimension but not a netCDF variable."
+
+
+def _flatten(record: Record) -> tuple[str, dict[str, np.ndarray]]:
+    arrays: dict[str, np.ndarray] = {}
+    places = {}
+
+    def strip(value: Any, place: list[str | int]) -> Any:
+        if isinstance(value, np.ndarray):
+            name = re.sub(r"[^A-Za-z0-9_.]", "_", ".".join(map(str, place)))
+            while name in arrays or re.fullmatch(r"json|n\d+|\.*", name):
+                name += "_"
+            arrays[name] = value
+            places[name] = {"place": place, "dtype": value.dtype.str, "shape": value.shape}
+            return None
+        if isinstance(value, Mapping):
+            return {str(key): strip(item, [*place, str(key)]) for key, item in value.items()}
+        if isinstance(value, list | tuple):
+            return [item if isinstance(item, str) else strip(item, [*place, at]) for at, item in enumerate(value)]
+        return value.item() if isinstance(value, np.generic) else value
+
+    return json.dumps({"record": strip(record, []), "arrays": places}), arrays
+
+
+def _digest(text: str, arrays: Mapping[str, np.ndarray]) -> str:
+    digest = hashlib.sha256(text.encode())
+    for array in arrays.values():
+        digest.update(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
+    return digest.hexdigest()
+
+
+def checksum(record: Record) -> str:
+    return _digest(*_flatten(record))
+
+
+def write_record(parent: h5py.Group, name: str, record: Record, public: bool = True) -> None:
+    """A public record also has a checksum, and the named dimensions that netCDF readers ask of every array."""
+    group = parent.create_group(name, track_order=True)
+    text, arrays = _flatten(record)
+    group["json"] = text
+    for key, array in arrays.items():
+        dataset = group.create_dataset(key, data=array.view(np.uint8) if array.dtype == bool else array)
+        for axis, size in enumerate(array.shape if public else ()):
+            if f"n{size}" not in group:
+                group.create_dataset(f"n{size}", (size,), "f4").make_scale(f"{_BARE_DIMENSION}{size:10}")
+            dataset.dims[axis].attach_scale(group[f"n{size}"])
+    if public:
+        group.attrs["sha256"] = _digest(text, arrays)
+
+
+def read_record(group: h5py.Group) -> Record:
+    """Raises ValueError if the record fails its checksum."""
+    text = group["json"].asstr()[()]
+    content = json.loads(text)
+    arrays = {name: group[name][...].view(entry["dtype"]) for name, entry in content["arrays"].items()}
+    if "sha256" in group.attrs and group.attrs["sha256"] != _digest(text, arrays):
+        raise ValueError(f"{group.name} fails its checksum")
+    for name, entry in content["arrays"].items():
+        holder = content["record"]
+        for key in entry["place"][:-1]:
+            holder = holder[key]
+        holder[entry["place"][-1]] = arrays[name]
+    return content["record"]

@@ -1,0 +1,75 @@
+"""Turn a signal or a time limit into a request to stop at the next checkpoint."""
+
+import contextlib
+import math
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+SIGNALS = tuple(getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGUSR1") if hasattr(signal, name))
+
+
+class Abandoned(Exception):
+    """Work that can be redone was given up, because the run must stop."""
+
+
+class Signalled(KeyboardInterrupt):
+    def __init__(self, number: int) -> None:
+        self.exit_status = 130 if number == signal.SIGINT else 143
+
+
+@contextlib.contextmanager
+def _handling(numbers: Sequence[int], handler: Callable[[int, Any], None]) -> Iterator[None]:
+    main = threading.current_thread() is threading.main_thread()
+    previous = {
+        number: signal.signal(number, handler) for number in numbers if main and signal.getsignal(number) is not None
+    }
+    try:
+        yield
+    finally:
+        for number, restored in previous.items():
+            signal.signal(number, restored)
+
+
+def raising_on_signals() -> contextlib.AbstractContextManager[None]:
+    """Make each of the signals unwind the program as Ctrl-C does, and leave its exit status."""
+
+    def unwind(number: int, frame: Any) -> None:
+        raise Signalled(number)
+
+    return _handling(SIGNALS, unwind)
+
+
+class Stop:
+    """Holds signals back while the draws are unsafe. `deliver` then passes one on to the handler it was meant for."""
+
+    def __init__(self, max_time: float | None = None) -> None:
+        self.signal: int | None = None
+        self._deadline = time.monotonic() + (max_time or math.inf)
+
+    @property
+    def requested(self) -> bool:
+        return self.signal is not None or time.monotonic() >= self._deadline
+
+    @property
+    def reason(self) -> str:
+        return "at --max-time" if self.signal is None else f"by {signal.Signals(self.signal).name}"
+
+    def poll(self) -> None:
+        """A time limit lets a check or a merge finish, so that every resumption gets somewhere."""
+        if self.signal is not None:
+            raise Abandoned
+
+    def _note(self, number: int, frame: Any) -> None:
+        self.signal = self.signal or number
+
+    def holding(self) -> contextlib.AbstractContextManager[None]:
+        return _handling([number for number in SIGNALS if signal.getsignal(number) != signal.SIG_IGN], self._note)
+
+    def deliver(self, keep_going: bool = False) -> None:
+        """With `keep_going`, a plain Ctrl-C raises nothing, so that the caller can return the draws so far."""
+        if self.signal is None or keep_going and signal.getsignal(self.signal) is signal.default_int_handler:
+            return
+        signal.raise_signal(self.signal)

@@ -1,0 +1,32 @@
+"""Sizes, times and commands as a user reads them."""
+
+import os
+import shlex
+
+
+def size_text(size: float) -> str:
+    for unit in ("bytes", "kB", "MB", "GB"):
+        if size < 999.5:
+            return f"{size:.3g} {unit}"
+        size /= 1000
+    return f"{size:,.1f} TB"
+
+
+def time_text(seconds: float) -> str:
+    if seconds < 100:
+        return f"{seconds:.0f} s"
+    if seconds < 6000:
+        return f"{seconds / 60:.0f} min"
+    return f"{seconds / 3600:.1f} h" if seconds < 172800 else f"{seconds / 86400:,.1f} days"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def resume_command(name: str | None, draws: int | None = None) -> str:
+    """The command that continues a run. One without a file can be continued only from Python."""
+    if name is None:
+        return f"gjamclust.resume(fit{f', draws={draws}' if draws else ''})"
+    name = os.path.join(".", name) if name.startswith("-") else name
+    return shlex.join(["gjamclust", "resume", name, *(["--draws", str(draws)] if draws else [])])

@@ -1,0 +1,116 @@
+"""Where chains run: this process's threads, any executor, or a Dask cluster."""
+
+import contextlib
+import functools
+import pickle
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import Executor, ThreadPoolExecutor, wait
+from dataclasses import dataclass
+from typing import Any
+
+import threadpoolctl
+
+from gjamclust.errors import GjamclustError, InputError
+from gjamclust.models.sampler import Sampler, Team
+from gjamclust.runs.needs import usable_cores
+from gjamclust.settings.run import WorkSettings
+
+_CONNECT_SECONDS = 15
+
+
+class _OneBlasThread(contextlib.ContextDecorator):
+    """Limits BLAS to one thread while anyone is inside. The limit is the whole process's, hence the count."""
+
+    def __init__(self) -> None:
+        self._turn, self._inside = threading.Lock(), 0
+
+    def __enter__(self) -> None:
+        import scipy.linalg  # noqa: F401  It brings a second BLAS, which must be loaded to be limited.
+
+        with self._turn:
+            if not self._inside:
+                self._limits = threadpoolctl.threadpool_limits(1)
+            self._inside += 1
+
+    def __exit__(self, *details: object) -> None:
+        with self._turn:
+            self._inside -= 1
+            if not self._inside:
+                self._limits.restore_original_limits()
+
+
+one_blas_thread = _OneBlasThread()
+
+
+def _together(pool: Executor, parts: int, work: Callable[[int, int], Any]) -> None:
+    others = [pool.submit(work, part, parts) for part in range(1, parts)]
+    try:
+        work(0, parts)
+    finally:
+        wait(others)
+    for other in others:
+        other.result()
+
+
+@dataclass(frozen=True)
+class Workers:
+    executor: Executor
+    jobs: int
+    """The threads that this process may keep busy."""
+    slots: Callable[[], int]
+    """How many chains can run at once."""
+    spare: Executor | None = None
+    """The threads of the teams, when the chains run in this process."""
+    share: Callable[[Sampler], Any] = lambda sampler: sampler
+    """What to pass to tasks in place of the sampler, so that it travels once."""
+
+    @property
+    def local(self) -> bool:
+        return self.spare is not None
+
+    def team(self, chain: int, chains: int) -> Team | None:
+        size = self.jobs // chains + (chain < self.jobs % chains)
+        return functools.partial(_together, self.spare, size) if self.spare and size > 1 else None
+
+
+def _connect(address: str) -> Any:
+    try:
+        from distributed import Client
+    except ImportError:
+        raise InputError("--scheduler needs Dask. Install it with: pip install 'gjamclust[dask]'") from None
+    try:
+        return Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise InputError(
+            f"Cannot reach a Dask scheduler at {address!r} ({error}). Give the address that 'dask scheduler' prints."
+        ) from error
+
+
+def _on_dask(client: Any, jobs: int) -> Workers:
+    def share(sampler: Sampler) -> Any:
+        # A task and not scattered data, so that the scheduler can make it again when its worker dies.
+        return client.submit(pickle.loads, pickle.dumps(sampler, pickle.HIGHEST_PROTOCOL), pure=False)
+
+    def slots() -> int:
+        try:
+            return max(sum(client.nthreads().values()), 1)
+        except (OSError, RuntimeError, AttributeError) as error:
+            raise GjamclustError(f"The Dask scheduler no longer answers ({error}).") from error
+
+    return Workers(client.get_executor(pure=False), jobs, slots, share=share)
+
+
+@contextlib.contextmanager
+def open_workers(settings: WorkSettings) -> Iterator[Workers]:
+    jobs, given = settings.jobs or usable_cores(), settings.scheduler
+    with one_blas_thread, contextlib.ExitStack() as stack:
+        if given is None:
+            pools = [stack.enter_context(ThreadPoolExecutor(jobs, "gjamclust")) for _ in range(2)]
+            yield Workers(pools[0], jobs, lambda: jobs, spare=pools[1])
+        elif isinstance(given, str):
+            yield _on_dask(stack.enter_context(contextlib.closing(_connect(given))), jobs)
+        elif hasattr(given, "get_executor"):
+            yield _on_dask(given, jobs)
+        else:
+            yield Workers(given, jobs, lambda: jobs)
