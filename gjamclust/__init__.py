@@ -17,6 +17,7 @@ _HOMES = {
     "simulate": "api.simulate",
     "calibrate": "api.calibrate",
     "cv": "api.validation",
+    "loo": "api.validation",
     "write_report": "api.reporting",
     "demo": "api.demo",
     "markov": "api.markov",

@@ -27,6 +27,7 @@ COMMANDS = {
     "clusters": "Estimate the partition of the species.",
     "report": "Write an HTML report with every figure and table.",
     "cv": "Cross-validate a model, or compare several.",
+    "loo": "Compare runs by PSIS-LOO and WAIC, without refitting.",
     "calibrate": "Find the partition prior that matches a belief about the number of clusters.",
     "simulate": "Simulate tables, and write the truth behind them.",
     "markov": "Fit a Markov network of species interactions.",

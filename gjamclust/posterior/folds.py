@@ -53,19 +53,33 @@ def assign_folds(groups: np.ndarray, settings: FoldSettings, seed: int) -> np.nd
     return fold_of[groups]
 
 
-def split_fold(community: Community, held_out: np.ndarray) -> tuple[Community, NewSites]:
-    """The sites to fit and those to predict, without the terms that the former cannot tell from earlier ones."""
-    training, testing = community.subset(~held_out), take(fitted_sites(community), np.flatnonzero(held_out))
-    kept, basis = [], np.empty((len(training.design), 0))
-    for term, column in enumerate(training.design.T):
+def fold_seed(seed: int, fold: int) -> int:
+    return int(np.random.SeedSequence([seed, fold]).generate_state(1)[0])
+
+
+def _estimable(design: np.ndarray) -> list[int]:
+    """The columns that those before them do not already give."""
+    kept, basis = [], np.empty((len(design), 0))
+    for term, column in enumerate(design.T):
         rest = column
         for _ in range(2):  # The second pass removes what rounding left.
             rest = rest - basis @ (basis.T @ rest)
         if np.linalg.norm(rest) > 1e-7 * np.std(column) * np.sqrt(len(column)) + 1e-12 * np.linalg.norm(column):
             kept.append(term)
             basis = np.column_stack([basis, rest / np.linalg.norm(rest)])
-    if lost := [name for term, name in enumerate(community.terms) if term not in kept]:
-        log.info("A fold is fitted without %s, which only its held-out sites could estimate.", listed(lost))
+    return kept
+
+
+def note_lost_terms(community: Community, folds: np.ndarray) -> None:
+    for fold in range(folds.max() + 1):
+        if lost := np.delete(community.terms, _estimable(community.design[folds != fold])).tolist():
+            log.info(f"Fold {fold + 1} is predicted without {listed(lost)}, which the other folds cannot estimate.")
+
+
+def split_fold(community: Community, held_out: np.ndarray) -> tuple[Community, NewSites]:
+    """The sites to fit and those to predict, without the terms that the former cannot estimate."""
+    training, testing = community.subset(~held_out), take(fitted_sites(community), np.flatnonzero(held_out))
+    kept = _estimable(training.design)
     terms = tuple(community.terms[term] for term in kept)
     return (
         dataclasses.replace(training, terms=terms, design=training.design.take(kept, axis=1)),
@@ -83,11 +97,22 @@ class CrossValidation:
     """The fold, from 1, that held out each site."""
 
     def __repr__(self) -> str:
-        return repr(self.scores)
+        scores = self.scores.dropna(axis=1, how="all")
+        shown = pd.DataFrame(index=scores.index.rename(None))
+        for name in filter(scores.__contains__, ("log_score", "auc", "tjur_r2", "spearman")):
+            shown[name] = scores[name].map("{:.4f}".format)
+            if len(scores) > 1 and name in ("log_score", "auc"):
+                gaps = scores.filter(regex=f"^{name}_difference").itertuples(index=False)
+                shown[f"{name} - best (se)"] = [f"{gap[0]:+.4f} ({gap[-1]:.4f})" if gap[0] else "" for gap in gaps]
+        return f"Means over species of the held-out scores, in {self.folds.max()} folds:\n{shown.to_string()}"
 
 
 def compare(
-    community: Community, predicted: Mapping[str, Mapping[str, np.ndarray]], folds: np.ndarray, groups: np.ndarray
+    community: Community,
+    predicted: Mapping[str, Mapping[str, np.ndarray]],
+    converged: Mapping[str, int],
+    folds: np.ndarray,
+    groups: np.ndarray,
 ) -> CrossValidation:
     """Score each model's held-out predictions, pooled over the folds so that no fold needs to hold every species.
 
@@ -108,7 +133,12 @@ def compare(
             row[f"{score}_difference"], row[f"{score}_difference_se"] = gaps.mean(), gaps.sem()
         cell_gaps = np.where(surveyed, predicted[name]["log_score"] - predicted[best]["log_score"], 0.0)
         row["log_score_difference_se"] = _grouped_error(cell_gaps, shares, groups)
-        rows[name] = row
+        rows[name] = {**row, "folds": folds.max() + 1, "converged_folds": converged[name]}
+    if short := [name for name in tables if converged[name] <= folds.max()]:
+        log.warning(
+            f"Warning: some folds of {listed(short)} have not converged, so their scores may still move. "
+            "Raise --draws or --max-draws."
+        )
     return CrossValidation(
         pd.DataFrame.from_dict(rows, orient="index").rename_axis("model"),
         pd.concat(tables, names=["model"]),

@@ -1,11 +1,12 @@
 """PSIS-LOO (Vehtari, Gelman and Gabry 2017) and WAIC over whole sites, with their latent values integrated out."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pandas as pd
 
+from gjamclust.data.community import Community
 from gjamclust.errors import InputError
 from gjamclust.posterior.conditional import conditioner
 from gjamclust.posterior.parameters import Observations, Parameters, Posterior
@@ -87,6 +88,29 @@ def _warn(table: pd.DataFrame) -> None:
         )
     if (bias := table["integration_variance"].sum()) > 4.0:
         log.warning(f"Noise in the integrals lowers elpd by about {bias:.0f}. Raise --particles to reduce it.")
+
+
+def distinct_names(names: Sequence[str]) -> list[str]:
+    return [name if names.count(name) == 1 else f"{name} ({place + 1})" for place, name in enumerate(names)]
+
+
+def require_same_data(runs: Mapping[str, Community]) -> None:
+    """Log probabilities compare only for the same cells, read as the same kind of outcome. Their order is free."""
+    if not runs:
+        raise InputError("Give at least one run.")
+
+    def cells(community: Community) -> pd.DataFrame:
+        kinds = ["discrete" if kind in ("presence", "ordinal", "count") else kind for kind in community.responses]
+        columns = pd.MultiIndex.from_arrays([community.species, kinds])
+        return pd.DataFrame(community.values, community.sites, columns, np.float64).sort_index().sort_index(axis=1)
+
+    first, *others = runs
+    for name in others:
+        if not cells(runs[name]).equals(cells(runs[first])):
+            raise InputError(
+                f"{name} and {first} differ in their sites, species, values or response types, "
+                "so their log probabilities cannot be compared."
+            )
 
 
 def compare(runs: Mapping[str, pd.DataFrame]) -> pd.DataFrame:

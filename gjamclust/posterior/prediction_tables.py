@@ -24,7 +24,6 @@ log = logging.getLogger(__name__)
 GIVEN_DRAWS = 200
 _SIMULATED_DRAWS = {"observation": 1000, "richness": 1000, "communities": 100}
 _HELD_CELLS = 1 << 21
-_LEVEL = 0.95
 
 
 def predictor_for(community: Community, draws: Draws, options: DrawSettings, default: int | None) -> Predictor:
@@ -112,7 +111,7 @@ def _given_at(community: Community, sites: NewSites, given: Any) -> np.ndarray |
 
 def _table(predictor: Predictor, sites: NewSites, request: PredictSettings, batch: int) -> pd.DataFrame:
     labels, species = pd.Index(sites.sites, name="site"), pd.Index(predictor.posterior.community.species)
-    level = request.interval or _LEVEL
+    level = request.level
     if request.type == "richness":
         table = communities.richness(predictor, sites, level, batch)
         return pd.DataFrame(table, labels, ["mean", "sd", "median", "lower", "upper"])

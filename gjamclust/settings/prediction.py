@@ -46,6 +46,10 @@ class PredictSettings(Settings):
         if self.interval is not None and self.type == "communities":
             raise InputError("--type communities gives draws, not an interval. Use --type observation for one.")
 
+    @property
+    def level(self) -> float:
+        return self.interval or 0.95
+
 
 def _as_for_fit(name: str) -> Any:
     return field(default=None, metadata={"spec": DataSettings.specs()[name]})

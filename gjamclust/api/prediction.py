@@ -1,0 +1,93 @@
+"""What a fitted probit model predicts, and how well."""
+
+from typing import Any
+
+import pandas as pd
+
+from gjamclust.api.run import Run
+from gjamclust.data.community import Community
+from gjamclust.data.new_sites import read_observed
+from gjamclust.data.outputs import check_output
+from gjamclust.settings.declare import split
+from gjamclust.settings.prediction import DrawSettings, PredictSettings, ReadingSettings
+
+# The modules that compute are imported where they are used, so that `fit` and `summary` do not wait for them.
+
+
+class Predictions(Run):
+    """Every method takes `draws` (how many evenly spaced ones to use), `particles`, `seed` and `jobs`."""
+
+    @property
+    def community(self) -> Community:
+        return self.sampler.community  # type: ignore[attr-defined]
+
+    def predict(self, sites: Any = None, **settings: Any) -> pd.DataFrame:
+        """The posterior mean of each species at `sites`, or at the fitted sites, in the units of the data.
+
+        The keywords are the options of `gjamclust predict`. With `given`, each species is predicted from the others
+        observed at its site; `given=True` takes them from the fitted table.
+        """
+        from gjamclust.posterior.prediction_tables import prediction_tables
+
+        groups = split(settings, PredictSettings, DrawSettings)
+        return pd.concat(prediction_tables(self.community, self.draws, sites, *groups))
+
+    def write_predictions(self, out: Any, sites: Any = None, **settings: Any) -> None:
+        """Write what `predict` returns to a CSV file, holding only a few sites in memory at a time."""
+        from gjamclust.data.numeric_csv import write_numbers
+        from gjamclust.posterior.prediction_tables import prediction_tables
+
+        request, options = split(settings, PredictSettings, DrawSettings)
+        self.check_output(out, sites, request.given)
+        write_numbers(prediction_tables(self.community, self.draws, sites, request, options), out)
+
+    def check_output(self, out: Any, *inputs: Any) -> None:
+        """Refuse to write over a run, the tables behind this one, or one of `inputs`."""
+        check_output(out, *inputs, *map(self.community.source.get, ("occurrences", "sites")))
+
+    def richness(self, sites: Any = None, **settings: Any) -> pd.DataFrame:
+        """The number of species that a survey of each site would find: mean, sd, median and interval."""
+        return self.predict(sites, type="richness", **settings)
+
+    def communities(self, sites: Any = None, **settings: Any) -> pd.DataFrame:
+        """Joint draws of all the species, indexed by site and draw."""
+        return self.predict(sites, type="communities", **settings)
+
+    def predict_missing(self, **settings: Any) -> pd.DataFrame:
+        """The missing cells of the fitted table, each given the rest of its site."""
+        return self.predict(type="missing", **settings)
+
+    def evaluate(self, occurrences: Any, sites: Any = None, given: Any = None, **settings: Any) -> pd.DataFrame:
+        """Each species' scores on other data. `given=True` predicts it from the others in `occurrences`."""
+        from gjamclust.posterior.prediction_tables import evaluate
+
+        reading, options = split(settings, ReadingSettings, DrawSettings)
+        observed = read_observed(self.community, occurrences, sites, **vars(reading))
+        return evaluate(self.community, self.draws, observed, given, options)
+
+    def loo(self, **settings: Any) -> pd.DataFrame:
+        """PSIS-LOO, its Pareto k, and WAIC for each fitted site. `gjamclust.loo` totals and compares them."""
+        from gjamclust.posterior.loo import site_criteria
+
+        (options,) = split(settings, DrawSettings)
+        posterior = self._posterior(options, 400 if "correlation" in self.draws else 1000)
+        return site_criteria(posterior, options.seed, options.particles, options.jobs)
+
+    def check_richness(self, interval: float = 0.95, **settings: Any) -> pd.DataFrame:
+        """The number of sites with each richness, as observed and in replicates of the fitted table."""
+        from gjamclust.posterior.checks import richness_check
+
+        (options,) = split(settings, DrawSettings)
+        return richness_check(self._posterior(options, 400), PredictSettings(interval=interval).level, options.seed)
+
+    def check_cooccurrence(self, **settings: Any) -> pd.DataFrame:
+        """The number of sites that each pair of species shares, as observed and in replicates of the fitted table."""
+        from gjamclust.posterior.checks import cooccurrence_check
+
+        (options,) = split(settings, DrawSettings)
+        return cooccurrence_check(self._posterior(options, 400), options.seed)
+
+    def _posterior(self, options: DrawSettings, default: int) -> Any:
+        from gjamclust.posterior.parameters import Posterior
+
+        return Posterior(self.community, self.draws, options.draws or default)

@@ -1,0 +1,116 @@
+"""Compare models by how well they predict sites that they were not fitted to."""
+
+import itertools
+import logging
+import os
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from gjamclust.api.fitting import FIT_SETTINGS, load, sample_all
+from gjamclust.api.prediction import Predictions
+from gjamclust.data.loading import load_with_sites
+from gjamclust.data.outputs import check_output
+from gjamclust.data.tables import write_csv
+from gjamclust.errors import InputError
+from gjamclust.models import registry
+from gjamclust.posterior import folds as folding
+from gjamclust.posterior.prediction_tables import scored_predictions
+from gjamclust.posterior.scores import QUANTITIES
+from gjamclust.settings.candidates import candidates
+from gjamclust.settings.config import read_config
+from gjamclust.settings.data import DataSettings
+from gjamclust.settings.declare import split
+from gjamclust.settings.model import ModelSettings
+from gjamclust.settings.prediction import DrawSettings, FoldSettings
+from gjamclust.settings.run import ChainSettings, RunSettings, merged
+
+log = logging.getLogger(__name__)
+
+
+def probit_run(run: Any) -> Predictions:
+    """A fit, or the run at a path, which must be of a model that predicts species."""
+    found = load(run) if isinstance(run, str | os.PathLike) else run
+    if not isinstance(found, Predictions):
+        raise InputError(f"{run} is not a run of 'gjamclust fit', so it cannot predict species.")
+    return found
+
+
+def _save(out: Any, table: pd.DataFrame) -> None:
+    if out is not None:
+        write_csv(table, out)
+
+
+def cv(
+    occurrences: Any = None,
+    sites: Any = None,
+    *,
+    config: Any = None,
+    out: Any = None,
+    out_species: Any = None,
+    **settings: Any,
+) -> folding.CrossValidation:
+    """Cross-validate a model. Lists in `model`, `factors` or `clusters` compare several on the same folds.
+
+    The keywords are the options of `gjamclust cv`. The seed is 0 unless one is given.
+    """
+    given = merged({}, {"occurrences": occurrences, "sites": sites, **settings})
+    configured = read_config(config, *FIT_SETTINGS) if config else {}
+    models = candidates(given, configured)
+    elsewhere = {*ModelSettings.specs(), "out", "overwrite"}
+    rest = {name: value for name, value in merged(configured, given).items() if name not in elsewhere}
+    data, plan, chains = split({"seed": 0, **rest}, DataSettings, FoldSettings, ChainSettings)
+    inputs = config, data.occurrences, data.sites, data.response
+    check_output(out, *inputs)
+    check_output(out_species, out, *inputs)
+
+    community, table = load_with_sites(data)
+    for model in models.values():
+        registry.build(community, model)  # Any refusal comes before the first fold is sampled.
+    groups = folding.site_groups(table, plan.fold_by)
+    folds = folding.assign_folds(groups, plan, chains.seed)
+    folding.note_lost_terms(community, folds)
+    fits = list(itertools.product(models, range(folds.max() + 1)))
+
+    def run_of(name: str, fold: int) -> tuple[Any, RunSettings]:
+        log.info(f"Fitting {name} without fold {fold + 1} of {folds.max() + 1}.")
+        sampler = registry.build(folding.split_fold(community, folds == fold)[0], models[name])
+        return sampler, RunSettings(**{**vars(chains), "seed": folding.fold_seed(chains.seed, fold)})
+
+    runs = sample_all(itertools.starmap(run_of, fits), chains)
+    options = DrawSettings(seed=chains.seed, jobs=chains.jobs)
+    predicted = {name: {key: np.empty(community.values.shape) for key in QUANTITIES} for name in models}
+    converged = dict.fromkeys(models, 0)
+    for (name, fold), run in zip(fits, runs, strict=True):
+        training, testing = folding.split_fold(community, folds == fold)
+        for key, values in scored_predictions(training, run._draws, testing, plan.given, options).items():
+            predicted[name][key][folds == fold] = values
+        converged[name] += run.converged
+    result = folding.compare(community, predicted, converged, folds, groups)
+    _save(out, result.scores)
+    _save(out_species, result.species)
+    return result
+
+
+def loo(*runs: Any, out: Any = None, out_sites: Any = None, **settings: Any) -> pd.DataFrame:
+    """PSIS-LOO and WAIC of fits of the same occurrences, a row for each, with their differences from the best.
+
+    `runs` are fits or paths, or one mapping from names to them. The keywords are the options of `gjamclust loo`.
+    """
+    from gjamclust.posterior.loo import compare, distinct_names, require_same_data
+
+    named = runs[0] if len(runs) == 1 and isinstance(runs[0], Mapping) else None
+    fits = [probit_run(run) for run in (runs if named is None else named.values())]
+    names = [str(fit.path.name if fit.path else fit.sampler.settings.model) for fit in fits]  # type: ignore[attr-defined]
+    by_name = dict(zip(distinct_names(names) if named is None else named, fits, strict=True))
+    require_same_data({name: fit.community for name, fit in by_name.items()})
+    for fit in fits:
+        fit.check_output(out, out_sites)
+        fit.check_output(out_sites)
+    sites = {name: fit.loo(**settings) for name, fit in by_name.items()}
+    table = compare(sites)
+    _save(out, table)
+    _save(out_sites, pd.concat(sites, names=["run"]))
+    return table

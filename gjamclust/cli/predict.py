@@ -1,0 +1,22 @@
+"""`gjamclust predict`."""
+
+import argparse
+import logging
+
+from gjamclust.cli.options import add_settings
+from gjamclust.settings.prediction import DrawSettings, PredictSettings
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("path", metavar="RUN.h5")
+    parser.add_argument("sites", nargs="?", metavar="SITES", help="Labels and covariates. Default: the fitted sites.")
+    parser.add_argument("--out", required=True, metavar="FILE.csv", help="The table to write.")
+    add_settings(parser, PredictSettings, DrawSettings)
+
+
+def run(args: argparse.Namespace) -> None:
+    from gjamclust.api.validation import probit_run
+
+    settings = vars(args)
+    probit_run(settings.pop("path")).write_predictions(**settings)
+    logging.getLogger(__name__).info("Wrote %s.", args.out)
