@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 MISSING = frozenset({"", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "<NA>"})
-_AS_NAN = dict.fromkeys(MISSING, "nan")
+_AS_NAN: Any = dict.fromkeys(MISSING, "nan")
 _INVISIBLE = {0xA0: " ", 0x202F: " ", 0xFEFF: None, 0x200B: None}
 _TRUTH = {"true": 1.0, "false": 0.0}
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?|[+-]?inf(inity)?", re.IGNORECASE)

@@ -29,8 +29,11 @@ def load_community(settings: DataSettings) -> Community:
     return load_with_sites(settings)[0]
 
 
-def load_with_sites(settings: DataSettings) -> tuple[Community, Table]:
-    """Also the rows of the sites table for the fitted sites, with every column, such as one that defines folds."""
+def load_with_sites(settings: DataSettings, quiet: bool = False) -> tuple[Community, Table]:
+    """Also the rows of the sites table for the fitted sites, with every column, such as one that defines folds.
+
+    `quiet` leaves the `notes` to the caller.
+    """
     survey = read_survey(settings)
     text = _formula_text(settings, survey.sites)
     table, responses = survey.occurrences, _responses(settings, survey)
@@ -62,7 +65,7 @@ def load_with_sites(settings: DataSettings) -> tuple[Community, Table]:
     values = values.take(kept, axis=1) if dropped else values
     checks.check_classes(name, species, values, responses)
     source["missing_cells"] = checks.count_missing(values)
-    for note in notes(source):
+    for note in [] if quiet else notes(source):
         log.info(note)
     covariates = formula.values(sites)
     community = Community(

@@ -1,0 +1,46 @@
+import json
+
+import pytest
+
+import gjamclust as gc
+from gjamclust.cli.main import main
+
+
+@pytest.fixture
+def config(tmp_path):
+    simulation = gc.simulate(40, 6, seed=1)
+    simulation.occurrences.assign(ghost=0).to_csv(tmp_path / "occurrences.csv")
+    simulation.sites.assign(soil=["clay", "sand"] * 20).to_csv(tmp_path / "sites.csv")
+    path = tmp_path / "fit.toml"
+    path.write_text('occurrences = "occurrences.csv"\nsites = "sites.csv"\nformula = "x1 + soil"\nout = "run.h5"\n')
+    return path
+
+
+def test_it_says_what_was_read_and_dropped_and_writes_nothing(config, capsys):
+    before = set(config.parent.iterdir())
+    assert main(["check", "--config", str(config)]) == 0
+    text = capsys.readouterr().out
+    for phrase in ("40 sites by 7 species", "(never found): 'ghost'", "soil: 2 levels, 'clay', 'sand'", "Memory"):
+        assert phrase in text
+    assert set(config.parent.iterdir()) == before
+
+
+def test_options_win_and_the_estimates_grow_with_the_run(config, capsys):
+    assert main(["check", "--config", str(config), "--formula", "x2", "--draws", "1000", "--json"]) == 0
+    short, long = json.loads(capsys.readouterr().out), gc.check(config=config, formula="x2", draws=100_000)
+    assert (short["terms"], short["dropped_species"]) == (["Intercept", "x2"], {"ghost": "never found"})
+    assert long["seconds"] > 10 * short["seconds"] > 0
+    assert long["file_bytes"] == pytest.approx(100 * short["file_bytes"], rel=0.05)
+
+
+def test_labels_that_do_not_join_get_near_matches(config, capsys):
+    sites = config.with_name("sites.csv")
+    sites.write_text(sites.read_text().replace("site07", "Site_07"))
+    assert main(["check", "--config", str(config)]) == 2
+    assert "'Site_07' for 'site07'" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("settings", [{"clusters": 6}, {"draws": 10**9, "chains": 1000}])
+def test_it_refuses_what_fit_refuses(config, settings):
+    with pytest.raises(gc.InputError):
+        gc.check(config=config, **settings)
