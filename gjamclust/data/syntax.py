@@ -88,6 +88,8 @@ def _tree(tokens: list[_Token], columns: Sequence[str]) -> Tree:
                     return [function, [convert(arg) for arg in args], named]
         raise SyntaxError
 
+    if len(tokens) > 400:
+        raise FormulaError(f"the expression in {tokens[0].text}() is too long. Compute it as a column of the sites")
     source = " ".join(t.text.replace("^", "**") if t.kind == "mark" else f"t{i}" for i, t in enumerate(tokens))
     try:
         return convert(ast.parse(source, mode="eval").body)
@@ -144,6 +146,16 @@ def parse(text: str, columns: Sequence[str], heading: str) -> list[list[tuple[st
     return [[factors[key] for key in term] for term in terms]
 
 
+def _products_formed(node: Any) -> float:
+    """How many products formulaic would form before it merges the equal ones. It grows exponentially."""
+    counts = [min(_products_formed(argument), 1e6) for argument in getattr(node, "args", ())]
+    if len(counts) == 2 and node.operator.symbol in ("^", "**"):
+        return counts[0] ** min(int(str(node.args[1])), 40)
+    if len(counts) == 2 and node.operator.symbol in ("*", ":"):
+        return counts[0] * counts[1] + sum(counts) * (node.operator.symbol == "*")
+    return sum(counts) or 1.0
+
+
 def _expand(outline: str, names: dict[str, str]) -> list[list[str]]:
     """Multiply out a formula whose factors are the symbols f0, f1, ..."""
     if re.fullmatch(r"(1|f\d+)( \+ (1|f\d+))*", outline):  # A plain sum is spared the import of formulaic.
@@ -155,15 +167,17 @@ def _expand(outline: str, names: dict[str, str]) -> list[list[str]]:
     if beside := re.search(r"(f\d+) (f\d+)", outline):
         first, second = names[beside[1]], names[beside[2]]
         raise FormulaError(f"{first + ' ' + second!r} is not a column. Check the name, or put + between the two")
-    orders = [float(order) for order in re.findall(r"(?:\^|\*\*) ([\d.]+)", outline)]
-    if outline.count("*") > 12 and re.search(r"(\* f\d+ ){12}", outline) or len(names) ** min(sum(orders), 20) > 2e5:
-        raise FormulaError(f"it has more than the limit of {MAX_TERMS} terms")
     import formulaic
+    from formulaic.parser import DefaultFormulaParser
 
     try:
-        terms = [[str(factor.expr) for factor in term.factors] for term in formulaic.SimpleFormula.from_spec(outline)]
-    except (formulaic.errors.FormulaicError, ValueError, TypeError, StopIteration, RecursionError):
+        large = _products_formed(DefaultFormulaParser().get_ast(outline)) > 40 * MAX_TERMS
+        expanded = [] if large else formulaic.SimpleFormula.from_spec(outline)
+        terms = [[str(factor.expr) for factor in term.factors] for term in expanded]
+    except (formulaic.errors.FormulaicError, ValueError, TypeError, IndexError, StopIteration, RecursionError):
         raise FormulaError("it is not understood. Join terms with +, * or :, and put arithmetic inside I()") from None
+    if large:
+        raise FormulaError(f"multiplied out, it has more than the limit of {MAX_TERMS} terms")
     if ["1"] not in terms:
         raise FormulaError("the intercept cannot be removed")
     terms.remove(["1"])

@@ -102,9 +102,7 @@ class Table:
 
     def texts(self, column: str) -> list[str]:
         """A column as text, with "" for the missing."""
-        cells = self.cells[:, self.position(column)].tolist()
-        meaning = {cell: "" if (text := label(cell)) in MISSING else text for cell in set(cells)}
-        return [meaning[cell] for cell in cells]
+        return ["" if text in MISSING else text for text in map(label, self.cells[:, self.position(column)].tolist())]
 
     def levels(self, column: str) -> list[str]:
         """A column as the levels of a category, in which the codes 2 and 2.0 are one."""
