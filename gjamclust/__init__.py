@@ -19,6 +19,8 @@ _HOMES = {
     "cv": "api.validation",
     "loo": "api.validation",
     "write_report": "api.reporting",
+    "plot": "api.reporting",
+    "sensitivity": "api.reporting",
     "demo": "api.demo",
     "markov": "api.markov",
     "graph": "api.graph",

@@ -8,6 +8,7 @@ import pandas as pd
 
 from gjamclust.api.prediction import Predictions
 from gjamclust.errors import InputError
+from gjamclust.runs.summary import Figures
 from gjamclust.settings.declare import Spec, split
 from gjamclust.settings.results import PartitionSettings
 
@@ -100,6 +101,18 @@ class Fit(Predictions):
         """Each species' `cluster` in the optimal partition, numbered by falling size, and its `certainty`."""
         return self.partition(loss, max_clusters).table()
 
+    def write_clusters(self, out: Any, loss: str = "vi", max_clusters: int | None = None) -> Figures:
+        """Write `clusters` to a CSV file, or to nothing if `out` is None, and return the figures of the partition."""
+        from gjamclust.data.tables import write_csv
+
+        self.check_output(out)
+        found, count = self.partition(loss, max_clusters), self.cluster_count()
+        table, text = found.table(), f"{count}\n{found}"
+        if out is not None:
+            write_csv(table, out, float_format="%.4g")
+        figures = {**found.figures(), **count.figures(), "converged": self.converged, "clusters": table}
+        return Figures(figures, f"{table.round(3).to_string()}\n\n{text}" if out is None else text)
+
     def similarity(self) -> pd.DataFrame:
         """The posterior probability that two species share a cluster."""
         return self.partition().similarity()
@@ -131,6 +144,12 @@ class Fit(Predictions):
         from gjamclust.posterior.traits import group_agreement
 
         return group_agreement(read_groups(groups, self.community.species), self._partition(partition).labels)
+
+    def traces(self) -> pd.DataFrame:
+        """The draws of the worst-mixing and of a typical quantity of each kind, indexed by chain and draw."""
+        from gjamclust.posterior.traces import telling_traces
+
+        return telling_traces(self.draws, self._store.quantities, self.diagnostics)
 
     def plot(self, name: str, **settings: Any) -> "Plot":
         """One figure of the report, by the name of its file. The keywords are those of `report`."""

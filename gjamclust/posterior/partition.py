@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -94,6 +95,26 @@ class Partition:
         chosen = {"coarsest": inside[counts.argmin()], "finest": inside[counts.argmax()], "farthest": inside[0]}
         bounds = {name: by_size(self.draws[draw]) + 1 for name, draw in chosen.items()}
         return CredibleBall(level, radius, pd.DataFrame(bounds, self.species))
+
+    def figures(self) -> dict[str, Any]:
+        ball = self.credible_ball()
+        return {
+            "loss": self.loss,
+            "expected_loss": self.expected_loss,
+            "draws": len(self.draws),
+            "n_clusters": self.n_clusters,
+            "singletons": int((np.bincount(self.labels) == 1).sum()),
+            "ball_radius": ball.radius,
+            **{f"ball_{name}": int(bound.max()) for name, bound in ball.bounds.items()},
+        }
+
+    def __str__(self) -> str:
+        name, unit = ("variation of information", "bits") if self.loss == "vi" else ("Binder loss", "pairs")
+        return (
+            "The optimal partition has {n_clusters} cluster{s}, {singletons} of them with one species. Its expected "
+            "{name} over {draws:,} draws is {expected_loss:.4g} {unit}. The 95% credible ball around it has a radius "
+            "of {ball_radius:.4g} {unit}, and holds partitions of {ball_coarsest} to {ball_finest} clusters."
+        ).format(**self.figures(), name=name, unit=unit, s="s" * (self.n_clusters > 1))
 
     @functools.cached_property
     def _distances(self) -> np.ndarray:

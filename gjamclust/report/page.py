@@ -10,10 +10,12 @@ import jinja2
 import pandas as pd
 
 from gjamclust import __version__
+from gjamclust.data.numeric_csv import write_numbers
 from gjamclust.data.tables import replacing, write_csv
 from gjamclust.errors import InputError
 from gjamclust.report.plot import Plot
 
+_MANY_CELLS = 200_000
 _SIGNATURE = b'<meta name="generator" content="gjamclust'
 
 
@@ -60,12 +62,16 @@ class Verdict:
     text: str
 
 
-def check_folder(folder: Path) -> None:
+def check_folder(out: object) -> Path:
     """Refuse, before any work is done, a place where the report would destroy something else."""
+    if not (isinstance(out, str | os.PathLike) and os.fspath(out)):
+        raise InputError(f"--out takes the name of a folder, not {out!r}.")
+    folder = Path(out).expanduser()
     if any(place.exists() and not place.is_dir() for place in (folder, *folder.parents)):
         raise InputError(f"{folder} is not a folder. Give --out the name of a folder for the report.")
     if (page := folder / "index.html").exists() and not _is_report(page):
         raise InputError(f"{page} is not a report of gjamclust, and would be replaced. Choose another --out.")
+    return folder
 
 
 def _is_report(page: Path) -> bool:
@@ -102,14 +108,21 @@ def write_page(
     with replacing(page) as file:  # First, so that the files of an interrupted report are known to be ours.
         file.write(html.encode())
     for item in items:
-        write_csv(item.table, folder / f"{item.name}.csv", float_format="%.6g")
+        _write_table(item.table, folder / f"{item.name}.csv")
         if item.image:
             with replacing(folder / f"{item.name}.svg") as file:
                 file.write(item.image)
     return page
 
 
+def _write_table(table: pd.DataFrame, path: Path) -> None:
+    if table.size > _MANY_CELLS and all(dtype.kind in "fi" for dtype in table.dtypes):
+        write_numbers([table], path)
+    else:
+        write_csv(table, path, float_format="%.8g")
+
+
 def _cell(value: object) -> str:
     if pd.isna(value):
         return ""
-    return (f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}") if isinstance(value, float) else str(value)
+    return (f"{value:,.0f}" if abs(value) >= 100 else f"{value:.4g}") if isinstance(value, float) else str(value)

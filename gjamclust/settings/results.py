@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
+from gjamclust.errors import InputError
 from gjamclust.settings.declare import Settings, setting
 
 
@@ -17,8 +18,8 @@ class PartitionSettings(Settings):
 
 
 @dataclass(frozen=True)
-class SpeciesSettings(Settings):
-    """What is known of the species."""
+class ReportSettings(Settings):
+    """Further results."""
 
     traits: Any = setting(None, None, "Table of species by traits, for the trait ratios.", metavar="FILE", path=True)
     trait_groups: Any = setting(
@@ -27,3 +28,20 @@ class SpeciesSettings(Settings):
     groups: Any = setting(
         None, None, "Table of species by known groupings, to compare with the clusters.", metavar="FILE", path=True
     )
+    cv: Any = setting(None, None, "The table of scores that `gjamclust cv` wrote.", metavar="FILE", path=True)
+    loo: Any = setting(None, None, "The table that `gjamclust loo` wrote.", metavar="FILE", path=True)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.trait_groups is not None and self.traits is None:
+            raise InputError("--trait-groups names columns of the traits table. Pass --traits too.")
+
+
+@dataclass(frozen=True)
+class DemoSettings(Settings):
+    """Demo."""
+
+    out: Any = setting("demo", None, "The folder for the tables, the run and the report.", metavar="DIR", path=True)
+    seed: int = setting(1, int, "Seed of the simulation and of the fit.", low=0, high=2**63 - 1)
+    jobs: int | None = setting(None, int, "Total number of busy threads. Default: all the cores.", low=1, high=4096)
+    overwrite: bool = setting(False, bool, "Replace a run in the folder that is not this demo's own.")

@@ -1,0 +1,29 @@
+"""The few traces worth looking at."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from gjamclust.posterior.convergence import Convergence, shortfalls
+from gjamclust.posterior.diagnostics import _values
+from gjamclust.posterior.draws import Draws, blocks
+from gjamclust.posterior.quantities import Quantities
+
+MOST_POINTS = 500
+
+
+def telling_traces(draws: Draws, quantities: Sequence[Quantities], found: Convergence) -> pd.DataFrame:
+    """For each kind of quantity, the one farthest from converging and the median one, at evenly spaced draws."""
+    chains, length = next(iter(draws.values())).shape[:2]
+    points, columns = min(length, MOST_POINTS), {}
+    for group in quantities:
+        ranked = np.argsort(-shortfalls(found.values[group.variable]), kind="stable")
+        chosen = dict(zip(("Worst", "Median"), dict.fromkeys(ranked[[0, len(ranked) // 2]]), strict=False))
+        read = blocks(draws, [group.variable], chains * points)
+        values = np.concatenate([_values(group, block[group.variable])[:, list(chosen.values())] for block in read])
+        for (role, index), trace in zip(chosen.items(), values.T, strict=True):
+            labels = ", ".join(group.labels(index))
+            columns[f"{role} of the {group.title}: {labels}" if labels else group.title.capitalize()] = trace
+    levels = [range(1, chains + 1), 1 + np.arange(points) * length // points]
+    return pd.DataFrame(columns, pd.MultiIndex.from_product(levels, names=["chain", "draw"]))
