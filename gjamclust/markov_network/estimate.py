@@ -1,5 +1,7 @@
 """Choose a method, and find the MAP with its standard errors."""
 
+import logging
+import secrets
 from dataclasses import dataclass
 
 import numpy as np
@@ -18,6 +20,9 @@ FORCED_SPECIES, FORCED_STATES = 30, 1 << 35
 MAX_SPECIES, MAX_TERMS, MAX_CELLS = 500, 100, 20_000_000
 WHOLE_SIZE = 4000
 """With more coefficients, too few states can be afforded for the whole of Cov[T], and regressions do better."""
+_UNSETTLED = 0.3
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +43,7 @@ class Estimate:
     """For the exact method, the standardised MAP and L^-T, where L L' is the negative Hessian there."""
     gap: float | None = None
     """For stochastic approximation, the RMS of one more Newton step for the interactions, in standard errors."""
+    seed: int | None = None
 
 
 def within_exact(species: int, design: np.ndarray, forced: bool = False) -> bool:
@@ -47,7 +53,7 @@ def within_exact(species: int, design: np.ndarray, forced: bool = False) -> bool
     return len(design) << species <= most_states or len(np.unique(design, axis=0)) << species <= most_states
 
 
-def choose_method(species: int, design: np.ndarray, method: str = "auto") -> str:
+def choose_method(species: int, design: np.ndarray, method: str = "auto", posterior: bool = False) -> str:
     """The method for a table of this size, or a refusal."""
     sites, terms = design.shape
     if species > MAX_SPECIES:
@@ -65,7 +71,13 @@ def choose_method(species: int, design: np.ndarray, method: str = "auto") -> str
             "network. Fit a part of them with --where or --min-presences."
         )
     if method == "auto":
-        return "exact" if within_exact(species, design) else "stochastic"
+        method = "exact" if within_exact(species, design) else "stochastic"
+    if posterior and method != "exact":
+        raise InputError(
+            f"Posterior draws need the exact likelihood, but the method for these {species} species is {method}. "
+            f"The exact limit is {EXACT_SPECIES} species, and 2^31 for 2^species times the distinct rows of "
+            "covariates. Fit fewer species with --min-presences, or leave out --posterior and the sampling options."
+        )
     if method == "exact" and not within_exact(species, design, forced=True):
         raise InputError(
             f"{species} species at these sites are past the limit of --method exact: {FORCED_SPECIES} species, and "
@@ -93,7 +105,9 @@ def _exact(presences: np.ndarray, design: np.ndarray, units: np.ndarray, start: 
     return Estimate("exact", scale, in_units(mode, units, species), errors, "exact Hessian", height, top, mode, root)
 
 
-def estimate(presences: np.ndarray, design: np.ndarray, method: str, scale: float = 2.0, seed: int = 0) -> Estimate:
+def estimate(
+    presences: np.ndarray, design: np.ndarray, method: str, scale: float = 2.0, seed: int | None = 0
+) -> Estimate:
     """Fit by `exact`, `pseudolikelihood` or `stochastic`. The first column of `design` is 1."""
     presences, (design, units) = np.asarray(presences, dtype=float), standardise(design)
     (sites, species), terms = presences.shape, design.shape[1]
@@ -108,14 +122,21 @@ def estimate(presences: np.ndarray, design: np.ndarray, method: str, scale: floa
         return _exact(presences, design, units, theta, scale)
     if method == "pseudolikelihood":
         errors = pseudo.sandwich_errors(theta, units) if whole else pseudo.regression_errors(theta, units)
-        source = "sandwich" if whole else "regression of each species"
+        source = "sandwich formula" if whole else "regression of each species"
         return Estimate(method, scale, in_units(theta, units, species), errors, source)
 
     from gjamclust.markov_network.stochastic import Approximation  # Only this method needs Numba.
 
+    log.info(f"Fitting {theta.size:,} coefficients by pseudolikelihood, then stochastic approximation.")
+    seed = secrets.randbits(32) if seed is None else seed
     approximation = Approximation(pseudo, theta, seed)
     theta = approximation.climb()
     errors, step = approximation.assess(units, whole)
     gap = float(np.sqrt(np.mean((step / errors)[terms * species :] ** 2)))
+    if not gap < _UNSETTLED:
+        log.warning(
+            f"Warning: the stochastic approximation has not settled, and may be {gap:.2f} standard errors from the "
+            "MAP. Compare another --seed and --method pseudolikelihood, add covariates, or fit fewer species."
+        )
     source = "simulated Hessian" if whole else "regression of each species"
-    return Estimate(method, scale, in_units(theta, units, species), errors, source, gap=gap)
+    return Estimate(method, scale, in_units(theta, units, species), errors, source, gap=gap, seed=seed)

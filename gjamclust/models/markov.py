@@ -17,6 +17,7 @@ from gjamclust.data.community import Community
 from gjamclust.markov_network.estimate import Estimate
 from gjamclust.markov_network.exact import Likelihood
 from gjamclust.markov_network.parameters import in_units, log_prior, standardise
+from gjamclust.models.pairs import pair_labels
 from gjamclust.models.sampler import Cost, Schedule, State, Team, Variable
 from gjamclust.record import Record
 
@@ -36,11 +37,12 @@ class MarkovModel:
 
     community: Community
     estimate: Estimate
-    """The exact fit, which centres and scales the chain."""
+    """The MAP. Only an exact one can centre and scale a chain."""
 
     @property
     def coords(self) -> Mapping[str, Sequence[str]]:
-        return {"species": self.community.species, "term": self.community.terms}
+        species = self.community.species
+        return {"species": species, "term": self.community.terms, "pair": pair_labels(species)}
 
     @property
     def schedule(self) -> Schedule:

@@ -1,0 +1,185 @@
+"""Fit a Markov network, and read the result."""
+
+import logging
+import os
+import shlex
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from gjamclust.api.fitting import load, sample
+from gjamclust.api.run import Run
+from gjamclust.data.tables import write_csv
+from gjamclust.errors import InputError
+from gjamclust.markov_network.estimate import choose_method, estimate
+from gjamclust.markov_network.parameters import unpack
+from gjamclust.markov_network.presences import load_presences, warn_if_degenerate
+from gjamclust.models.markov import MarkovModel
+from gjamclust.posterior import interactions as tables
+from gjamclust.posterior.description import describe
+from gjamclust.posterior.draws import Draws
+from gjamclust.runs.summary import Figures, _rows
+from gjamclust.runs.workers import one_blas_thread
+from gjamclust.runs.writer import check_destination
+from gjamclust.settings.data import DataSettings
+from gjamclust.settings.declare import option, split
+from gjamclust.settings.markov import MarkovSettings, PresenceSettings
+from gjamclust.settings.run import ChainSettings, RunSettings, merged
+
+if TYPE_CHECKING:
+    from gjamclust.report.plot import Plot
+
+FILES = ("interactions.csv", "coefficients.csv", "network.svg", "network.png", "network.csv", "summary.txt")
+RUN_FILE = "run.h5"
+log = logging.getLogger(__name__)
+
+
+class MarkovNetwork:
+    """What `markov` returns. Tables keep the species in the order of the data.
+
+    `interval` is the probability in an interval, by default that of the call which made the result.
+    """
+
+    _interval = 0.95
+
+    def __init__(self, model: MarkovModel) -> None:
+        self._held = model
+
+    @property
+    def _model(self) -> MarkovModel:
+        return self._held
+
+    @property
+    def _posterior(self) -> Draws | None:
+        return None
+
+    def _level(self, interval: float | None) -> float:
+        return self._interval if interval is None else MarkovSettings(interval=interval).interval
+
+    @property
+    def method(self) -> str:
+        """`exact`, `pseudolikelihood` or `stochastic`."""
+        return self._model.estimate.method
+
+    @property
+    def theta(self) -> np.ndarray:
+        """The MAP as the functions of `gjamclust.markov_network` take it, in the covariates' own units."""
+        return self._model.estimate.theta.copy()
+
+    def interactions(self, interval: float | None = None) -> pd.DataFrame:
+        """A row for each pair: the MAP as `estimate`, its `se`, and `lower` and `upper`."""
+        return tables.interactions(self._model.community, self._model.estimate, self._posterior, self._level(interval))
+
+    def coefficients(self, interval: float | None = None) -> pd.DataFrame:
+        """The same for each species and term. `Intercept` is alpha: the log odds when no other species is present."""
+        return tables.coefficients(self._model.community, self._model.estimate, self._posterior, self._level(interval))
+
+    def matrix(self) -> pd.DataFrame:
+        """The MAP of the interactions, species by species."""
+        names = pd.Index(self._model.community.species)
+        return pd.DataFrame(unpack(self.theta, len(names))[1], names.rename("species"), names)
+
+    def plot(self, interval: float | None = None) -> "Plot":
+        """The network of the interactions whose interval excludes 0."""
+        from gjamclust.report.interactions import interaction_network
+
+        return interaction_network(self.matrix(), self.interactions(interval), self._level(interval))
+
+    def _description(self) -> tuple[dict[str, Any], dict[str, str]]:
+        data, own = (
+            describe(self._model, {}),
+            tables.describe(self._model.estimate, self.interactions(), self._interval),
+        )
+        return data[0] | own[0], data[1] | own[1]
+
+    def summary(self) -> Figures:
+        """The data, the method and the number of clear interactions: a dictionary that prints as text."""
+        figures, rows = self._description()
+        return Figures(figures, "\n".join(_rows(rows)))
+
+    def write(self, folder: str | os.PathLike[str], overwrite: bool = False) -> None:
+        """Write the tables, the figure and the summary, as `gjamclust markov` does."""
+        pairs, coefficients, *images, _, summary = _destinations(folder, FILES, overwrite)
+        write_csv(self.interactions(), pairs)
+        write_csv(self.coefficients(), coefficients)
+        plot = self.plot()
+        for image in images:
+            plot.save(image)
+        summary.write_text(f"{self.summary()}\n", encoding="utf-8")
+
+    def __repr__(self) -> str:
+        return f"<MarkovNetwork of {len(self._model.community.species)} species: {self.method}>"
+
+
+class MarkovRun(Run, MarkovNetwork):
+    """A Markov network with posterior draws. Its tables have credible intervals, `mean`, `sd` and `p_positive`."""
+
+    @property
+    def _model(self) -> MarkovModel:
+        assert isinstance(self.sampler, MarkovModel)
+        return self.sampler
+
+    @property
+    def _posterior(self) -> Draws | None:
+        return self.draws if self._length else None
+
+    _description = MarkovNetwork._description
+
+
+def _destinations(folder: Any, names: tuple[str, ...], overwrite: bool, inputs: tuple[Any, ...] = ()) -> list[Path]:
+    folder = Path(folder).expanduser()
+    nearest = next(path for path in (folder, *folder.absolute().parents) if os.path.exists(path))
+    if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
+        raise InputError(f"{nearest} is not a folder that can be written. Choose another --out.")
+    for name in names:
+        check_destination(folder / name, overwrite or name != RUN_FILE, inputs)
+        if (folder / name).exists() and not overwrite:
+            raise InputError(f"{folder / name} exists. Choose another --out, or pass --overwrite to replace it.")
+    return [folder / name for name in names]
+
+
+def _reopened(path: str | os.PathLike[str], given: dict[str, Any]) -> MarkovRun:
+    if idle := sorted(set(given) - {"out", "overwrite", "interval"}):
+        raise InputError(f"{path} is a run, so {option(idle[0])} has no effect. To extend it, use 'gjamclust resume'.")
+    if not isinstance(run := load(path), MarkovRun):
+        raise InputError(f"{path} is not a run of a Markov network. Give a table of occurrences.")
+    return run
+
+
+def _fitted(data: DataSettings, settings: MarkovSettings, chains: ChainSettings, posterior: bool) -> MarkovNetwork:
+    community = load_presences(data)
+    method = choose_method(len(community.species), community.design, settings.method, posterior)
+    warn_if_degenerate(community)
+    with one_blas_thread:
+        fit = estimate(community.values, community.design, method, settings.prior_scale, chains.seed)
+    if not posterior:
+        return MarkovNetwork(MarkovModel(community, fit))
+    out = None if settings.out is None else Path(settings.out).expanduser() / RUN_FILE
+    return sample(MarkovModel(community, fit), RunSettings(**vars(chains), out=out, overwrite=settings.overwrite))
+
+
+def markov(occurrences: Any, sites: Any = None, **settings: Any) -> MarkovNetwork:
+    """Fit the Markov network of Harris (2016) to presences in a DataFrame, array or file.
+
+    The keywords are the options of `gjamclust markov`. A plain call finds the MAP and its standard errors. With
+    `posterior=True` or `draws` the result is also a run, which `resume` extends. Given the file of such a run in
+    place of the occurrences, it fits nothing and writes the results again.
+    """
+    given = merged({}, {"sites": sites, **settings})
+    presences, own, chains = split(given, PresenceSettings, MarkovSettings, ChainSettings)
+    stored = isinstance(occurrences, str | os.PathLike) and Path(occurrences).suffix == ".h5"
+    posterior = own.posterior or any(name in given for name in set(chains.specs()) - {"seed", "jobs"})
+    if own.out is not None:
+        names = (RUN_FILE, *FILES) if posterior and not stored else FILES
+        _destinations(own.out, names, own.overwrite, (occurrences, sites))
+    data = DataSettings(occurrences, **vars(presences))
+    network = _reopened(occurrences, given) if stored else _fitted(data, own, chains, posterior)
+    network._interval = own.interval
+    if own.out is not None and isinstance(network, Run) and not (network.finished or stored):
+        again = shlex.join(["gjamclust", "markov", str(network.path), "--out", str(own.out), "--overwrite"])
+        log.info(f"Once the run has finished, write its tables with: {again}")
+    elif own.out is not None:
+        network.write(own.out, own.overwrite)
+    return network
