@@ -62,12 +62,18 @@ def update_levels(stream: np.ndarray, omega: np.ndarray, blocks: Blocks) -> None
 
 
 @lean
-def update_partition_form(stream: np.ndarray, matrix: Precision, blocks: Blocks, n: float, hold: bool) -> None:
-    """Update every row of Omega and then, unless they are on `hold`, the labels and the levels."""
+def set_partition_rates(matrix: Precision, blocks: Blocks) -> None:
     labels = blocks.labels
     for j in range(labels.size):
         for i in range(labels.size):
             matrix.rates[j, i] = 2.0 * blocks.levels[0 if labels[i] == labels[j] else 1]
+
+
+@lean
+def update_partition_form(stream: np.ndarray, matrix: Precision, blocks: Blocks, n: float, hold: bool) -> None:
+    """Update every row of Omega and then, unless they are on `hold`, the labels and the levels."""
+    set_partition_rates(matrix, blocks)
+    for j in range(blocks.labels.size):
         update_row(stream, matrix, j, n, 0.0)
     if not hold:
         update_labels(stream, matrix, blocks)

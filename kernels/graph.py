@@ -5,11 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gjamclust_kernels.fiedler import Blocks, update_partition_form
+from gjamclust_kernels.fiedler import Blocks, set_partition_rates, update_partition_form
 from gjamclust_kernels.jit import kernel, lean
-from gjamclust_kernels.precision import REFRESH, Precision, draw_stretch, record_correlation, refresh
-from gjamclust_kernels.random import subkey
-from gjamclust_kernels.spectral import Spectrum, update_spectral_form
+from gjamclust_kernels.precision import REFRESH, Precision, record_correlation, refresh
+from gjamclust_kernels.random import subkey, uniform
+from gjamclust_kernels.regression import Guide, update_regression
+from gjamclust_kernels.spectral import Spectrum, average_slope, settle, update_spectral_form
+from gjamclust_kernels.thresholds import scale_variate
 
 HOLD = 10
 """Sweeps for which the starting blocks are held while Omega forms."""
@@ -20,6 +22,9 @@ class Chain(NamedTuple):
     """Y'Y."""
     n: float
     tau: np.ndarray
+    guide: Guide
+    chances: np.ndarray
+    """Of a move of each variable's regression in a sweep."""
     key: np.ndarray
     stream: np.ndarray
     first: int
@@ -47,7 +52,10 @@ def open_sweep(chain: Chain, matrix: Precision, sweep: int) -> None:
         for k in range(tau.size):
             if k != j:
                 rate += matrix.omega[j, k] * tau[k] * scatter[j, k]
-        tau[j] = draw_stretch(chain.stream, chain.n, scatter[j, j], rate)
+        if chain.n > 0.0:
+            tau[j] = scale_variate(chain.stream, chain.n, scatter[j, j], -rate)
+        else:
+            tau[j] = -math.log(uniform(chain.stream))
     for j in range(tau.size):
         for k in range(tau.size):
             matrix.scatter[j, k] = tau[j] * tau[k] * scatter[j, k]
@@ -65,16 +73,38 @@ def _record(chain: Chain, matrix: Precision, sweep: int, trace: Trace) -> None:
 
 @lean
 def advance_partition_form(chain: Chain, matrix: Precision, blocks: Blocks, trace: Trace) -> None:
+    stream = chain.stream
     for sweep in range(chain.first, chain.last + 1):
         open_sweep(chain, matrix, sweep)
-        update_partition_form(chain.stream, matrix, blocks, chain.n, sweep <= HOLD)
+        update_partition_form(stream, matrix, blocks, chain.n, sweep <= HOLD)
+        set_partition_rates(matrix, blocks)
+        for j in range(chain.tau.size):
+            if uniform(stream) < chain.chances[j]:
+                update_regression(stream, matrix, chain.tau, chain.guide, chain.scatter, chain.n, j)
         _record(chain, matrix, sweep, trace)
+
+
+@kernel
+def _update_spectral_regressions(chain: Chain, matrix: Precision, spectrum: Spectrum) -> None:
+    stream, tau, old = chain.stream, chain.tau, math.inf
+    saved = np.empty((2, tau.size, tau.size))
+    for j in range(tau.size):
+        if uniform(stream) < chain.chances[j]:
+            if old == math.inf:
+                old = settle(stream, matrix, spectrum, saved, old)[1]
+            proposed = tau.copy()
+            update_regression(stream, matrix, proposed, chain.guide, chain.scatter, chain.n, j)
+            accepted, old = settle(stream, matrix, spectrum, saved, old)
+            for k in range(tau.size if accepted else 0):
+                tau[k] = proposed[k]
 
 
 @kernel
 def advance_spectral_form(chain: Chain, matrix: Precision, spectrum: Spectrum, trace: Trace) -> None:
     for sweep in range(chain.first, chain.last + 1):
         open_sweep(chain, matrix, sweep)
-        tuning = 2.0 / (sweep + 1.0) if sweep <= chain.warmup else 0.0
-        update_spectral_form(chain.stream, matrix, spectrum, chain.n, tuning)
+        if sweep <= chain.warmup:
+            average_slope(matrix.omega, spectrum, 2.0 / (sweep + 1.0))
+        update_spectral_form(chain.stream, matrix, spectrum, chain.n)
+        _update_spectral_regressions(chain, matrix, spectrum)
         _record(chain, matrix, sweep, trace)

@@ -11,7 +11,7 @@ import numpy as np
 
 from gjamclust_kernels.jit import lean
 from gjamclust_kernels.linalg import cholesky, solve_lower, solve_upper
-from gjamclust_kernels.random import gamma, shuffle, uniform
+from gjamclust_kernels.random import shuffle, uniform
 
 REFRESH = 20
 """Sweeps between two factorisations, which stop rounding errors from piling up in C."""
@@ -141,21 +141,6 @@ def update_row(stream: np.ndarray, matrix: Precision, j: int, n: float, ridge: f
     for k in range(size):
         g[k] *= root
     _add_outer(inverse, g, 1.0)
-
-
-@lean
-def draw_stretch(stream: np.ndarray, power: float, a: float, b: float) -> float:
-    """Draw from tau^power exp(-a tau^2 / 2 - b tau), by rejection from the Gamma with the same mode."""
-    if power == 0.0:
-        mode, rate = 0.0, b
-    else:
-        root = math.sqrt(b * b + 4.0 * a * power)
-        mode = 2.0 * power / (root + b) if b > 0.0 else (root - b) / (2.0 * a)
-        rate = power / mode
-    while True:
-        tau = gamma(stream, power + 1.0) / rate
-        if not math.log(uniform(stream)) > -0.5 * a * (tau - mode) ** 2:  # NaN ends it too
-            return tau
 
 
 @lean

@@ -46,7 +46,7 @@ def shifted_laplacian(omega: np.ndarray) -> np.ndarray:
 def average_slope(omega: np.ndarray, spectrum: Spectrum, weight: float) -> None:
     """Move f by `weight` toward the gradient of F in |omega_ij|, which is sum_m e_m (v_mi - v_mj)^2."""
     laplacian = shifted_laplacian(omega)
-    if not math.isfinite(laplacian.sum()):
+    if spectrum.extra.sum() == 0.0 or not math.isfinite(laplacian.sum()):
         return
     vectors = np.linalg.eigh(laplacian)[1]
     for i in range(len(omega)):
@@ -60,7 +60,9 @@ def average_slope(omega: np.ndarray, spectrum: Spectrum, weight: float) -> None:
 
 @kernel
 def remainder(omega: np.ndarray, spectrum: Spectrum) -> float:
-    """h = F - sum_{i<j} f_ij |omega_ij|."""
+    """h = F - sum_{i<j} f_ij |omega_ij|. Without extra weights, F and f are 0."""
+    if spectrum.extra.sum() == 0.0:
+        return 0.0
     laplacian = shifted_laplacian(omega)
     if not math.isfinite(laplacian.sum()):
         return math.nan
@@ -81,26 +83,39 @@ def _copy(source: np.ndarray, target: np.ndarray) -> None:
 
 
 @kernel
-def update_spectral_form(stream: np.ndarray, matrix: Precision, spectrum: Spectrum, n: float, tuning: float) -> None:
-    """Update every row once. A positive `tuning` is the weight of the present gradient in f, for the warm-up."""
-    omega, size = matrix.omega, len(matrix.omega)
-    linear = spectrum.extra.sum() == 0.0
-    if tuning > 0.0 and not linear:
-        average_slope(omega, spectrum, tuning)
-    for i in range(size):
-        for k in range(size):
+def settle(
+    stream: np.ndarray, matrix: Precision, spectrum: Spectrum, saved: np.ndarray, old: float
+) -> tuple[bool, float]:
+    """Accept a reversible move under the linear function, or go back to the `saved` Omega and C, whose h is `old`.
+
+    Save the outcome. Return whether it is the move, and its h. An `old` of infinity accepts.
+    """
+    new = remainder(matrix.omega, spectrum)
+    if math.log(uniform(stream)) > old - new:
+        _copy(saved[0], matrix.omega)
+        _copy(saved[1], matrix.covariance)
+        return False, old
+    _copy(matrix.omega, saved[0])
+    _copy(matrix.covariance, saved[1])
+    return True, new
+
+
+@kernel
+def set_spectral_rates(matrix: Precision, spectrum: Spectrum) -> None:
+    for i in range(len(matrix.omega)):
+        for k in range(len(matrix.omega)):
             matrix.rates[i, k] = 2.0 * spectrum.level + spectrum.slope[i, k]
+
+
+@kernel
+def update_spectral_form(stream: np.ndarray, matrix: Precision, spectrum: Spectrum, n: float) -> None:
+    """Update every row once, in random batches."""
+    size = len(matrix.omega)
     rows, saved = np.arange(size), np.empty((2, size, size))
+    set_spectral_rates(matrix, spectrum)
     shuffle(stream, rows)
-    old = 0.0 if linear else remainder(omega, spectrum)
+    old = settle(stream, matrix, spectrum, saved, math.inf)[1]
     for first in range(0, size, BATCH):
-        _copy(omega, saved[0])
-        _copy(matrix.covariance, saved[1])
         for j in rows[first : first + BATCH]:
             update_row(stream, matrix, j, n, 0.0)
-        new = 0.0 if linear else remainder(omega, spectrum)
-        if math.log(uniform(stream)) > old - new:
-            _copy(saved[0], omega)
-            _copy(saved[1], matrix.covariance)
-        else:
-            old = new
+        old = settle(stream, matrix, spectrum, saved, old)[1]

@@ -15,6 +15,7 @@ from gjamclust_kernels import graph
 from gjamclust_kernels.fiedler import Blocks
 from gjamclust_kernels.precision import precision
 from gjamclust_kernels.random import chain_key
+from gjamclust_kernels.regression import Guide
 from gjamclust_kernels.spectral import Spectrum
 
 
@@ -26,7 +27,7 @@ class GraphModel:
     diagnosed: ClassVar[tuple[str, ...]] = ("sd", "correlation", "partial_correlation")
     variables: ClassVar[Mapping[str, Variable]] = {
         "sd": Variable(("variable",), "float64"),
-        "correlation": Variable(("pair",), "float32"),
+        "correlation": Variable(("pair",), "float64"),  # Their mean is inverted, and may be nearly singular.
         "partial_correlation": Variable(("pair",), "float32"),
     }
 
@@ -61,10 +62,21 @@ class GraphModel:
     @property
     def cost(self) -> Cost:
         size = len(self.names)
-        seconds = 6e-8 * size**2 + 4e-10 * size**3
+        seconds = 5e-8 * size**2 + 2.5e-10 * size**3
         if self.delta is not None and np.ptp(self.delta) > 0:
-            seconds += 7e-9 * size**3 + 1e-11 * size**4
-        return Cost(seconds, state_bytes=24 * size**2, memory_bytes=120 * size**2)
+            seconds += 5e-9 * size**3 + 7e-12 * size**4
+        return Cost(seconds, state_bytes=32 * size**2, memory_bytes=120 * size**2)
+
+    def _guide(self) -> State:
+        """Tune the move of the regressions by a rough estimate of tau. The more collinear a variable, the oftener."""
+        size = len(self.names)
+        tau = np.ones(size)
+        for _ in range(30):
+            ridge = (size + tau) / tau**2
+            covariance = np.linalg.inv(self.scatter + np.diag(ridge))
+            tau = np.sqrt((self.degrees + size + 1) * np.diag(covariance))
+        chances = (tau / 5) ** 3 * min(self.degrees / (2 * size), 1.0) ** 3  # With few rows it hardly moves.
+        return {"ridge": ridge, "root": np.linalg.cholesky(covariance), "chances": np.minimum(chances, 1.0)}
 
     def init(self, seed: int, chain: int) -> State:
         size = len(self.names)
@@ -75,6 +87,7 @@ class GraphModel:
             "omega": np.eye(size),
             "covariance": np.eye(size),
             "tau": np.ones(size),
+            **self._guide(),
             **form,
         }
 
@@ -84,11 +97,14 @@ class GraphModel:
         state = {name: value.copy() for name, value in state.items()}
         done, size = int(state["sweep"][0]), len(self.names)
         count = schedule.draws_after(done + sweeps) - schedule.draws_after(done)
-        trace = graph.Trace(np.empty((count, size)), *np.empty((2, count, size * (size - 1) // 2), np.float32))
+        pairs = count, size * (size - 1) // 2
+        trace = graph.Trace(np.empty((count, size)), np.empty(pairs), np.empty(pairs, np.float32))
         chain = graph.Chain(
             np.array(self.scatter, np.float64, order="C"),
             float(self.degrees),
             state["tau"],
+            Guide(state["ridge"], state["root"], np.zeros((4, size))),
+            state["chances"],
             state["key"],
             np.zeros(1, np.uint64),
             done + 1,

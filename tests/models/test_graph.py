@@ -9,7 +9,8 @@ from gjamclust.models.sampler import Schedule
 from gjamclust_kernels import graph, spectral
 from gjamclust_kernels.fiedler import Blocks, update_labels, update_levels, update_partition_form
 from gjamclust_kernels.precision import REFRESH, precision, update_row
-from tests.montecarlo import z_scores
+from gjamclust_kernels.regression import Guide
+from tests.montecarlo import batch_error, z_scores
 
 SCATTER = np.array([[10.0, 6, -1], [6, 12, 2], [-1, 2, 8]])
 QUADRATURE_ERROR = 4e-5
@@ -44,8 +45,9 @@ def worst(rows, series):
     return max(abs(z_scores(series[row.quantity], row.mean, QUADRATURE_ERROR)) for row in rows.itertuples())
 
 
-def sampled(model, sweeps):
-    _, draws = model.advance(model.init(1, 0), sweeps, Schedule(200, 1))
+def sampled(model, sweeps, **tuning):
+    state = model.init(1, 0) | {"chances": np.full(3, 0.7), **tuning}
+    _, draws = model.advance(state, sweeps, Schedule(200, 1))
     pairs = -draws["partial_correlation"].astype(float)
     c_00 = (1 - pairs[:, 2] ** 2) / (1 + 2 * pairs.prod(axis=1) - (pairs**2).sum(axis=1))
     return {**quantities(pairs), "tau_0": np.sqrt(np.abs(c_00)) / draws["sd"][:, 0]}
@@ -68,6 +70,11 @@ def test_spectral_form_matches_quadrature(reference, case):
     assert worst(rows, sampled(model, 100_000)) < 4
 
 
+def test_a_regression_move_whose_guide_is_not_corrected_for_is_caught(reference):
+    model = small_model(10, np.array([8.0, 1.0]))
+    assert worst(reference.loc["post_tau_free"], sampled(model, 30_000, ridge=np.zeros(3))) > 6
+
+
 def test_without_data_tau_is_exponential():
     tau = sampled(small_model(0, np.array([2.0, 2.0])), 20_000)["tau_0"]
     assert np.abs(z_scores(np.c_[tau, tau**2, tau < 0.5], [1, 2, 1 - np.exp(-0.5)])).max() < 4
@@ -78,7 +85,7 @@ def test_fixed_tau_matches_quadrature_only_with_the_acceptance_step(reference):
     spectral.average_slope(np.array([[1, -0.25, 0.1], [-0.25, 1, -0.1], [0.1, -0.1, 1]]), spectrum, 1.0)
 
     def exact(stream, matrix):
-        spectral.update_spectral_form(stream, matrix, spectrum, 10.0, 0.0)
+        spectral.update_spectral_form(stream, matrix, spectrum, 10.0)
 
     def always_accepted(stream, matrix):
         matrix.rates[:] = 2 * spectrum.level + spectrum.slope
@@ -106,7 +113,8 @@ def test_partition_form_fails_if_the_levels_ignore_the_labels(reference):
     state = model.init(3, 0)
     blocks, apart = Blocks(state["labels"], state["levels"]), Blocks(np.arange(3), state["levels"])
     matrix, stream = precision(state["omega"], state["covariance"]), np.zeros(1, np.uint64)
-    chain = graph.Chain(SCATTER, 10.0, state["tau"], state["key"], stream, 1, 1, 0, 1)
+    guide = Guide(state["ridge"], state["root"], np.zeros((4, 3)))
+    chain = graph.Chain(SCATTER, 10.0, state["tau"], guide, state["chances"], state["key"], stream, 1, 1, 0, 1)
     together = []
     for sweep in range(10_000):
         graph.open_sweep(chain, matrix, sweep)
@@ -120,7 +128,15 @@ def test_partition_form_fails_if_the_levels_ignore_the_labels(reference):
 def correlated_model(rows, size, form):
     rng = np.random.default_rng(rows)
     values = rng.normal(size=(rows, size)) + 2 * rng.normal(size=(rows, 3))[:, np.arange(size) % 3]
+    values[:, 0] = values[:, 1] + values[:, 2] + 0.1 * rng.normal(size=rows)
     return GraphModel.build(values, [f"v{j}" for j in range(size)], FORMS[form](size))
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_nearly_collinear_variables_mix(form):
+    model = correlated_model(1000, 6, form)
+    series = model.advance(model.init(1, 0), 4300, Schedule(300, 1))[1]["partial_correlation"]
+    assert np.max(len(series) * (batch_error(series) / series.std(axis=0)) ** 2) < 30
 
 
 @pytest.mark.parametrize("form", FORMS)
