@@ -74,7 +74,7 @@ def comparison_sections(runs: Comparison) -> list[Section]:
 
 def _convergence(run: RunFigures, items: _Items) -> Item:
     found = run.fit.diagnostics
-    names = {"rhat": "R-hat", "ess_bulk": "bulk ESS", "ess_tail": "tail ESS"}
+    names = {"rhat": "R\u2011hat", "ess_bulk": "bulk ESS", "ess_tail": "tail ESS"}
     rows = {
         title: {
             "number": group["count"],

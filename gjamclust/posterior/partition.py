@@ -113,7 +113,8 @@ class Partition:
         return (
             "The optimal partition has {n_clusters} cluster{s}, {singletons} of them with one species. Its expected "
             "{name} over {draws:,} draws is {expected_loss:.4g} {unit}. The 95% credible ball around it has a radius "
-            "of {ball_radius:.4g} {unit}, and holds partitions of {ball_coarsest} to {ball_finest} clusters."
+            "of {ball_radius:.4g} {unit}, and its coarsest and finest partitions have {ball_coarsest} and "
+            "{ball_finest} clusters."
         ).format(**self.figures(), name=name, unit=unit, s="s" * (self.n_clusters > 1))
 
     @functools.cached_property

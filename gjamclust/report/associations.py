@@ -24,7 +24,7 @@ def correlation(pairs: pd.DataFrame, species: pd.Index, order: np.ndarray, clust
     """`pairs` and `clusters` follow the order of `species`, and `order` is that of the picture."""
     means, sure = (_square(values, species).iloc[order, order] for values in (pairs["mean"], supported(pairs)))
     shown = means.mask(np.tri(len(species), dtype=bool) & (sure == 0), 0.0).mask(np.eye(len(species), dtype=bool))
-    figure = heatmap(shown, "Residual correlation", groups=None if clusters is None else clusters[order])
+    figure = heatmap(shown, "Residual correlation", groups=None if clusters is None else clusters[order] + 1)
     caption = (
         "Above the diagonal, all posterior means; below it, only those whose 95% interval excludes 0 "
         f"({supported(pairs).sum():,} of {len(pairs):,} pairs). "
@@ -58,8 +58,8 @@ def ordination(axes_of: Ordination, clusters: np.ndarray | None) -> Plot:
     groups = np.zeros(len(species), int) if clusters is None else np.minimum(clusters, 7)
     keys, size = {}, np.clip(4000 / len(species), 8, 36)
     for group in np.unique(groups):
-        style = (size, plot.PALETTE[group], plot.MARKERS[group]) if group < 7 else (size / 2, "0.65", "o")
-        points = right.scatter(*species[groups == group].T, *style, linewidths=0, zorder=2 - group / 9)
+        area, colour, shape = (size, plot.PALETTE[group], plot.MARKERS[group]) if group < 7 else (size / 2, "0.65", "o")
+        points = right.scatter(*species[groups == group].T, area, colour, marker=shape, lw=0, zorder=2 - group / 9)
         keys[str(group + 1) if group < 7 else "Others"] = points
     names = [f"Axis {number + 1} ({share:.0%})" for number, share in enumerate(axes_of.shares[:2])]
     for axes, title in ((left, "Sites"), (right, "Species")):
@@ -73,7 +73,8 @@ def ordination(axes_of: Ordination, clusters: np.ndarray | None) -> Plot:
     frames = {"species": axes_of.species.rename_axis("name"), "site": axes_of.sites.rename_axis("name")}
     caption = (
         "Posterior means of the site scores and loadings, after turning every draw onto common axes. A species is "
-        "more likely than the covariates predict at the sites that lie in its direction from the centre."
+        "more likely than the covariates predict at the sites that lie in its direction from the centre. "
+        "Species that are surely in one cluster fall on one point, and only outlying ones are named."
     )
     return Plot(figure, pd.concat(frames, names=["kind"]), "Ordination of the residuals", caption)
 

@@ -48,8 +48,10 @@ def sensitivity(runs: pd.DataFrame) -> Plot:
 
 
 def similarity(together: pd.DataFrame, clusters: np.ndarray) -> Plot:
-    figure = heatmap(together, "Probability of sharing a cluster", (0, 1), clusters, plot.SEQUENTIAL)
-    caption = "Boxes are the clusters of the estimate. Colour outside them is doubt that one partition cannot show."
+    figure = heatmap(together, "Probability of sharing a cluster", (0, 1), clusters + 1, plot.SEQUENTIAL)
+    caption = (
+        "Boxes are the clusters, numbered on the right. Colour outside them is doubt that one partition cannot show."
+    )
     return Plot(figure, together, "Which species go together", caption)
 
 

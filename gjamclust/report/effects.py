@@ -109,7 +109,7 @@ def variance_shares(table: pd.DataFrame) -> Plot:
     axes, keys, edges = figure.subplots(), {}, np.arange(len(table) + 1) - 0.5
     for number, (name, top) in enumerate(shown.cumsum(axis=1).items()):
         style = {"color": residuals.get(name) or plot.PALETTE[number], "orientation": "horizontal", "linewidth": 0}
-        label = f"{plain(name, 26)} {shown[name].mean():.0%}".replace(r"\$", "$")
+        label = f"{name} {shown[name].mean():.0%}"
         keys[label] = axes.stairs(top, edges, baseline=(top - shown[name]).to_numpy(), fill=True, **style)
     axes.set(xlim=(0, 1), ylim=(edges[0], edges[-1]), yticks=[], xlabel="Share of the latent variance")
     name_ticks(axes.yaxis, list(shown.index), height)

@@ -26,7 +26,8 @@ def heatmap(
     """Draw a square matrix in the order given. NaN is grey.
 
     `label` names the colour scale, which is symmetric about 0 unless `limits` says otherwise. Runs of equal
-    `groups` are boxed on the diagonal. With too many rows to name, the axes count `unit` instead.
+    `groups` are boxed on the diagonal, and named on the right.
+    With too many rows to name, the axes count `unit` instead.
     """
     values, size = matrix.to_numpy(dtype=np.float32), len(matrix)
     if limits is None:
@@ -47,6 +48,11 @@ def heatmap(
         edges = np.flatnonzero(np.r_[True, members[1:] != members[:-1], True]) - 0.5
         boxes = [Rectangle((a, a), b - a, b - a) for a, b in zip(edges[:-1], edges[1:], strict=True)]
         axes.add_collection(PatchCollection(boxes, facecolor="none", edgecolor="black", linewidth=0.6), autolim=False)
+        wide = np.flatnonzero(np.diff(edges) >= size / 50)
+        names = [plain(members[int(edges[box] + 1)]) for box in wide]
+        right = axes.secondary_yaxis("right")
+        right.set_ticks((edges[wide] + edges[wide + 1]) / 2, names)
+        right.tick_params(length=0, labelsize=8)
     return figure
 
 

@@ -40,7 +40,8 @@ def network(
     axes = figure.subplots()
     axes.set(aspect="equal", xticks=[], yticks=[], frame_on=False)
 
-    reach = _draw_names(axes, list(weights.index), angles, side) if count <= MOST_NAMES else 1.05
+    inner = 1.06 if sizes is None or count > 40 else 1.13
+    reach = _draw_names(axes, list(weights.index), angles, side, inner) if count <= MOST_NAMES else inner
     axes.set(xlim=(-reach, reach), ylim=(-reach, reach))
     spacing = 72 * side * np.pi / (reach * count)
     areas = np.ones(count) if sizes is None else np.asarray(sizes, dtype=float) / np.max(sizes)
@@ -50,17 +51,17 @@ def network(
     return figure
 
 
-def _draw_names(axes: Axes, names: Sequence[object], angles: np.ndarray, side: float) -> float:
-    """Write the names outwards, and return the radius that holds them."""
+def _draw_names(axes: Axes, names: Sequence[object], angles: np.ndarray, side: float, inner: float) -> float:
+    """Write the names outwards from the radius `inner`, and return the radius that holds them."""
     texts = [plain(name, 26) for name in names]
     size = min(9.0, 130 * side / len(names))
     for text, angle in zip(texts, angles, strict=True):
         left = np.cos(angle) < -1e-9
         turn = np.degrees(angle) + 180 * left
         style = {"size": size, "rotation": turn, "rotation_mode": "anchor", "va": "center"}
-        axes.text(1.08 * np.cos(angle), 1.08 * np.sin(angle), text, style, ha="right" if left else "left")
+        axes.text(inner * np.cos(angle), inner * np.sin(angle), text, style, ha="right" if left else "left")
     share = 0.62 * size * max(map(len, texts)) / (36 * side)
-    return 1.1 / (1.0 - min(share, 0.6))
+    return inner / (1.0 - min(share, 0.6))
 
 
 def _draw_edges(figure: Figure, axes: Axes, places: np.ndarray, values: np.ndarray, label: str) -> None:

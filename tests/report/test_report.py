@@ -1,0 +1,180 @@
+import csv
+import html.parser
+import os
+import shutil
+import subprocess
+from xml.etree import ElementTree
+
+import pandas as pd
+import pytest
+
+import gjamclust as gc
+from gjamclust.api.figures import RunFigures
+from gjamclust.cli.main import main
+
+NAMES = [
+    "<b>x</b>",
+    "$a_$",
+    "=1+1",
+    "<script>console.error(1)</script>",
+    "_hidden",
+    'a,"b"',
+    "{{ 7*7 }}",
+    "樹",
+    r"\$x$",
+]
+SHORT = {"chains": 2, "warmup": 20, "draws": 20, "thin": 1, "seed": 1, "jobs": 1}
+
+
+class Page(html.parser.HTMLParser):
+    def __init__(self, path):
+        super().__init__()
+        self.tags, self.text, self.places = [], "", []
+        self.feed(path.read_text("utf-8").partition("<body>")[2])
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.append(tag)
+        self.places += [value for name, value in attributes if name in ("src", "href")]
+
+    def handle_data(self, data):
+        self.text += data
+
+
+def svg_texts(path):
+    return {text.text for text in ElementTree.parse(path).iterfind(".//{*}text")}
+
+
+@pytest.fixture(scope="module")
+def truth():
+    return gc.simulate(300, 9, clusters=3, factors=2, seed=2)
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory, truth):
+    """A run whose species, levels, traits and groups have awkward names, and its report from the command line."""
+    folder = tmp_path_factory.mktemp("awkward")
+    sites = truth.sites.assign(soil=["$b_$", "<i>"] * 150)
+    occurrences = truth.occurrences.set_axis(NAMES, axis=1)
+    gc.fit(occurrences, sites, formula="x1 + soil", out=folder / "run.h5", **{**SHORT, "warmup": 300, "draws": 100})
+    known = truth.clusters.set_axis(NAMES).rename_axis("species").rename(columns={"cluster": "=<u>$c_$"})
+    known.iloc[1:].to_csv(folder / "traits.csv")
+    (folder / "groups.toml").write_text('"$g_$" = ["=<u>$c_$"]')
+    files = {"--traits": "traits.csv", "--groups": "traits.csv", "--trait-groups": "groups.toml", "--out": "report"}
+    options = [word for option, name in files.items() for word in (option, str(folder / name))]
+    assert main(["report", str(folder / "run.h5"), *options]) == 0
+    return folder
+
+
+def test_page_is_offline_and_complete_with_the_verdict_first(folder):
+    page = Page(folder / "report" / "index.html")
+    assert page.text.split()[:5] == ["gjamclust", "report", "run", "Not", "converged:"]
+    for words in ("not evidence of an interaction", "Sites were assumed independent", "did NOT meet", "lack of traits"):
+        assert words in page.text
+    files = {place for place in page.places if not place.startswith(("#", "data:"))}
+    assert files | {"index.html"} == set(os.listdir(folder / "report"))
+    assert {f"{name}.{form}" for name in RunFigures.NAMES for form in ("svg", "csv")} <= files
+
+
+def test_names_stay_text(folder):
+    page = Page(folder / "report" / "index.html")
+    assert all(name in page.text for name in NAMES) and not {"b", "i", "u", "script"} & set(page.tags)
+    for figure in ("similarity", "correlation", "coefficients", "response_curves", "variance_shares"):
+        assert {name for name in NAMES if len(name) < 30} <= svg_texts(folder / "report" / f"{figure}.svg")
+    for table in (folder / "report").glob("*.csv"):
+        with table.open(encoding="utf-8", newline="") as file:
+            assert not any(cell.startswith("=") for row in csv.reader(file) for cell in row), table
+
+
+def test_page_opens_in_chromium(folder, tmp_path):
+    browser = shutil.which("chromium") or shutil.which("chromium-browser")
+    if browser is None:
+        pytest.skip("chromium is not on PATH")
+    probe = """<img src="absent.svg"><script>onload = () => console.log(
+        "loaded " + [...document.images].map(image => +(image.naturalWidth > 0)).join(""))</script>"""
+    page = tmp_path / "index.html"
+    page.write_text((folder / "report" / "index.html").read_text("utf-8").replace("</body>", probe), "utf-8")
+    flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-sync"
+    flags += " --disable-component-update --enable-logging=stderr --dump-dom"
+    flags += " --no-sandbox" if hasattr(os, "geteuid") and os.geteuid() == 0 else ""
+    command = [browser, *flags.split(), f"--user-data-dir={tmp_path / 'profile'}", page.as_uri()]
+    log = subprocess.run(command, capture_output=True, text=True, timeout=120, check=True).stderr
+    console = [line for line in log.splitlines() if "CONSOLE" in line]
+    assert len(console) == 1 and f'"loaded {"1" * len(RunFigures.NAMES)}0"' in console[0]  # The 0 is the control.
+
+
+@pytest.mark.parametrize(
+    ("data", "settings", "absent"),
+    [
+        ({"species": 1}, {"model": "py_c"}, "correlation network cooccurrence_check"),
+        ({"species": 2}, {"model": "dp_c", "formula": "1", "chains": 1, "draws": 1}, "response_curves"),
+        ({"response": "mixed", "missing": 0.1}, {"model": "lvm"}, "cluster_count similarity"),
+        ({}, {"model": "full"}, "cluster_count similarity ordination"),
+        (
+            {"response": "continuous"},
+            {"model": "sdm"},
+            "cluster_count similarity ordination correlation network richness_check cooccurrence_check",
+        ),
+    ],
+)
+def test_every_kind_of_run_is_reported_as_far_as_it_applies(data, settings, absent, tmp_path):
+    truth = gc.simulate(**{"sites": 60, "species": 6, "seed": 1, **data})
+    fit = gc.fit(truth.occurrences, truth.sites, response=truth.responses, **{"formula": "x1", **SHORT, **settings})
+    text = Page(fit.report(tmp_path)).text
+    assert set(RunFigures.NAMES) - {path.stem for path in tmp_path.glob("*.svg")} == {*absent.split(), "trait_ratios"}
+    with pytest.raises(gc.InputError) as reason:
+        fit.plot(absent.split()[0])
+    assert str(reason.value) in text
+
+
+def test_runs_are_compared(truth, tmp_path):
+    data = truth.occurrences, truth.sites
+    runs = {
+        "few": gc.fit(*data, formula="1", clusters=2, **SHORT),
+        "all": gc.fit(*data, formula="1", model="dp", **SHORT),
+    }
+    gc.cv(*data, formula="x1", model="sdm,lvm", folds=2, out=tmp_path / "cv.csv", **SHORT)
+    gc.write_report(runs, tmp_path / "report", cv=tmp_path / "cv.csv", loo=gc.loo(runs), max_clusters=2)
+    table = pd.read_csv(tmp_path / "report" / "runs.csv", index_col=0)
+    assert table.loc["few", "prior_mean"] == pytest.approx(2) and table["estimate"].max() <= 2
+    assert table.loc["all", "posterior_mean"] == pytest.approx(runs["all"].draws["n_clusters"][:, :].mean())
+    drawn = {path.stem for path in (tmp_path / "report").glob("*.svg")}
+    assert {"sensitivity", "cluster_counts", "cross_validation", "loo", "run1_traces", "run2_traces"} <= drawn
+
+
+def test_a_figure_saves_itself_with_its_table(folder, tmp_path):
+    fit = gc.load(folder / "run.h5")
+    assert fit.plot("correlation").save(tmp_path / "r.png").read_bytes().startswith(b"\x89PNG")
+    assert pd.read_csv(tmp_path / "r.csv")["mean"].tolist() == pytest.approx(fit.correlation_pairs()["mean"].tolist())
+
+
+def test_a_report_replaces_only_an_earlier_report(folder, tmp_path):
+    fit = gc.fit(gc.simulate(30, 2, seed=1).occurrences, model="sdm", **SHORT)
+    again = shutil.copytree(folder / "report", tmp_path / "again")
+    (again / "notes.csv").write_text("mine")
+    fit.report(again)
+    assert (again / "notes.csv").exists() and not (again / "similarity.svg").exists()
+    for name in ("index.html", "traces.csv"):
+        (mine := tmp_path / name / name).parent.mkdir()
+        mine.write_text("mine")
+        with pytest.raises(gc.InputError, match=name):
+            fit.report(mine.parent)
+        assert list(mine.parent.iterdir()) == [mine] and mine.read_text() == "mine"
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("report run.h5 --out new --trait-groups groups.toml", "Pass --traits too"),
+        ("report run.h5 --out new --traits absent.csv", "absent.csv"),
+        ("report run.h5 --out new --cv traits.csv", "is not the table"),
+        ("report run.h5 --out run.h5", "is not a folder"),
+        ("clusters run.h5 --out run.h5", "is a run"),
+        ("clusters run.h5 --out new --loss hamming", "vi, binder"),
+        ("demo --out .", "already exists"),
+    ],
+)
+def test_bad_input_leaves_nothing_behind(words, message, folder, monkeypatch, capsys):
+    monkeypatch.chdir(folder)
+    before = sorted(os.listdir())
+    assert main(words.split()) == 2
+    assert message in capsys.readouterr().err and sorted(os.listdir()) == before
