@@ -14,7 +14,7 @@ from gjamclust_kernels.random import gamma, normal
 
 
 class Hyperprior(NamedTuple):
-    tail: float = 4.0
+    tail: float = 8.0
     mean_variance: float = 4.0
     degrees: float = 2.0
     scale: float = 0.5

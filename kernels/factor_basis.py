@@ -13,8 +13,8 @@ from gjamclust_kernels.random import normal
 
 
 @lean
-def shift(species: Species, gram: np.ndarray, sites: int, out: np.ndarray, scratch: Scratch) -> None:
-    """Draw G for omega += G'x, beta -= G lambda, a term at a time. G' goes to `out`, and W'W in `gram` follows."""
+def _shift(species: Species, gram: np.ndarray, sites: int, firmness: float, out: np.ndarray, scratch: Scratch) -> None:
+    """Draw H for omega += H'x, beta -= H lambda, a term at a time. H' goes to `out`."""
     terms, size, effects = species.terms, species.size, species.effects
     factors, moments, centred = size - terms, scratch.systems[0], scratch.rows[0]
     factor, row = scratch.matrices[0], scratch.matrices[1, 0]
@@ -26,9 +26,9 @@ def shift(species: Species, gram: np.ndarray, sites: int, out: np.ndarray, scrat
             gaussian.add(moments[a], species.weights[j] * effects[j, terms + a], centred)
     for k in range(terms):
         for a in range(factors):
-            row[a] = species.prior[1, k] * moments[a, k] - gram[k, terms + a]
+            row[a] = species.prior[1, k] * moments[a, k] - firmness * gram[k, terms + a]
             for b in range(a + 1):
-                factor[a, b] = species.prior[1, k] * moments[a, terms + b] + sites * (a == b)
+                factor[a, b] = species.prior[1, k] * moments[a, terms + b] + firmness * sites * (a == b)
         cholesky(factor, factors)
         solve_lower(factor, row, factors)
         for a in range(factors):
@@ -36,10 +36,6 @@ def shift(species: Species, gram: np.ndarray, sites: int, out: np.ndarray, scrat
         solve_upper(factor, row, factors)
         for a in range(factors):
             out[a, k] = row[a]
-            for b in range(factors):
-                gram[terms + a, terms + b] += (
-                    row[a] * (gram[k, terms + b] + sites * row[b]) + gram[k, terms + a] * row[b]
-                )
 
 
 @lean
@@ -65,17 +61,22 @@ def _spin(stream: np.ndarray, matrix: np.ndarray, size: int, axis: np.ndarray) -
 def move_basis(species: Species, gram: np.ndarray, sites: int, transform: np.ndarray, scratch: Scratch) -> None:
     """Shift the scores, then take W to W M and the atoms and D inversely, with M M' from its Wishart conditional.
 
-    The caller must set omega = `transform` @ predictors.
+    Both moves have G integrated out, which weakens the prior of W along the terms by the factor `firmness`. G is then
+    drawn again. The caller must set omega = `transform` @ predictors.
     """
     terms, size, effects, precision = species.terms, species.size, species.effects, species.atom_precision
     factors, shifts, inverse, old = size - terms, scratch.systems[1], scratch.systems[2], scratch.rows[0]
+    firmness = 1.0 / (1.0 + sites * species.trend_variance)
     gaussian.clear(shifts)
-    shift(species, gram, sites, shifts, scratch)
+    _shift(species, gram, sites, firmness, shifts, scratch)
     factor, root, spare = scratch.matrices[0], scratch.matrices[1], scratch.matrices[2]
     for a in range(factors):
         shifts[a, terms + a] = 1.0
         for b in range(factors):
             factor[a, b] = gram[terms + a, terms + b] + ATOM_SCALE * precision[a, b]
+            for k in range(terms):
+                moved = (gram[k, terms + a] + sites * shifts[a, k]) * (gram[k, terms + b] + sites * shifts[b, k])
+                factor[a, b] += (firmness * moved - np.float64(gram[k, terms + a]) * gram[k, terms + b]) / sites
     wishart(scratch.stream, sites + factors + ATOM_DEGREES, scratch.matrices, spare, factors)
     _spin(scratch.stream, root, factors, factor[0])  # Now root = M'.
     cholesky(spare, factors)
@@ -92,6 +93,11 @@ def move_basis(species: Species, gram: np.ndarray, sites: int, transform: np.nda
             inverse[b, terms + a] = column[b]
         for k in range(terms):
             inverse[a, k] = -shifts[a, k]
+            product = np.float64(sites * transform[a, k])
+            for b in range(factors):
+                product += root[a, b] * gram[k, terms + b]
+            variance = firmness * species.trend_variance
+            species.trends[a, k] = variance * product + math.sqrt(variance) * normal(scratch.stream)
     for j in range(len(effects)):
         gaussian.copy(old, effects[j])
         gaussian.keep(effects[j], species.prior[2])

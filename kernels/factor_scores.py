@@ -29,7 +29,7 @@ class ScoreMap(NamedTuple):
 
 @lean
 def map_scores(species: Species, out: ScoreMap, scratch: Scratch) -> None:
-    """omega ~ N(Q^-1 Lambda'(z - B x), Q^-1) with Q = I + Lambda'Lambda, over-relaxed."""
+    """omega ~ N(Q^-1 (G'x + Lambda'(z - B x)), Q^-1) with Q = I + Lambda'Lambda, over-relaxed."""
     terms, size, effects = species.terms, species.size, species.effects
     factors, moments, factor, column = size - terms, scratch.systems[0], scratch.matrices[0], scratch.matrices[1, 0]
     gaussian.clear(moments)
@@ -55,8 +55,8 @@ def map_scores(species: Species, out: ScoreMap, scratch: Scratch) -> None:
         for k in range(terms):
             value = 0.0
             for b in range(factors):
-                value += column[b] * moments[b, k]
-            out.predictors[a, k] = -(1.0 + RELAXATION) * value
+                value += column[b] * (species.trends[b, k] - moments[b, k])
+            out.predictors[a, k] = (1.0 + RELAXATION) * value
         out.predictors[a, terms + a] = -RELAXATION
 
 

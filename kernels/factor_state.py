@@ -2,6 +2,9 @@
 
 With p whitened terms and r factors, a species' `effects` are one row (beta, lambda), and a site's `predictors` one
 column (x, omega). Rows are padded to whole vectors, with at least one entry to spare.
+
+The prior lets the coefficients depend on the loadings: they are beta_j + G lambda_j, and only beta_j is pooled. The
+sweep holds G x_i as part of the site scores, so that omega_i ~ N(G'x_i, I) and each species keeps its own beta_j.
 """
 
 from typing import NamedTuple
@@ -24,6 +27,10 @@ class Species(NamedTuple):
     thresholds: np.ndarray
     atom_precision: np.ndarray
     """D^-1."""
+    trends: np.ndarray
+    """G', a row per factor."""
+    trend_variance: float
+    """Of each entry of G, in the prior."""
     weights: np.ndarray
     prior: np.ndarray
     """Rows like `effects`: the mean of beta, its precision before the species' weight, and 1 for each term.

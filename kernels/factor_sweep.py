@@ -87,6 +87,7 @@ def _turn_terms(species: Species, pool: Pool, rotation: np.ndarray, back: bool, 
             species.prior[1, a] = matrix[a, a]
         _rotate(species.prior[:1], rotation, False, scratch)
     _rotate(species.effects, rotation, back, scratch)
+    _rotate(species.trends, rotation, back, scratch)
 
 
 @lean
@@ -140,17 +141,19 @@ def _step_thresholds(
 
 @lean
 def _record(
-    trace: Trace, draw: int, observations: Observations, units: Units, species: Species, names: np.ndarray
+    trace: Trace, draw: int, observations: Observations, units: Units, species: Species, scratch: Scratch
 ) -> None:
-    terms, clusters = species.terms, 0
+    terms, clusters, names, beta = species.terms, 0, scratch.members[0], scratch.rows[0]
     for k in range(names.size):
         names[k] = -1
     for j in range(len(species.effects)):
         row, variance = species.effects[j], 1.0
+        gaussian.copy(beta, row)
         for a in range(terms, species.size):
+            gaussian.add(beta, row[a], species.trends[a - terms])
             variance += np.float64(row[a]) ** 2
         spread = math.sqrt(variance)
-        record_species(trace.marginals, draw, j, row, spread, species.thresholds, observations, units)
+        record_species(trace.marginals, draw, j, beta, spread, species.thresholds, observations, units)
         for a in range(terms, species.size):
             trace.loadings[draw, j, a - terms] = row[a] / spread
         if names[species.labels[j]] < 0:
@@ -214,7 +217,7 @@ def run(
                     clusters += size > 0
                 allocation.rooms[0] = -(-clusters // ROOM)
         if sweep > plan.warmup and (sweep - plan.warmup) % plan.thin == 0:
-            _record(trace, draw, observations, units, species, scratch.members[0])
+            _record(trace, draw, observations, units, species, scratch)
             trace.alpha[draw] = allocation.prior.alpha if allocation.prior.discount else allocation.urn.parameter[0]
             trace.accepted[0] += accepted
             draw += 1

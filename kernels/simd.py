@@ -5,6 +5,8 @@ whatever registers the CPU has. Every operation is spelt out, sums included, so 
 vectorised and always rounds the same way. Arrays that they load from are padded to a multiple of `LANES`.
 """
 
+import ctypes
+import math
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -30,10 +32,10 @@ def padded(length: int) -> int:
 
 def aligned_zeros(shape: tuple[int, ...], dtype: Any = np.float32) -> np.ndarray:
     """An array that starts on a cache line, so that no vector load straddles two."""
-    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
+    size = math.prod(shape) * np.dtype(dtype).itemsize
     buffer = np.zeros(size + 64, np.uint8)
-    start = -buffer.ctypes.data % 64
-    return buffer[start : start + size].view(dtype).reshape(shape)
+    start = -ctypes.addressof(ctypes.c_char.from_buffer(buffer)) % 64
+    return np.ndarray(shape, dtype, buffer, start)
 
 
 class LaneType(types.Type):

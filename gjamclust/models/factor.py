@@ -36,6 +36,7 @@ class FactorModel(ProbitModel):
     kind: ClassVar[str] = "factor"
     prior: PartitionPrior | None
     hyperprior: Hyperprior = Hyperprior()
+    trend_variance: float = 0.5
     passes: int = 1
     rounds: int = 1
 
@@ -114,6 +115,7 @@ class FactorModel(ProbitModel):
             "labels": labels,
             "site_scores": scores * self.data.design[:, :1],
             "atom_precision": 4.0 * np.eye(self.factors),
+            "trends": np.zeros((self.factors, padded(state["beta"].shape[1] + self.factors + 1)), np.float32),
             "urn": np.array([parameter], np.float64),
             "rooms": np.ones(1, np.int64),
         }
@@ -135,6 +137,8 @@ class FactorModel(ProbitModel):
             state["labels"],
             state["thresholds"],
             state["atom_precision"],
+            state["trends"],
+            self.trend_variance,
             state["pool_weights"],
             prior_rows,
         )
