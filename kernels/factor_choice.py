@@ -40,7 +40,7 @@ def weigh(
     eliminated system of a new atom.
     """
     terms, size = species.terms, species.size
-    gaussian.eliminate(system, 0, terms, size)
+    gaussian.eliminate(system, species.held, terms, size)
     posterior, columns = menu.weights[1], menu.length[0]
     for i in range(0, columns, LANES):
         value = load(menu.weights, (0, i))
@@ -73,7 +73,7 @@ def weigh(
         store(posterior, i, weight)
         mass += weight
     total = simd.total(mass) + 0.0 * new  # A failed elimination must not pass for a weight of 0.
-    return top + math.log(total) + gaussian.log_integral(system, 0, terms, size), total
+    return top + math.log(total) + gaussian.log_integral(system, species.held, terms, size), total
 
 
 @lean

@@ -1,10 +1,12 @@
 """The Metropolis-Hastings move of a species' label and effects together, with z integrated out.
 
-Expand the species' log posterior t to second order, q, at its current effects. Under q, run the urn and draw new effects.
-With Z the urn's total weight, accept by [t(new) - q_old(new) + log Z_old] - [t(old) - q_new(old) + log Z_new].
+Expand the species' log posterior t to second order, q, at its current effects. Under q, run the urn and draw new
+effects. With Z the urn's total weight, the log acceptance ratio is
 
-With sticks, the atoms' weights and the empty atoms are drawn first, and no atom is new. With no clusters, every atom is.
-So that a sweep does not cost species times clusters, the atoms can be dealt at random into rooms, which no species
+    [t(new) - q_old(new) + log Z_old] - [t(old) - q_new(old) + log Z_new].
+
+With sticks, the atoms' weights and the empty atoms are drawn first, and no atom is new. With no clusters, every atom
+is. So that a sweep does not cost species times clusters, the atoms can be dealt at random into rooms, which no species
 leaves during that sweep.
 """
 
@@ -54,7 +56,7 @@ class Expansions(NamedTuple):
 
 
 @lean
-def expand_tiles(
+def _expand_tiles(
     observations: Observations,
     species: Species,
     sites: Sites,
@@ -72,12 +74,12 @@ def expand_tiles(
         if had_z:
             refresh(cells, rows[2], sites.latent[tile, j], np.uint64(0), True, False)
         out.values[tile, 0] = expand(cells, rows[2], rows)
-        weighted_gram(predictors, rows[1], out.systems[tile])
+        weighted_gram(predictors, rows[1], out.systems[tile], species.held)
         cross(rows[:1], predictors, out.systems[tile][species.size :])
 
 
 @lean
-def gather(species: Species, expansions: Expansions, j: int, point: np.ndarray, out: np.ndarray) -> float:
+def _gather(species: Species, expansions: Expansions, j: int, point: np.ndarray, out: np.ndarray) -> float:
     """Sum the tiles and add the prior of beta, into the system `out`. Return the log posterior at `point`."""
     size, value = species.size, expansions.values[0, 0]
     whole = expansions.systems[0]
@@ -169,7 +171,7 @@ def _propose(species: Species, menu: Menu, j: int, expansions: Expansions, scrat
     """Return the proposed column, and log Z_old - q_old(new) - t(old)."""
     terms, size, point = species.terms, species.size, species.effects[j]
     whole, system, fresh, step = scratch.systems[0], scratch.systems[1], scratch.systems[2], scratch.rows[0]
-    value = gather(species, expansions, j, point, whole)
+    value = _gather(species, expansions, j, point, whole)
     gaussian.copy(system, whole)
     log_total, total = weigh(species, menu, point, system, fresh)
     column = choose(menu, total, scratch.stream)
@@ -179,21 +181,21 @@ def _propose(species: Species, menu: Menu, j: int, expansions: Expansions, scrat
     else:
         for a in range(terms, size):
             step[a] = menu.atoms[a, column] - point[a]
-    gaussian.draw(system, 0, terms, size, step, scratch.noise[j], 1.0)
+    gaussian.draw(system, species.held, terms, size, step, scratch.noise[j], 1.0)
     gaussian.copy(expansions.proposal, point)
     gaussian.add(expansions.proposal, 1.0, step)
     if column > 0:
         for a in range(terms, size):
             expansions.proposal[a] = menu.atoms[a, column]
-    return column, log_total - gaussian.log_density(whole, size, step, 1.0) - value
+    return column, log_total - gaussian.log_density(whole, species.held, size, step, 1.0) - value
 
 
 @lean
 def _way_back(species: Species, menu: Menu, j: int, expansions: Expansions, scratch: Scratch) -> float:
     """Return log Z_new - q_new(old) - t(new)."""
     system = scratch.systems[1]
-    value = gather(species, expansions, j, expansions.proposal, system)
-    value += gaussian.log_density(system, species.size, scratch.rows[0], -1.0)
+    value = _gather(species, expansions, j, expansions.proposal, system)
+    value += gaussian.log_density(system, species.held, species.size, scratch.rows[0], -1.0)
     return weigh(species, menu, expansions.proposal, system, scratch.systems[2])[0] - value
 
 
@@ -226,20 +228,19 @@ def move_labels(
     scratch: Scratch,
     rows: np.ndarray,
     member: Member,
-    had_z: bool,
     hold: bool,
-) -> int:
-    """Move every species in turn, or none if `hold`. Leave quantiles in the latent rows. Return the moves accepted."""
+) -> None:
+    """Move every species in turn, or none if `hold`. The latent rows go from z to quantiles."""
     leads, clustered = member.part == 0 and not hold, allocation.method != UNCLUSTERED
     if leads:
         _prepare(species, allocation, menu, scratch)
     meet(member)
     room_size = -(-allocation.prior.atoms // allocation.rooms[0])
-    start = stop = empty = column = accepted = 0
+    start = stop = empty = column = 0
     forward = 0.0
     for turn in range(allocation.order.size):
         j = allocation.order[turn]
-        expand_tiles(observations, species, sites, expansions, j, species.effects[j], rows, member, had_z)
+        _expand_tiles(observations, species, sites, expansions, j, species.effects[j], rows, member, True)
         if hold:
             continue
         meet(member)
@@ -253,7 +254,7 @@ def move_labels(
                 empty = _resize(allocation, menu, start, label, -1, empty)
             column, forward = _propose(species, menu, j, expansions, scratch)
         meet(member)
-        expand_tiles(observations, species, sites, expansions, j, expansions.proposal, rows, member, False)
+        _expand_tiles(observations, species, sites, expansions, j, expansions.proposal, rows, member, False)
         meet(member)
         if leads:
             label = species.labels[j]
@@ -262,7 +263,6 @@ def move_labels(
                 < forward - _way_back(species, menu, j, expansions, scratch)
                 < math.inf
             ):
-                accepted += 1
                 gaussian.copy(species.effects[j], expansions.proposal)
                 if column > 0:
                     label = start + column - 1
@@ -276,4 +276,3 @@ def move_labels(
             if clustered:
                 empty = _resize(allocation, menu, start, label, 1, empty)
         meet(member)
-    return accepted

@@ -22,6 +22,8 @@ class Species(NamedTuple):
     terms: int
     size: int
     """p + r."""
+    held: int
+    """The label move leaves this many leading coefficients as they are."""
     effects: np.ndarray
     labels: np.ndarray
     thresholds: np.ndarray
@@ -35,7 +37,7 @@ class Species(NamedTuple):
     prior: np.ndarray
     """Rows like `effects`: the mean of beta, its precision before the species' weight, and 1 for each term.
 
-    During a sweep the terms are rotated to make that precision diagonal.
+    During a sweep the terms are rotated to make that precision diagonal and falling.
     """
 
 

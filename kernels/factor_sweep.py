@@ -34,7 +34,6 @@ class Plan(NamedTuple):
     thin: int
     passes: int
     """Gibbs passes per sweep."""
-    rounds: int
 
 
 class Shared(NamedTuple):
@@ -54,7 +53,6 @@ class Trace(NamedTuple):
     cluster: np.ndarray
     n_clusters: np.ndarray
     alpha: np.ndarray
-    accepted: np.ndarray
 
 
 @lean
@@ -73,7 +71,7 @@ def _rotate(effects: np.ndarray, rotation: np.ndarray, back: bool, scratch: Scra
 
 @lean
 def _turn_terms(species: Species, pool: Pool, rotation: np.ndarray, back: bool, scratch: Scratch) -> None:
-    """Rotate the terms so that the prior precision of beta is diagonal, or `back`."""
+    """Rotate the terms so that the prior precision of beta is diagonal and falling, or `back`."""
     for k in range(species.effects.shape[1]):
         scratch.rows[1, k] = k >= species.terms
     if not back:
@@ -84,7 +82,12 @@ def _turn_terms(species: Species, pool: Pool, rotation: np.ndarray, back: bool, 
                 matrix[a, b] = pool.precision[a, b]
         diagonalise(matrix, rotation, species.terms)
         for a in range(species.terms):
-            species.prior[1, a] = matrix[a, a]
+            top = a
+            for b in range(a + 1, species.terms):
+                top = b if matrix[b, b] > matrix[top, top] else top
+            species.prior[1, a], matrix[top, top] = matrix[top, top], matrix[a, a]
+            for b in range(species.terms):
+                rotation[a, b], rotation[top, b] = rotation[top, b], rotation[a, b]
         _rotate(species.prior[:1], rotation, False, scratch)
     _rotate(species.effects, rotation, back, scratch)
     _rotate(species.trends, rotation, back, scratch)
@@ -197,10 +200,7 @@ def run(
         for turn in range(plan.passes):
             _gibbs_pass(observations, species, sites, shared, scratch, rows, member, subkey(key, 2 + turn), turn > 0)
         hold = sweep <= min(100, plan.warmup // 2)
-        for turn in range(plan.rounds):
-            accepted = move_labels(
-                observations, species, sites, allocation, menu, expansions, scratch, rows, member, turn == 0, hold
-            )
+        move_labels(observations, species, sites, allocation, menu, expansions, scratch, rows, member, hold)
         meet(member)
         _step_thresholds(observations, species, sites, rows, member, subkey(key, 1), stream)
         meet(member)
@@ -219,5 +219,4 @@ def run(
         if sweep > plan.warmup and (sweep - plan.warmup) % plan.thin == 0:
             _record(trace, draw, observations, units, species, scratch)
             trace.alpha[draw] = allocation.prior.alpha if allocation.prior.discount else allocation.urn.parameter[0]
-            trace.accepted[0] += accepted
             draw += 1

@@ -74,10 +74,10 @@ def draw(system: np.ndarray, first: int, last: int, size: int, x: np.ndarray, no
 
 
 @lean
-def log_density(system: np.ndarray, size: int, x: np.ndarray, sign: float) -> float:
-    """b'y - y'Ay / 2 at y = sign * x, for a system from which nothing is eliminated."""
+def log_density(system: np.ndarray, first: int, size: int, x: np.ndarray, sign: float) -> float:
+    """b'y - y'Ay / 2 at y = sign * x, with the unknowns before `first` at 0 and nothing eliminated."""
     value = 0.0
-    for k in range(size):
+    for k in range(first, size):
         row = np.float32(sign) * system[k, size] - np.float32(0.5) * system[k, k] * x[k]
         for i in range(k + 1, size):
             row -= system[k, i] * x[i]

@@ -52,7 +52,10 @@ kernel = _decorator(cache=True)
 """A kernel that may allocate."""
 
 lean = _decorator(cache=True, _nrt=False)
-"""A kernel without Numba's runtime: it counts no references, and an allocation in it does not compile."""
+"""A kernel without Numba's runtime: it counts no references, and an allocation in it does not compile.
+
+Only another lean kernel may take an array from it as a result: a `kernel` would release that array once too often.
+"""
 
 inline = _decorator(cache=False, _nrt=False, forceinline=True, no_cpython_wrapper=True)
 """A small lean function that is pasted into the kernels that use it. Python must not call it."""

@@ -124,10 +124,10 @@ def cross(left: np.ndarray, right: np.ndarray, out: np.ndarray) -> None:
 
 
 @lean
-def weighted_gram(rows: np.ndarray, weights: np.ndarray, out: np.ndarray) -> None:
-    """The upper triangle of out = (rows * weights) @ rows.T."""
+def weighted_gram(rows: np.ndarray, weights: np.ndarray, out: np.ndarray, first: int) -> None:
+    """The upper triangle of out = (rows * weights) @ rows.T, from row `first` on."""
     count = len(rows)
-    for row in range(0, count, 2):
+    for row in range(first, count, 2):
         for column in range(row, count, _COLUMNS):
             width = min(count - column, _COLUMNS)
             if row + 1 < count:

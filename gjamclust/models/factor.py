@@ -10,6 +10,7 @@ import numpy as np
 
 from gjamclust.data.community import Community
 from gjamclust.errors import InputError
+from gjamclust.models import factor_arrays as arrays
 from gjamclust.models.probit import ProbitModel, copied, pool_of
 from gjamclust.models.sampler import Cost, Schedule, State, Team, Variable
 from gjamclust.priors.calibration import calibrate
@@ -19,16 +20,11 @@ from gjamclust.settings.declare import option
 from gjamclust.settings.model import CLUSTERED, ModelSettings
 from gjamclust_kernels import factor_sweep
 from gjamclust_kernels.coefficient_prior import Hyperprior
-from gjamclust_kernels.factor_choice import Menu
-from gjamclust_kernels.factor_labels import STICK, UNCLUSTERED, URN, Allocation, Expansions
-from gjamclust_kernels.factor_scores import ScoreMap
-from gjamclust_kernels.factor_state import Scratch, Sites, Species
-from gjamclust_kernels.simd import aligned_zeros, padded
+from gjamclust_kernels.factor_sweep import Plan
+from gjamclust_kernels.simd import padded
 from gjamclust_kernels.team import SPACING, Member
-from gjamclust_kernels.urn import Prior, Urn
 
 _TILE_SITES = 1024
-_MOST_THREADS = 1024
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,8 +33,9 @@ class FactorModel(ProbitModel):
     prior: PartitionPrior | None
     hyperprior: Hyperprior = Hyperprior()
     trend_variance: float = 0.5
-    passes: int = 1
-    rounds: int = 1
+    """The prior variance of each entry of G, by which the coefficients' prior mean follows the loadings."""
+    moved_terms: int = 10
+    """The most coefficients that move with a label. With more, the Gaussian stand-in is too often rejected."""
 
     @classmethod
     def build(cls, community: Community, settings: ModelSettings) -> Self:
@@ -47,8 +44,10 @@ class FactorModel(ProbitModel):
             raise InputError("--model sdm has no factors. Drop --factors, or use --model lvm.")
         if settings.allocation == "stick" and model not in ("dp", "dp_c"):
             raise InputError(f"--allocation stick is for dp and dp_c, not {model}. Use the default, urn.")
+        if (settings.factors or 0) > species:
+            raise InputError(f"--factors is {settings.factors}, but there are only {species} species. Ask for fewer.")
         if model != "sdm":
-            settings = dataclasses.replace(settings, factors=settings.factors or min(5, max(species // 2, 1)))
+            settings = dataclasses.replace(settings, factors=settings.factors or min(5, max(species - 1, 1)))
         if model not in CLUSTERED:
             for name in ("clusters", "clusters_sd", "discount", "atoms"):
                 if getattr(settings, name) is not None:
@@ -89,18 +88,20 @@ class FactorModel(ProbitModel):
 
     @property
     def schedule(self) -> Schedule:
-        return Schedule(warmup=1000, thin=10 if self.prior else 4)
+        return Schedule(warmup=1000, thin=5 if self.prior else 3)
 
     @property
     def cost(self) -> Cost:
         sites, species = self.community.values.shape
         size, cells = len(self.community.terms) + self.factors, padded(sites) * species
-        seconds = 1e-9 * (cells * (3.0 + 0.1 * size + 0.012 * size**2) + species * (500.0 + 8.0 * size**2))
+        moved = min(size, self.moved_terms + self.factors)
+        effort = 1.0 + np.mean([response != "presence" for response in self.community.responses])
+        seconds = 1e-9 * (effort * cells * (2.5 + 0.1 * size + 0.015 * moved**2) + species * (900.0 + 5.0 * size**2))
         state = 4 * (cells + (sites + species) * size)
-        return Cost(seconds, state, 2 * state + cells)
+        return Cost(float(seconds), state, 2 * state + cells)
 
     def init(self, seed: int, chain: int) -> State:
-        """Chains start in turn from K* random clusters and from as many as possible, so R-hat can see a stuck partition."""
+        """Chains start in turn from K* random clusters and from the most possible, so R-hat sees a stuck partition."""
         state, generator = self.start(seed, chain)
         tiles, species, length = state["latent"].shape
         labels, parameter = np.arange(species), 0.0
@@ -115,7 +116,7 @@ class FactorModel(ProbitModel):
             "labels": labels,
             "site_scores": scores * self.data.design[:, :1],
             "atom_precision": 4.0 * np.eye(self.factors),
-            "trends": np.zeros((self.factors, padded(state["beta"].shape[1] + self.factors + 1)), np.float32),
+            "trends": np.zeros((self.factors, state["beta"].shape[1])),
             "urn": np.array([parameter], np.float64),
             "rooms": np.ones(1, np.int64),
         }
@@ -124,117 +125,27 @@ class FactorModel(ProbitModel):
         self, state: State, sweeps: int, schedule: Schedule, team: Team | None = None
     ) -> tuple[State, dict[str, np.ndarray]]:
         state, data, done = copied(state), self.data, int(state["sweep"][0])
-        (tiles, count, length), terms = state["latent"].shape, data.design.shape[1]
-        factors, size = self.factors, terms + self.factors
-        width = padded(size + 1)
+        species, sites = arrays.unpack(state, self.trend_variance, self.moved_terms)
+        allocation = arrays.allocation(state, self.prior, self.settings.allocation)
+        work = arrays.workspace(species, sites, allocation)
+        draws, marginals = self.empty_draws(schedule.draws_after(done + sweeps) - schedule.draws_after(done))
+        # Without clusters a second Gibbs pass pays for itself; with them, the partition is the slow part.
+        plan = Plan(done + 1, done + sweeps, schedule.warmup, schedule.thin, passes=1 if self.prior else 2)
+        given = (data.observations, data.design, data.units, self.hyperprior, plan, state["key"])
+        common = (species, sites, pool_of(state), allocation, *work, arrays.trace(draws, marginals))
+        arrivals = np.zeros(SPACING * self.tiles, np.int64)
 
-        effects, prior_rows = aligned_zeros((count, width)), aligned_zeros((3, width))
-        effects[:, :terms], effects[:, terms:size], prior_rows[2, :terms] = state["beta"], state["loadings"], 1.0
-        species = Species(
-            terms,
-            size,
-            effects,
-            state["labels"],
-            state["thresholds"],
-            state["atom_precision"],
-            state["trends"],
-            self.trend_variance,
-            state["pool_weights"],
-            prior_rows,
-        )
-        sites = Sites(
-            aligned_zeros((tiles, size, length)), state["latent"], aligned_zeros((tiles, count + size, width))
-        )
-        sites.predictors[:, terms:] = state["site_scores"]
-
-        if prior := self.prior:
-            method = STICK if self.settings.allocation == "stick" else URN
-            law = Prior(
-                prior.atoms,
-                float(prior.discount),
-                float(prior.alpha or 0),
-                float(prior.alpha_shape or 0),
-                float(prior.alpha_rate or 0),
-            )
-        else:
-            method, law = UNCLUSTERED, Prior(count, 0.0, 0.0, 0.0, 0.0)
-        urn = Urn(state["urn"], np.zeros(1, np.int64), np.zeros((3, count + 2)))
-        allocation = Allocation(
-            method, law, urn, np.zeros(law.atoms, np.int64), state["rooms"], np.arange(count), np.zeros(law.atoms)
-        )
-        columns = padded(law.atoms + 1)
-        menu = Menu(
-            aligned_zeros((size, columns)),
-            aligned_zeros((2, columns)),
-            np.zeros(1, np.int64),
-            aligned_zeros((size + 1, width)),
-            np.zeros(1),
-        )
-        expansions = Expansions(
-            aligned_zeros((tiles, size + 1, width)), aligned_zeros((tiles, 8), np.float64), aligned_zeros((width,))
-        )
-        scores = ScoreMap(*(aligned_zeros((factors, length)) for length in (count, size, factors)))
-        shared = factor_sweep.Shared(
-            np.zeros((terms, terms)),
-            scores,
-            aligned_zeros((factors, width)),
-            np.ones(count),
-            aligned_zeros((count + size, width)),
-        )
-        scratch = Scratch(
-            np.zeros(1, np.uint64),
-            aligned_zeros((4, size + 1, width)),
-            aligned_zeros((4, width)),
-            aligned_zeros((count, width)),
-            np.zeros((3, size, size)),
-            np.zeros((3, max(count, law.atoms)), np.int64),
-        )
-
-        stored = schedule.draws_after(done + sweeps) - schedule.draws_after(done)
-        draws, marginals = self.empty_draws(stored)
-        trace = factor_sweep.Trace(
-            marginals,
-            draws.get("loadings", np.zeros((stored, count, 0), np.float32)),
-            draws.get("cluster", np.zeros((stored, count), np.int32)),
-            draws.get("n_clusters", np.zeros(stored, np.int32)),
-            draws.get("alpha", np.zeros(stored)),
-            np.zeros(1),
-        )
-        plan = factor_sweep.Plan(done + 1, done + sweeps, schedule.warmup, schedule.thin, self.passes, self.rounds)
-        arrivals = np.zeros(SPACING * tiles, np.int64)
-
-        def work(part: int, parts: int) -> None:
-            if part < tiles:
-                rows, stream = aligned_zeros((max(2 * factors + 1, tiles + 2), length)), np.zeros(1, np.uint64)
-                factor_sweep.run(
-                    data.observations,
-                    data.design,
-                    data.units,
-                    self.hyperprior,
-                    plan,
-                    state["key"],
-                    species,
-                    sites,
-                    pool_of(state),
-                    allocation,
-                    menu,
-                    expansions,
-                    shared,
-                    scratch,
-                    trace,
-                    rows,
-                    stream,
-                    Member(part, min(parts, tiles), arrivals),
-                )
+        def run(part: int, parts: int) -> None:
+            if part < self.tiles:
+                member = Member(part, min(parts, self.tiles), arrivals)
+                factor_sweep.run(*given, *common, *arrays.private(species, sites), member)
 
         if team is None:
-            work(0, 1)
+            run(0, 1)
         else:
-            team(work)
+            team(run)
+        arrays.pack(state, species, sites)
         state["sweep"] += sweeps
-        state["beta"][...], state["loadings"][...] = effects[:, :terms], effects[:, terms:size]
-        state["site_scores"][...] = sites.predictors[:, terms:]
-        self.__dict__["acc"] = trace.accepted[0] / max(stored * count, 1)
         return state, draws
 
     def to_record(self) -> Record:

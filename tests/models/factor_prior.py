@@ -1,0 +1,108 @@
+"""The factor models' prior and likelihood, simulated forwards without any kernel."""
+
+import numpy as np
+from scipy import stats
+
+from gjamclust.data.community import Community
+from gjamclust.data.responses import link_bounds
+from gjamclust_kernels.observations import SCALED
+
+_LOG_T = np.linspace(-5, 5, 20_001)
+_LOG_T_CDF = np.cumsum(np.exp(-0.5 * (np.exp(_LOG_T) / 10) ** 2 - 0.5 / (2 * np.exp(_LOG_T)) ** 2))
+
+
+def community_of(values, design, responses=None, effort=None):
+    sites, species = values.shape
+    return Community(
+        tuple(f"site{i}" for i in range(sites)),
+        tuple(f"sp{j}" for j in range(species)),
+        np.asarray(values, float),
+        tuple(responses or ["presence"] * species),
+        ("Intercept", *(f"x{k}" for k in range(1, design.shape[1]))),
+        design,
+        effort,
+    )
+
+
+def draw_partition(rng, prior):
+    """Seat the species in a restaurant, then give each table an atom. Returns the labels and the urn's parameter."""
+    alpha = rng.gamma(prior.alpha_shape) / prior.alpha_rate if prior.alpha is None else prior.alpha
+    sizes, seats = [1], [0]
+    for seated in range(1, prior.species):
+        weights = np.cumsum([size - prior.discount for size in sizes])
+        seats.append(int(np.searchsorted(weights, rng.random() * (seated + alpha))))
+        sizes = np.bincount(seats)
+    parameter = rng.gamma(alpha / prior.discount + len(sizes)) if prior.discount else alpha
+    return rng.integers(prior.atoms, size=len(sizes))[seats], parameter
+
+
+def draw_wishart(rng, degrees, scale, size):
+    root = rng.standard_normal((int(degrees), size))
+    return root.T @ root / scale
+
+
+def draw_rows(rng, precision, count):
+    return rng.standard_normal((count, len(precision))) @ np.linalg.inv(np.linalg.cholesky(precision))
+
+
+def draw_state(rng, model):
+    """The entries of a chain's state, drawn from the prior."""
+    hyper, layout, factors = model.hyperprior, model.data.observations.layout, model.factors
+    species, terms = len(layout), model.data.design.shape[1]
+    labels, parameter = draw_partition(rng, model.prior) if model.prior else (np.arange(species), 0.0)
+    mean = rng.normal(0, np.sqrt(hyper.mean_variance), terms)
+    precision = draw_wishart(rng, terms + hyper.degrees, hyper.scale, terms)
+    weights = rng.gamma(hyper.tail / 2, 2 / hyper.tail, species)
+    atom_precision = draw_wishart(rng, factors + 2, 0.5, factors)
+    thresholds = np.cumsum(rng.gamma(2, 0.5, model.data.thresholds.shape), axis=1)
+    thresholds -= thresholds[:, :1]
+    t = np.exp(np.interp(rng.random(species), _LOG_T_CDF / _LOG_T_CDF[-1], _LOG_T))
+    thresholds[:, 0] = np.where(layout[:, 0] == SCALED, t, 0)
+    design = model.data.design
+    trends = rng.normal(0, np.sqrt(model.trend_variance), (factors, terms))
+    residuals = rng.standard_normal((len(design), factors, design.shape[2]), np.float32) * design[:, :1]
+    return {
+        "beta": mean + draw_rows(rng, precision, species) / np.sqrt(weights)[:, None],
+        "loadings": draw_rows(rng, atom_precision, max(labels.max() + 1, species))[labels],
+        "labels": labels,
+        "site_scores": trends @ design + residuals,
+        "trends": trends,
+        "thresholds": thresholds * (np.arange(thresholds.shape[1]) < layout[:, 1:2]),
+        "atom_precision": atom_precision,
+        "pool_mean": mean,
+        "pool_precision": precision,
+        "pool_weights": weights,
+        "urn": np.array([parameter], float),
+    }
+
+
+def observe(rng, model, state):
+    """Overwrite the model's observations with new ones drawn given `state`. Missing cells stay missing."""
+    data, community = model.data, model.community
+    observations, sites = data.observations, len(community.sites)
+    mean = state["beta"] @ data.design[0] + state["loadings"] @ state["site_scores"][0]
+    latent = mean[:, :sites] + rng.standard_normal((len(mean), sites))
+    for j, (kind, count, row) in enumerate(observations.layout):
+        missing, thresholds = np.isnan(community.values[:, j]), state["thresholds"][j, :count]
+        if kind != SCALED:
+            observations.codes[0, j, :sites] = np.where(missing, 0, 1 + np.searchsorted(thresholds, latent[j]))
+            continue
+        (centre, unit), response = data.units.links[j], community.responses[j]
+        values = centre + unit * latent[j] / thresholds[0]
+        if response == "count":
+            values = np.round(community.effort * np.exp(np.minimum(values, 600)))
+        elif response != "continuous":
+            values = np.clip(values, 0, 1 if response == "fraction" else None)
+        bounds = link_bounds(response, np.where(missing, np.nan, values), community.effort)
+        observations.bounds[0, row, :, :sites] = (np.array(bounds) - centre) / unit
+
+
+def marginal_log_likelihood(presences, beta, loadings):
+    """For an intercept and one factor: `beta` and `loadings` are (draw, species). The score is integrated out."""
+    nodes, weights = np.polynomial.hermite_e.hermegauss(24)
+    chance = stats.norm.cdf(beta[..., None] + loadings[..., None] * nodes)
+    patterns, counts = np.unique(presences.astype(bool), axis=0, return_counts=True)
+    each = [
+        np.where(pattern[:, None], chance, 1 - chance).prod(axis=1) @ weights / weights.sum() for pattern in patterns
+    ]
+    return counts @ np.log(np.maximum(each, 1e-300))

@@ -1,0 +1,118 @@
+"""The factor model as the runner sees it, and at the edges of its input."""
+
+import pickle
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from gjamclust.data.responses import RESPONSES
+from gjamclust.errors import InputError
+from gjamclust.models.factor import FactorModel
+from gjamclust.models.probit import whiten
+from gjamclust.models.sampler import Schedule
+from gjamclust.settings.model import ModelSettings
+from tests.models.factor_prior import community_of
+
+SETTINGS = [{"model": name} for name in ("sdm", "lvm", "dp", "dp_c", "py_c")] + [
+    {"model": "dp_c", "allocation": "stick"}
+]
+
+
+def survey(sites, species, terms, seed=0, responses=RESPONSES):
+    rng = np.random.default_rng(seed)
+    design = np.column_stack([np.ones(sites), rng.normal(size=(sites, terms - 1))])
+    latent = design @ rng.normal(0, terms**-0.5, (terms, species)) + rng.normal(size=(sites, species))
+    forms = {
+        "presence": latent > 0,
+        "ordinal": np.digitize(latent, [0, 0.5, 1]),
+        "count": np.round(np.exp(2 * latent)),
+        "continuous": 1e6 + latent,
+        "abundance": np.maximum(latent, 0),
+        "fraction": np.clip(latent, 0, 1),
+    }
+    kinds = [responses[j % len(responses)] for j in range(species)]
+    values = np.column_stack([forms[kind][:, j] for j, kind in enumerate(kinds)]).astype(float)
+    values[rng.random(values.shape) < 0.1] = np.nan
+    return community_of(values, design, kinds)
+
+
+def assert_same(first, second):
+    assert first.keys() == second.keys()
+    for name in first:
+        np.testing.assert_array_equal(first[name], second[name], err_msg=name)
+
+
+@given(st.sampled_from(SETTINGS), st.integers(1, 70), st.integers(3, 20), st.integers(1, 20), st.integers(0, 30))
+def test_a_run_is_finite_and_the_same_however_it_is_cut(settings, sites, species, terms, cut):
+    model = FactorModel.build(survey(sites, species, terms), ModelSettings(**settings))
+    schedule, start = Schedule(8, 3), model.init(1, cut)
+    end, draws = model.advance(start, 30, schedule)
+    middle, early = model.advance(start, cut, schedule)
+    restored = FactorModel.from_record(pickle.loads(pickle.dumps(model)).to_record())
+    resumed, late = restored.advance(middle, 30 - cut, schedule)
+    assert_same(end, resumed)
+    assert_same(draws, {name: np.concatenate([early[name], late[name]]) for name in early})
+    assert all(np.isfinite(values).all() for values in (*end.values(), *draws.values()))
+    assert len(draws["beta"]) == 7
+
+
+@pytest.mark.parametrize("parts", [2, 3, 5])
+def test_threads_within_a_chain_change_no_draw(parts):
+    model = FactorModel.build(survey(3300, 12, 3), ModelSettings())
+    assert model.tiles == 4
+    alone = model.advance(model.init(1, 0), 8, Schedule(4, 1))
+    with ThreadPoolExecutor(parts) as pool:
+        shared = model.advance(
+            model.init(1, 0), 8, Schedule(4, 1), lambda work: list(pool.map(work, range(parts), [parts] * parts))
+        )
+    assert_same(alone[0], shared[0])
+    assert_same(alone[1], shared[1])
+
+
+def test_several_tiles_give_the_least_squares_fit_in_the_users_units():
+    rng = np.random.default_rng(2)
+    x = rng.normal(5e5, 100, 2500)
+    design = np.column_stack([np.ones(x.size), x])
+    values = 40 + np.outer(x - 5e5, [0.02, -0.01]) + rng.normal(0, [1, 3], (x.size, 2))
+    model = FactorModel.build(community_of(values, design, ["continuous"] * 2), ModelSettings(model="sdm"))
+    draws = model.advance(model.init(1, 0), 600, Schedule(100, 1))[1]
+    raw = draws["beta"] * draws["scale"][..., None]
+    fitted, squares = np.linalg.lstsq(design, values)[:2]
+    spread = np.sqrt(squares / x.size)
+    errors = np.outer(spread, np.sqrt(np.diag(np.linalg.inv(design.T @ design))))
+    assert np.abs((raw.mean(axis=0) - fitted.T) / errors).max() < 0.3
+    np.testing.assert_allclose(raw.std(axis=0), errors, rtol=0.2)
+    np.testing.assert_allclose(draws["scale"].mean(axis=0), spread, rtol=0.005)
+
+
+def test_labels_are_in_order_of_first_appearance_and_share_their_loadings():
+    model = FactorModel.build(survey(60, 20, 2), ModelSettings(atoms=6, clusters=3))
+    draws = model.advance(model.init(1, 1), 200, Schedule(50, 5))[1]
+    for labels, loadings, count in zip(draws["cluster"], draws["loadings"], draws["n_clusters"], strict=True):
+        names, first = np.unique(labels, return_index=True)
+        assert names.tolist() == list(range(count)) and count <= 6 and (np.diff(first) > 0).all()
+        np.testing.assert_array_equal(loadings, loadings[first][labels])
+
+
+def test_whitening_leaves_out_what_does_not_vary():
+    x = np.random.default_rng(0).normal(1e6, 1e3, 50)
+    design = np.column_stack([np.ones(50), x, x**2, np.zeros(50), 2 * x])
+    white = design @ whiten(design).T
+    np.testing.assert_allclose(white.T @ white / 50, np.eye(3), atol=1e-8)
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"model": "py_c", "allocation": "stick"}, "stick is for dp and dp_c"),
+        ({"model": "lvm", "clusters": 3}, "Drop --clusters"),
+        ({"model": "sdm", "factors": 2}, "no factors"),
+        ({"model": "lvm", "factors": 7}, "--factors is 7"),
+    ],
+)
+def test_settings_that_do_not_fit_the_model_are_refused(settings, message):
+    with pytest.raises(InputError, match=message):
+        FactorModel.build(survey(10, 6, 1), ModelSettings(**settings))

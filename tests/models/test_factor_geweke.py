@@ -1,0 +1,132 @@
+"""Geweke's (2004) test: sweeps that alternate with fresh data must keep the prior."""
+
+import dataclasses
+
+import numpy as np
+import pytest
+
+from gjamclust.models.factor import FactorModel
+from gjamclust.models.sampler import Schedule
+from gjamclust.settings.model import ModelSettings
+from gjamclust_kernels.coefficient_prior import Hyperprior
+from tests.models.factor_prior import community_of, draw_state, observe
+from tests.montecarlo import two_sample_z
+
+STEPS, LIMIT = 12_000, 4.2
+HYPERPRIOR = Hyperprior(tail=6.0, mean_variance=0.3, degrees=5.0, scale=1.5)
+MIXED = ["presence", "ordinal", "count", "continuous", "abundance", "fraction"]
+CASES = {
+    "sdm": {"model": "sdm"},
+    "lvm": {"model": "lvm", "factors": 2},
+    "dp": {"model": "dp", "factors": 2},
+    "dp_c": {"model": "dp_c", "factors": 2, "clusters": 2.5},
+    "py_c": {"model": "py_c", "factors": 2, "clusters": 2.5},
+    "py_c, few atoms": {"model": "py_c", "factors": 1, "clusters": 2.0, "atoms": 3},
+    "dp, sticks": {"model": "dp", "factors": 2, "allocation": "stick"},
+    "dp_c, sticks": {"model": "dp_c", "factors": 2, "clusters": 2.5, "allocation": "stick"},
+}
+
+
+def small_model(settings, responses=("presence",) * 6, sites=7):
+    rng = np.random.default_rng(0)
+    start = {"presence": np.arange(sites) % 2, "ordinal": np.arange(sites) % 4, "count": np.arange(sites)}
+    values = np.column_stack([start.get(response, np.linspace(0, 1, sites)) for response in responses]).astype(float)
+    values[-1, ::2] = np.nan
+    design = np.column_stack([np.ones(sites), rng.normal(3, 2, sites)])
+    community = community_of(values, design, responses, rng.uniform(0.3, 3, sites))
+    return dataclasses.replace(FactorModel.build(community, ModelSettings(**settings)), hyperprior=HYPERPRIOR)
+
+
+def statistics(state):
+    """Bounded functions of every part of the state, since the prior has heavy tails."""
+    beta, loadings, labels, scores = state["beta"], state["loadings"], state["labels"], state["site_scores"][0, :, :7]
+    gram, sizes, thresholds = loadings @ loadings.T, np.bincount(labels), state["thresholds"]
+    offsets = beta - state["pool_mean"]
+    values = [
+        beta.mean(axis=0), abs(beta).mean(axis=1), offsets[0] * offsets[1], abs(state["pool_mean"]),
+        state["pool_precision"][0] / 4, state["pool_weights"][:2], gram.diagonal(), gram[0, 1:3],
+        [np.mean((offsets @ state["pool_precision"] * offsets).T * state["pool_weights"])],
+        [np.trace(state["atom_precision"]) / 16, np.sum(loadings @ state["atom_precision"] * loadings) / 12],
+        [np.sum(scores**2) / 14, np.sum(scores.mean(axis=1) ** 2), loadings[0] @ scores.mean(axis=1) * beta[0, 0]],
+        [np.sum(state["trends"] ** 2), state["trends"][:, 0] @ scores.mean(axis=1), state["trends"][:, 1] @ loadings[1]],
+        loadings[0], [np.count_nonzero(sizes) / 6, sizes.max() / 6, labels[0] == labels[-1], state["urn"][0] / 5],
+        thresholds[:, 0] / 3, np.diff(thresholds[1]), thresholds[:, 0] * abs(beta[:, 1]) / 3,
+    ]  # fmt: skip
+    return np.tanh(np.concatenate(values))
+
+
+def worst_z(model, kernel=None, rooms=1, steps=STEPS):
+    """The largest z score between the chain and the prior. `kernel` replaces the model's own sweep."""
+    rng = np.random.default_rng(1)
+    kernel = kernel or (lambda state: model.advance(state, 1, Schedule(0, 10**9))[0])
+    state = model.init(1, 0) | draw_state(rng, model) | {"rooms": np.array([rooms])}
+    chain = []
+    for _ in range(steps):
+        observe(rng, model, state)
+        state = kernel(state)
+        chain.append(statistics(state))
+    return np.abs(two_sample_z(chain, [statistics(draw_state(rng, model)) for _ in range(steps // 3)])).max()
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_presence_sweep_keeps_the_prior(case):
+    assert worst_z(small_model(CASES[case])) < LIMIT
+
+
+def test_labels_moved_within_rooms_keep_the_prior():
+    assert worst_z(small_model(CASES["py_c"]), rooms=2) < LIMIT
+
+
+def test_labels_moved_with_some_coefficients_held_keep_the_prior():
+    assert worst_z(dataclasses.replace(small_model(CASES["dp_c"]), moved_terms=1)) < LIMIT
+
+
+@pytest.mark.parametrize("case", ["lvm", "py_c"])
+def test_every_response_type_keeps_the_prior(case):
+    assert worst_z(small_model(CASES[case], MIXED, sites=5), steps=2 * STEPS) < LIMIT
+
+
+def _shrunken_mean(model):
+    """gjam's fault: z is drawn around a mean that is already on the correlation scale."""
+
+    def kernel(state):
+        spread = np.sqrt(1 + np.sum(state["loadings"] ** 2, axis=1, keepdims=True))
+        shrunk = state | {"beta": state["beta"] / spread, "loadings": state["loadings"] / spread}
+        return model.advance(shrunk, 1, Schedule(0, 10**9))[0]
+
+    return kernel
+
+
+def _stale_quantiles(model):
+    """The quantiles of z are not those of the current means."""
+    return lambda state: model.advance(state | {"latent": state["latent"] ** 4}, 1, Schedule(0, 10**9))[0]
+
+
+def _forgotten_atoms(model):
+    """The urn is run as if the atoms were unlimited."""
+    wrong = dataclasses.replace(model, prior=dataclasses.replace(model.prior, atoms=200))
+    wrong.__dict__["data"] = model.data
+    return lambda state: wrong.advance(state, 1, Schedule(0, 10**9))[0]
+
+
+def _missing_jacobian(model):
+    """The scale moves count one site too many."""
+    wrong = dataclasses.replace(model)
+    observations = model.data.observations._replace(sites=model.data.observations.sites + 1)
+    wrong.__dict__["data"] = dataclasses.replace(model.data, observations=observations)
+    return lambda state: wrong.advance(state, 1, Schedule(0, 10**9))[0]
+
+
+@pytest.mark.parametrize(
+    ("case", "responses", "fault"),
+    [
+        ("lvm", None, _shrunken_mean),
+        ("sdm", None, _stale_quantiles),
+        ("py_c", None, _forgotten_atoms),
+        ("dp_c, sticks", None, _forgotten_atoms),
+        ("py_c", MIXED, _missing_jacobian),
+    ],
+)
+def test_a_wrong_kernel_is_caught(case, responses, fault):
+    model = small_model(CASES[case], responses, sites=5) if responses else small_model(CASES[case])
+    assert worst_z(model, fault(model), steps=STEPS // 2) > LIMIT
