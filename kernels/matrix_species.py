@@ -84,7 +84,7 @@ def _expand_posterior(species: Species, room: Room, cells: Cells, j: int, beta: 
     """The log posterior of `beta`, whose mean is set, with z integrated out. `out` gets its expansion as a system."""
     terms, pool = len(species.design), species.pool
     value = expand(cells, room.sites[3], room.sites)
-    weighted_gram(species.design, room.sites[1], out)
+    weighted_gram(species.design, room.sites[1], out, 0)
     cross(room.sites[:1], species.design, out[terms:])
     for a in range(terms):
         pull = 0.0
@@ -108,12 +108,12 @@ def _move_beta(stream: np.ndarray, species: Species, room: Room, cells: Cells, j
     fill_normal(split(stream), proposal)
     gaussian.clear(step)
     gaussian.draw(system, 0, terms, terms, step, proposal, 1.0)
-    gain -= gaussian.log_density(whole, terms, step, 1.0) - gaussian.log_integral(system, 0, terms, terms)
+    gain -= gaussian.log_density(whole, 0, terms, step, 1.0) - gaussian.log_integral(system, 0, terms, terms)
     gaussian.copy(proposal, beta)
     gaussian.add(proposal, 1.0, step)
     _set_mean(species, room, proposal)
     gain += _expand_posterior(species, room, cells, j, proposal, system)
-    gain += gaussian.log_density(system, terms, step, -1.0)
+    gain += gaussian.log_density(system, 0, terms, step, -1.0)
     gaussian.eliminate(system, 0, terms, terms)
     if math.log(uniform(stream)) < gain - gaussian.log_integral(system, 0, terms, terms) < math.inf:
         gaussian.copy(beta, proposal)

@@ -47,7 +47,7 @@ def _update_matrix(
     stream: np.ndarray, species: Species, room: Room, matrix: Precision, prior: MatrixPrior, hold: bool
 ) -> None:
     count, n = len(matrix.omega), float(species.observations.sites)
-    weighted_gram(room.residuals, species.design[0], room.products)
+    weighted_gram(room.residuals, species.design[0], room.products, 0)
     for j in range(count):
         for k in range(j, count):
             matrix.scatter[j, k] = matrix.scatter[k, j] = room.products[j, k]
