@@ -72,7 +72,7 @@ def transform(
     left, right = 0, size - 1
     for i in range(size - 1, -1, -1):
         below, above = median - ordered[left], ordered[right] - median
-        from_left = np.int64(below > above)
+        from_left = int(below > above)
         distances[i] = max(below, above)
         folded[i] = order[right + from_left * (left - right)]
         left += from_left
@@ -109,7 +109,7 @@ def _autocovariance(series: np.ndarray, halves: int, lag: int, lanes: np.ndarray
 def centre(series: np.ndarray, halves: int, lanes: np.ndarray) -> tuple[float, float]:
     """Take each half chain's mean from it. Return the mean variance within them, and the variance of their means."""
     length = series.size // halves
-    grand, between = 0.0, 0.0
+    grand, between = np.float64(0.0), np.float64(0.0)
     for index in range(halves):
         half = series[index * length : (index + 1) * length]
         origin = half[0]  # Summing about it makes a half chain that never moves exactly zero.
@@ -120,9 +120,9 @@ def centre(series: np.ndarray, halves: int, lanes: np.ndarray) -> tuple[float, f
         mean = np.float32(origin + _drain(lanes) / length)
         for i in range(length):
             half[i] -= mean
-        step = mean - grand
+        step = np.float64(mean) - grand
         grand += step / (index + 1)
-        between += step * (mean - grand)
+        between += step * (np.float64(mean) - grand)
     return _autocovariance(series, halves, 0, lanes), between / (halves - 1)
 
 

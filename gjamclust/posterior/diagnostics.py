@@ -73,7 +73,7 @@ def _values(quantities: Quantities, block: np.ndarray) -> np.ndarray:
     """A block of draws of a variable, as draws by quantities."""
     if quantities.variable == "loadings" and quantities.pairs is not None:
         products = np.empty((len(block), quantities.size), np.float32)
-        kernels.pair_products(np.require(block, np.float32, "CW"), *quantities.pairs, products)
+        kernels.pair_products(np.require(block, np.float32, ["C", "W"]), *quantities.pairs, products)
         return products
     block = block.reshape(len(block), -1)
     return block if quantities.pairs is None else block[:, quantities.columns]

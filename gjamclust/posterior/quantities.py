@@ -47,7 +47,7 @@ class Quantities:
         if self.pairs is not None:
             return [self.axes[0][species] for species in self.pairs[:, index]]
         places = np.unravel_index(index, [len(axis) for axis in self.axes]) if self.axes else ()
-        return [axis[place] for axis, place in zip(self.axes, places, strict=True)]
+        return [axis[int(place)] for axis, place in zip(self.axes, places, strict=True)]
 
     def species(self, index: int) -> list[str]:
         labels = self.labels(index)

@@ -29,7 +29,7 @@ class Task:
     def __call__(self, sampler: Sampler) -> "Step":
         with one_blas_thread:
             state = self.state or sampler.init(self.seed, self.chain)
-            state = {name: np.require(array, requirements="AW") for name, array in state.items()}
+            state = {name: np.require(array, requirements=["A", "W"]) for name, array in state.items()}
             start = time.perf_counter()
             try:
                 state, draws = sampler.advance(state, self.sweeps, self.schedule, self.team)

@@ -10,11 +10,13 @@ from typing import Any
 from gjamclust.errors import GjamclustError
 from gjamclust.models.sampler import Sampler
 from gjamclust.posterior.convergence import assess
+from gjamclust.record import Record
 from gjamclust.runs.chain import Chain
 from gjamclust.runs.files import WriteError
 from gjamclust.runs.needs import refuse_if_too_large
 from gjamclust.runs.plan import Plan, draw_bytes, make_plan
 from gjamclust.runs.progress import Progress
+from gjamclust.runs.runfile import new_header
 from gjamclust.runs.stopping import Stop
 from gjamclust.runs.store import Scratch, Store, locate
 from gjamclust.runs.wording import counted, resume_command
@@ -86,6 +88,7 @@ class Job:
         last = self.target == self.plan.limit
         if last:
             self._release_states()
+        self.writer.verify("draws", stop.poll)
         found = assess(self.store.draws(), self.store.quantities, self.workers.jobs, stop.poll)
         if last or found.converged:
             self._release_states()
@@ -118,8 +121,8 @@ class Job:
                 self.progress.close(self.error)
 
 
-def start(sampler: Sampler, settings: RunSettings, workers: Workers) -> Job:
-    """Create the run file, once it is known that the run can be done."""
+def start(sampler: Sampler, settings: RunSettings, workers: Workers, request: Record | None = None) -> Job:
+    """Create the run file, once it is known that the run can be done. A batch knows its runs by their `request`."""
     scratch = Scratch() if settings.out is None else None
     plan, out = make_plan(sampler, settings), scratch.path if scratch else settings.out
     check_destination(out, settings.overwrite)
@@ -127,7 +130,7 @@ def start(sampler: Sampler, settings: RunSettings, workers: Workers) -> Job:
     refuse_if_too_large(sampler, plan, workers.jobs if workers.local else 0, folder)
     with contextlib.ExitStack() as lock:
         lock.enter_context(locked(out))
-        create(out, sampler, plan, settings.overwrite)
+        create(out, new_header(sampler, plan) | {"request": request}, sampler, settings.overwrite)
         return Job(Writer(Store(out, scratch)), sampler, workers, lock)
 
 
@@ -160,7 +163,7 @@ def reopen(store: Store, restore: Callable[[], Sampler], settings: ResumeSetting
         sampler, writer = restore(), Writer(store)
         if (furthest := writer.furthest()) > plan.limit:
             log.warning(f"A chain already has {counted(furthest, 'draw')}, so the run goes to that length.")
-            plan = dataclasses.replace(plan, **{"draws" if plan.draws else "max_draws": furthest})  # type: ignore[arg-type]
+            plan = dataclasses.replace(plan, draws=plan.draws and furthest, max_draws=plan.max_draws and furthest)
         jobs = workers.jobs if workers.local else 0
         refuse_if_too_large(sampler, plan, jobs, store.path.parent, written_bytes(store.parts.folder))
         writer.adopt(plan)

@@ -16,8 +16,6 @@ from gjamclust.runs.stopping import Abandoned, Stop
 from gjamclust.runs.wording import counted, resume_command
 from gjamclust.runs.workers import Workers
 
-LOCAL_SECONDS, REMOTE_SECONDS = 0.3, 2.0
-"""How long a task should take. A stop waits for local tasks, and abandons remote ones."""
 log = logging.getLogger(__name__)
 
 
@@ -62,11 +60,11 @@ class _Loop:
         except GjamclustError:
             raise
         except Exception as error:
-            lost = isinstance(error, BrokenExecutor | CancelledError | OSError)
+            lost = isinstance(error, BrokenExecutor | CancelledError | OSError | ImportError)
             if self.workers.local or not (lost or type(error).__module__.startswith("distributed")):
                 raise
             raise GjamclustError(
-                f"The workers were lost ({error or type(error).__name__}). The draws so far are kept. "
+                f"The workers failed ({error or type(error).__name__}). The draws so far are kept. "
                 f"Continue with: {resume_command(job.store.name)}"
             ) from error
 
@@ -74,10 +72,12 @@ class _Loop:
         for future in wait(self.running, timeout, FIRST_COMPLETED).done:
             job, chain = self.running.pop(future)
             chain.busy = False
+            if self.stop.signal and not self.workers.local:  # Ctrl-C also reaches the processes of a pool.
+                continue
             with _failing(job):
                 with self._losing_workers(job):
                     step = future.result()
-                chain.take(step, LOCAL_SECONDS if self.workers.local else REMOTE_SECONDS)
+                chain.take(step, self.workers.task_seconds(job.sampler))
 
     def _drain(self) -> None:
         while self.running and self.workers.local:

@@ -237,7 +237,7 @@ class StoredTrace:
         for at, item in enumerate(index):
             if item is Ellipsis:
                 return self[(*index[:at], *[slice(None)] * (self.ndim - len(index) + 1), *index[at + 1 :])]
-        chains, draws, *rest = (*index, *[slice(None)] * (2 - len(index)))
+        chains, draws, *rest = [*index, slice(None), slice(None)][: max(len(index), 2)]
         if isinstance(chains, slice):
             return np.stack([self[(chain, draws, *rest)] for chain in range(self.shape[0])[chains]])
         chain = range(self.shape[0])[operator.index(chains)]

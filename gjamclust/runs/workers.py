@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import logging
 import pickle
 import threading
 from collections.abc import Callable, Iterator
@@ -17,6 +18,7 @@ from gjamclust.runs.needs import usable_cores
 from gjamclust.settings.run import WorkSettings
 
 _CONNECT_SECONDS = 15
+log = logging.getLogger(__name__)
 
 
 class _OneBlasThread(contextlib.ContextDecorator):
@@ -69,6 +71,10 @@ class Workers:
     def local(self) -> bool:
         return self.spare is not None
 
+    def task_seconds(self, sampler: Sampler) -> float:
+        """A stop waits for local tasks, so they are short. It abandons remote ones, which must repay the journey."""
+        return 0.3 if self.local else min(max(sampler.cost.state_bytes / 1e7, 2.0), 30.0)
+
     def team(self, chain: int, chains: int) -> Team | None:
         size = self.jobs // chains + (chain < self.jobs % chains)
         return functools.partial(_together, self.spare, size) if self.spare and size > 1 else None
@@ -98,6 +104,8 @@ def _on_dask(client: Any, jobs: int) -> Workers:
         except (OSError, RuntimeError, AttributeError) as error:
             raise GjamclustError(f"The Dask scheduler no longer answers ({error}).") from error
 
+    if not client.nthreads():
+        log.warning("The Dask scheduler has no workers yet. Waiting for one: start it with 'dask worker ADDRESS'.")
     return Workers(client.get_executor(pure=False), jobs, slots, share=share)
 
 

@@ -11,14 +11,16 @@ from pathlib import Path
 import filelock
 import numpy as np
 
-from gjamclust.errors import InputError
+from gjamclust.errors import GjamclustError, InputError
 from gjamclust.models.sampler import Sampler, State
 from gjamclust.posterior.convergence import Convergence
+from gjamclust.record import Record
 from gjamclust.runs.files import drafting, publish
 from gjamclust.runs.parts import Part, Parts, covering, folder_of
 from gjamclust.runs.plan import Plan
-from gjamclust.runs.runfile import environment, new_header, write_run_file
+from gjamclust.runs.runfile import environment, write_run_file
 from gjamclust.runs.store import Store, locate
+from gjamclust.runs.wording import resume_command
 
 SEGMENT_BYTES = 1 << 22
 """Draws are written once they take this much memory, and smaller segments are joined up to about this size."""
@@ -79,10 +81,10 @@ def _clear_others(parts: Parts, overwrite: bool) -> None:
             log.warning(f"{parts.folder} holds parts of an earlier run ({other.run}-*). Delete them if it is gone.")
 
 
-def create(name: str | os.PathLike[str], sampler: Sampler, plan: Plan, overwrite: bool) -> None:
+def create(name: str | os.PathLike[str], header: Record, sampler: Sampler, overwrite: bool) -> None:
     """Write a run with no draws yet. The caller holds the lock."""
     check_destination(name, overwrite)
-    header, path = new_header(sampler, plan), locate(name)
+    path = locate(name)
     parts = Parts(folder_of(path), header["id"])
     write_run_file(parts.draft, header, sampler)
     publish(parts.draft, path)
@@ -179,7 +181,7 @@ class Writer:
             if small and (segment.stop != small[0].start or small[-1].stop - segment.start > 2 * full):
                 break
             small.insert(0, segment)
-        if len(small) >= _JOIN_AFTER and all(segment.intact() for segment in small):
+        if len(small) >= _JOIN_AFTER and all(segment.path.exists() and segment.intact() for segment in small):
             pieces = [segment.read() for segment in small]
             joined = {name: np.concatenate([piece[name] for piece in pieces]) for name in pieces[0]}
             self._add(self.store.parts.write("draws", chain, small[0].start, small[-1].stop, joined), small)
@@ -189,6 +191,16 @@ class Writer:
         sweeps = int(state["sweep"][0])
         older = [part for part in self.store.select("state", chain) if part.stop < sweeps]
         self._add(self.store.parts.write("state", chain, sweeps, sweeps, state), older[:-1])
+
+    def verify(self, kind: str, poll: Callable[[], None]) -> None:
+        """Make sure that nothing has happened to the parts since they were written."""
+        for part in self.store.found:
+            poll()
+            if part.kind == kind and not (part.path.exists() and part.intact()):
+                raise GjamclustError(
+                    f"{part.path} has been deleted or corrupted since it was written. "
+                    f"To sample what it held again, run: {resume_command(self.store.name)}"
+                )
 
     def merge(self, sampler: Sampler, outcome: str, convergence: Convergence, poll: Callable[[], None]) -> None:
         """Replace the run file with one that holds everything, and only then delete the parts."""
@@ -200,6 +212,7 @@ class Writer:
             "sweeps": [self.sweeps(chain) for chain in chains],
             "outcome": outcome,
         }
+        self.verify("state", poll)
         states = filter(None, map(self.state, chains))
         write_run_file(store.parts.draft, header, sampler, store.draws(), states, convergence, poll)
         with contextlib.suppress(OSError):

@@ -1,0 +1,89 @@
+"""A batch file: shared settings, and `[[fit]]` tables in which a list stands for one fit per value."""
+
+import hashlib
+import itertools
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from gjamclust.errors import InputError
+from gjamclust.settings.config import read_toml, resolve
+from gjamclust.settings.data import DataSettings
+from gjamclust.settings.declare import setting, split
+from gjamclust.settings.model import ModelSettings
+from gjamclust.settings.run import ChainSettings, RunSettings, WorkSettings, merged
+
+MOST_FITS = 10_000
+_LENGTHS = ("draws", "max_draws")
+
+
+@dataclass(frozen=True)
+class BatchSettings(WorkSettings):
+    """Batch."""
+
+    out: Any = setting(
+        None, None, "The folder for the runs. Default: the file's name without .toml.", metavar="DIR", path=True
+    )
+    overwrite: bool = setting(False, bool, "Replace the runs whose settings or data have changed since they began.")
+    dry_run: bool = setting(False, bool, "Check every fit and list what is missing, without sampling.")
+
+
+@dataclass(frozen=True)
+class Member:
+    name: str
+    data: DataSettings
+    model: ModelSettings
+    run: RunSettings
+
+
+def _name(values: dict[str, Any], named: list[str], prefix: Any) -> str:
+    """Such as `py_c_clusters-16_seed-2`. It depends on no other fit, so adding one renames none."""
+    words = [str(prefix)] if prefix else []
+    words += [str(values.get("model", ModelSettings().model))] if not prefix or "model" in named else []
+    for key in sorted(set(named) - {"model"}):
+        text = str(values[key])
+        simple = re.fullmatch(r"[a-z0-9_.]{1,24}", text)
+        words.append(f"{key}-{text if simple else hashlib.sha256(text.encode()).hexdigest()[:8]}")
+    return "_".join(words)
+
+
+def _expand(shared: dict[str, Any], table: dict[str, Any], path: Path) -> list[tuple[str, dict[str, Any]]]:
+    table = dict(table)
+    prefix = table.pop("name", None)
+    if prefix is not None and not (isinstance(prefix, str) and re.fullmatch(r"\w[\w.-]*", prefix)):
+        raise InputError(f"{path}: name is {prefix!r}. It names a file, so use letters, digits, '_', '-' and '.'.")
+    if misplaced := sorted(set(table) & set(BatchSettings.specs())):
+        raise InputError(f"{path}: {misplaced[0]} applies to the whole batch. Move it above the first [[fit]].")
+    values = merged(shared, table)
+    lists = {key: value for key, value in values.items() if isinstance(value, list)}
+    if empty := [key for key, value in lists.items() if not value]:
+        raise InputError(f"{path}: the list of {empty[0]} is empty. Give it a value, or remove it.")
+    named = [*lists, *(key for key in table if key not in _LENGTHS and not prefix)]
+    choices = itertools.islice(itertools.product(*lists.values()), MOST_FITS + 1)
+    fits = (values | dict(zip(lists, choice, strict=True)) for choice in choices)
+    return [(_name(fit, named, prefix), fit) for fit in fits]
+
+
+def read_batch(file: str | os.PathLike[str], options: dict[str, Any]) -> tuple[BatchSettings, list[Member]]:
+    """`options` win over the batch-wide settings in the file."""
+    path = Path(file)
+    shared = read_toml(path)
+    tables = shared.pop("fit", [{}])
+    if not (isinstance(tables, list) and tables and all(isinstance(table, dict) for table in tables)):
+        raise InputError(f"{path}: start each fit, or set of fits, with a line [[fit]].")
+    own = {key: shared.pop(key) for key in BatchSettings.specs() if key in shared}
+    (batch,) = split(merged(resolve(own, path, BatchSettings), options), BatchSettings)
+    folder = Path(os.path.expanduser(batch.out or path.with_suffix("")))
+    members: dict[str, Member] = {}
+    for table in tables:
+        fits = _expand(shared, table, path)
+        if len(members) + len(fits) > MOST_FITS:
+            raise InputError(f"{path}: a batch has at most {MOST_FITS:,} fits. Shorten the lists.")
+        for name, values in fits:
+            if name.casefold() in members:
+                raise InputError(f"{path}: two fits would both be {name}.h5. Remove one, or give its [[fit]] a name.")
+            values = resolve(values, path, DataSettings, ModelSettings, ChainSettings) | {"out": folder / f"{name}.h5"}
+            members[name.casefold()] = Member(name, *split(values, DataSettings, ModelSettings, RunSettings))
+    return batch, list(members.values())
