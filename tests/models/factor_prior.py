@@ -1,12 +1,30 @@
 """The factor models' prior and likelihood, simulated forwards without any kernel."""
 
+import dataclasses
+
 import numpy as np
 from scipy import stats
 
 from gjamclust.data.community import Community
 from gjamclust.data.responses import link_bounds
+from gjamclust.models.factor import FactorModel
+from gjamclust.settings.model import ModelSettings
+from gjamclust_kernels.coefficient_prior import Hyperprior
 from gjamclust_kernels.observations import SCALED
 
+HYPERPRIOR = Hyperprior(tail=6.0, mean_variance=0.3, degrees=5.0, scale=1.5)
+"""Tighter than the default, so that a Geweke chain crosses it quickly."""
+MIXED = ["presence", "ordinal", "count", "continuous", "abundance", "fraction"]
+CASES = {
+    "sdm": {"model": "sdm"},
+    "lvm": {"model": "lvm", "factors": 2},
+    "dp": {"model": "dp", "factors": 2},
+    "dp_c": {"model": "dp_c", "factors": 2, "clusters": 2.5},
+    "py_c": {"model": "py_c", "factors": 2, "clusters": 2.5},
+    "py_c, few atoms": {"model": "py_c", "factors": 1, "clusters": 2.0, "atoms": 3},
+    "dp, sticks": {"model": "dp", "factors": 2, "allocation": "stick"},
+    "dp_c, sticks": {"model": "dp_c", "factors": 2, "clusters": 2.5, "allocation": "stick"},
+}
 _LOG_T = np.linspace(-5, 5, 20_001)
 _LOG_T_CDF = np.cumsum(np.exp(-0.5 * (np.exp(_LOG_T) / 10) ** 2 - 0.5 / (2 * np.exp(_LOG_T)) ** 2))
 
@@ -22,6 +40,16 @@ def community_of(values, design, responses=None, effort=None):
         design,
         effort,
     )
+
+
+def small_model(settings, responses=("presence",) * 6, sites=7, hyperprior=HYPERPRIOR):
+    rng = np.random.default_rng(0)
+    start = {"presence": np.arange(sites) % 2, "ordinal": np.arange(sites) % 4, "count": np.arange(sites)}
+    values = np.column_stack([start.get(response, np.linspace(0, 1, sites)) for response in responses]).astype(float)
+    values[-1, ::2] = np.nan
+    design = np.column_stack([np.ones(sites), rng.normal(3, 2, sites)])
+    community = community_of(values, design, responses, rng.uniform(0.3, 3, sites))
+    return dataclasses.replace(FactorModel.build(community, ModelSettings(**settings)), hyperprior=hyperprior)
 
 
 def draw_partition(rng, prior):

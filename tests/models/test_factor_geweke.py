@@ -5,36 +5,11 @@ import dataclasses
 import numpy as np
 import pytest
 
-from gjamclust.models.factor import FactorModel
 from gjamclust.models.sampler import Schedule
-from gjamclust.settings.model import ModelSettings
-from gjamclust_kernels.coefficient_prior import Hyperprior
-from tests.models.factor_prior import community_of, draw_state, observe
+from tests.models.factor_prior import CASES, MIXED, draw_state, observe, small_model
 from tests.montecarlo import two_sample_z
 
 STEPS, LIMIT = 12_000, 4.2
-HYPERPRIOR = Hyperprior(tail=6.0, mean_variance=0.3, degrees=5.0, scale=1.5)
-MIXED = ["presence", "ordinal", "count", "continuous", "abundance", "fraction"]
-CASES = {
-    "sdm": {"model": "sdm"},
-    "lvm": {"model": "lvm", "factors": 2},
-    "dp": {"model": "dp", "factors": 2},
-    "dp_c": {"model": "dp_c", "factors": 2, "clusters": 2.5},
-    "py_c": {"model": "py_c", "factors": 2, "clusters": 2.5},
-    "py_c, few atoms": {"model": "py_c", "factors": 1, "clusters": 2.0, "atoms": 3},
-    "dp, sticks": {"model": "dp", "factors": 2, "allocation": "stick"},
-    "dp_c, sticks": {"model": "dp_c", "factors": 2, "clusters": 2.5, "allocation": "stick"},
-}
-
-
-def small_model(settings, responses=("presence",) * 6, sites=7):
-    rng = np.random.default_rng(0)
-    start = {"presence": np.arange(sites) % 2, "ordinal": np.arange(sites) % 4, "count": np.arange(sites)}
-    values = np.column_stack([start.get(response, np.linspace(0, 1, sites)) for response in responses]).astype(float)
-    values[-1, ::2] = np.nan
-    design = np.column_stack([np.ones(sites), rng.normal(3, 2, sites)])
-    community = community_of(values, design, responses, rng.uniform(0.3, 3, sites))
-    return dataclasses.replace(FactorModel.build(community, ModelSettings(**settings)), hyperprior=HYPERPRIOR)
 
 
 def statistics(state):

@@ -1,0 +1,126 @@
+"""Effective draws per CPU second against R's Hmsc, one core each, one after the other.
+
+ESS is the smaller of bulk and tail ESS, by arviz-stats for both. It is taken over all coefficients and 500 pairs of R,
+on the correlation scale. Both pay for their warm-up. Our time is that of the whole `gjamclust fit` process; Hmsc's is
+that of its sampling call alone.
+
+    micromamba create -p DIR -c conda-forge r-base=4.5 r-hmsc
+    python -m benchmarks.hmsc --rscript DIR/bin/Rscript
+"""
+
+import argparse
+import os
+import shutil
+import tempfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from arviz_stats.base import array_stats
+
+import gjamclust
+from benchmarks.common import CONFIGS, command, process, table
+from gjamclust.data.community import Community
+
+FACTORS, PAIRS, WARMUP, THIN = 5, 500, 1000, 2
+ONE_THREAD = {**os.environ, "OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
+
+
+class Problem(NamedTuple):
+    source: Path | tuple[int, int]
+    """A config, or the sites and species of a simulation."""
+    hmsc_iterations: int
+    sweeps: int = 24_000
+    models: tuple[str, ...] = ("py_c",)
+
+
+PROBLEMS = {
+    "bauges": Problem(CONFIGS / "bauges_dp.toml", 12_000, models=("lvm", "dp_c", "py_c")),
+    "eucalypts": Problem(CONFIGS / "sets" / "eucalypts.toml", 12_000, 100_000),
+    "beech_fungi": Problem(CONFIGS / "sets" / "beech_fungi.toml", 3_000, 12_000),
+    "madagascar": Problem(CONFIGS / "sets" / "madagascar.toml", 3_000, 12_000),
+    "beetle": Problem(CONFIGS / "sets" / "beetle.toml", 12_000),
+    "simulated_300x40": Problem((300, 40), 8_000, 50_000),
+    "simulated_3000x50": Problem((3000, 50), 3_000),
+}
+
+
+def smaller_ess(series: np.ndarray) -> np.ndarray:
+    """For each column of one chain."""
+    axes = {"chain_axis": 0, "draw_axis": 1}
+    bulk = array_stats.ess(series[None], method="bulk", **axes)
+    return np.minimum(bulk, array_stats.ess(series[None], method="tail", prob=(0.05, 0.95), **axes))
+
+
+def rates(beta: np.ndarray, loadings: np.ndarray, seconds: float) -> dict[str, float]:
+    """The median and 5th percentile of effective draws per second."""
+    first, second = np.triu_indices(loadings.shape[1], 1)
+    chosen = np.random.default_rng(0).permutation(first.size)[:PAIRS]
+    pairs = np.column_stack([np.sum(loadings[:, first[k]] * loadings[:, second[k]], axis=1) for k in chosen])
+    return {
+        f"{name} {level}": float(value / seconds)
+        for name, series in (("beta", beta.reshape(len(beta), -1)), ("R", pairs))
+        for level, value in zip(("median", "5%"), np.percentile(smaller_ess(series), [50, 5]), strict=True)
+    }
+
+
+def run_hmsc(rscript: str, community: Community, iterations: int, folder: Path) -> dict[str, Any]:
+    np.savetxt(folder / "y.csv", community.values, "%d", ",")
+    np.savetxt(folder / "x.csv", community.design, delimiter=",")
+    distribution = "lognormal poisson" if "count" in community.responses else "probit"
+    warmup = min(WARMUP, iterations // 6)
+    arguments = folder, distribution, FACTORS, warmup, iterations - warmup
+    printed, cost = process(rscript, Path(__file__).with_suffix(".R"), *arguments, environment=ONE_THREAD)
+    version, seconds = printed.split()[-2:]
+    shape = iterations - warmup, len(community.species), -1
+    beta, loadings = (np.fromfile(folder / f"{name}.bin").reshape(shape) for name in ("beta", "loadings"))
+    row = {"sampler": f"Hmsc {version}", "sweeps": iterations, "CPU s": float(seconds), "peak MB": cost["peak_mb"]}
+    return row | rates(beta, loadings, float(seconds)) | {"K": None}
+
+
+def run_ours(options: Sequence[object], sweeps: int, run: Path, environment: Mapping[str, str]) -> dict[str, Any]:
+    line = "fit", *options, "--factors", FACTORS, "--chains", 1, "--jobs", 1, "--seed", 1, "--out", run, "--overwrite"
+    command(*line, "--warmup", 0, "--draws", 50, environment=environment)  # Compiles, if need be.
+    length = "--warmup", WARMUP, "--thin", THIN, "--draws", (sweeps - WARMUP) // THIN
+    cost = command(*line, *length, environment=environment)[1]
+    draws, seconds = gjamclust.load(run).draws, cost["cpu_seconds"]
+    clusters = float(smaller_ess(draws["n_clusters"][0][:, None])[0] / seconds) if "n_clusters" in draws else None
+    row = {"sweeps": sweeps, "CPU s": seconds, "peak MB": cost["peak_mb"]}
+    return row | rates(draws["beta"][0], draws["loadings"][0], seconds) | {"K": clusters}
+
+
+def compare(name: str, rscript: str, folder: Path) -> list[dict[str, Any]]:
+    problem, run = PROBLEMS[name], folder / "run.h5"
+    if isinstance(problem.source, Path):
+        data: tuple[object, ...] = ("--config", problem.source)
+    else:
+        sites, species = problem.source
+        command("simulate", "--sites", sites, "--species", species, "--seed", sites, "--out", folder / name)
+        data = folder / name / "occurrences.csv", "--sites", folder / name / "sites.csv", "--formula", "x1 + x2"
+    rows = []
+    for model in problem.models:
+        belief = ("--clusters", 16) if name == "bauges" and model != "lvm" else ()
+        rows.append({"sampler": model} | run_ours((*data, "--model", model, *belief), problem.sweeps, run, ONE_THREAD))
+    peer = run_hmsc(rscript, gjamclust.load(run).sampler.community, problem.hmsc_iterations, folder)
+    keys = [key for key in peer if key.endswith(("median", "5%"))]
+    return [{"problem": name} | row | {f"x {key}": row[key] / peer[key] for key in keys} for row in (peer, *rows)]
+
+
+def main(argv: Sequence[str] | None = ()) -> dict[str, Any]:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--rscript", default="Rscript", help="An Rscript that has Hmsc.")
+    parser.add_argument("--problems", nargs="+", choices=[*PROBLEMS, "all"], default=["bauges"])
+    args = parser.parse_args(argv)
+    if not shutil.which(args.rscript):
+        parser.error(f"{args.rscript} is not a program. Install Hmsc as --help says, and pass --rscript.")
+    rows: list[dict[str, Any]] = []
+    for name in PROBLEMS if "all" in args.problems else args.problems:
+        with tempfile.TemporaryDirectory() as folder:
+            rows += (found := compare(name, args.rscript, Path(folder)))
+        print(table(found), end="\n\n", flush=True)
+    return {"rows": rows}
+
+
+if __name__ == "__main__":
+    main(None)

@@ -1,0 +1,1 @@
+"""Simulation-based calibration (Talts et al. 2018) of every sampler."""

@@ -1,0 +1,3 @@
+from benchmarks.sbc.suite import main
+
+main(None)

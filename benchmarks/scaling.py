@@ -1,0 +1,144 @@
+"""The cost of one sweep: by size, by response type, by threads and instruction set, and against its floor."""
+
+import argparse
+import json
+import os
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from benchmarks.common import command, process, table
+from gjamclust.data.responses import RESPONSES
+from gjamclust.data.simulate import simulate_community
+from gjamclust.models.factor import FactorModel
+from gjamclust.models.sampler import Schedule
+from gjamclust.settings.model import ModelSettings
+from gjamclust_kernels import fast_normal, simd
+from gjamclust_kernels.jit import lean
+
+SIZES = ((1_000, 100), (10_000, 100), (100_000, 100), (1_000, 1_000), (1_000, 10_000), (10_000, 1_000))
+TYPICAL = (800, 111)
+WITHOUT_AVX512 = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx,+avx2,+fma,+bmi,+bmi2,+f16c,+sse4.2,+popcnt"}
+
+
+def sweep_seconds(sites: int, species: int, threads: int = 1, model: str = "py_c", **simulation: Any) -> float:
+    """Wall seconds per sweep with 5 terms and 5 factors, after a short warm-up: the best of three stretches."""
+    community = simulate_community(sites=sites, species=species, covariates=4, seed=1, **simulation)[0]
+    sampler, sweeps = FactorModel.build(community, ModelSettings(model=model)), max(10**8 // (sites * species), 10)
+    schedule, times = Schedule(sweeps, 5), []
+    with ThreadPoolExecutor(threads) as pool:
+
+        def team(work: Callable[[int, int], Any]) -> None:
+            list(pool.map(work, range(threads), [threads] * threads))
+
+        state = sampler.init(1, 0)
+        for _ in range(4):
+            start = time.perf_counter()
+            state = sampler.advance(state, sweeps, schedule, team)[0]
+            times.append((time.perf_counter() - start) / sweeps)
+    return min(times[1:])
+
+
+@lean
+def _special_functions(x: np.ndarray, out: np.ndarray, repeats: int) -> None:
+    """What a cell needs in a clustered sweep: five values of Phi, one uniform and one quantile."""
+    for repeat in range(repeats):
+        for _ in range(5):
+            for i in range(0, x.size, simd.LANES):
+                simd.store(out, i, fast_normal.cdf(simd.load(out, i) - simd.load(x, i)))
+        fast_normal.fill_normal(np.uint64(repeat), x)
+
+
+@lean
+def _multiply_adds(out: np.ndarray, repeats: int) -> None:
+    """Twelve independent chains, which keep every multiply-add unit busy."""
+    one = simd.load(out, 0)
+    a, b, c, d, e, f = one, one + 1.0, one + 2.0, one + 3.0, one + 4.0, one + 5.0
+    g, h, k, m, n, p = one + 6.0, one + 7.0, one + 8.0, one + 9.0, one + 10.0, one + 11.0
+    for _ in range(repeats):
+        a, b, c, d = simd.fma(a, 0.5, 1.0), simd.fma(b, 0.5, 1.0), simd.fma(c, 0.5, 1.0), simd.fma(d, 0.5, 1.0)
+        e, f, g, h = simd.fma(e, 0.5, 1.0), simd.fma(f, 0.5, 1.0), simd.fma(g, 0.5, 1.0), simd.fma(h, 0.5, 1.0)
+        k, m, n, p = simd.fma(k, 0.5, 1.0), simd.fma(m, 0.5, 1.0), simd.fma(n, 0.5, 1.0), simd.fma(p, 0.5, 1.0)
+    simd.store(out, 0, a + b + c + d + e + f + g + h + k + m + n + p)
+
+
+def floor() -> dict[str, float]:
+    """Nanoseconds per cell that the special functions and the products need when nothing else is done."""
+    x, out = simd.aligned_zeros((2, 2048))
+
+    def seconds(kernel: Any, *arguments: Any) -> float:
+        kernel(*arguments)
+        start = time.perf_counter()
+        kernel(*arguments)
+        return time.perf_counter() - start
+
+    # Three latent means (10 each), the scores (5), their sums (10), and two Hessians with gradients (65 each).
+    products = 3 * 10 + 5 + 10 + 2 * 65
+    return {
+        "special functions": 1e9 * seconds(_special_functions, x, out, 50_000) / (50_000 * x.size),
+        "matrix products": 1e9 * products * seconds(_multiply_adds, out, 10**8) / (12 * simd.LANES * 10**8),
+    }
+
+
+def without_avx512() -> float:
+    program = "import json; from benchmarks.scaling import *; print(json.dumps(sweep_seconds(*TYPICAL)))"
+    return json.loads(process(sys.executable, "-c", program, environment={**os.environ, **WITHOUT_AVX512})[0])
+
+
+def largest() -> dict[str, float]:
+    """The whole `fit` process for two chains on 100,000 sites by 1,000 species."""
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        command("simulate", "--sites", 100_000, "--species", 1_000, "--seed", 1, "--out", folder)
+        data = folder / "occurrences.csv", "--sites", folder / "sites.csv", "--formula", "x1 + x2"
+        length = "--chains", 2, "--jobs", 2, "--warmup", 60, "--thin", 1, "--draws", 80
+        return command("fit", *data, *length, "--out", folder / "run.h5")[1]
+
+
+def main(argv: Sequence[str] | None = ()) -> dict[str, Any]:
+    parts = ("floor", "sizes", "responses", "threads", "avx2", "largest")
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
+    chosen, rows = parser.parse_args(argv).parts, []
+
+    def add(case: str, size: tuple[int, int], seconds: float) -> None:
+        cells = size[0] * size[1]
+        rows.append(
+            {
+                "case": case,
+                "sites": size[0],
+                "species": size[1],
+                "ms": 1e3 * seconds,
+                "ns a cell": 1e9 * seconds / cells,
+            }
+        )
+
+    add("py_c", TYPICAL, sweep_seconds(*TYPICAL))
+    for name, nanoseconds in floor().items() if "floor" in chosen else ():
+        add(f"floor: {name}", TYPICAL, 1e-9 * nanoseconds * TYPICAL[0] * TYPICAL[1])
+    if "avx2" in chosen:
+        add("py_c without AVX-512", TYPICAL, without_avx512())
+    for response in RESPONSES[1:] if "responses" in chosen else ():
+        add(f"py_c, {response}", TYPICAL, sweep_seconds(*TYPICAL, response=response))
+    for size in SIZES if "sizes" in chosen else ():
+        add("py_c", size, sweep_seconds(*size))
+    for size in SIZES[3:5] if "sizes" in chosen else ():
+        add("dp", size, sweep_seconds(*size, model="dp", clusters=size[1] // 2))
+    for size in (SIZES[2], SIZES[5]) if "threads" in chosen else ():
+        add("py_c, two threads", size, sweep_seconds(*size, threads=2))
+    print(table(rows))
+    results: dict[str, Any] = {"rows": rows}
+    if "largest" in chosen:
+        results["largest"] = largest()
+        print(f"\n{table([{'fit': '2 chains, 140 sweeps, 100,000 by 1,000'} | results['largest']])}")
+    return results
+
+
+if __name__ == "__main__":
+    main(None)
