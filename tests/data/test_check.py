@@ -1,9 +1,13 @@
 import json
+import shutil
+from pathlib import Path
 
 import pytest
 
 import gjamclust as gc
 from gjamclust.cli.main import main
+
+CONFIGS = Path(__file__).parents[2] / "configs"
 
 
 @pytest.fixture
@@ -44,3 +48,16 @@ def test_labels_that_do_not_join_get_near_matches(config, capsys):
 def test_it_refuses_what_fit_refuses(config, settings):
     with pytest.raises(gc.InputError):
         gc.check(config=config, **settings)
+
+
+@pytest.mark.parametrize("model", ["dp", "dp_c", "py_c"])
+def test_the_bauges_configs_are_the_published_analysis(shared, model):
+    found = gc.check(config=CONFIGS / f"bauges_{model}.toml")
+    assert (found["model"], found["sites"], found["species"], len(found["terms"])) == (model, 797, 111, 5)
+
+
+def test_the_demo_config_fits_what_simulate_writes(tmp_path):
+    gc.simulate(out=tmp_path / "demo", seed=1)
+    (tmp_path / "configs").mkdir()
+    found = gc.check(config=shutil.copy(CONFIGS / "demo.toml", tmp_path / "configs"))
+    assert (found["sites"], found["species"], found["terms"]) == (900, 60, ["Intercept", "x1", "x2"])
