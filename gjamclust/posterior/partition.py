@@ -110,12 +110,19 @@ class Partition:
 
     def __str__(self) -> str:
         name, unit = ("variation of information", "bits") if self.loss == "vi" else ("Binder loss", "pairs")
-        return (
+        figures = self.figures()
+        text = (
             "The optimal partition has {n_clusters} cluster{s}, {singletons} of them with one species. Its expected "
             "{name} over {draws:,} draws is {expected_loss:.4g} {unit}. The 95% credible ball around it has a radius "
             "of {ball_radius:.4g} {unit}, and its coarsest and finest partitions have {ball_coarsest} and "
             "{ball_finest} clusters."
-        ).format(**self.figures(), name=name, unit=unit, s="s" * (self.n_clusters > 1))
+        ).format(**figures, name=name, unit=unit, s="s" * (self.n_clusters > 1))
+        if self.n_clusters > figures["ball_finest"]:
+            text += (
+                " The estimate is finer than any of them because it leaves alone the species whose place is unsure; "
+                "--max-clusters gives a coarser one."
+            )
+        return text
 
     @functools.cached_property
     def _distances(self) -> np.ndarray:

@@ -12,8 +12,8 @@ from gjamclust.posterior.partition_loss import distances, loss_steps
 from gjamclust_kernels.partition_search import Search, assign, descend
 
 _SCOUT_CELLS = 50_000
-_SCOUT_WORK = 60_000_000
-_POLISH_WORK = 60_000_000
+_WORK_PER_SPECIES = 300_000
+_WORK_RANGE = (60_000_000, 300_000_000)
 _STARTS = (6, 60)
 _FINALISTS = 4
 
@@ -22,15 +22,16 @@ def search(draws: np.ndarray, similarity: np.ndarray, loss: str, most: int | Non
     """Labels from 0, largest cluster first, for at most `most` clusters."""
     species = draws.shape[1]
     most = min(most or species, species)
+    budget = int(np.clip(_WORK_PER_SPECIES * species, *_WORK_RANGE))
     stream = np.zeros(1, np.uint64)
     sample = draws[:: max(len(draws) // max(_SCOUT_CELLS // species, 100), 1)]
     state = _new_search(sample, loss, most)
     found = {}
     for number, start in enumerate(_starts(sample, loss, most)):
-        if number >= _STARTS[0] and state.work[0] > _SCOUT_WORK:
+        if number >= _STARTS[0] and state.work[0] > budget:
             break
         assign(state, start)
-        descend(state, stream, similarity, 1, state.work[0] + _SCOUT_WORK // _STARTS[0])
+        descend(state, stream, similarity, 1, state.work[0] + budget // _STARTS[0])
         labels = by_size(state.labels)
         found[labels.tobytes()] = labels
 
@@ -41,9 +42,9 @@ def search(draws: np.ndarray, similarity: np.ndarray, loss: str, most: int | Non
     polished = []
     for labels in sorted(found.values(), key=expected_loss)[:_FINALISTS]:
         assign(state, labels)
-        descend(state, stream, similarity, 3, state.work[0] + _POLISH_WORK)
+        descend(state, stream, similarity, 3, state.work[0] + budget)
         polished.append(by_size(state.labels))
-        if state.work[0] > 2 * _POLISH_WORK:
+        if state.work[0] > 2 * budget:
             break
     return min(polished, key=expected_loss)
 

@@ -8,12 +8,13 @@ from scipy.spatial.distance import squareform
 from gjamclust.posterior.correlation import supported
 from gjamclust.posterior.ordination import Ordination
 from gjamclust.report import plot
-from gjamclust.report.heatmap import heatmap
+from gjamclust.report.heatmap import MOST_LABELS, heatmap
 from gjamclust.report.network import network
 from gjamclust.report.plot import Plot, legend, panels, plain, styled
 
 CAUTION = "A residual correlation is not evidence of an interaction: any covariate that the model lacks causes one too."
 _MOST_NAMED = 14
+_MOST_NODES = 80
 
 
 def _square(pairs: pd.Series, names: pd.Index) -> pd.DataFrame:
@@ -34,18 +35,25 @@ def correlation(pairs: pd.DataFrame, species: pd.Index, order: np.ndarray, clust
 
 
 def cluster_network(pairs: pd.DataFrame, sizes: pd.Series) -> Plot:
+    """`sizes` is indexed by cluster, the largest first."""
     names = pd.Index([f"{cluster} ({size})" for cluster, size in sizes.items()])
-    figure = network(_square(pairs["mean"] * supported(pairs), names), "Mean correlation", sizes=sizes.to_numpy())
+    links = _square(pairs["mean"] * supported(pairs), names).iloc[:_MOST_NODES, :_MOST_NODES]
+    figure = network(links, "Mean correlation", sizes=sizes.to_numpy()[:_MOST_NODES])
+    which = "a cluster" if len(sizes) <= _MOST_NODES else f"one of the {_MOST_NODES} largest clusters"
     caption = (
-        "Each node is a cluster, with its number of species in brackets. A link is the mean residual correlation "
+        f"Each node is {which}, with its number of species in brackets. A link is the mean residual correlation "
         f"between the species of two clusters, drawn if its 95% interval excludes 0. {CAUTION}"
     )
     return Plot(figure, pairs, "Network of the clusters", caption)
 
 
 def species_network(pairs: pd.DataFrame, species: pd.Index) -> Plot:
-    figure = network(_square(pairs["mean"] * supported(pairs), species), "Correlation")
-    caption = f"A link is a residual correlation whose 95% interval excludes 0. {CAUTION}"
+    links, which = _square(pairs["mean"] * supported(pairs), species), ""
+    if len(species) > MOST_LABELS:
+        kept = links.abs().max().nlargest(_MOST_NODES).index
+        links, which = links.loc[kept, kept], f", among the {_MOST_NODES} species with the strongest"
+    figure = network(links, "Correlation")
+    caption = f"A link is a residual correlation whose 95% interval excludes 0{which}. {CAUTION}"
     return Plot(figure, pairs[supported(pairs)], "Network of the species", caption)
 
 

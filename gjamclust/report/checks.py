@@ -8,6 +8,7 @@ from matplotlib.ticker import MaxNLocator
 from gjamclust.report import plot
 from gjamclust.report.plot import Plot, legend, new_figure, panels, plain, styled
 
+_MOST_BARS = 100
 _MOST_CHAINS = 8
 _MOST_PAIRS = 20_000
 
@@ -32,18 +33,21 @@ def traces(table: pd.DataFrame) -> Plot:
 @styled()
 def richness(table: pd.DataFrame) -> Plot:
     figure = new_figure(6.0, 3.4)
-    axes, edges = figure.subplots(), np.r_[table.index, table.index[-1] + 1] - 0.5
+    width = 1 if len(table) <= _MOST_BARS else len(table) // 20
+    bars = table.groupby(table.index // width * width).sum()
+    axes, edges = figure.subplots(), np.r_[bars.index, bars.index[-1] + width] - 0.5
     keys = {
-        "Observed": axes.scatter(table.index, table["observed"], 12, plot.BLACK, linewidths=0, zorder=3),
-        "Replicates: mean": axes.stairs(table["mean"], edges, baseline=None, color=plot.BLUE, zorder=2),
-        "95% range": axes.stairs(table["upper"], edges, baseline=table["lower"].to_numpy(), fill=True, color=plot.SKY),
+        "Observed": axes.scatter(edges[1:] - width / 2, bars["observed"], 12, plot.BLACK, linewidths=0, zorder=3),
+        "Replicates: mean": axes.stairs(bars["mean"], edges, baseline=None, color=plot.BLUE, zorder=2),
     }
-    keys["95% range"].set_alpha(0.4)
+    if width == 1:  # Ranges do not add up.
+        band = {"baseline": bars["lower"].to_numpy(), "fill": True, "color": plot.SKY, "alpha": 0.4}
+        keys["95% range"] = axes.stairs(bars["upper"], edges, **band)
     axes.set(xlabel="Species at a site", ylabel="Sites")
     axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True))
     legend(figure, keys)
-    caption = (
-        "The fitted table against replicates drawn from the posterior. Runs of points outside the band are misfit."
+    caption = "The fitted table against replicates drawn from the posterior. " + (
+        "Runs of points outside the band are misfit." if width == 1 else f"Each step spans {width} species."
     )
     return Plot(figure, table, "Predictive check of richness", caption)
 

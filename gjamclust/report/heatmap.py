@@ -59,7 +59,7 @@ def heatmap(
 def name_ticks(axis: Axis, names: Sequence[object], inches: float, unit: str = "species") -> None:
     """Name positions 0, 1, ... along an axis of about this length, in type that fits, or count them if none would."""
     if len(names) > MOST_LABELS:
-        axis.set_label_text(f"{len(names):,} {unit}, in the order of the CSV")
+        axis.set_label_text(f"{len(names):,} {unit}")
         return
     size = min(9.0, 0.9 * 72 * inches / max(len(names), 1))
     axis.set_ticks(range(len(names)), [plain(name) for name in names])
