@@ -8,7 +8,7 @@ import numpy as np
 from gjamclust_kernels.fiedler import Blocks, set_partition_rates, update_partition_form
 from gjamclust_kernels.jit import kernel, lean
 from gjamclust_kernels.precision import REFRESH, Precision, record_correlation, refresh
-from gjamclust_kernels.random import subkey, uniform
+from gjamclust_kernels.random import normal, subkey, uniform
 from gjamclust_kernels.regression import Guide, update_regression
 from gjamclust_kernels.spectral import Spectrum, average_slope, settle, update_spectral_form
 from gjamclust_kernels.thresholds import scale_variate
@@ -41,6 +41,23 @@ class Trace(NamedTuple):
 
 
 @lean
+def draw_tau(stream: np.ndarray, n: float, a: float, b: float) -> float:
+    """Draw from tau^n exp(-a tau^2 / 2 - b tau).
+
+    For a collinear variable, b is far below 0. A Gamma envelope is then rarely accepted, but a normal one is.
+    """
+    if n == 0.0:
+        return -math.log(uniform(stream)) / b
+    if not b < -2.0 * math.sqrt(a * n):
+        return scale_variate(stream, n, a, -b)
+    mode = (math.sqrt(b * b + 4.0 * a * n) - b) / (2.0 * a)
+    while True:
+        excess = normal(stream) / (mode * math.sqrt(a))
+        if not (excess <= -1.0 or math.log(uniform(stream)) > n * (math.log1p(excess) - excess)):  # NaN ends it too
+            return mode * (1.0 + excess)
+
+
+@lean
 def open_sweep(chain: Chain, matrix: Precision, sweep: int) -> None:
     """Update tau, and scale the scatter matrix by it."""
     tau, scatter = chain.tau, chain.scatter
@@ -52,10 +69,7 @@ def open_sweep(chain: Chain, matrix: Precision, sweep: int) -> None:
         for k in range(tau.size):
             if k != j:
                 rate += matrix.omega[j, k] * tau[k] * scatter[j, k]
-        if chain.n > 0.0:
-            tau[j] = scale_variate(chain.stream, chain.n, scatter[j, j], -rate)
-        else:
-            tau[j] = -math.log(uniform(chain.stream))
+        tau[j] = draw_tau(chain.stream, chain.n, scatter[j, j], rate)
     for j in range(tau.size):
         for k in range(tau.size):
             matrix.scatter[j, k] = tau[j] * tau[k] * scatter[j, k]

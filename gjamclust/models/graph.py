@@ -67,28 +67,38 @@ class GraphModel:
             seconds += 5e-9 * size**3 + 7e-12 * size**4
         return Cost(seconds, state_bytes=32 * size**2, memory_bytes=120 * size**2)
 
-    def _guide(self) -> State:
-        """Tune the move of the regressions by a rough estimate of tau. The more collinear a variable, the oftener."""
+    def _rough_fit(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """tau, the ridge r that stands in for its prior, and (S + diag(r))^-1, which is nearly proportional to Theta."""
         size = len(self.names)
         tau = np.ones(size)
         for _ in range(30):
-            ridge = (size + tau) / tau**2
-            covariance = np.linalg.inv(self.scatter + np.diag(ridge))
-            tau = np.sqrt((self.degrees + size + 1) * np.diag(covariance))
-        chances = (tau / 5) ** 3 * min(self.degrees / (2 * size), 1.0) ** 3  # With few rows it hardly moves.
-        return {"ridge": ridge, "root": np.linalg.cholesky(covariance), "chances": np.minimum(chances, 1.0)}
+            ridge = (size + tau) / tau**2 + 1e-13 * self.degrees
+            inverse = np.linalg.inv(self.scatter + np.diag(ridge))
+            tau = np.sqrt((self.degrees + size + 1) * np.diag(inverse))
+        return tau, ridge, (inverse + inverse.T) / 2
 
     def init(self, seed: int, chain: int) -> State:
+        """Start from Omega = I, unless some variables are so collinear that the way from there would be long.
+
+        The more collinear a variable, the more often its regression is moved. With few rows that move hardly helps.
+        """
         size = len(self.names)
+        tau, ridge, inverse = self._rough_fit()
+        chances = np.minimum(tau / 5 * min(self.degrees / (2 * size), 1.0), 1.0) ** 3
+        omega = inverse / np.sqrt(np.outer(np.diag(inverse), np.diag(inverse)))
+        if chances.max() < 1:
+            omega, tau = np.eye(size), np.ones(size)
+        covariance = np.linalg.inv(omega)
         form = starting_blocks(self.scatter, chain) if self.delta is None else {"slope": np.zeros((size, size))}
-        return {
+        return form | {
             "sweep": np.zeros(1, np.int64),
             "key": chain_key(seed, chain),
-            "omega": np.eye(size),
-            "covariance": np.eye(size),
-            "tau": np.ones(size),
-            **self._guide(),
-            **form,
+            "omega": omega,
+            "covariance": (covariance + covariance.T) / 2,
+            "tau": tau,
+            "ridge": ridge,
+            "root": np.linalg.cholesky(inverse),
+            "chances": chances,
         }
 
     def advance(

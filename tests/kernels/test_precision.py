@@ -4,9 +4,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.linalg import block_diag
 
+from gjamclust_kernels.graph import draw_tau
 from gjamclust_kernels.precision import precision, refresh, roots, update_row
 from gjamclust_kernels.spectral import Spectrum, average_slope, remainder, shifted_laplacian
-from gjamclust_kernels.thresholds import scale_variate
 from tests.montecarlo import z_scores
 
 seeds, sizes = st.integers(0, 10**6), st.integers(3, 9)
@@ -84,9 +84,9 @@ def test_one_entry_follows_its_density(n, pull, rate, ridge):
     assert misfit(draws[100:], grid, log_density) < 4 < misfit(draws[100:], grid, 1.3 * log_density)
 
 
-@pytest.mark.parametrize(("power", "a", "b"), [(10, 10, 3), (800, 2500, -1700), (1, 0.5, -4), (4, 0, 2)])
+@pytest.mark.parametrize(("power", "a", "b"), [(10, 10, 3), (800, 2500, -1700), (1, 0.5, -4), (4, 0, 2), (90, 90, -2000)])
 def test_tau_follows_its_density(power, a, b):
     stream = np.array([2], np.uint64)
-    draws = np.array([scale_variate(stream, float(power), float(a), -float(b)) for _ in range(20_000)])
+    draws = np.array([draw_tau(stream, float(power), float(a), float(b)) for _ in range(20_000)])
     grid = np.linspace(0, 30, 300_001)[1:]
     assert misfit(draws, grid, power * np.log(grid) - a * grid**2 / 2 - b * grid) < 4
