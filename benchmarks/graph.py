@@ -18,11 +18,12 @@ from sklearn.metrics import adjusted_rand_score
 
 from gjamclust.models.blocks import spectral_blocks
 from gjamclust.models.graph import GraphModel
+from gjamclust.models.sampler import Schedule
 from gjamclust.posterior.graph import precision_estimate
 from gjamclust.posterior.graph_delta import choose_delta
 
 SIZE, ROWS, FIRST_SEED = 24, (30, 100), 52_000
-CHAINS, DRAWS = 4, 200
+CHAINS, DRAWS, SCHEDULE = 4, 200, Schedule(warmup=300, thin=5)
 
 
 def _wishart(rng: np.random.Generator, degrees: int, size: int) -> np.ndarray:
@@ -60,8 +61,8 @@ def lasso(values: np.ndarray, seed: int) -> tuple[np.ndarray, np.ndarray]:
 
 def fiedler(values: np.ndarray, seed: int, delta: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
     model = GraphModel.build(values, [""] * SIZE, delta)
-    sweeps = model.schedule.sweeps_for(DRAWS)
-    chains = [model.advance(model.init(seed, chain), sweeps, model.schedule)[1] for chain in range(CHAINS)]
+    sweeps = SCHEDULE.sweeps_for(DRAWS)
+    chains = [model.advance(model.init(seed, chain), sweeps, SCHEDULE)[1] for chain in range(CHAINS)]
     draws = {name: np.stack([chain[name] for chain in chains]) for name in model.variables}
     return precision_estimate(draws), squareform(draws["partial_correlation"].mean(axis=(0, 1)))
 

@@ -61,6 +61,16 @@ def _numbers(table: Table, variables: tuple[str, ...]) -> np.ndarray:
     return values
 
 
+def _warn_if_collinear(name: str, variables: tuple[str, ...], values: np.ndarray) -> None:
+    spectrum, axes = np.linalg.eigh(np.corrcoef(values.T))
+    tied = (axes[:, spectrum < 1e-9] ** 2).sum(axis=1) > 1e-6
+    if len(values) > len(variables) and tied.any():
+        log.warning(
+            f"Warning: {name}: some columns follow exactly from others: {listed(np.array(variables, object)[tied])}. "
+            "Their precision is bounded by the prior alone, and their partial correlations say little. Leave one out."
+        )
+
+
 def load_measurements(source: Any, settings: GraphSettings) -> Measurements:
     parts: list[np.ndarray] = []
     rows = 0
@@ -87,4 +97,5 @@ def load_measurements(source: Any, settings: GraphSettings) -> Measurements:
             f"{table.name}: a constant column has no correlations: {listed(np.array(variables, object)[constant])}. "
             "Remove it, or list the others in --columns."
         )
+    _warn_if_collinear(table.name, variables, values)
     return Measurements(table.name, variables, values)

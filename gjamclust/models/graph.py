@@ -57,7 +57,8 @@ class GraphModel:
 
     @property
     def schedule(self) -> Schedule:
-        return Schedule(warmup=300, thin=5)
+        """Blocks form and part slowly, so the partition form needs more sweeps than it has draws worth keeping."""
+        return Schedule(warmup=300, thin=25 if self.delta is None else 5)
 
     @property
     def cost(self) -> Cost:
@@ -68,7 +69,7 @@ class GraphModel:
         return Cost(seconds, state_bytes=32 * size**2, memory_bytes=120 * size**2)
 
     def _rough_fit(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """tau, the ridge r that stands in for its prior, and (S + diag(r))^-1, which is nearly proportional to Theta."""
+        """tau, the ridge r that stands in for its prior, and (S + diag(r))^-1, nearly proportional to Theta."""
         size = len(self.names)
         tau = np.ones(size)
         for _ in range(30):

@@ -7,7 +7,7 @@ from typing import Any
 from gjamclust.errors import InputError
 from gjamclust.settings.declare import Settings, setting
 
-MAX_VARIABLES = 500
+MAX_VARIABLES, MAX_SPECTRAL_VARIABLES = 500, 200
 MAX_DELTA = 1e4
 
 
@@ -37,9 +37,6 @@ class GraphSettings(Settings):
         "the rest, so one number gives the graphical lasso. Default: chosen by held-out likelihood.",
         metavar="D2,D3,...",
     )
-    blocks: int | None = setting(
-        None, int, "Number of blocks to report. Default: at the largest gap in the spectrum.", metavar="K", low=1
-    )
     columns: Any = setting(None, None, "The columns to use. Default: all.", metavar="A,B,...")
     first_column: str | None = setting(
         None,
@@ -64,3 +61,23 @@ class GraphSettings(Settings):
         if self.columns is not None:
             object.__setattr__(self, "columns", [str(item) for item in _items("columns", self.columns)])
         object.__setattr__(self, "form", self.form or ("partition" if self.delta is None else "spectral"))
+
+
+@dataclass(frozen=True)
+class GraphOutput(Settings):
+    """Output."""
+
+    out: Any = setting(None, None, "The folder for the run, the tables and the figure.", metavar="DIR", path=True)
+    overwrite: bool = setting(False, bool, "Replace results that are already in the folder.")
+    blocks: int | None = setting(
+        None,
+        int,
+        "Number of blocks to report. Default: at the largest gap in the spectrum, up to 8.",
+        metavar="K",
+        low=1,
+    )
+    interval: float = setting(0.95, float, "Probability in an interval.", metavar="LEVEL", low=0.01, high=0.999999)
+
+    def check_blocks(self, variables: int) -> None:
+        if self.blocks is not None and self.blocks > variables:
+            raise InputError(f"--blocks is {self.blocks}, but there are only {variables} variables.")

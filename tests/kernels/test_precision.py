@@ -84,7 +84,9 @@ def test_one_entry_follows_its_density(n, pull, rate, ridge):
     assert misfit(draws[100:], grid, log_density) < 4 < misfit(draws[100:], grid, 1.3 * log_density)
 
 
-@pytest.mark.parametrize(("power", "a", "b"), [(10, 10, 3), (800, 2500, -1700), (1, 0.5, -4), (4, 0, 2), (90, 90, -2000)])
+@pytest.mark.parametrize(
+    ("power", "a", "b"), [(10, 10, 3), (800, 2500, -1700), (1, 0.5, -4), (4, 0, 2), (90, 90, -2000)]
+)
 def test_tau_follows_its_density(power, a, b):
     stream = np.array([2], np.uint64)
     draws = np.array([draw_tau(stream, float(power), float(a), float(b)) for _ in range(20_000)])
