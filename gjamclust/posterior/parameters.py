@@ -1,5 +1,6 @@
 """The draws of a probit model in the form that prediction and scoring use."""
 
+import threading
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,9 +12,9 @@ from gjamclust.data.responses import Responses
 from gjamclust.errors import InputError
 from gjamclust.posterior.draws import BLOCK_BYTES, Draws, blocks
 
-_VARIABLES = ("beta", "loadings", "correlation", "scale", "cutpoints")
+_MARGINAL, _JOINT = ("beta", "scale", "cutpoints"), ("loadings", "correlation")
 _BLOCK_DRAWS = 256
-_KEPT_BYTES = 2 * BLOCK_BYTES
+_KEPT_BYTES = 4 * BLOCK_BYTES
 SMALLEST_VARIANCE = 1e-6
 """Stored loadings and correlations are rounded, which could leave a species no variance of its own."""
 
@@ -57,28 +58,34 @@ class Posterior:
     def __init__(self, community: Community, draws: Draws, limit: int | None = None) -> None:
         self.community = community
         self.responses = Responses.fitted(community.responses, community.values, community.effort)
-        self.independent = "loadings" not in draws and "correlation" not in draws
+        self.independent = not any(name in draws for name in _JOINT)
         self.factors = draws["loadings"].shape[3] if "loadings" in draws else 0
-        self._draws, self._names = draws, [name for name in _VARIABLES if name in draws]
         stored = draws["beta"].shape[0] * draws["beta"].shape[1]
         if stored == 0:
             raise InputError("The run has no draws yet. Let it go on, or finish it with 'gjamclust resume'.")
         self.size = stored if limit is None else min(limit, stored)
-        self._draw_bytes = sum(8 * int(np.prod(draws[name].shape[2:])) for name in self._names)
-        self.block_size = int(np.clip(BLOCK_BYTES // self._draw_bytes, 16, _BLOCK_DRAWS))
-        self._kept = list(self._read()) if self.size * self._draw_bytes <= _KEPT_BYTES else None
+        self._draws, self._turn = draws, threading.Lock()
+        self._kept: dict[bool, list[Parameters]] = {}
 
-    def blocks(self) -> Iterator[Parameters]:
-        """All the draws in turn. They are read again each time, unless they are small enough to keep."""
-        return self._read() if self._kept is None else iter(self._kept)
+    def blocks(self, joint: bool = True) -> Iterator[Parameters]:
+        """All the draws in turn, with R if `joint`. They are read again each time, unless small enough to keep."""
+        names = [name for name in _MARGINAL + (_JOINT if joint else ()) if name in self._draws]
+        draw_bytes = sum(8 * int(np.prod(self._draws[name].shape[2:])) for name in names)
+        reader = self._read(names, int(np.clip(BLOCK_BYTES // draw_bytes, 16, _BLOCK_DRAWS)))
+        if self.size * draw_bytes > _KEPT_BYTES:
+            return reader
+        with self._turn:
+            if joint not in self._kept:
+                self._kept[joint] = list(reader)
+        return iter(self._kept[joint])
 
-    def _read(self) -> Iterator[Parameters]:
+    def _read(self, names: list[str], size: int) -> Iterator[Parameters]:
         first, count, pieces = 0, 0, []
-        for piece in blocks(self._draws, self._names, self.size, self.block_size):
+        for piece in blocks(self._draws, names, self.size, size):
             pieces.append(piece)
             count += len(piece["beta"])
-            if count >= self.block_size or first + count == self.size:
-                joined = {name: np.concatenate([part[name] for part in pieces], dtype=np.float64) for name in piece}
+            if count >= size or first + count == self.size:
+                joined = {name: np.concatenate([part[name] for part in pieces], dtype=np.float64) for name in names}
                 yield self._parameters(first, joined)
                 first, count, pieces = first + count, 0, []
 

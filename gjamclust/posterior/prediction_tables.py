@@ -2,7 +2,8 @@
 
 import dataclasses
 import logging
-from collections.abc import Iterator
+import time
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,9 @@ log = logging.getLogger(__name__)
 GIVEN_DRAWS = 200
 _SIMULATED_DRAWS = {"observation": 1000, "richness": 1000, "communities": 100}
 _HELD_CELLS = 1 << 21
+_PROGRESS_SECONDS = 30
+_FAR, _ABSURD = 5.0, 1e12
+"""Distances of a term from the middle of its fitted range, in units of that range."""
 
 
 def predictor_for(community: Community, draws: Draws, options: DrawSettings, default: int | None) -> Predictor:
@@ -51,10 +55,35 @@ def prediction_tables(
         yield _missing_cells(predictor, request.interval)
         return
     depth = predictor.posterior.size if request.type == "communities" else 1
-    rows = int(np.clip(_HELD_CELLS // (depth * predictor.species), 1, 20_000))
-    chunks = _chunks(community, sites, request, given, rows)
+    rows = int(np.clip(_HELD_CELLS // (depth * predictor.species), 1, 1000 if conditional else 20_000))
+    chunks = _watching_range(community, _chunks(community, sites, request, given, rows))
+    done, told = 0, time.monotonic()
     for batch, chunk in enumerate(take(big, part) for big in chunks for part in slices(len(big.design), rows)):
+        if time.monotonic() - told > _PROGRESS_SECONDS:
+            log.info(f"Predicted {done:,} sites so far.")
+            told = time.monotonic()
         yield _table(predictor, chunk, request, batch)
+        done += len(chunk.design)
+
+
+def _watching_range(community: Community, chunks: Iterable[NewSites]) -> Iterator[NewSites]:
+    """Catch other units than the fit's, and a raster's code for no data, such as -9999 or -3.4e38."""
+    low, high = community.design.min(axis=0), community.design.max(axis=0)
+    count, first = 0, ""
+    for chunk in chunks:
+        distance = np.abs(chunk.design - (low + high) / 2) / np.where(high > low, high - low, np.inf)
+        if (worst := distance.max()) > _FAR:
+            row, term = divmod(int(distance.argmax()), len(low))
+            place = (
+                f"At site {chunk.sites[row]!r}, {community.terms[term]} is {chunk.design[row, term]:g}, "
+                f"but it was fitted from {low[term]:g} to {high[term]:g}."
+            )
+            if worst > _ABSURD:
+                raise InputError(f"{place} If that is a code for no data, remove the site.")
+            count, first = count + int((distance > _FAR).any(axis=1).sum()), first or place
+        yield chunk
+    if count:
+        log.warning(f"Warning: {count:,} sites lie far outside the fitted covariates. {first} Check the units.")
 
 
 def _check_request(community: Community, sites: Any, request: PredictSettings, given: Any) -> None:
@@ -160,6 +189,7 @@ def evaluate(community: Community, draws: Draws, sites: NewSites, given: Any, op
     assert sites.values is not None
     if np.isnan(sites.values).all():
         raise InputError("Every cell of the occurrences to score is missing.")
+    (sites,) = _watching_range(community, [sites])
     if fitted := len(set(community.sites).intersection(sites.sites)):
         log.warning(
             f"{fitted:,} of the {len(sites.sites):,} sites have the label of a fitted site. "

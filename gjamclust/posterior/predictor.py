@@ -102,7 +102,7 @@ class Predictor:
         informed = np.zeros(len(table), bool)
         if given is not None and not self.posterior.independent:
             informed = ~np.isnan(given).all(axis=1)
-        slow = min(size, _CACHED_CELLS // (self.species * self.particles), informed.sum() // 4 + 8)
+        slow = min(size, _CACHED_CELLS // (4 * self.species * self.particles), informed.sum() // 4 + 8)
         groups = (np.flatnonzero(informed), slow), (np.flatnonzero(~informed), size)
 
         def task(rows: np.ndarray) -> None:
@@ -115,7 +115,7 @@ class Predictor:
         self, sites: NewSites, quantities: tuple[str, ...], given: np.ndarray | None
     ) -> Iterator[tuple[Parameters, Answers]]:
         questions = Questions(self.posterior.responses, sites, quantities)
-        for parameters in self.posterior.blocks():
+        for parameters in self.posterior.blocks(joint=given is not None):
             if given is None:
                 yield parameters, self._alone(sites, questions, parameters)
             else:

@@ -72,6 +72,13 @@ def test_chunks_and_where_change_no_prediction(survey, monkeypatch):
     pd.testing.assert_frame_equal(survey.py_c.predict(), survey.py_c.predict(survey.table[:120]), rtol=1e-5)
 
 
+def test_covariates_in_other_units_get_a_warning(survey, caplog):
+    survey.py_c.predict(survey.table)
+    assert "far outside" not in caplog.text
+    assert np.isfinite(survey.py_c.predict(survey.table.assign(x2=-9999))).all(axis=None)
+    assert "200 sites lie far outside" in caplog.text and "x2 is -9999" in caplog.text
+
+
 def test_effort_scales_the_counts_alone(survey):
     sites = survey.table.assign(hours=1000.0).drop(columns="effort")
     by_column, doubled = survey.py_c.predict(sites, effort="hours"), survey.py_c.predict(sites, effort="2000")
@@ -165,6 +172,7 @@ def test_cv_never_scores_a_site_that_it_fitted():
         (lambda table: table.drop(columns="x2"), (), "x2"),
         (lambda table: table.drop(columns="effort"), (), "effort"),
         (lambda table: table.assign(x1=table["x1"].mask(table.index == "site177", np.inf)), (), "site177"),
+        (lambda table: table.assign(x1=table["x1"].mask(table.index == "site177", -3.4e38)), (), "site177"),
         (None, ("--where", "split=tst"), "tst"),
         (None, ("--where", "splt=test"), "split"),
         (None, ("--interval", "95"), "at most 1"),
