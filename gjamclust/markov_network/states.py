@@ -1,8 +1,8 @@
 """Sums over all 2^S states of one site, as matrix products.
 
 Split the species in three groups, with states u, v and w. The weight of a state is then A[u, v] B[v, w] C[w, u],
-so the joint law of two groups is one table times the product of the other two (the idea of Williams 2005 for
-counting cuts). That takes 2^S multiplications, but only about 2^(2S/3) exponentials and as much memory.
+so the joint law of two groups is one table times the product of the other two.
+That takes 2^S multiplications, but only about 2^(2S/3) exponentials and as much memory.
 """
 
 import functools

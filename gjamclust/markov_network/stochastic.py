@@ -1,7 +1,9 @@
 """Stochastic approximation of the exact gradient, with E[T] estimated from persistent Gibbs chains."""
 
 import itertools
+import logging
 import math
+import time
 
 import numpy as np
 from scipy.linalg import blas
@@ -22,6 +24,9 @@ STEPS = 600
 _RATE, _LONGEST_MOVE = 0.05, 0.1
 _FURTHER_SWEEPS = 200
 _BLOCK_CELLS = 1 << 24
+_QUIET_SECONDS = 15
+
+log = logging.getLogger(__name__)
 
 
 class Approximation:
@@ -46,12 +51,15 @@ class Approximation:
 
     def climb(self) -> np.ndarray:
         """Take short steps along H^-1 g, with the H of the pseudolikelihood, and settle at the later half's mean."""
-        total = np.zeros_like(self.theta)
+        total, reported = np.zeros_like(self.theta), time.monotonic()
         for step in range(STEPS):
             move = _RATE * self.solve(self._sweep())
             self.theta = self.theta + move * (_LONGEST_MOVE / max(np.abs(move).max(), _LONGEST_MOVE))
             if step >= STEPS // 2:
                 total += self.theta
+            if time.monotonic() - reported > _QUIET_SECONDS:
+                log.info(f"Stochastic approximation: step {step + 1} of {STEPS}.")
+                reported = time.monotonic()
         self.theta = total / (STEPS - STEPS // 2)
         return self.theta
 
@@ -65,7 +73,7 @@ class Approximation:
         if whole:  # Noise in Cov[T] inflates its inverse, so take 100 surveys if that is affordable.
             wanted = max(20_000, min(100 * sites, int(2e12 / size**2)))
         else:
-            wanted = min(100 * sites, int(2e11 / species**3))
+            wanted = min(100 * sites, 5_000_000 // species, int(2e11 / species**3))
         count = min(max(math.ceil(wanted / chains), 1 + whole), _FURTHER_SWEEPS // 2)
         thin = _FURTHER_SWEEPS // count
         kept, gradient = np.empty((count, chains, species), np.int8), np.zeros(size)

@@ -5,12 +5,17 @@ from scipy.spatial.distance import squareform
 
 from gjamclust.posterior.correlation import supported
 from gjamclust.posterior.interactions import CAUTION, interval_name
-from gjamclust.report.network import network
+from gjamclust.report.network import MOST_NAMES, network
 from gjamclust.report.plot import Plot
 
 
 def interaction_network(matrix: pd.DataFrame, table: pd.DataFrame, level: float) -> Plot:
     clear, interval = supported(table), interval_name(table, level)
-    figure = network(matrix, f"Interaction in log odds, where the {interval} excludes 0", squareform(clear.to_numpy()))
+    shown = squareform(clear.to_numpy())
     caption = f"A link is an interaction whose {interval} excludes 0. {CAUTION}"
+    if len(matrix) > MOST_NAMES and shown.any():  # Without the unlinked species, the names may fit.
+        linked = shown.any(axis=0)
+        matrix, shown = matrix.iloc[linked, linked], shown[linked][:, linked]
+        caption += " Species without a link are left out."
+    figure = network(matrix, f"Interaction in log odds, where the {interval} excludes 0", shown)
     return Plot(figure, table[clear], "Network of the interactions", caption)

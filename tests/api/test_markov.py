@@ -137,6 +137,12 @@ def test_names_stay_text(tmp_path):
     assert "<b>" not in (tmp_path / "network.svg").read_text()
 
 
+def test_a_crowded_figure_keeps_only_the_linked_species(monkeypatch):
+    monkeypatch.setattr("gjamclust.report.interactions.MOST_NAMES", 2)
+    plot = gc.markov(pd.DataFrame({"a": [0, 1] * 40, "alone": [0, 0, 1, 1] * 20, "b": [1, 0] * 40})).plot()
+    assert sorted(text.get_text() for text in plot.figure.axes[0].texts) == ["a", "b"]
+
+
 def test_a_run_resumes_bit_for_bit_and_its_results_can_be_written_again(table, capsys):
     whole = gc.markov(TABLE, draws=30, jobs=2, **SHORT)
     options = [f"--{name}={value}" for name, value in SHORT.items()]
