@@ -30,7 +30,7 @@ def recovered(case: dict[str, Any], seed: int, **settings: Any) -> dict[str, flo
         seed=seed,
         **settings,
     )
-    return recovery(truth, fit.partition(), fit.correlations(), fit.coefficients())
+    return recovery(truth, fit.partition(), fit.correlation_pairs(), fit.coefficients())
 
 
 def main(argv: Sequence[str] | None = ()) -> dict[str, Any]:
