@@ -5,7 +5,7 @@ BIN = $(VENV)/bin
 .PHONY: demo test lint benchmark
 
 demo: $(VENV)/.run
-	$(BIN)/gjamclust demo --out demo --overwrite
+	$(BIN)/gjamclust demo --out demo
 
 test: $(VENV)/.test
 	$(BIN)/pytest -n 2 --dist loadfile

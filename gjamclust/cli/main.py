@@ -5,7 +5,9 @@ The module `gjamclust.cli.<command>` has `add_arguments(parser)` and `run(args)`
 
 import argparse
 import importlib
+import io
 import logging
+import os
 import sys
 from collections.abc import Sequence
 from typing import NoReturn
@@ -58,9 +60,15 @@ def main(argv: Sequence[str] | None = None) -> int:
     log, handler = logging.getLogger("gjamclust"), logging.StreamHandler()
     log.addHandler(handler)
     log.setLevel(logging.INFO)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         with raising_on_signals():
             _run(sys.argv[1:] if argv is None else argv)
+            sys.stdout.flush()
+    except BrokenPipeError:  # The reader, such as `head`, has had enough.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
     except GjamclustError as error:
         print(f"gjamclust: error: {error}", file=sys.stderr)
         return 2 if isinstance(error, InputError) else 1

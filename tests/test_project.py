@@ -1,0 +1,76 @@
+"""The project as a whole: its layers, its wheel and its manual."""
+
+import ast
+import re
+import runpy
+import shutil
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import pytest
+
+from gjamclust.cli.main import COMMANDS
+
+ROOT = Path(__file__).resolve().parents[1]
+LAYERS = ["errors", "record", "settings", "data", "priors", "markov_network", "models", "posterior", "runs", "report", "api", "cli"]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def imports_of(path):
+    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+
+
+def test_imports_point_only_to_earlier_layers():
+    against = [path.name for path in (ROOT / "kernels").glob("*.py") for name in imports_of(path) if name.startswith("gjamclust.")]
+    for path in (ROOT / "gjamclust").glob("*/*.py"):
+        later = tuple(f"gjamclust.{layer}." for layer in LAYERS[LAYERS.index(path.parent.name) + 1 :])
+        against += [f"{path.parent.name}/{path.name}: {name}" for name in imports_of(path) if name.startswith(later)]
+    assert not against
+
+
+def test_help_loads_no_numerical_library():
+    program = f"""
+import contextlib, sys
+from gjamclust.cli.main import main
+for name in {list(COMMANDS)}:
+    with contextlib.suppress(SystemExit):
+        main([name, "--help"])
+sys.exit("numpy" in sys.modules)
+"""
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert (done.returncode, done.stderr, done.stdout.count("usage:")) == (0, "", len(COMMANDS))
+
+
+def test_the_wheel_holds_every_source_file(tmp_path):
+    source = tmp_path / "source"
+    folders = {"gjamclust": "gjamclust", "kernels": "gjamclust_kernels"}
+    for folder in folders:
+        shutil.copytree(ROOT / folder, source / folder, ignore=shutil.ignore_patterns("__pycache__", ".*"))
+    expected = {
+        f"{name}/{path.relative_to(source / folder).as_posix()}"
+        for folder, name in folders.items()
+        for path in (source / folder).rglob("*.*")
+    }
+    for name in ("setup.cfg", "pyproject.toml", "README.md"):
+        shutil.copy(ROOT / name, source)
+    build = [sys.executable, "-m", "build", "--wheel", "--no-isolation", "--outdir", tmp_path, source]
+    subprocess.run(build, check=True, capture_output=True, cwd=tmp_path)
+    (wheel,) = tmp_path.glob("*-none-any.whl")
+    assert {name for name in zipfile.ZipFile(wheel).namelist() if ".dist-info" not in name} == expected
+
+
+def test_the_reference_page_is_current():
+    script = runpy.run_path(str(ROOT / "docs" / "make_reference.py"))
+    assert script["PAGE"].read_text(encoding="utf-8") == script["page"](), "Run python docs/make_reference.py"
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    links = re.findall(r"\]\((?!http)([^)#]+)", page.read_text(encoding="utf-8"))
+    assert [link for link in links if not (page.parent / link).exists()] == []
