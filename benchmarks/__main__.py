@@ -30,12 +30,16 @@ def plot(results: dict[str, Any], path: Path) -> None:
     names = [f"{row['problem']}, {row['sampler']}" for row in rows]
     for key, title, marker, colour in (("beta", "coefficients", "o", "#0072B2"), ("R", "correlations", "s", "#D55E00")):
         ratios.plot([row[f"x {key} median"] for row in rows], names, marker, color=colour, label=title)
-    ratios.set(xscale="log", xlabel="Median effective draws per CPU second, as a multiple of Hmsc's", visible=bool(rows))
+    ratios.set(
+        xscale="log", xlabel="Median effective draws per CPU second, as a multiple of Hmsc's", visible=bool(rows)
+    )
     ratios.set_xlim(left=1)
     ratios.invert_yaxis()
     ratios.legend(loc="lower left")
     rows = [row for row in results.get("scaling", {}).get("rows", []) if row["case"] == "py_c"]
-    costs.barh([f"{row['sites']:,} x {row['species']:,}" for row in rows], [row["ns a cell"] for row in rows], color="#0072B2")
+    costs.barh(
+        [f"{row['sites']:,} x {row['species']:,}" for row in rows], [row["ns a cell"] for row in rows], color="#0072B2"
+    )
     costs.set(xlabel="Nanoseconds per cell in a py_c sweep", ylabel="Sites x species", visible=bool(rows))
     costs.invert_yaxis()
     for axes in (ratios, costs):
@@ -52,7 +56,9 @@ def main() -> None:
     args.out.mkdir(parents=True, exist_ok=True)
     stored = args.out / "results.json"
     results = json.loads(stored.read_text()) if args.only and stored.exists() else {}
-    machine = f"gjamclust {gjamclust.__version__}, Numba {numba.__version__}, {usable_cores()} {get_host_cpu_name()} cores"
+    machine = (
+        f"gjamclust {gjamclust.__version__}, Numba {numba.__version__}, {usable_cores()} {get_host_cpu_name()} cores"
+    )
     for name in args.only or SIMULATED + REAL:
         if name in REAL and not DATA.is_dir() or name in IN_R and not shutil.which(args.rscript):
             print(f"Skipping {name}: it needs the data in {DATA}{' and --rscript' if name in IN_R else ''}.")

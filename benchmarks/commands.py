@@ -18,7 +18,9 @@ SIZES = {"small": (150, 20), "large": (3000, 300)}
 
 
 def _lines(folder: Path, sites: int, species: int) -> dict[str, tuple[object, ...]]:
-    run, occurrences, covariates, out = (folder / name for name in ("run.h5", "occurrences.csv", "sites.csv", "out.csv"))
+    run, occurrences, covariates, out = (
+        folder / name for name in ("run.h5", "occurrences.csv", "sites.csv", "out.csv")
+    )
     data = occurrences, "--sites", covariates, "--formula", "x1 + x2"
     short = "--chains", 2, "--warmup", 100, "--seed", 1
     graph, markov = folder / "continuous", folder / "markov"
@@ -69,7 +71,9 @@ def _calls(folder: Path) -> dict[str, Callable[[Any], Any]]:
 def measure(sites: int, species: int) -> dict[str, float]:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        times = {f"gjamclust {title}": command(*line)[1]["seconds"] for title, line in _lines(folder, sites, species).items()}
+        times = {
+            f"gjamclust {title}": command(*line)[1]["seconds"] for title, line in _lines(folder, sites, species).items()
+        }
         for title, call in _calls(folder).items():
             fit, start = gjamclust.load(folder / "run.h5"), time.perf_counter()
             call(fit)
@@ -82,7 +86,9 @@ def main(argv: Sequence[str] | None = ()) -> dict[str, Any]:
     logging.getLogger("gjamclust").setLevel(logging.ERROR)
     measure(*SIZES["small"])  # Compiles and imports.
     times = {f"{sites:,} x {species}, s": measure(sites, species) for sites, species in SIZES.values()}
-    rows = [{"call": call} | {size: found[call] for size, found in times.items()} for call in next(iter(times.values()))]
+    rows = [
+        {"call": call} | {size: found[call] for size, found in times.items()} for call in next(iter(times.values()))
+    ]
     print(table(rows))
     return {"rows": rows}
 

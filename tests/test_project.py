@@ -14,7 +14,20 @@ import pytest
 from gjamclust.cli.main import COMMANDS
 
 ROOT = Path(__file__).resolve().parents[1]
-LAYERS = ["errors", "record", "settings", "data", "priors", "markov_network", "models", "posterior", "runs", "report", "api", "cli"]
+LAYERS = [
+    "errors",
+    "record",
+    "settings",
+    "data",
+    "priors",
+    "markov_network",
+    "models",
+    "posterior",
+    "runs",
+    "report",
+    "api",
+    "cli",
+]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
@@ -27,7 +40,12 @@ def imports_of(path):
 
 
 def test_imports_point_only_to_earlier_layers():
-    against = [path.name for path in (ROOT / "kernels").glob("*.py") for name in imports_of(path) if name.startswith("gjamclust.")]
+    against = [
+        path.name
+        for path in (ROOT / "kernels").glob("*.py")
+        for name in imports_of(path)
+        if name.startswith("gjamclust.")
+    ]
     for path in (ROOT / "gjamclust").glob("*/*.py"):
         later = tuple(f"gjamclust.{layer}." for layer in LAYERS[LAYERS.index(path.parent.name) + 1 :])
         against += [f"{path.parent.name}/{path.name}: {name}" for name in imports_of(path) if name.startswith(later)]
