@@ -24,8 +24,8 @@ from gjamclust.settings.config import read_config
 from gjamclust.settings.data import DataSettings
 from gjamclust.settings.declare import split
 from gjamclust.settings.model import ModelSettings
-from gjamclust.settings.prediction import DrawSettings, FoldSettings
-from gjamclust.settings.run import ChainSettings, RunSettings, merged
+from gjamclust.settings.prediction import DrawSettings, FoldChainSettings, FoldSettings
+from gjamclust.settings.run import RunSettings, merged
 
 log = logging.getLogger(__name__)
 
@@ -54,14 +54,14 @@ def cv(
 ) -> folding.CrossValidation:
     """Cross-validate a model. Lists in `model`, `factors` or `clusters` compare several on the same folds.
 
-    The keywords are the options of `gjamclust cv`. The seed is 0 unless one is given.
+    The keywords are the options of `gjamclust cv`.
     """
     given = merged({}, {"occurrences": occurrences, "sites": sites, **settings})
     configured = read_config(config, *FIT_SETTINGS) if config else {}
     models = candidates(given, configured)
     elsewhere = {*ModelSettings.specs(), "out", "overwrite"}
     rest = {name: value for name, value in merged(configured, given).items() if name not in elsewhere}
-    data, plan, chains = split({"seed": 0, **rest}, DataSettings, FoldSettings, ChainSettings)
+    data, plan, chains = split(rest, DataSettings, FoldSettings, FoldChainSettings)
     inputs = config, data.occurrences, data.sites, data.response
     check_output(out, *inputs)
     check_output(out_species, out, *inputs)
@@ -82,13 +82,13 @@ def cv(
     runs = sample_all(itertools.starmap(run_of, fits), chains)
     options = DrawSettings(seed=chains.seed, jobs=chains.jobs)
     predicted = {name: {key: np.empty(community.values.shape) for key in QUANTITIES} for name in models}
-    converged = dict.fromkeys(models, 0)
+    settled = dict.fromkeys(models, 0)
     for (name, fold), run in zip(fits, runs, strict=True):
         training, testing = folding.split_fold(community, folds == fold)
         for key, values in scored_predictions(training, run._draws, testing, plan.given, options).items():
             predicted[name][key][folds == fold] = values
-        converged[name] += run.converged
-    result = folding.compare(community, predicted, converged, folds, groups)
+        settled[name] += folding.has_settled(run.diagnostics)
+    result = folding.compare(community, predicted, settled, folds, groups)
     _save(out, result.scores)
     _save(out_species, result.species)
     return result

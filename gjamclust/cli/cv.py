@@ -9,19 +9,18 @@ from gjamclust.cli.threads import start_blas_with_one_thread
 from gjamclust.errors import InputError
 from gjamclust.settings.data import DataSettings
 from gjamclust.settings.model import ModelSettings
-from gjamclust.settings.prediction import FoldSettings
-from gjamclust.settings.run import ChainSettings
+from gjamclust.settings.prediction import FoldChainSettings, FoldSettings
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s OCCURRENCES [options of fit] [--folds K] [--fold-by COLUMN]"
-    parser.epilog = "A comma list in --model, --factors or --clusters compares them. The seed is 0 unless one is given."
+    parser.epilog = "A comma list in --model, --factors or --clusters compares them."
     parser.add_argument("table", nargs="?", metavar="OCCURRENCES", help="The table of sites by species.")
     parser.add_argument("--config", metavar="FILE.toml", help="The options of a fit. Options given here win.")
     parser.add_argument("--out", metavar="FILE.csv", help="Write the comparison, which `report` can take.")
     parser.add_argument("--out-species", metavar="FILE.csv", help="Write the scores of each model and species.")
     add_json(parser)
-    add_settings(parser, FoldSettings, DataSettings, ModelSettings, ChainSettings)
+    add_settings(parser, FoldSettings, DataSettings, ModelSettings, FoldChainSettings)
 
 
 def run(args: argparse.Namespace) -> None:

@@ -15,6 +15,7 @@ from gjamclust.data.loading import MIN_SITES
 from gjamclust.data.new_sites import NewSites
 from gjamclust.data.tables import Table
 from gjamclust.errors import InputError
+from gjamclust.posterior.convergence import Convergence
 from gjamclust.posterior.predictor import fitted_sites, take
 from gjamclust.posterior.scores import overall, species_scores
 from gjamclust.settings.prediction import FoldSettings
@@ -22,6 +23,7 @@ from gjamclust.settings.prediction import FoldSettings
 log = logging.getLogger(__name__)
 
 _DEFAULT_FOLDS = 5
+_SETTLED_RHAT = 1.1
 
 
 def site_groups(sites: Table, column: str | None) -> np.ndarray:
@@ -87,6 +89,12 @@ def split_fold(community: Community, held_out: np.ndarray) -> tuple[Community, N
     )
 
 
+def has_settled(diagnostics: Convergence) -> bool:
+    """Whether the chains agree on 95% of each kind of quantity that predictions use. A constant has no R-hat."""
+    rhats = [values[:, 0] for name, values in diagnostics.values.items() if name != "n_clusters"]
+    return not np.isnan(rhats[0]).all() and all(np.mean(rhat > _SETTLED_RHAT) <= 0.05 for rhat in rhats)
+
+
 @dataclass(frozen=True, eq=False)
 class CrossValidation:
     scores: pd.DataFrame
@@ -110,7 +118,7 @@ class CrossValidation:
 def compare(
     community: Community,
     predicted: Mapping[str, Mapping[str, np.ndarray]],
-    converged: Mapping[str, int],
+    settled: Mapping[str, int],
     folds: np.ndarray,
     groups: np.ndarray,
 ) -> CrossValidation:
@@ -133,11 +141,11 @@ def compare(
             row[f"{score}_difference"], row[f"{score}_difference_se"] = gaps.mean(), gaps.sem()
         cell_gaps = np.where(surveyed, predicted[name]["log_score"] - predicted[best]["log_score"], 0.0)
         row["log_score_difference_se"] = _grouped_error(cell_gaps, shares, groups)
-        rows[name] = {**row, "folds": folds.max() + 1, "converged_folds": converged[name]}
-    if short := [name for name in tables if converged[name] <= folds.max()]:
+        rows[name] = {**row, "folds": folds.max() + 1, "settled_folds": settled[name]}
+    if short := [name for name in tables if settled[name] <= folds.max()]:
         log.warning(
-            f"Warning: some folds of {listed(short)} have not converged, so their scores may still move. "
-            "Raise --draws or --max-draws."
+            f"Warning: in some folds of {listed(short)} the chains disagree (R-hat above {_SETTLED_RHAT}), "
+            "so the scores may still move. Raise --draws."
         )
     return CrossValidation(
         pd.DataFrame.from_dict(rows, orient="index").rename_axis("model"),

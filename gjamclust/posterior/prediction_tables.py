@@ -189,11 +189,11 @@ def evaluate(community: Community, draws: Draws, sites: NewSites, given: Any, op
     assert sites.values is not None
     if np.isnan(sites.values).all():
         raise InputError("Every cell of the occurrences to score is missing.")
-    (sites,) = _watching_range(community, [sites])
+    (checked,) = _watching_range(community, [sites])
     if fitted := len(set(community.sites).intersection(sites.sites)):
         log.warning(
             f"{fitted:,} of the {len(sites.sites):,} sites have the label of a fitted site. "
             "If they are the same sites, the scores are too hopeful."
         )
-    predicted = scored_predictions(community, draws, sites, given, options)
+    predicted = scored_predictions(community, draws, checked, given, options)
     return scores.species_scores(community.species, community.responses, sites.values, predicted)

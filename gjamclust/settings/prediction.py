@@ -6,8 +6,10 @@ from typing import Any
 from gjamclust.errors import InputError
 from gjamclust.settings.data import DataSettings
 from gjamclust.settings.declare import Settings, setting
+from gjamclust.settings.run import ChainSettings
 
 TYPES = ("mean", "presence", "observation", "richness", "communities", "missing")
+FOLD_DRAWS = 300
 
 
 @dataclass(frozen=True)
@@ -93,3 +95,23 @@ class FoldSettings(Settings):
         None, str, "Hold out together the sites that share a value in this column.", metavar="COLUMN"
     )
     given: bool = setting(False, bool, "Predict each held-out species given the others at its site.")
+
+
+@dataclass(frozen=True)
+class FoldChainSettings(ChainSettings):
+    """Sampling of each fold.
+
+    Scores rest on posterior means, which settle long before the tails that a fit must report.
+    """
+
+    chains: int = setting(2, int, "Independent chains.", low=1, high=1000)
+    draws: int | None = setting(None, int, f"Stored draws a chain. Default: {FOLD_DRAWS}.", low=1, high=10**9)
+    max_draws: int | None = setting(
+        None, int, "Go on until converged by the rule of fit instead, for at most this many draws.", low=1, high=10**9
+    )
+    seed: int = setting(0, int, "Seed of the folds and their chains.", low=0, high=2**128)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.draws is None and self.max_draws is None:
+            object.__setattr__(self, "draws", FOLD_DRAWS)

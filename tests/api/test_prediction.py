@@ -144,6 +144,14 @@ def test_cv_compares_a_list_of_models(survey, tmp_path, capsys):
     assert table["log_score_difference"].max() == 0
 
 
+def test_cv_says_when_its_chains_are_too_short(survey, caplog):
+    options = {**survey.options, "model": "sdm", "folds": 2}
+    assert gc.cv(survey.occurrences, survey.sites, **options).scores["settled_folds"].item() == 2
+    assert "disagree" not in caplog.text
+    short = gc.cv(survey.occurrences, survey.sites, **options, warmup=0, thin=1, draws=8)
+    assert short.scores["settled_folds"].item() == 0 and "disagree" in caplog.text
+
+
 def test_cv_survives_a_level_and_species_that_one_fold_alone_has(survey):
     sites = survey.table.assign(soil=np.repeat(["clay", "sand", "sand", "peat"], 50), x2=survey.table["x2"] + 1e6)
     observed = survey.observed.copy()
