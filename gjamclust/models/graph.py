@@ -58,7 +58,8 @@ class GraphModel:
     @property
     def schedule(self) -> Schedule:
         """Blocks form and part slowly, so the partition form needs more sweeps than it has draws worth keeping."""
-        return Schedule(warmup=300, thin=25 if self.delta is None else 5)
+        thin = int(np.clip(0.05 / self.cost.sweep_seconds, 10, 50)) if self.delta is None else 5
+        return Schedule(warmup=300, thin=thin)
 
     @property
     def cost(self) -> Cost:

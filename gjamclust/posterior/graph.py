@@ -1,5 +1,6 @@
 """Estimates from the draws of the graphical model."""
 
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -36,7 +37,7 @@ def precision_estimate(draws: Draws) -> np.ndarray:
 def partial_correlations(draws: Draws, names: Sequence[str], level: float) -> pd.DataFrame:
     values = gather(draws, "partial_correlation").T
     parts = [summarise(values[start : start + len(names)].copy(), level) for start in range(0, len(values), len(names))]
-    index = pd.MultiIndex([names, names], np.triu_indices(len(names), 1), names=["variable_1", "variable_2"])
+    index = pd.MultiIndex.from_tuples(list(itertools.combinations(names, 2)), names=["variable_1", "variable_2"])
     return pd.DataFrame(np.concatenate(parts), index, COLUMNS).assign(mean=posterior_mean(draws, "partial_correlation"))
 
 

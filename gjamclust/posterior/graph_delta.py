@@ -45,7 +45,7 @@ def held_out_likelihood(scaled: np.ndarray, delta: np.ndarray, seed: int, fold: 
 
 
 def search(score: Callable[[Candidate], float], size: int) -> dict[Candidate, float]:
-    """Score the level first, then k and the extra weight. A grid grows while its edge wins; k = 1 is no extra weight."""
+    """Score the level first, then k and the extra weight. A grid grows while its edge wins."""
     scores: dict[Candidate, float] = {}
 
     def best_of(candidates: Iterable[Candidate]) -> Candidate:
