@@ -57,7 +57,7 @@ def command(capsys, *arguments, status=0):
 def test_the_file_holds_what_python_returns(survey, tmp_path, capsys, options, levels, given):
     options = {**options, "where": "block=3", **({"given": survey.occurrences} if given else {})}
     arguments = [text for name, value in options.items() for text in (f"--{name}", value)]
-    command(capsys, "predict", survey.py_c.path, survey.sites, "--out", tmp_path / "out.csv", *arguments)
+    command(capsys, "predict", survey.py_c.path, "--out", tmp_path / "out.csv", survey.sites, *arguments)
     written, expected = read(tmp_path / "out.csv", levels), survey.py_c.predict(survey.table, **options)
     pd.testing.assert_frame_equal(written, expected, check_dtype=False, rtol=1e-5)
     assert written.index.unique("site").tolist() == survey.table.index[150:].tolist()
@@ -106,8 +106,10 @@ def test_a_blank_or_absent_column_is_unknown(survey):
     pd.testing.assert_frame_equal(survey.sdm.predict(survey.table, given=few), survey.sdm.predict(survey.table))
 
 
-def test_missing_cells_are_predicted_from_the_rest_of_their_site(survey):
+def test_missing_cells_are_predicted_from_the_rest_of_their_site(survey, tmp_path, capsys):
     cells = survey.py_c.predict_missing(interval=0.9)
+    command(capsys, "predict", survey.py_c.path, "--type", "missing", "--interval", 0.9, "--out", tmp_path / "out.csv")
+    pd.testing.assert_frame_equal(read(tmp_path / "out.csv", 2), cells, rtol=1e-5)
     expected = survey.py_c.predict(given=True).where(survey.observed[:120].isna()).stack().dropna()
     assert cells.index.tolist() == expected.index.tolist()
     np.testing.assert_allclose(cells["mean"], expected, rtol=1e-4, atol=1e-6)

@@ -8,7 +8,7 @@ from gjamclust.data.community import Community
 from gjamclust.data.new_sites import NewSites
 from gjamclust.posterior import parameters
 from gjamclust.posterior.parameters import Posterior
-from gjamclust.posterior.predictor import Predictor, take
+from gjamclust.posterior.predictor import Predictor, fitted_sites, take
 from tests.posterior import quadrature as small
 
 DRAWS = small.made_up_draws()
@@ -140,3 +140,34 @@ def test_a_site_depends_on_neither_its_neighbours_nor_the_threads():
     alone = predictor(jobs=1).average(take(sites, slice(3, 4)), ("mean",), sites.values[3:4])["mean"]
     np.testing.assert_allclose(together[57], alone[0], rtol=1e-5)
     assert not np.array_equal(predictor(seed=1).average(sites, ("mean",), sites.values)["mean"], together)
+
+
+def many_continuous(species, factors, own_variance, form):
+    """A predictor, values at 30 sites with some missing, and the exact mean and sd of each given the others."""
+    random = np.random.default_rng(5)
+    loadings = random.normal(size=(species, factors))
+    loadings *= np.sqrt(1 - own_variance) / np.linalg.norm(loadings, axis=1, keepdims=True)
+    correlation = loadings @ loadings.T + own_variance * np.eye(species)
+    values = random.multivariate_normal(np.zeros(species), correlation, 30)
+    values[random.random(values.shape) < 0.2] = np.nan
+    means, sds = np.empty((2, *values.shape))
+    for site, j in np.ndindex(values.shape):
+        others = ~np.isnan(values[site]) & (np.arange(species) != j)
+        slopes = np.linalg.solve(correlation[np.ix_(others, others)], correlation[j, others])
+        means[site, j], sds[site, j] = slopes @ values[site, others], np.sqrt(1 - slopes @ correlation[j, others])
+    names = tuple(map(str, range(max(species, 30))))
+    community = Community(names[:30], names[:species], values, ("continuous",) * species, ("1",), np.ones((30, 1)))
+    draws = small.repeated({"beta": np.zeros((1, 1, species, 1)), "loadings": loadings[None, None]}, 40)
+    return Predictor(Posterior(community, small.in_form(draws, form))), fitted_sites(community), means, sds
+
+
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize(("species", "factors", "own_variance"), [(21, 3, 0.3), (12, 6, 0.05), (70, 10, 0.1)])
+def test_many_species_match_the_gaussian_conditional_and_never_see_themselves(form, species, factors, own_variance):
+    model, sites, means, sds = many_continuous(species, factors, own_variance, form)
+    found = model.average(sites, ("mean", "log_score"), sites.values)
+    errors = (found["mean"] - means) / sds
+    assert np.sqrt(np.mean(errors**2)) < 0.03 and np.abs(errors).max() < 0.3
+    assert abs(np.nanmean(found["log_score"] - stats.norm.logpdf(sites.values, means, sds))) < 0.01
+    changed = sites.values + 3 * (np.arange(species) == 9)
+    np.testing.assert_array_equal(model.average(sites, ("mean",), changed)["mean"][:, 9], found["mean"][:, 9])
