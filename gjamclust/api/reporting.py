@@ -12,8 +12,7 @@ import pandas as pd
 
 from gjamclust.api.chapters import comparison_sections, run_chapter
 from gjamclust.api.figures import Comparison, RunFigures
-from gjamclust.api.results import Fit
-from gjamclust.api.validation import probit_run
+from gjamclust.api.results import Fit, load_fit
 from gjamclust.errors import InputError
 from gjamclust.posterior.loo import distinct_names
 from gjamclust.report.page import Chapter, Verdict, check_folder, write_page
@@ -70,9 +69,9 @@ def _comparison(runs: Any, settings: Mapping[str, Any]) -> Comparison:
 def _named(runs: Any) -> dict[str, Fit]:
     """Runs go by the name of their file, or of their model if they have none, and are numbered if names repeat."""
     if isinstance(runs, Mapping) and runs:
-        return {str(name): probit_run(run) for name, run in runs.items()}
+        return {str(name): load_fit(run) for name, run in runs.items()}
     several = isinstance(runs, Iterable) and not isinstance(runs, str | os.PathLike)
-    fits = [probit_run(run) for run in (runs if several else [runs])]
+    fits = [load_fit(run) for run in (runs if several else [runs])]
     if not fits:
         raise InputError("There is no run. Give at least one.")
     names = distinct_names([fit.path.stem if fit.path else fit.model for fit in fits])

@@ -2,7 +2,7 @@
 
 import functools
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import pandas as pd
 
@@ -177,6 +177,13 @@ class Fit(Predictions):
         if variable not in self.sampler.variables:
             raise InputError(f"{self._described()} has no {_SUBJECTS[variable]}. The models dp, dp_c and py_c do.")
         return self.draws
+
+
+def load_fit(run: Any) -> Fit:
+    """A fit as it is, or the one in a file. Every probit run is one."""
+    from gjamclust.api.validation import probit_run
+
+    return cast(Fit, probit_run(run))
 
 
 def read_grouped_traits(traits: Any, trait_groups: Any, species: tuple[str, ...]) -> dict[str, pd.DataFrame]:

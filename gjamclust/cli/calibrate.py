@@ -1,7 +1,9 @@
+"""`gjamclust calibrate`."""
+
 import argparse
-import json
 
 import gjamclust
+from gjamclust.cli.output import add_json, show
 from gjamclust.settings.declare import option
 from gjamclust.settings.model import CLUSTERED, ModelSettings
 
@@ -14,9 +16,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     for name in _BELIEFS:
         spec = ModelSettings.specs()[name]
         parser.add_argument(option(name), metavar=spec.metavar or "N", help=spec.help)
-    parser.add_argument("--json", action="store_true", help="Print JSON, with P(K = 1), P(K = 2), ... as pmf.")
+    add_json(parser)
 
 
 def run(args: argparse.Namespace) -> None:
     prior = gjamclust.calibrate(args.model, args.species, **{name: getattr(args, name) for name in _BELIEFS})
-    print(json.dumps(prior.to_dict()) if args.json else prior)
+    show(prior, args.json)

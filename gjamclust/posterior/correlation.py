@@ -49,9 +49,9 @@ def supported(pairs: pd.DataFrame) -> pd.Series:
     return (pairs["lower"] > 0) | (pairs["upper"] < 0)
 
 
-def _pair_table(summaries: np.ndarray, names: Sequence[object], unit: str) -> pd.DataFrame:
-    codes = np.triu_indices(len(names), 1)
-    table = pd.DataFrame(summaries, pd.MultiIndex([names, names], codes, names=[f"{unit}_1", f"{unit}_2"]), COLUMNS)
+def _pair_table(summaries: np.ndarray, names: Sequence[str] | range, unit: str) -> pd.DataFrame:
+    members = [pd.Index(names)[side] for side in np.triu_indices(len(names), 1)]
+    table = pd.DataFrame(summaries, pd.MultiIndex.from_arrays(members, names=[f"{unit}_1", f"{unit}_2"]), COLUMNS)
     return table.assign(support=np.maximum(table["p_positive"], 1 - table["p_positive"]))
 
 

@@ -74,10 +74,9 @@ def _new_search(draws: np.ndarray, loss: str, most: int) -> Search:
     clusters = draws + (np.cumsum(widths) - widths)[:, None].astype(np.int32)
     sizes = np.bincount(clusters.ravel())
     keys = np.zeros(sizes.size, np.uint64)
-    for column, key in zip(
-        clusters.T, np.random.default_rng(0).integers(2**64, size=species, dtype=np.uint64), strict=True
-    ):
-        keys[column] += key
+    random = np.random.default_rng(0)
+    for column in clusters.T:
+        keys[column] += random.integers(2**64, dtype=np.uint64)
     _, first, repeats = np.unique(np.where(sizes > 1, keys, 0), return_index=True, return_counts=True)
     first, repeats = first[sizes[first] > 1], repeats[sizes[first] > 1]
     order = np.argsort(first)

@@ -1,6 +1,7 @@
 """How the clusters differ between runs."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import pandas as pd
 
@@ -25,5 +26,5 @@ def sensitivity_table(runs: Mapping[str, tuple[str, ClusterCount, Partition]]) -
 
 def agreement(partitions: Mapping[str, Partition]) -> pd.DataFrame:
     """The adjusted Rand index between each two runs, over the species that both have."""
-    labels = pd.DataFrame({name: pd.Series(found.labels, found.species) for name, found in partitions.items()})
+    labels: Any = pd.DataFrame({name: pd.Series(found.labels, found.species) for name, found in partitions.items()})
     return labels.corr(adjusted_rand, min_periods=2).rename_axis("run")

@@ -32,7 +32,7 @@ def grouped_traits(traits: pd.DataFrame, groups: Mapping[str, Sequence[str]] | N
     """The standardised traits of each group. Without groups, all numeric traits that vary form one."""
     numeric = traits.select_dtypes("number")
     if groups is None:
-        varying = [name for name in numeric if numeric[name].nunique() > 1]
+        varying = [str(name) for name in numeric if numeric[name].nunique() > 1]
         if not varying:
             raise InputError(f"The traits table has no numeric trait that varies. It has: {listed(traits.columns)}.")
         groups = {"all traits": varying}

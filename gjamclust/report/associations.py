@@ -62,12 +62,13 @@ def ordination(axes_of: Ordination, clusters: np.ndarray | None) -> Plot:
     figure, (left, right) = panels(2, 2, 4.8, 4.4)
     sites, species = (_plane(frame) for frame in (axes_of.sites, axes_of.species))
     size = np.clip(3000 / len(sites), 1, 20)
-    left.scatter(*sites.T, size, "0.35", linewidths=0, alpha=0.6, rasterized=len(sites) > 3000)
+    left.scatter(sites[:, 0], sites[:, 1], size, "0.35", linewidths=0, alpha=0.6, rasterized=len(sites) > 3000)
     groups = np.zeros(len(species), int) if clusters is None else np.minimum(clusters, 7)
     keys, size = {}, np.clip(4000 / len(species), 8, 36)
     for group in np.unique(groups):
         area, colour, shape = (size, plot.PALETTE[group], plot.MARKERS[group]) if group < 7 else (size / 2, "0.65", "o")
-        points = right.scatter(*species[groups == group].T, area, colour, marker=shape, lw=0, zorder=2 - group / 9)
+        x, y = species[groups == group].T
+        points = right.scatter(x, y, area, colour, marker=shape, lw=0, zorder=2 - group / 9)
         keys[str(group + 1) if group < 7 else "Others"] = points
     names = [f"Axis {number + 1} ({share:.0%})" for number, share in enumerate(axes_of.shares[:2])]
     for axes, title in ((left, "Sites"), (right, "Species")):
@@ -99,5 +100,5 @@ def _name_outliers(axes: Axes, points: np.ndarray, names: pd.Index) -> None:
         room = (0.04 + 0.022 * min(max(len(names[other]) for other in [species, *named]), 18), 0.045)
         if len(named) < _MOST_NAMED and (np.abs(scaled[named] - scaled[species]) > room).any(axis=1).all():
             named.append(species)
-            place = {"xytext": (0, 4), "textcoords": "offset points", "ha": "center"}
-            axes.annotate(plain(names[species], 18), points[species], size=7, **place)
+            name = plain(names[species], 18)
+            axes.annotate(name, points[species], (0, 4), textcoords="offset points", ha="center", size=7)

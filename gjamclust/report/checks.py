@@ -1,5 +1,7 @@
 """Figures that judge a fit: its traces, replicates of its data, and its held-out scores."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
@@ -19,8 +21,8 @@ def traces(table: pd.DataFrame) -> Plot:
     keys = {}
     for axes, (name, trace) in zip(grid, table.items(), strict=True):
         for number, (chain, values) in enumerate(list(trace.groupby("chain"))[:_MOST_CHAINS]):
-            style = {"color": plot.PALETTE[number], "marker": "." if len(values) < 30 else "", "alpha": 0.75}
-            (keys[f"Chain {chain}"],) = axes.plot(values.droplevel("chain"), linewidth=0.5, **style)
+            style: dict[str, Any] = {"color": plot.PALETTE[number], "marker": "." if len(values) < 30 else ""}
+            (keys[f"Chain {chain}"],) = axes.plot(values.droplevel("chain"), linewidth=0.5, alpha=0.75, **style)
         axes.set(title=plain(name, 64), xlabel="Draw")
         axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True, min_n_ticks=1))
     legend(figure, keys)
@@ -41,8 +43,8 @@ def richness(table: pd.DataFrame) -> Plot:
         "Replicates: mean": axes.stairs(bars["mean"], edges, baseline=None, color=plot.BLUE, zorder=2),
     }
     if width == 1:  # Ranges do not add up.
-        band = {"baseline": bars["lower"].to_numpy(), "fill": True, "color": plot.SKY, "alpha": 0.4}
-        keys["95% range"] = axes.stairs(bars["upper"], edges, **band)
+        lower = bars["lower"].to_numpy()
+        keys["95% range"] = axes.stairs(bars["upper"], edges, baseline=lower, fill=True, color=plot.SKY, alpha=0.4)
     axes.set(xlabel="Species at a site", ylabel="Sites")
     axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True))
     legend(figure, keys)
@@ -60,7 +62,7 @@ def cooccurrence(table: pd.DataFrame) -> Plot:
     left.scatter(shown["mean"], shown["observed"], size, linewidths=0, alpha=0.5, rasterized=len(shown) > 1000)
     left.axline((0, 0), slope=1, color=plot.BLACK, linewidth=0.8)
     left.set(xlabel="Sites shared in replicates", ylabel="Sites shared in the data")
-    right.hist(table["p_value"], np.linspace(0, 1, 21), color=plot.SKY)
+    right.hist(table["p_value"], 20, range=(0, 1), color=plot.SKY)
     right.set(xlabel="Share of replicates with more shared sites", ylabel="Pairs")
     caption = (
         f"Each point is a pair of species{'' if len(shown) == len(table) else ', from an even sample of them'}. "

@@ -1,6 +1,7 @@
 """Figures of the number of clusters, the partition, and what the clusters have in common."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -36,7 +37,7 @@ def sensitivity(runs: pd.DataFrame) -> Plot:
     figure = new_figure(5.5, 4.5)
     axes, keys = figure.subplots(), {}
     for number, (model, rows) in enumerate(runs.sort_values("prior_mean").groupby("model")):
-        style = {"color": plot.PALETTE[number], "marker": plot.MARKERS[number]}
+        style: dict[str, Any] = {"color": plot.PALETTE[number], "marker": plot.MARKERS[number]}
         axes.vlines(rows["prior_mean"], rows["posterior_lower"], rows["posterior_upper"], style["color"], alpha=0.6)
         (keys[model],) = axes.plot(rows["prior_mean"], rows["posterior_mean"], **style)
     keys["Posterior = prior"] = axes.axline((0, 0), slope=1, color=plot.GREY, linestyle=":")
@@ -58,7 +59,8 @@ def similarity(together: pd.DataFrame, clusters: np.ndarray) -> Plot:
 @styled()
 def trait_ratios(ratios: pd.DataFrame, summary: pd.DataFrame) -> Plot:
     figure = new_figure(6.5, 1.5 + 0.6 * len(summary))
-    axes, rows, keys = figure.subplots(), np.arange(len(summary)), {}
+    axes, rows = figure.subplots(), np.arange(len(summary))
+    keys: dict[str, Any] = {}
     jitter = np.random.default_rng(0).uniform(-0.25, 0.25, ratios.shape)
     size = 14 if len(ratios) < 200 else 5
     keys["Species"] = axes.scatter(ratios.to_numpy(), rows + jitter, size, plot.SKY, linewidths=0)

@@ -1,5 +1,7 @@
 """Figures of what the covariates do."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
@@ -32,7 +34,7 @@ def coefficients(table: pd.DataFrame) -> Plot:
     figure, grid = panels(len(drawn), 6, 1.9, _height(len(species)) + 0.5)
     order = np.argsort(table["mean"].xs(drawn[min(1, len(drawn) - 1)], level="term").to_numpy())
     for number, (axes, term) in enumerate(zip(grid, drawn, strict=True)):
-        rows = table.xs(term, level="term")
+        rows = table.iloc[list(terms).index(term) :: len(terms)].droplevel("term")
         rows = rows.iloc[order] if named else rows.sort_values("mean")
         colours = np.select([rows["lower"] > 0, rows["upper"] < 0], [plot.POSITIVE, plot.NEGATIVE], plot.GREY)
         places = np.arange(len(rows))
@@ -63,7 +65,7 @@ def response_curves(table: pd.DataFrame, quantity: str) -> Plot:
     drawn = [name for name in table.index.unique("covariate") if name in covariates]
     figure, grid = panels(len(drawn), 3, 5.0 if len(drawn) == 1 else 3.4, 3.0)
     for axes, covariate in zip(grid, drawn, strict=True):
-        _draw_curves(axes, table.xs(covariate, level="covariate"), named)
+        _draw_curves(axes, table.loc[[covariate]].droplevel("covariate"), named)
         axes.set_xlabel(plain(covariate))
     for axes in grid[::3]:
         axes.set_ylabel(quantity)
@@ -108,7 +110,8 @@ def variance_shares(table: pd.DataFrame) -> Plot:
     figure = new_figure(7.0, height + 1.2)
     axes, keys, edges = figure.subplots(), {}, np.arange(len(table) + 1) - 0.5
     for number, (name, top) in enumerate(shown.cumsum(axis=1).items()):
-        style = {"color": residuals.get(name) or plot.PALETTE[number], "orientation": "horizontal", "linewidth": 0}
+        colour = residuals.get(str(name)) or plot.PALETTE[number]
+        style: dict[str, Any] = {"color": colour, "orientation": "horizontal", "linewidth": 0}
         label = f"{name} {shown[name].mean():.0%}"
         keys[label] = axes.stairs(top, edges, baseline=(top - shown[name]).to_numpy(), fill=True, **style)
     axes.set(xlim=(0, 1), ylim=(edges[0], edges[-1]), yticks=[], xlabel="Share of the latent variance")

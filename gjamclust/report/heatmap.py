@@ -34,7 +34,9 @@ def heatmap(
         reach = float(np.abs(values[np.isfinite(values)]).max(initial=0.0)) or 1.0
         limits = (-reach, reach)
     side = float(np.clip(2.5 + 0.08 * size, 4.5, 11.0 if size <= MOST_LABELS else 8.0))
-    figure = new_figure(side + 1.0, side)
+    longest = max(len(plain(name)) for name in matrix.index) if size <= MOST_LABELS else 0
+    margin = max(longest - 8, 0) * min(0.07, 0.5 * side / size)
+    figure = new_figure(side + margin + 1.0, side + margin)
     figure.set_layout_engine("compressed")
     axes = figure.subplots()
     axes.set_facecolor("0.8")

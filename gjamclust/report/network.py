@@ -1,6 +1,7 @@
 """A signed network, with its nodes on a circle so that no name hides another."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -14,6 +15,7 @@ from gjamclust.report.plot import NEGATIVE, POSITIVE, new_figure, plain, styled
 
 MOST_EDGES = 300
 MOST_NAMES = 200
+_SIGNS: tuple[tuple[int, str, Any], ...] = ((1, POSITIVE, "solid"), (-1, NEGATIVE, "dashed"))
 
 
 @styled()
@@ -46,7 +48,7 @@ def network(
     spacing = 72 * side * np.pi / (reach * count)
     areas = np.ones(count) if sizes is None else np.asarray(sizes, dtype=float) / np.max(sizes)
     widest = min(0.7 * spacing, 8) if sizes is None else min(spacing, 22)
-    axes.scatter(*places.T, s=np.maximum(areas * widest**2, 2), color="0.25", linewidths=0, zorder=3)
+    axes.scatter(places[:, 0], places[:, 1], s=np.maximum(areas * widest**2, 2), color="0.25", linewidths=0, zorder=3)
     _draw_edges(figure, axes, places, values, label)
     return figure
 
@@ -76,7 +78,7 @@ def _draw_edges(figure: Figure, axes: Axes, places: np.ndarray, values: np.ndarr
     chords = (1 - t) ** 2 * start + 0.5 * t * (1 - t) * (start + end) + t**2 * end
     strongest, widest = np.abs(weights).max(), 4.0 if kept.size < 60 else 1.4
     keys = []
-    for sign, colour, dashes in ((1, POSITIVE, "solid"), (-1, NEGATIVE, "dashed")):
+    for sign, colour, dashes in _SIGNS:
         own = np.sign(weights) == sign
         widths = np.maximum(widest * np.abs(weights[own]) / strongest, 0.3)
         if own.any():

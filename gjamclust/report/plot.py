@@ -18,7 +18,8 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from gjamclust.data.tables import write_csv
+from gjamclust.data.tables import replacing, write_csv
+from gjamclust.errors import InputError
 
 # The colours of Okabe and Ito, which stay distinct under colour blindness.
 BLUE, VERMILION, GREEN, ORANGE = "#0072B2", "#D55E00", "#009E73", "#E69F00"
@@ -28,6 +29,7 @@ POSITIVE, NEGATIVE = VERMILION, BLUE
 MARKERS = ("o", "s", "^", "D", "v", "P", "X")
 DIVERGING, SEQUENTIAL = "RdBu_r", "Blues"
 
+_FORMS = (".svg", ".png", ".pdf")
 _STYLE: dict[Any, Any] = {
     "font.family": "sans-serif",
     "font.sans-serif": ["DejaVu Sans"],
@@ -85,7 +87,12 @@ class Plot:
     def save(self, path: str | os.PathLike[str]) -> Path:
         """Write the image in the format that the suffix names, and the table beside it as a CSV of the same name."""
         path = Path(path) if Path(path).suffix else Path(path).with_suffix(".svg")
-        path.write_bytes(self.image(path.suffix[1:]))
+        if path.suffix.lower() not in _FORMS:
+            raise InputError(f"{path}: a figure is saved as .svg, .png or .pdf.")
+        if path.with_suffix(".csv").exists() and not any(map(Path.exists, map(path.with_suffix, _FORMS))):
+            raise InputError(f"The figure's table would replace {path.with_suffix('.csv')}. Choose another name.")
+        with replacing(path) as file:
+            file.write(self.image(path.suffix[1:].lower()))
         write_csv(self.table, path.with_suffix(".csv"))
         return path
 

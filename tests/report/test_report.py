@@ -145,6 +145,9 @@ def test_a_figure_saves_itself_with_its_table(folder, tmp_path):
     fit = gc.load(folder / "run.h5")
     assert fit.plot("correlation").save(tmp_path / "r.png").read_bytes().startswith(b"\x89PNG")
     assert pd.read_csv(tmp_path / "r.csv")["mean"].tolist() == pytest.approx(fit.correlation_pairs()["mean"].tolist())
+    (tmp_path / "sites.csv").write_text("mine")
+    with pytest.raises(gc.InputError, match="would replace"):
+        fit.plot("cluster_count").save(tmp_path / "sites.png")
 
 
 def test_a_report_replaces_only_an_earlier_report(folder, tmp_path):
