@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from gjamclust.api.fitting import FIT_SETTINGS, load, sample_all
-from gjamclust.api.prediction import Predictions
+from gjamclust.api.results import Fit
 from gjamclust.data.loading import load_with_sites
 from gjamclust.data.outputs import check_output
 from gjamclust.data.tables import write_csv
@@ -30,10 +30,10 @@ from gjamclust.settings.run import RunSettings, merged
 log = logging.getLogger(__name__)
 
 
-def probit_run(run: Any) -> Predictions:
+def probit_run(run: Any) -> Fit:
     """A fit, or the run at a path, which must be of a model that predicts species."""
     found = load(run) if isinstance(run, str | os.PathLike) else run
-    if not isinstance(found, Predictions):
+    if not isinstance(found, Fit):
         raise InputError(f"{run} is not a run of 'gjamclust fit', so it cannot predict species.")
     return found
 
@@ -103,7 +103,7 @@ def loo(*runs: Any, out: Any = None, out_sites: Any = None, **settings: Any) -> 
 
     named = runs[0] if len(runs) == 1 and isinstance(runs[0], Mapping) else None
     fits = [probit_run(run) for run in (runs if named is None else named.values())]
-    names = [str(fit.path.name if fit.path else fit.sampler.settings.model) for fit in fits]  # type: ignore[attr-defined]
+    names = [fit.path.name if fit.path else fit.model for fit in fits]
     by_name = dict(zip(distinct_names(names) if named is None else named, fits, strict=True))
     require_same_data({name: fit.community for name, fit in by_name.items()})
     for fit in fits:
