@@ -14,25 +14,27 @@ from gjamclust.record import Record
 _BARE_DIMENSION = "This is a netCDF dimension but not a netCDF variable."
 
 
+def _strip(value: Any, place: list[str | int], arrays: dict[str, np.ndarray], places: Record) -> Any:
+    """The value with None for each array, which goes into `arrays`. A recursive closure would keep those alive."""
+    if isinstance(value, np.ndarray):
+        name = re.sub(r"[^A-Za-z0-9_.]", "_", ".".join(map(str, place)))
+        while name in arrays or re.fullmatch(r"json|n\d+|\.*", name):
+            name += "_"
+        arrays[name] = value
+        places[name] = {"place": place, "dtype": value.dtype.str, "shape": value.shape}
+        return None
+    if isinstance(value, Mapping):
+        return {str(key): _strip(item, [*place, str(key)], arrays, places) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        items = enumerate(value)
+        return [item if isinstance(item, str) else _strip(item, [*place, at], arrays, places) for at, item in items]
+    return value.item() if isinstance(value, np.generic) else value
+
+
 def _flatten(record: Record) -> tuple[str, dict[str, np.ndarray]]:
     arrays: dict[str, np.ndarray] = {}
-    places = {}
-
-    def strip(value: Any, place: list[str | int]) -> Any:
-        if isinstance(value, np.ndarray):
-            name = re.sub(r"[^A-Za-z0-9_.]", "_", ".".join(map(str, place)))
-            while name in arrays or re.fullmatch(r"json|n\d+|\.*", name):
-                name += "_"
-            arrays[name] = value
-            places[name] = {"place": place, "dtype": value.dtype.str, "shape": value.shape}
-            return None
-        if isinstance(value, Mapping):
-            return {str(key): strip(item, [*place, str(key)]) for key, item in value.items()}
-        if isinstance(value, list | tuple):
-            return [item if isinstance(item, str) else strip(item, [*place, at]) for at, item in enumerate(value)]
-        return value.item() if isinstance(value, np.generic) else value
-
-    return json.dumps({"record": strip(record, []), "arrays": places}), arrays
+    places: Record = {}
+    return json.dumps({"record": _strip(record, [], arrays, places), "arrays": places}), arrays
 
 
 def _digest(text: str, arrays: Mapping[str, np.ndarray]) -> str:
@@ -40,10 +42,6 @@ def _digest(text: str, arrays: Mapping[str, np.ndarray]) -> str:
     for array in arrays.values():
         digest.update(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
     return digest.hexdigest()
-
-
-def checksum(record: Record) -> str:
-    return _digest(*_flatten(record))
 
 
 def write_record(parent: h5py.Group, name: str, record: Record, public: bool = True) -> None:

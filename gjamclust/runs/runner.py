@@ -51,7 +51,7 @@ class _Loop:
             with _failing(job), self._losing_workers(job):
                 team = self.workers.team(chain.number, len(job.chains)) if self.alone else None
                 self.running[self.workers.executor.submit(chain.task(job.target, team), job.shared)] = job, chain
-                chain.busy = True
+                chain.busy = self.stop.sampling = True
 
     @contextlib.contextmanager
     def _losing_workers(self, job: Job) -> Iterator[None]:

@@ -47,18 +47,19 @@ class Stop:
 
     def __init__(self, max_time: float | None = None) -> None:
         self.signal: int | None = None
+        self.sampling = False
+        """A time limit waits for the first sweeps and never abandons a check, so every resumption gets somewhere."""
         self._deadline = time.monotonic() + (max_time or math.inf)
 
     @property
     def requested(self) -> bool:
-        return self.signal is not None or time.monotonic() >= self._deadline
+        return self.signal is not None or (self.sampling and time.monotonic() >= self._deadline)
 
     @property
     def reason(self) -> str:
         return "at --max-time" if self.signal is None else f"by {signal.Signals(self.signal).name}"
 
     def poll(self) -> None:
-        """A time limit lets a check or a merge finish, so that every resumption gets somewhere."""
         if self.signal is not None:
             raise Abandoned
 

@@ -21,7 +21,7 @@ def seconds_in(duration: Any) -> float:
         seconds = sum(float(number) * _SECONDS[unit] for number, unit in re.findall(_PART, text))
     elif clock := re.fullmatch(r"(?:(\d+)-)?(\d+):(\d\d):(\d\d)", text):
         seconds = sum(float(number or 0) * unit for number, unit in zip(clock.groups(), _SECONDS.values(), strict=True))
-    elif re.fullmatch(r"\d+(\.\d*)?", text):
+    elif re.fullmatch(r"\d+(\.\d*)?(e[-+]\d+)?", text):
         seconds = float(text)
     if seconds <= 0:
         raise InputError(f"--max-time is {duration!r}. Give a time above zero, such as 90s, 45m, 12h or 1d12h.")

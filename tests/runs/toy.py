@@ -6,8 +6,10 @@ import time
 
 import numpy as np
 
+from gjamclust.api.fitting import sample
 from gjamclust.models import registry
 from gjamclust.models.sampler import Cost, Schedule, Variable
+from gjamclust.settings.run import RunSettings
 
 BLOCK = 64
 
@@ -71,6 +73,11 @@ def expected(sampler, seed, chains, draws, schedule=Toy.schedule):
     sweeps = schedule.sweeps_for(draws)
     quick = dataclasses.replace(sampler, pause=0.0)
     return np.stack([quick.advance(quick.init(seed, chain), sweeps, schedule)[1]["beta"] for chain in range(chains)])
+
+
+def start(path, sampler=None, **settings):
+    """A run that has been stopped at once, after a few sweeps of one chain."""
+    return sample(sampler or Toy(), RunSettings(out=path, max_time=0.0001, **{"seed": 1, "jobs": 1, **settings}))
 
 
 if __name__ == "__main__":

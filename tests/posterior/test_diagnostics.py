@@ -1,0 +1,99 @@
+import numpy as np
+import pytest
+from arviz_stats.base import array_stats
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.signal import lfilter
+
+from gjamclust.posterior import diagnostics
+from gjamclust.posterior.convergence import assess
+from gjamclust.posterior.diagnostics import diagnose
+from gjamclust.posterior.quantities import chosen_pairs, quantities_of
+
+
+def wandering(shape, memory, seed=0):
+    return lfilter([1.0], [1.0, -memory], np.random.default_rng(seed).standard_normal(shape), axis=1)
+
+
+def cells(draws):
+    return quantities_of({"x": ["species"]}, {"species": [f"s{j}" for j in range(draws.shape[2])]})
+
+
+def ours(draws, **options):
+    return diagnose({"x": draws}, cells(draws)[0], **options)
+
+
+def reference(draws):
+    axes = {"chain_axis": 0, "draw_axis": 1}
+    tail = array_stats.ess(draws, method="tail", prob=(0.05, 0.95), **axes)
+    return np.column_stack([array_stats.rhat(draws, **axes), array_stats.ess(draws, method="bulk", **axes), tail])
+
+
+@pytest.mark.parametrize("length", [4, 6, 10, 22, 100, 3000])
+@pytest.mark.parametrize("memory", [-0.6, 0.0, 0.8, 0.999])
+def test_agrees_with_arviz(length, memory):
+    draws = wandering((4, length, 6), memory)
+    draws[..., 1] = 1e9 + draws[..., 1]
+    draws[..., 2] = np.round(draws[..., 2] * 2)
+    draws[0, :, 3] *= 3
+    draws[1, :, 4] += 2
+    draws = np.round(draws * 2**14) / 2**14  # Else rounding decides whether the two middle draws tie when folded.
+    found, wanted = ours(draws), reference(draws)
+    np.testing.assert_allclose(found[:, 0], wanted[:, 0], rtol=1e-4)
+    np.testing.assert_allclose(found[:, 1:], wanted[:, 1:], rtol=1e-3)
+
+
+def test_blocks_batches_and_threads_change_nothing(monkeypatch):
+    draws = wandering((3, 201, 40), 0.5)
+    whole = ours(draws)
+    np.testing.assert_allclose(whole[:, :2], reference(draws)[:, :2], rtol=1e-3)
+    for name in ("_READ_BYTES", "_BATCH_VALUES", "_SPOOL_BYTES"):
+        monkeypatch.setattr(diagnostics, name, 5000)
+    np.testing.assert_array_equal(ours(draws, jobs=2), whole)
+
+
+def test_a_very_long_run_is_thinned_and_its_ess_not_overstated():
+    found = ours(wandering((2, 100_000, 2), 0.98))
+    np.testing.assert_allclose(found[:, 1], 200_000 * 0.02 / 1.98, rtol=0.2)
+
+
+@given(st.integers(1, 200))
+def test_the_pairs_are_few_distinct_and_cover_every_species(species):
+    first, second = pairs = chosen_pairs(species)
+    assert len({*zip(first, second, strict=True)}) == first.size == min(5 * species, species * (species - 1) // 2)
+    assert (first < second).all() and (np.bincount(pairs.ravel(), minlength=species) == min(10, species - 1)).all()
+
+
+def test_loadings_and_a_triangle_stand_for_the_same_correlations():
+    loadings = wandering((2, 60, 15, 3), 0.3)
+    full = np.einsum("cdif,cdjf->cdij", loadings, loadings)
+    draws = {"loadings": loadings, "correlation": full[:, :, *np.triu_indices(15, 1)]}
+    coords = {"species": list("abcdefghijklmno"), "factor": list("123"), "pair": [""] * 105}
+    for group in quantities_of({"loadings": ["species", "factor"], "correlation": ["pair"]}, coords):
+        np.testing.assert_allclose(diagnose(draws, group), reference(full[:, :, *group.pairs]), rtol=2e-3)
+        assert group.species(1) == ["a", "c"]
+
+
+def test_the_rule_passes_thousands_of_good_quantities_but_not_one_bad_one():
+    draws = wandering((4, 500, 3000), 0.4)
+    found = assess({"x": draws}, cells(draws))
+    assert found.converged and found.groups["x"]["rhat"]["worst"] > 1.01
+    draws[2, :, 1234] += 1
+    found = assess({"x": draws}, cells(draws))
+    assert not found.converged and found.worst_species[0] == "s1234"
+
+
+def test_the_rule_fails_when_many_quantities_are_a_little_short():
+    draws = wandering((4, 500, 50), 0.75)
+    found = assess({"x": draws}, cells(draws))
+    assert found.groups["x"]["ess_bulk"]["worst"] > 100 and 1 < found.shortfall < 4
+
+
+def test_a_constant_has_converged_unless_the_chains_disagree_on_it():
+    draws = np.full((4, 100, 1), 0.1)
+    found = assess({"x": draws}, cells(draws))
+    assert found.converged and found.groups["x"]["constant"] == 1
+    assert not assess({"x": draws[:, :50]}, cells(draws)).converged
+    draws[3] = 0.2
+    found = assess({"x": draws}, cells(draws))
+    assert not found.converged and found.values["x"][0, 0] == np.inf

@@ -1,0 +1,22 @@
+import pytest
+
+from gjamclust.models import registry
+from gjamclust.runs import chain
+from tests.runs import toy
+
+
+@pytest.fixture(autouse=True)
+def toy_is_registered(monkeypatch):
+    monkeypatch.setattr(registry, "restore", toy.restore)
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "run.h5"
+
+
+@pytest.fixture
+def eager(monkeypatch):
+    """Short tasks, with a checkpoint after each."""
+    monkeypatch.setattr(chain, "CHECKPOINT_SECONDS", (0.0, 0.0))
+    monkeypatch.setattr(chain, "SEGMENT_BYTES", 1000)
