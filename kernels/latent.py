@@ -63,7 +63,8 @@ def _refresh_far(cells: Cells, mean: np.ndarray, latent: np.ndarray, key: np.uin
         if not simd.some(upper < _FAR):
             continue
         for k in range(LANES):
-            low, high, x = np.float64(lane(lower, k)), np.float64(lane(upper, k)), np.float64(latent[i + k])
+            low, high = np.float64(lane(lower, k)), np.float64(lane(upper, k))
+            x: float = np.float64(latent[i + k])
             if not high < _FAR:
                 continue
             if had_z:

@@ -34,7 +34,7 @@ def aligned_zeros(shape: tuple[int, ...], dtype: Any = np.float32) -> np.ndarray
     """An array that starts on a cache line, so that no vector load straddles two."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
     buffer = np.zeros(size + 64, np.uint8)
-    start = -ctypes.addressof(ctypes.c_char.from_buffer(buffer)) % 64
+    start = -ctypes.addressof(ctypes.c_char.from_buffer(buffer.data)) % 64
     return np.ndarray(shape, dtype, buffer, start)
 
 

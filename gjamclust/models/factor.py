@@ -108,7 +108,7 @@ class FactorModel(ProbitModel):
         if prior := self.prior:
             clusters = min(prior.atoms, species) if chain % 2 else max(round(prior.mean), 1)
             labels = generator.permutation(species) % clusters
-            parameter = prior.alpha_shape / prior.alpha_rate if prior.alpha is None else prior.alpha
+            parameter = (prior.alpha_shape or 0.0) / (prior.alpha_rate or 1.0) if prior.alpha is None else prior.alpha
             parameter = parameter / prior.discount + clusters if prior.discount else parameter
         scores = generator.standard_normal((tiles, self.factors, length), np.float32)
         return state | {

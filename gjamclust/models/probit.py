@@ -83,9 +83,10 @@ def prepare(community: Community, tiles: int = 1) -> ProbitData:
             starts.append([1.0])
             support.append([2 * np.isfinite(high - low).sum()])
             continue
-        code = sum((values >= level).view(np.int8) for level in responses.classes(response, values))
+        levels = responses.classes(response, values)
+        code = np.sum(values >= levels[:, None], axis=0, dtype=np.int8)
         _fill(codes[:, j], code, 0)
-        counts = np.bincount(code, minlength=len(responses.classes(response, values)) + 1)[1:]
+        counts = np.bincount(code, minlength=len(levels) + 1)[1:]
         cuts = np.array([_probit(share) for share in np.cumsum(counts + 0.5)[:-1] / np.sum(counts + 0.5)])
         layout[j, :2] = CLASSES if cuts.size > 1 else TWO_CLASSES, cuts.size
         intercepts[j] = -cuts[0]
