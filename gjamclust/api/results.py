@@ -22,7 +22,10 @@ if TYPE_CHECKING:
 
 # The modules that compute are imported where they are used, so that `fit` and `summary` do not wait for them.
 
-_SUBJECTS = {"cluster": "clusters", "loadings": "latent factors"}
+_LACKS = {
+    "cluster": "no clusters. The models dp, dp_c and py_c have them.",
+    "loadings": "no latent factors to ordinate by. The models lvm, dp, dp_c and py_c have them.",
+}
 
 
 def _level(interval: Any) -> float:
@@ -175,7 +178,7 @@ class Fit(Predictions):
 
     def _draws_with(self, variable: str) -> "Draws":
         if variable not in self.sampler.variables:
-            raise InputError(f"{self._described()} has no {_SUBJECTS[variable]}. The models dp, dp_c and py_c do.")
+            raise InputError(f"{self._described()} has {_LACKS[variable]}")
         return self.draws
 
 

@@ -33,14 +33,17 @@ def variance_shares(community: Community, draws: Draws) -> pd.DataFrame:
     The terms made from one covariate, or one combination of them, count together. Where covariates are correlated,
     what they explain jointly is divided in proportion to what each would explain alone.
     """
-    names = [":".join(used) for used in Formula.from_record(community.formula).term_covariates]
-    covariates = [name for name in dict.fromkeys(names) if name]
-    members = np.array([[name == covariate for covariate in covariates] for name in names], dtype=float)
+    used = Formula.from_record(community.formula).term_covariates
+    groups = {frozenset(names): ":".join(names) for names in used if names}
+    covariates = list(groups.values())
+    members = np.array([[frozenset(names) == group for group in groups] for names in used], dtype=float)
     centred = community.design - community.design.mean(axis=0)
+    change = _beyond_main_effects(centred, used)
+    centred, inverse = centred @ change, np.linalg.inv(change)
     covariance = centred.T @ centred / len(centred)
     totals, count = np.zeros((len(community.species), len(covariates) + 2)), 0
     for block in blocks(draws, [name for name in ("beta", "loadings") if name in draws]):
-        beta = block["beta"]
+        beta = block["beta"] @ inverse.T
         explained = (beta @ covariance * beta).sum(axis=2, keepdims=True)
         alone = (beta @ (covariance * (members @ members.T)) * beta) @ members
         alone *= explained / np.maximum(alone.sum(axis=2, keepdims=True), 1e-300)
@@ -49,6 +52,18 @@ def variance_shares(community: Community, draws: Draws) -> pd.DataFrame:
         count += len(beta)
     table = pd.DataFrame(totals / count, pd.Index(community.species, name="species"), [*covariates, FACTORS, RESIDUAL])
     return table if "loadings" in draws else table.drop(columns=FACTORS)
+
+
+def _beyond_main_effects(centred: np.ndarray, used: tuple[tuple[str, ...], ...]) -> np.ndarray:
+    """The change of basis that leaves each interaction only what the terms of its own covariates cannot give.
+
+    Without it the shares would depend on where the zero of a covariate lies.
+    """
+    change, sizes = np.eye(len(used)), np.linalg.norm(centred, axis=0)
+    for term, names in enumerate(used):
+        if lower := [other for other, part in enumerate(used) if part and set(part) < set(names)]:
+            change[lower, term] = -np.linalg.lstsq(centred[:, lower] / sizes[lower], centred[:, term])[0] / sizes[lower]
+    return change
 
 
 def response_curves(community: Community, draws: Draws, covariate: str | None, level: float) -> pd.DataFrame:

@@ -102,3 +102,14 @@ def test_correlated_covariates_share_what_they_explain(case):
     assert shares.to_numpy().min() >= 0
     np.testing.assert_allclose(shares[effects.RESIDUAL], 1 / (1 + np.var(design @ truth.beta.T, axis=0)))
     np.testing.assert_allclose(shares.sum(axis=1), 1)
+
+
+def test_shares_with_an_interaction_do_not_depend_on_the_zero_of_a_covariate():
+    sites = pd.DataFrame({"a": [-1.0, 1.0] * 4, "b": [-1.0, -1.0, 1.0, 1.0] * 2})
+    for shift in (0, 200):
+        settings = DataSettings(
+            occurrences=pd.DataFrame({"oak": [0, 1] * 4}), sites=sites + [shift, 0], formula="a * b"
+        )
+        beta = np.array([[[[-2 * shift, 2.0, 1 - 0.5 * shift, 0.5]]]])
+        shares = effects.variance_shares(load_community(settings), {"beta": beta})
+        np.testing.assert_allclose(shares.iloc[0], np.array([4, 1, 0.25, 1]) / 6.25)
