@@ -1,12 +1,13 @@
 """The probit with an unrestricted correlation matrix: recovery of R, speed on eucalypts, and convergence on Bauges.
 
-python -m benchmarks.full [--data DIR] [--parts recovery,eucalypts,bauges]
+python -m benchmarks.full [--data DIR] [--parts recovery eucalypts bauges]
 """
 
 import argparse
 import dataclasses
 import tempfile
 import time
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,13 +17,13 @@ from arviz_stats.base import array_stats
 from scipy.spatial.distance import squareform
 
 import gjamclust as gc
+from benchmarks.common import DATA
 from gjamclust.data.community import Community
 from gjamclust.data.simulate import simulate_community
 from gjamclust.models.registry import build
 from gjamclust.models.sampler import Schedule
 from gjamclust.settings.model import ModelSettings
 
-DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 PARTS = ("recovery", "eucalypts", "bauges")
 
 
@@ -71,19 +72,23 @@ def default_fit(folder: Path, **options: Any) -> dict[str, Any]:
         bulk, tail = array_stats.ess(some, method="bulk"), array_stats.ess(some, method="tail", prob=(0.05, 0.95))
         rates = np.minimum(bulk, tail) / cpu
         return {
-            "converged": fit.summary()["convergence"]["converged"],
+            "converged": fit.converged,
             "draws_a_chain": pairs.shape[1],
-            "wall_seconds": wall,
-            "cpu_seconds": cpu,
+            "wall_seconds": float(wall),
+            "cpu_seconds": float(cpu),
             "megabytes": out.stat().st_size / 1e6,
             "median_ess_per_cpu_second": float(np.median(rates)),
             "fifth_percentile": float(np.quantile(rates, 0.05)),
         }
 
 
-def main(data: Path = DATA, parts: tuple[str, ...] = PARTS) -> dict[str, Any]:
+def main(argv: Sequence[str] | None = ()) -> dict[str, Any]:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data", type=Path, default=DATA)
+    parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
+    args = parser.parse_args(argv)
     results: dict[str, Any] = {}
-    if "recovery" in parts:
+    if "recovery" in args.parts:
         cases = [("factors", "presence"), ("wishart", "presence"), ("factors", "mixed")]
         results["recovery"] = {", ".join(case): recovery(*case, 900, 30, seeds=5, sweeps=6000) for case in cases}
         print(pd.DataFrame(results["recovery"]).T.round(3))
@@ -92,14 +97,11 @@ def main(data: Path = DATA, parts: tuple[str, ...] = PARTS) -> dict[str, Any]:
         "bauges": {"formula": "PC1 + PC2 + I(PC1^2) + I(PC2^2)", "where": "split=train", "min_presences": 20},
     }
     for name, options in surveys.items():
-        if name in parts:
-            results[name] = default_fit(data / name, **options)
+        if name in args.parts:
+            results[name] = default_fit(args.data / name, **options)
             print(name, pd.Series(results[name]).to_string(), sep="\n")
     return results
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", type=Path, default=DATA)
-    parser.add_argument("--parts", type=lambda text: tuple(text.split(",")), default=PARTS)
-    main(**vars(parser.parse_args()))
+    main(None)

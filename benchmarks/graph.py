@@ -91,9 +91,13 @@ def compare(truth: str, rows: int, seed: int, methods: dict[str, Callable[..., A
     return results
 
 
-def main(seeds: int = 10, with_spectral: bool = False) -> dict[str, Any]:
-    methods = {"lasso": lasso, "partition": fiedler} | ({"spectral": spectral} if with_spectral else {})
-    cases = [(truth, rows, FIRST_SEED + seed) for truth in TRUTHS for rows in ROWS for seed in range(seeds)]
+def main(argv: Sequence[str] | None = ()) -> dict[str, Any]:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seeds", type=int, default=10)
+    parser.add_argument("--spectral", action="store_true", help="Also fit the spectral form, which is far slower.")
+    args = parser.parse_args(argv)
+    methods = {"lasso": lasso, "partition": fiedler} | ({"spectral": spectral} if args.spectral else {})
+    cases = [(truth, rows, FIRST_SEED + seed) for truth in TRUTHS for rows in ROWS for seed in range(args.seeds)]
     runs = pd.DataFrame([result for case in cases for result in compare(*case, methods)])
     table = runs.drop(columns="seed").groupby(["truth", "rows", "method"], sort=False).mean()
     loss = runs.pivot(index=["truth", "rows", "seed"], columns="method", values="kl")
@@ -107,7 +111,4 @@ def main(seeds: int = 10, with_spectral: bool = False) -> dict[str, Any]:
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, default=10)
-    parser.add_argument("--spectral", action="store_true", help="Also fit the spectral form, which is far slower.")
-    main(*vars(parser.parse_args()).values())
+    main(None)

@@ -14,9 +14,10 @@ from gjamclust_kernels.fast_normal import fill_normal
 from gjamclust_kernels.jit import lean
 from gjamclust_kernels.latent import refresh
 from gjamclust_kernels.likelihood import expand
+from gjamclust_kernels.matrix_trends import Niche, Trends, draw_trends, set_niche
 from gjamclust_kernels.observations import Cells, Observations, cells_of
 from gjamclust_kernels.products import combine, cross, weighted_gram
-from gjamclust_kernels.random import split, uniform
+from gjamclust_kernels.random import normal, split, uniform
 from gjamclust_kernels.simd import LANES, aligned_zeros, fma, load, padded, store
 
 
@@ -32,10 +33,11 @@ class Species(NamedTuple):
     """float32 (species, term), padded with at least one 0."""
     thresholds: np.ndarray
     pool: Pool
+    trends: Trends
 
 
 class Room(NamedTuple):
-    """Working space, in float32 but for the last."""
+    """Working space, in float32 but for the last two."""
 
     residuals: np.ndarray
     """(species, site): z - Bx."""
@@ -46,10 +48,13 @@ class Room(NamedTuple):
     rows: np.ndarray
     """(3, padded term)."""
     weights: np.ndarray
+    pooled: np.ndarray
+    """Like `beta`: what is left of it without the trends."""
     products: np.ndarray
     """(species, species or term), with columns to spare."""
     squares: np.ndarray
-    """float64 (2, term, term)."""
+    """(2, term, term)."""
+    niche: Niche
 
 
 def room_for(species: Species) -> Room:
@@ -60,8 +65,10 @@ def room_for(species: Species) -> Room:
         aligned_zeros((2, terms + 1, width)),
         aligned_zeros((3, width)),
         aligned_zeros((count,)),
+        aligned_zeros((count, width)),
         aligned_zeros((count, padded(max(count, terms) + 8))),
         np.zeros((2, terms, terms)),
+        Niche(np.zeros(terms), np.zeros((terms, terms)), np.zeros((terms, terms)), np.zeros(terms)),
     )
 
 
@@ -80,19 +87,19 @@ def _set_mean(species: Species, room: Room, beta: np.ndarray) -> None:
 
 
 @lean
-def _expand_posterior(species: Species, room: Room, cells: Cells, j: int, beta: np.ndarray, out: np.ndarray) -> float:
+def _expand_posterior(species: Species, room: Room, cells: Cells, beta: np.ndarray, out: np.ndarray) -> float:
     """The log posterior of `beta`, whose mean is set, with z integrated out. `out` gets its expansion as a system."""
-    terms, pool = len(species.design), species.pool
+    terms, niche = len(species.design), room.niche
     value = expand(cells, room.sites[3], room.sites)
     weighted_gram(species.design, room.sites[1], out, 0)
     cross(room.sites[:1], species.design, out[terms:])
     for a in range(terms):
         pull = 0.0
         for b in range(terms):
-            pull += pool.weights[j] * pool.precision[a, b] * (beta[b] - pool.mean[b])
-            out[a, b] += pool.weights[j] * pool.precision[a, b]
+            pull += niche.precision[a, b] * (beta[b] - niche.mean[b])
+            out[a, b] += niche.precision[a, b]
         out[a, terms] = out[terms, a] - pull
-        value -= 0.5 * pull * (beta[a] - pool.mean[a])
+        value -= 0.5 * pull * (beta[a] - niche.mean[a])
     return value
 
 
@@ -102,7 +109,7 @@ def _move_beta(stream: np.ndarray, species: Species, room: Room, cells: Cells, j
     terms, beta = len(species.design), species.beta[j]
     whole, system = room.systems[0], room.systems[1]
     step, proposal = room.rows[0], room.rows[1]
-    gain = -_expand_posterior(species, room, cells, j, beta, whole)
+    gain = -_expand_posterior(species, room, cells, beta, whole)
     gaussian.copy(system, whole)
     gaussian.eliminate(system, 0, terms, terms)
     fill_normal(split(stream), proposal)
@@ -112,7 +119,7 @@ def _move_beta(stream: np.ndarray, species: Species, room: Room, cells: Cells, j
     gaussian.copy(proposal, beta)
     gaussian.add(proposal, 1.0, step)
     _set_mean(species, room, proposal)
-    gain += _expand_posterior(species, room, cells, j, proposal, system)
+    gain += _expand_posterior(species, room, cells, proposal, system)
     gain += gaussian.log_density(system, 0, terms, step, -1.0)
     gaussian.eliminate(system, 0, terms, terms)
     if math.log(uniform(stream)) < gain - gaussian.log_integral(system, 0, terms, terms) < math.inf:
@@ -124,7 +131,7 @@ def _move_beta(stream: np.ndarray, species: Species, room: Room, cells: Cells, j
 @lean
 def stretch_species(stream: np.ndarray, species: Species, room: Room, j: int) -> None:
     """Parameter expansion (Liu and Wu 1999): multiply z, beta and the thresholds by a draw of their common scale."""
-    terms, pool, beta, row = len(species.design), species.pool, species.beta[j], room.residuals[j]
+    terms, niche, beta, row = len(species.design), room.niche, species.beta[j], room.residuals[j]
     squares = products = simd.splat(0.0)
     for i in range(0, row.size, LANES):
         squares = fma(load(row, i), load(row, i), squares)
@@ -132,8 +139,8 @@ def stretch_species(stream: np.ndarray, species: Species, room: Room, j: int) ->
     quadratic, linear = simd.total(squares), simd.total(products)
     for a in range(terms):
         for b in range(terms):
-            quadratic += pool.weights[j] * pool.precision[a, b] * beta[a] * beta[b]
-            linear += pool.weights[j] * pool.precision[a, b] * beta[a] * pool.mean[b]
+            quadratic += niche.precision[a, b] * beta[a] * beta[b]
+            linear += niche.precision[a, b] * beta[a] * niche.mean[b]
     power = species.observations.sites + terms
     factor = thresholds.stretch(species.observations, species.thresholds, j, power, quadratic, linear, stream)
     for values in (species.latent[j], row, beta):
@@ -143,13 +150,14 @@ def stretch_species(stream: np.ndarray, species: Species, room: Room, j: int) ->
 
 @lean
 def update_species(stream: np.ndarray, species: Species, room: Room, omega: np.ndarray, j: int, had_z: bool) -> None:
-    """Move beta and the thresholds with z integrated out, then over-relax z, then stretch them all."""
+    """Move beta and the thresholds with z integrated out, over-relax z, stretch them all, and draw the trends."""
     cells, latent = cells_of(species.observations, species.thresholds, 0, j), species.latent[j]
     for k in range(len(omega)):
         room.weights[k] = -omega[j, k]
     room.weights[j] = 0.0
     combine(room.weights, room.residuals, room.sites[2], False)
     _set_mean(species, room, species.beta[j])
+    set_niche(room.niche, species.pool, species.trends, omega, j)
     if had_z:
         refresh(cells, room.sites[3], latent, np.uint64(0), True, False)
         _move_beta(stream, species, room, cells, j)
@@ -157,33 +165,48 @@ def update_species(stream: np.ndarray, species: Species, room: Room, omega: np.n
     refresh(cells, room.sites[3], latent, split(stream), False, True)
     set_residual(species, room, j)
     stretch_species(stream, species, room, j)
+    draw_trends(stream, room.niche, species.pool, species.trends, species.beta[j], j)
 
 
 @lean
 def shift_beta(stream: np.ndarray, species: Species, room: Room, covariance: np.ndarray) -> None:
     """Given z, draw g for B += c_j g' along each column of C, since one species at a time cannot leave its likes.
 
-    Omega c_j is the j-th unit vector, so the likelihood of g needs only species j's residuals. They are left stale.
+    First the pooled part moves, then the trends. Omega c_j is the j-th unit vector, so the likelihood of g needs only
+    species j's residuals. They are left stale, and `room.pooled` is set.
     """
     terms, pool, beta, sites = len(species.design), species.pool, species.beta, species.observations.sites
     system, step, noise, weighted, sums = room.systems[0], room.rows[0], room.rows[1], room.rows[2], room.products
+    (trends, precisions), pooled = species.trends, room.pooled
     cross(species.latent, species.design, sums)
     for j in range(len(beta)):
-        total = squares = 0.0
+        for a in range(terms):
+            pooled[j, a] = beta[j, a] - trends[a, j]
+    for j in range(len(beta)):
+        column, total, squares = covariance[j], 0.0, 0.0
         gaussian.clear(weighted)
         for k in range(len(beta)):
-            weight = pool.weights[k] * covariance[j, k]
-            total, squares = total + weight, squares + weight * covariance[j, k]
-            gaussian.add(weighted, weight, beta[k])
+            weight = pool.weights[k] * column[k]
+            total, squares = total + weight, squares + weight * column[k]
+            gaussian.add(weighted, weight, pooled[k])
         for a in range(terms):
-            pull = sums[j, a] - sites * np.float64(beta[j, a])
+            pull = sums[j, a] - sites * (pooled[j, a] + trends[a, j])
             for b in range(terms):
                 pull -= pool.precision[a, b] * (weighted[b] - total * pool.mean[b])
-                system[a, b] = squares * pool.precision[a, b] + (a == b) * sites * covariance[j, j]
+                system[a, b] = squares * pool.precision[a, b] + (a == b) * sites * column[j]
             system[a, terms] = pull
         gaussian.eliminate(system, 0, terms, terms)
         fill_normal(split(stream), noise)
         gaussian.clear(step)
         gaussian.draw(system, 0, terms, terms, step, noise, 1.0)
         for k in range(len(beta)):
-            gaussian.add(beta[k], covariance[j, k], step)
+            gaussian.add(pooled[k], column[k], step)
+        for a in range(terms):
+            row, variance = trends[a], 1.0 / (column[j] * (sites + precisions[a]))
+            pull = sums[j, a] - sites * (pooled[j, a] + row[j]) - precisions[a] * row[j]
+            shift = variance * pull + math.sqrt(variance) * normal(stream)
+            for k in range(len(beta)):
+                row[k] += shift * column[k]
+    for j in range(len(beta)):
+        for a in range(terms):
+            beta[j, a] = pooled[j, a] + trends[a, j]

@@ -9,6 +9,7 @@ from gjamclust_kernels.coefficient_prior import Hyperprior, update_pool
 from gjamclust_kernels.fiedler import Blocks, update_partition_form
 from gjamclust_kernels.jit import lean
 from gjamclust_kernels.matrix_species import Room, Species, set_residual, shift_beta, update_species
+from gjamclust_kernels.matrix_trends import add_trends, update_trend_precisions
 from gjamclust_kernels.precision import REFRESH, Precision, record_correlation, refresh
 from gjamclust_kernels.products import weighted_gram
 from gjamclust_kernels.random import subkey
@@ -46,11 +47,12 @@ class Trace(NamedTuple):
 def _update_matrix(
     stream: np.ndarray, species: Species, room: Room, matrix: Precision, prior: MatrixPrior, hold: bool
 ) -> None:
-    count, n = len(matrix.omega), float(species.observations.sites)
+    count, n = len(matrix.omega), float(species.observations.sites + len(species.design))
     weighted_gram(room.residuals, species.design[0], room.products, 0)
     for j in range(count):
         for k in range(j, count):
             matrix.scatter[j, k] = matrix.scatter[k, j] = room.products[j, k]
+    add_trends(matrix.scatter, species.trends)
     if prior.ridge.size:
         update_ridge_form(stream, matrix, prior.ridge, n, hold)
     else:
@@ -81,7 +83,8 @@ def run(
             update_species(stream, species, room, matrix.omega, j, sweep > 1)
         _update_matrix(stream, species, room, matrix, prior, sweep <= HOLD)
         shift_beta(stream, species, room, matrix.covariance)
-        update_pool(species.pool, species.beta, hyper, room.squares, stream)
+        update_pool(species.pool, room.pooled, hyper, room.squares, stream)
+        update_trend_precisions(stream, species.trends, matrix.omega)
         if sweep > plan.warmup and (sweep - plan.warmup) % plan.thin == 0:
             _record(trace, draw, species, matrix.covariance)
             draw += 1

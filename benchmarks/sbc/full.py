@@ -3,15 +3,14 @@
 from collections import defaultdict
 
 import numpy as np
-from scipy import stats
 
 from benchmarks.sbc.graph import correlations, definite, partition_prior
-from gjamclust.data.community import Community
 from gjamclust.models.probit import whiten
 from gjamclust.models.registry import build
 from gjamclust.models.sampler import Schedule
 from gjamclust.settings.model import ModelSettings
 from gjamclust_kernels.coefficient_prior import Hyperprior
+from tests.models.factor_prior import community_of, draw_rows, draw_wishart
 
 SITES, SPECIES = 30, 4
 SCHEDULE = Schedule(warmup=500, thin=60)
@@ -29,19 +28,21 @@ def ridge_prior(rng: np.random.Generator, size: int) -> dict[str, np.ndarray]:
 MATRIX_PRIORS = {"full": ridge_prior, "fiedler": partition_prior}
 
 
-def coefficient_prior(rng: np.random.Generator, species: int, terms: int) -> dict[str, np.ndarray]:
-    hyper = Hyperprior()
+def coefficient_prior(rng: np.random.Generator, omega: np.ndarray, terms: int) -> dict[str, np.ndarray]:
+    hyper, species = Hyperprior(), len(omega)
     mean = rng.normal(scale=np.sqrt(hyper.mean_variance), size=terms)
-    precision = stats.wishart.rvs(terms + hyper.degrees, np.eye(terms) / hyper.scale, random_state=rng)
+    precision = draw_wishart(rng, terms + hyper.degrees, hyper.scale, terms)
     weights = rng.gamma(hyper.tail / 2, 2 / hyper.tail, species)
-    noise = np.linalg.solve(np.linalg.cholesky(precision).T, rng.normal(size=(terms, species))).T
-    beta = mean + noise / np.sqrt(weights)[:, None]
-    return {"beta": beta, "pool_mean": mean, "pool_precision": precision, "pool_weights": weights}
-
-
-def community_of(values: np.ndarray, design: np.ndarray, responses: tuple[str, ...] | None = None) -> Community:
-    sites, species, terms = (tuple(map(str, range(count))) for count in (*values.shape, design.shape[1]))
-    return Community(sites, species, values, responses or ("presence",) * len(species), terms, design)
+    trend_precisions = rng.gamma(2.0, 1 / 0.05, terms)
+    trends = draw_rows(rng, omega, terms) / np.sqrt(trend_precisions)[:, None]
+    return {
+        "beta": mean + draw_rows(rng, precision, species) / np.sqrt(weights)[:, None] + trends.T,
+        "trends": trends,
+        "trend_precisions": trend_precisions,
+        "pool_mean": mean,
+        "pool_precision": precision,
+        "pool_weights": weights,
+    }
 
 
 def _quantities(beta: np.ndarray, correlation: np.ndarray) -> dict[str, np.ndarray]:
@@ -59,10 +60,10 @@ def ranks(replicates: int, seed: int) -> dict[str, np.ndarray]:
     design = np.column_stack([np.ones(SITES), np.linspace(0, 3, SITES)])
     for replicate in range(replicates):
         for name, matrix_prior in MATRIX_PRIORS.items():
-            covariance = np.linalg.inv(matrix_prior(rng, SPECIES)["omega"])
-            beta = coefficient_prior(rng, SPECIES, 2)["beta"] @ whiten(design)
-            latent = design @ beta.T + rng.multivariate_normal(np.zeros(SPECIES), covariance, SITES)
-            model = build(community_of(np.float32(latent > 0), design), ModelSettings(model=name))
+            omega = matrix_prior(rng, SPECIES)["omega"]
+            covariance, beta = np.linalg.inv(omega), coefficient_prior(rng, omega, 2)["beta"] @ whiten(design)
+            latent = design @ beta.T + draw_rows(rng, omega, SITES)
+            model = build(community_of(latent > 0, design), ModelSettings(model=name))
             _, draws = model.advance(model.init(seed, replicate), SCHEDULE.sweeps_for(99), SCHEDULE)
             truth = _quantities(beta / np.sqrt(np.diag(covariance))[:, None], correlations(covariance))
             for quantity, series in _quantities(**draws).items():

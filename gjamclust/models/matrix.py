@@ -19,6 +19,7 @@ from gjamclust_kernels import matrix_sweep
 from gjamclust_kernels.coefficient_prior import Hyperprior
 from gjamclust_kernels.fiedler import Blocks
 from gjamclust_kernels.matrix_species import Species, room_for
+from gjamclust_kernels.matrix_trends import Trends
 from gjamclust_kernels.precision import precision
 from gjamclust_kernels.simd import aligned_zeros, padded
 
@@ -75,16 +76,21 @@ class MatrixModel(ProbitModel):
 
     def init(self, seed: int, chain: int) -> State:
         state, generator = self.start(seed, chain)
-        size = len(self.community.species)
-        return state | {"omega": np.eye(size), "covariance": np.eye(size)} | self.starting_prior(chain, generator)
+        size, terms = state["beta"].shape
+        state |= {"omega": np.eye(size), "covariance": np.eye(size), "trends": np.zeros((terms, size))}
+        return (
+            state | {"trend_precisions": generator.uniform(10.0, 50.0, terms)} | self.starting_prior(chain, generator)
+        )
 
     def species_of(self, state: State) -> Species:
         """The kernels' view of a state. It shares all but `beta`, which is padded."""
         count, terms = state["beta"].shape
         beta = aligned_zeros((count, padded(terms + 1)))
         beta[:, :terms] = state["beta"]
-        data = self.data
-        return Species(data.observations, data.design[0], state["latent"][0], beta, state["thresholds"], pool_of(state))
+        data, trends = self.data, Trends(state["trends"], state["trend_precisions"])
+        return Species(
+            data.observations, data.design[0], state["latent"][0], beta, state["thresholds"], pool_of(state), trends
+        )
 
     def advance(
         self, state: State, sweeps: int, schedule: Schedule, team: Team | None = None

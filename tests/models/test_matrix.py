@@ -13,6 +13,7 @@ from gjamclust.models.matrix import MAX_SPECIES
 from gjamclust.models.registry import build, restore
 from gjamclust.models.sampler import Schedule
 from gjamclust.settings.model import ModelSettings
+from tests.models.factor_prior import community_of
 
 each_model = pytest.mark.parametrize("name", ["full", "fiedler"])
 
@@ -62,6 +63,16 @@ def test_species_that_always_or_never_co_occur_give_finite_estimates(name):
 
 
 @each_model
+def test_a_response_that_correlated_species_share_is_not_pooled_away(name):
+    rng = np.random.default_rng(4)
+    design, loadings = np.column_stack([np.ones(300), rng.normal(size=300)]), np.resize([1.5, -1.5], 40)
+    values = np.outer(0.15 * design[:, 1] + rng.normal(size=300), loadings) + rng.normal(size=(300, 40))
+    draws = sample(community_of(values, design, ["continuous"] * 40), name, 800)
+    slopes, least_squares = (draws["beta"][..., 1] * draws["scale"]).mean(axis=0), np.linalg.lstsq(design, values)[0][1]
+    assert 0.6 < (slopes @ loadings) / (least_squares @ loadings) < 1.1
+
+
+@each_model
 def test_more_species_than_sites(name):
     draws = sample(simulate_community(sites=8, species=30, seed=3)[0], name, 400)
     assert all(np.linalg.eigvalsh(squareform(pairs) + np.eye(30))[0] > 0 for pairs in draws["correlation"])
@@ -78,7 +89,7 @@ def test_more_species_than_sites(name):
     ],
 )
 def test_what_does_not_suit_the_model_is_refused(name, species, settings, message):
-    community = full.community_of(np.zeros((3, species)), np.ones((3, 1)))
+    community = community_of(np.zeros((3, species)), np.ones((3, 1)))
     with pytest.raises(InputError, match=message):
         build(community, ModelSettings(model=name, **settings))
 

@@ -6,12 +6,14 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from benchmarks.sbc.full import MATRIX_PRIORS, coefficient_prior, community_of
+from benchmarks.sbc.full import MATRIX_PRIORS, coefficient_prior
 from gjamclust.models.registry import build
 from gjamclust.models.sampler import Schedule
 from gjamclust.settings.model import ModelSettings
 from gjamclust_kernels import matrix_species, thresholds
+from gjamclust_kernels.matrix_trends import draw_trends, set_niche
 from gjamclust_kernels.precision import precision, update_row
+from tests.models.factor_prior import community_of
 from tests.models.test_graph import quantities, worst
 from tests.montecarlo import two_sample_z
 
@@ -25,7 +27,8 @@ def prior_state(rng, name):
     weights = np.cumsum(np.exp(-0.5 * (factors / thresholds.FINEST) ** 2 - 0.5 / (factors * thresholds.WIDEST) ** 2))
     cuts = [[0, 0], [0, rng.gamma(thresholds.GAP_SHAPE, 1 / thresholds.GAP_RATE)], [0, 0]]
     cuts[2][0] = factors[np.searchsorted(weights, rng.uniform() * weights[-1])]
-    return MATRIX_PRIORS[name](rng, 3) | coefficient_prior(rng, 3, 2) | {"thresholds": np.array(cuts)}
+    state = MATRIX_PRIORS[name](rng, 3)
+    return state | coefficient_prior(rng, state["omega"], 2) | {"thresholds": np.array(cuts)}
 
 
 def statistics(states):
@@ -37,10 +40,12 @@ def statistics(states):
         draws["pool_precision"][:, 0, 0] / 8,
         *(draws[name] / 8 for name in ("ridge", "levels") if name in draws),
     ]
-    centred = draws["beta"] - draws["pool_mean"][:, None]
+    centred = draws["beta"] - draws["trends"].swapaxes(1, 2) - draws["pool_mean"][:, None]
     pull = draws["pool_weights"][:, :, None] * centred @ draws["pool_precision"]
-    positive.append((pull * centred).sum(axis=2))
-    columns = [np.tanh((pull * draws["beta"]).sum(axis=2) / 10)]
+    whitened = draws["trends"] * np.sqrt(draws["trend_precisions"])[:, :, None]
+    positive += [(pull * centred).sum(axis=2), ((whitened @ draws["omega"]) * whitened).sum(axis=2)]
+    positive.append(draws["trend_precisions"] / 30)
+    columns = [np.tanh((pull * draws["beta"]).sum(axis=2) / 10), np.tanh((whitened.swapaxes(1, 2) * pull).sum(axis=2))]
     columns += [pairs, pairs**2, pairs.prod(axis=1), beta, beta**2, (beta[:, 0] - beta[:, 2]) ** 2]
     columns += [pairs[:, 0] * beta[:, 0] * beta[:, 2], *(value / (1 + value) for value in positive)]
     if "labels" in draws:
@@ -90,7 +95,9 @@ def stretch_without_the_jacobian_of_beta(model, state, stream):
         matrix_species.set_residual(species, room, j)
     for j in range(3):
         room.sites[2] = room.residuals[j] - state["omega"][j] @ room.residuals
+        set_niche(room.niche, species.pool, species.trends, state["omega"], j)
         matrix_species.stretch_species(stream, species, room, j)
+        draw_trends(stream, room.niche, species.pool, species.trends, species.beta[j], j)
     state["beta"][:] = species.beta[:, :2]
 
 
