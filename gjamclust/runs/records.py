@@ -18,7 +18,7 @@ def _strip(value: Any, place: list[str | int], arrays: dict[str, np.ndarray], pl
     """The value with None for each array, which goes into `arrays`. A recursive closure would keep those alive."""
     if isinstance(value, np.ndarray):
         name = re.sub(r"[^A-Za-z0-9_.]", "_", ".".join(map(str, place)))
-        while name in arrays or re.fullmatch(r"json|n\d+|\.*", name):
+        while name in arrays or re.fullmatch(r"json|axis\d+_\d+|\.*", name):
             name += "_"
         arrays[name] = value
         places[name] = {"place": place, "dtype": value.dtype.str, "shape": value.shape}
@@ -52,9 +52,9 @@ def write_record(parent: h5py.Group, name: str, record: Record, public: bool = T
     for key, array in arrays.items():
         dataset = group.create_dataset(key, data=array.view(np.uint8) if array.dtype == bool else array)
         for axis, size in enumerate(array.shape if public else ()):
-            if f"n{size}" not in group:
-                group.create_dataset(f"n{size}", (size,), "f4").make_scale(f"{_BARE_DIMENSION}{size:10}")
-            dataset.dims[axis].attach_scale(group[f"n{size}"])
+            if (dim := f"axis{axis}_{size}") not in group:
+                group.create_dataset(dim, (size,), "f4").make_scale(f"{_BARE_DIMENSION}{size:10}")
+            dataset.dims[axis].attach_scale(group[dim])
     if public:
         group.attrs["sha256"] = _digest(text, arrays)
 

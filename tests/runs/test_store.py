@@ -212,12 +212,15 @@ def test_a_run_opens_in_h5py_xarray_and_arviz(path):
     with warnings.catch_warnings(action="error", category=UserWarning), xarray.open_datatree(path) as tree:
         assert tree["posterior"]["beta"].dims == ("chain", "draw", "species", "term")
         np.testing.assert_array_equal(tree["posterior"]["beta"].sel(species="007", term="höhe"), WHOLE[:, :, 1, 1])
+    square = sample(Toy(species=("a", "b")), RunSettings(draws=2)).save(path.with_name("square.h5"))
+    with warnings.catch_warnings(action="error", category=UserWarning), xarray.open_datatree(square.path) as tree:
+        assert tree["state/0"]["x"].shape == (2, 2)
     ess = arviz.ess(arviz.from_netcdf(path), var_names=["beta"])["beta"]
     np.testing.assert_allclose(ess.values.ravel(), run.convergence().loc["coefficients", "ess_bulk"], rtol=1e-3)
 
 
 _ARRAYS = arrays(st.sampled_from(["f4", "f8", "i1", "u8", "?"]), array_shapes(min_dims=0, min_side=0))
-_KEYS = st.text(max_size=3) | st.sampled_from(["json", "n1", "a/b", "a_b", "."])
+_KEYS = st.text(max_size=3) | st.sampled_from(["json", "axis0_1", "a/b", "a_b", "."])
 _VALUES = st.recursive(
     _ARRAYS | st.none() | st.integers() | st.floats() | st.text(),
     lambda inner: st.lists(inner, max_size=3) | st.dictionaries(_KEYS, inner, max_size=3),

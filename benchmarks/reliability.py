@@ -1,0 +1,241 @@
+"""Show that a run survives kills, signals and a lost worker, and measure what that safety costs.
+
+All of it uses the real `py_c` sampler on simulated communities, and processes of its own on this machine.
+"""
+
+import argparse
+import collections
+import contextlib
+import hashlib
+import json
+import logging
+import multiprocessing
+import os
+import random
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import gjamclust as gc
+from benchmarks.common import command, table
+from gjamclust.runs import chain, job, writer
+from gjamclust.runs.store import Store
+
+SEED = 1
+
+
+def community(folder: Path, sites: int, species: int) -> Path:
+    tables = folder / f"{sites}x{species}"
+    if not tables.exists():
+        gc.simulate(sites, species, seed=SEED, out=tables)
+    return tables / "occurrences.csv"
+
+
+def fingerprint(path: Path) -> str:
+    """A hash of every draw and of the final states."""
+    store, digest = Store(path), hashlib.sha256()
+    states = [store.record(f"state/{number}") for number in range(store.plan.chains)]
+    for arrays in (store.draws(), *states):
+        for name in sorted(arrays):
+            digest.update(np.asarray(arrays[name]).tobytes())
+    return digest.hexdigest()
+
+
+def _phase(path: Path) -> str:
+    if not path.exists():
+        return "before the file"
+    store = Store(path)
+    if store.outcome:
+        return "after the merge"
+    if store.length == store.plan.limit:
+        return "in the last check or the merge"
+    if store.parts.draft.exists():
+        return "in a checkpoint"
+    return "in sampling" if store.length else "in warm-up"
+
+
+def kills(args: argparse.Namespace, folder: Path) -> dict[str, Any]:
+    """Kill runs at random instants, and resume after each kill until the run ends.
+
+    The victims are forked from this process, so they are at work from their first instant. They checkpoint after
+    every stretch of sweeps, so that many kills land in a write.
+    """
+    data, path, chance = community(folder, 200, 30), folder / "killed.h5", random.Random(SEED)
+    settings = {"seed": SEED, "warmup": 400, "thin": 1, "max_draws": 500, "chains": 2, "jobs": 2}
+
+    def work() -> None:
+        chain.CHECKPOINT_SECONDS = (0.0, 0.0)
+        gc.resume(path) if path.exists() else gc.fit(data, out=path, **settings)
+
+    def victim(seconds: float | None) -> bool:
+        process = multiprocessing.get_context("fork").Process(target=work)
+        process.start()
+        process.join(seconds)
+        process.kill()
+        process.join()
+        if process.exitcode not in (0, -signal.SIGKILL):
+            raise RuntimeError(f"A resumed run failed with status {process.exitcode}.")
+        return process.exitcode != 0
+
+    gc.fit(data, out=folder / "whole.h5", **settings)
+    wanted, start = fingerprint(folder / "whole.h5"), time.monotonic()
+    victim(None)
+    seconds = time.monotonic() - start
+    phases: collections.Counter[str] = collections.Counter()
+    identical = []
+    while phases.total() < args.kills:
+        path.unlink()
+        while victim(chance.uniform(0, 0.8 * seconds) if phases.total() < args.kills else None):
+            phases[_phase(path)] += 1
+        identical.append(fingerprint(path) == wanted)
+    return {"kills": phases.total(), "runs": len(identical), "identical runs": sum(identical), **phases}
+
+
+def signals(args: argparse.Namespace, folder: Path) -> dict[str, Any]:
+    """The time from a signal to the exit of a `gjamclust` process, with up to a million cells."""
+    path, result = folder / "signalled.h5", {}
+    gc.fit(community(folder, args.cells // 200, 200), out=path, draws=10**4, seed=SEED, max_time=0.001)
+    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGUSR1):
+        before = Store(path).parts.read_note("progress")
+        with subprocess.Popen([sys.executable, "-m", "gjamclust", "resume", path], stderr=subprocess.PIPE) as process:
+            assert process.stderr is not None
+            while b"resuming" not in (line := process.stderr.readline()) and line:
+                pass
+            time.sleep(args.patience)
+            start = time.monotonic()
+            process.send_signal(number)
+            process.communicate()
+        result[f"{number.name} seconds"], result[f"{number.name} status"] = time.monotonic() - start, process.returncode
+        kept = writer.Writer(Store(path))
+        result[f"{number.name} sweeps kept"] = sum(map(kept.sweeps, range(4))) - sum(before["sweeps"])
+    return result
+
+
+@contextlib.contextmanager
+def _timing(spent: collections.Counter[str], title: str, owner: Any, name: str) -> Iterator[None]:
+    original = getattr(owner, name)
+
+    def timed(*arguments: Any) -> Any:
+        start = time.perf_counter()
+        try:
+            return original(*arguments)
+        finally:
+            spent[title] += time.perf_counter() - start
+
+    setattr(owner, name, timed)
+    try:
+        yield
+    finally:
+        setattr(owner, name, original)
+
+
+def checkpoints(args: argparse.Namespace, folder: Path) -> dict[str, Any]:
+    """Shares of the wall time of a default fit on one thread, at the size of the Bauges data and with more cells."""
+    result = {}
+    gc.fit(community(folder, 30, 6), draws=4, warmup=1)
+    for sites, species in ((800, 111), (args.cells // 200, 200)):
+        data, spent = community(folder, sites, species), collections.Counter[str]()
+        with (
+            _timing(spent, "checkpoints", writer.Writer, "add_draws"),
+            _timing(spent, "checkpoints", writer.Writer, "add_state"),
+            _timing(spent, "checkpoints", job.Progress, "_note"),
+            _timing(spent, "diagnostics", job, "assess"),
+            _timing(spent, "merge", writer.Writer, "merge"),
+        ):
+            start = time.perf_counter()
+            gc.fit(data, out=folder / "timed.h5", overwrite=True, seed=SEED, jobs=1, max_time=args.seconds)
+            seconds = time.perf_counter() - start
+        result[f"{sites} x {species}: seconds"] = seconds
+        result |= {f"{sites} x {species}: {title} %": 100 * part / seconds for title, part in spent.items()}
+    return result
+
+
+def memory(args: argparse.Namespace, folder: Path) -> dict[str, Any]:
+    """Peak memory of a whole process that stores every sweep, as the run grows tenfold."""
+    result = {}
+    for sweeps in (args.sweeps // 10, args.sweeps):
+        path = folder / f"{sweeps}.h5"
+        length = "--chains", 1, "--thin", 1, "--draws", sweeps
+        cost = command("fit", community(folder, 50, 12), "--out", path, *length)[1]
+        result[f"{sweeps:,} sweeps: peak MB"] = cost["peak_mb"]
+        result[f"{sweeps:,} sweeps: file MB"] = path.stat().st_size / 1e6
+    return result
+
+
+@contextlib.contextmanager
+def loopback_cluster(folder: Path) -> Iterator[Any]:
+    """A client of a scheduler and two worker processes that listen on 127.0.0.1 alone."""
+    from distributed import Client
+
+    contact = folder / "scheduler.json"
+    private = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+    lines = [["scheduler", "--port", "0"], *[["worker", "--nthreads", "1", "--no-nanny"]] * 2]
+    with contextlib.ExitStack() as stack:
+        for line in lines:
+            words = [sys.executable, "-m", "dask", *line, *private, "--scheduler-file", contact]
+            process = subprocess.Popen(words, stderr=subprocess.DEVNULL, cwd=tempfile.mkdtemp(dir=folder))
+            stack.enter_context(process)
+            stack.callback(process.kill)
+        client = stack.enter_context(Client(scheduler_file=str(contact), set_as_default=False, timeout=120))
+        client.wait_for_workers(2, timeout=120)
+        yield client
+
+
+def _kill_a_busy_worker(client: Any, over: Callable[[], bool]) -> bool:
+    """Kill the first worker that is seen at its fourth task."""
+    processes, seen = client.run(os.getpid), collections.defaultdict(set)
+    while not over():
+        for worker, tasks in client.processing().items():
+            seen[worker].update(tasks)
+            if tasks and len(seen[worker]) >= 4:
+                os.kill(processes[worker], signal.SIGKILL)
+                return True
+        time.sleep(0.02)
+    return False
+
+
+def workers(args: argparse.Namespace, folder: Path) -> dict[str, Any]:
+    """The same fit on one thread, on two, and on Dask while a worker is killed."""
+    data, settings = community(folder, 200, 30), {"seed": SEED, "warmup": 500, "thin": 10, "draws": 150}
+    paths = [folder / f"{name}.h5" for name in ("one", "two", "dask")]
+    for jobs in (1, 2):
+        gc.fit(data, out=paths[jobs - 1], jobs=jobs, **settings)
+    with loopback_cluster(folder) as client, ThreadPoolExecutor(1) as aside:
+        fit = aside.submit(gc.fit, data, out=paths[2], scheduler=client.scheduler.address, **settings)
+        killed = _kill_a_busy_worker(client, fit.done)
+        fit.result()
+    one, two, dask = map(fingerprint, paths)
+    return {"two threads identical": two == one, "worker killed in mid-run": killed, "Dask identical": dask == one}
+
+
+PARTS = {part.__name__: part for part in (kills, signals, checkpoints, memory, workers)}
+
+
+def main(argv: Sequence[str] = ()) -> dict[str, Any]:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=PARTS, default=list(PARTS))
+    parser.add_argument("--kills", type=int, default=200)
+    parser.add_argument("--sweeps", type=int, default=10**6, help="The length of the longer run of `memory`.")
+    parser.add_argument("--cells", type=int, default=10**6, help="The size of the larger table.")
+    parser.add_argument("--seconds", type=float, default=30, help="The time limit of each fit of `checkpoints`.")
+    parser.add_argument("--patience", type=float, default=3, help="Seconds of sampling before each signal.")
+    parser.add_argument("--json", action="store_true")
+    args = parser.parse_args(argv)
+    with tempfile.TemporaryDirectory() as folder:
+        results = {name: part(args, Path(folder)) for name, part in PARTS.items() if name in args.only}
+    rows = [{"part": name, "figure": key, "value": value} for name in results for key, value in results[name].items()]
+    print(json.dumps(results) if args.json else table(rows))
+    return results
+
+
+if __name__ == "__main__":
+    logging.getLogger("gjamclust").setLevel(logging.ERROR)
+    main(sys.argv[1:])
