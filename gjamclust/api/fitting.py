@@ -75,8 +75,12 @@ def sample_all(runs: Iterable[tuple[Sampler, RunSettings]], work: WorkSettings) 
     """Run many samplers on one set of workers, and return their results in order.
 
     `runs` is consumed as workers come free, and each result reads its sampler back on demand, so few are in memory.
+    None warns that it has not converged: the caller judges them together.
     """
-    return [_result(store) for store in sessions.sample_many(runs, work)]
+    results = [_result(store) for store in sessions.sample_many(runs, work)]
+    for result in results:
+        result._warned = True
+    return results
 
 
 def load(path: str | os.PathLike[str]) -> Any:

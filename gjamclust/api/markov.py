@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from gjamclust.api.fitting import load, sample
+from gjamclust.api.folders import RUN_FILE, destinations
 from gjamclust.api.run import Run
 from gjamclust.data.tables import write_csv
 from gjamclust.errors import InputError
@@ -20,9 +21,8 @@ from gjamclust.models.markov import MarkovModel
 from gjamclust.posterior import interactions as tables
 from gjamclust.posterior.description import describe
 from gjamclust.posterior.draws import Draws
-from gjamclust.runs.summary import Figures, _rows
+from gjamclust.runs.summary import Figures, titled_lines
 from gjamclust.runs.workers import one_blas_thread
-from gjamclust.runs.writer import check_destination
 from gjamclust.settings.data import DataSettings
 from gjamclust.settings.declare import option, split
 from gjamclust.settings.markov import MarkovSettings, PresenceSettings
@@ -32,7 +32,6 @@ if TYPE_CHECKING:
     from gjamclust.report.plot import Plot
 
 FILES = ("interactions.csv", "coefficients.csv", "network.svg", "network.png", "network.csv", "summary.txt")
-RUN_FILE = "run.h5"
 log = logging.getLogger(__name__)
 
 
@@ -97,11 +96,11 @@ class MarkovNetwork:
     def summary(self) -> Figures:
         """The data, the method and the number of clear interactions: a dictionary that prints as text."""
         figures, rows = self._description()
-        return Figures(figures, "\n".join(_rows(rows)))
+        return Figures(figures, "\n".join(titled_lines(rows)))
 
     def write(self, folder: str | os.PathLike[str], overwrite: bool = False) -> None:
         """Write the tables, the figure and the summary, as `gjamclust markov` does."""
-        pairs, coefficients, *images, _, summary = _destinations(folder, FILES, overwrite)
+        pairs, coefficients, *images, _, summary = destinations(folder, FILES, overwrite)
         write_csv(self.interactions(), pairs)
         write_csv(self.coefficients(), coefficients)
         plot = self.plot()
@@ -126,18 +125,6 @@ class MarkovRun(Run, MarkovNetwork):
         return self.draws if self._length else None
 
     _description = MarkovNetwork._description
-
-
-def _destinations(folder: Any, names: tuple[str, ...], overwrite: bool, inputs: tuple[Any, ...] = ()) -> list[Path]:
-    folder = Path(folder).expanduser()
-    nearest = next(path for path in (folder, *folder.absolute().parents) if os.path.exists(path))
-    if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
-        raise InputError(f"{nearest} is not a folder that can be written. Choose another --out.")
-    for name in names:
-        check_destination(folder / name, overwrite or name != RUN_FILE, inputs)
-        if (folder / name).exists() and not overwrite:
-            raise InputError(f"{folder / name} exists. Choose another --out, or pass --overwrite to replace it.")
-    return [folder / name for name in names]
 
 
 def _reopened(path: str | os.PathLike[str], given: dict[str, Any]) -> MarkovRun:
@@ -173,7 +160,7 @@ def markov(occurrences: Any, sites: Any = None, **settings: Any) -> MarkovNetwor
     posterior = own.posterior or any(name in given for name in set(chains.specs()) - {"seed", "jobs"})
     if own.out is not None:
         names = (RUN_FILE, *FILES) if posterior and not stored else FILES
-        _destinations(own.out, names, own.overwrite, (occurrences, sites))
+        destinations(own.out, names, own.overwrite, (occurrences, sites))
     data = DataSettings(occurrences, **vars(presences))
     network = _reopened(occurrences, given) if stored else _fitted(data, own, chains, posterior)
     network._interval = own.interval

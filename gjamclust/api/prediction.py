@@ -8,6 +8,7 @@ from gjamclust.api.run import Run
 from gjamclust.data.community import Community
 from gjamclust.data.new_sites import read_observed
 from gjamclust.data.outputs import check_output
+from gjamclust.data.tables import write_csv
 from gjamclust.settings.declare import split
 from gjamclust.settings.prediction import DrawSettings, PredictSettings, ReadingSettings
 
@@ -38,12 +39,8 @@ class Predictions(Run):
         from gjamclust.posterior.prediction_tables import prediction_tables
 
         request, options = split(settings, PredictSettings, DrawSettings)
-        self.check_output(out, sites, request.given)
+        check_output(out, sites, request.given, *self.community.files)
         write_numbers(prediction_tables(self.community, self.draws, sites, request, options), out)
-
-    def check_output(self, out: Any, *inputs: Any) -> None:
-        """Refuse to write over a run, the tables behind this one, or one of `inputs`."""
-        check_output(out, *inputs, *map(self.community.source.get, ("occurrences", "sites")))
 
     def richness(self, sites: Any = None, **settings: Any) -> pd.DataFrame:
         """The number of species that a survey of each site would find: mean, sd, median and interval."""
@@ -57,13 +54,19 @@ class Predictions(Run):
         """The missing cells of the fitted table, each given the rest of its site."""
         return self.predict(type="missing", **settings)
 
-    def evaluate(self, occurrences: Any, sites: Any = None, given: Any = None, **settings: Any) -> pd.DataFrame:
+    def evaluate(
+        self, occurrences: Any, sites: Any = None, given: Any = None, *, out: Any = None, **settings: Any
+    ) -> pd.DataFrame:
         """Each species' scores on other data. `given=True` predicts it from the others in `occurrences`."""
         from gjamclust.posterior.prediction_tables import evaluate
 
         reading, options = split(settings, ReadingSettings, DrawSettings)
+        check_output(out, occurrences, sites, given, *self.community.files)
         observed = read_observed(self.community, occurrences, sites, **vars(reading))
-        return evaluate(self.community, self.draws, observed, given, options)
+        table = evaluate(self.community, self.draws, observed, given, options)
+        if out is not None:
+            write_csv(table, out)
+        return table
 
     def loo(self, **settings: Any) -> pd.DataFrame:
         """PSIS-LOO, its Pareto k, and WAIC for each fitted site. `gjamclust.loo` totals and compares them."""

@@ -1,12 +1,15 @@
 """A fitted joint species distribution model, and what can be read from it."""
 
 import functools
+import os
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
+from gjamclust.api.fitting import load
 from gjamclust.api.prediction import Predictions
+from gjamclust.data.outputs import check_output
 from gjamclust.errors import InputError
 from gjamclust.runs.summary import Figures
 from gjamclust.settings.declare import Spec, split
@@ -108,7 +111,7 @@ class Fit(Predictions):
         """Write `clusters` to a CSV file, or to nothing if `out` is None, and return the figures of the partition."""
         from gjamclust.data.tables import write_csv
 
-        self.check_output(out)
+        check_output(out, *self.community.files)
         found, count = self.partition(loss, max_clusters), self.cluster_count()
         table, text = found.table(), f"{count}\n{found}"
         if out is not None:
@@ -184,9 +187,13 @@ class Fit(Predictions):
 
 def load_fit(run: Any) -> Fit:
     """A fit as it is, or the one in a file. Every probit run is one."""
-    from gjamclust.api.validation import probit_run
-
-    return cast(Fit, probit_run(run))
+    found = load(run) if isinstance(run, str | os.PathLike) else run
+    if not isinstance(found, Fit):
+        raise InputError(
+            f"{run} is not a run of 'gjamclust fit', which this command needs. "
+            "'gjamclust markov' and 'gjamclust graph' write the tables and the figure of their own runs."
+        )
+    return found
 
 
 def read_grouped_traits(traits: Any, trait_groups: Any, species: tuple[str, ...]) -> dict[str, pd.DataFrame]:

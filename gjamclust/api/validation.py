@@ -2,19 +2,17 @@
 
 import itertools
 import logging
-import os
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from gjamclust.api.fitting import FIT_SETTINGS, load, sample_all
-from gjamclust.api.results import Fit
+from gjamclust.api.fitting import FIT_SETTINGS, sample_all
+from gjamclust.api.results import load_fit
 from gjamclust.data.loading import load_with_sites
-from gjamclust.data.outputs import check_output
+from gjamclust.data.outputs import check_outputs
 from gjamclust.data.tables import write_csv
-from gjamclust.errors import InputError
 from gjamclust.models import registry
 from gjamclust.posterior import folds as folding
 from gjamclust.posterior.prediction_tables import scored_predictions
@@ -28,14 +26,6 @@ from gjamclust.settings.prediction import DrawSettings, FoldChainSettings, FoldS
 from gjamclust.settings.run import RunSettings, merged
 
 log = logging.getLogger(__name__)
-
-
-def probit_run(run: Any) -> Fit:
-    """A fit, or the run at a path, which must be of a model that predicts species."""
-    found = load(run) if isinstance(run, str | os.PathLike) else run
-    if not isinstance(found, Fit):
-        raise InputError(f"{run} is not a run of 'gjamclust fit', so it cannot predict species.")
-    return found
 
 
 def _save(out: Any, table: pd.DataFrame) -> None:
@@ -62,9 +52,7 @@ def cv(
     elsewhere = {*ModelSettings.specs(), "out", "overwrite"}
     rest = {name: value for name, value in merged(configured, given).items() if name not in elsewhere}
     data, plan, chains = split(rest, DataSettings, FoldSettings, FoldChainSettings)
-    inputs = config, data.occurrences, data.sites, data.response
-    check_output(out, *inputs)
-    check_output(out_species, out, *inputs)
+    check_outputs(out, out_species, config, data.occurrences, data.sites, data.response)
 
     community, table = load_with_sites(data)
     for model in models.values():
@@ -85,7 +73,7 @@ def cv(
     settled = dict.fromkeys(models, 0)
     for (name, fold), run in zip(fits, runs, strict=True):
         training, testing = folding.split_fold(community, folds == fold)
-        for key, values in scored_predictions(training, run._draws, testing, plan.given, options).items():
+        for key, values in scored_predictions(training, run.draws, testing, plan.given, options).items():
             predicted[name][key][folds == fold] = values
         settled[name] += folding.has_settled(run.diagnostics)
     result = folding.compare(community, predicted, settled, folds, groups)
@@ -102,13 +90,12 @@ def loo(*runs: Any, out: Any = None, out_sites: Any = None, **settings: Any) -> 
     from gjamclust.posterior.loo import compare, distinct_names, require_same_data
 
     named = runs[0] if len(runs) == 1 and isinstance(runs[0], Mapping) else None
-    fits = [probit_run(run) for run in (runs if named is None else named.values())]
+    fits = [load_fit(run) for run in (runs if named is None else named.values())]
     names = [fit.path.name if fit.path else fit.model for fit in fits]
     by_name = dict(zip(distinct_names(names) if named is None else named, fits, strict=True))
     require_same_data({name: fit.community for name, fit in by_name.items()})
     for fit in fits:
-        fit.check_output(out, out_sites)
-        fit.check_output(out_sites)
+        check_outputs(out, out_sites, *fit.community.files)
     sites = {name: fit.loo(**settings) for name, fit in by_name.items()}
     table = compare(sites)
     _save(out, table)

@@ -4,8 +4,8 @@ import argparse
 
 import gjamclust
 from gjamclust.cli import fit
+from gjamclust.cli.options import with_occurrences
 from gjamclust.cli.output import show
-from gjamclust.errors import InputError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -14,8 +14,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    options = vars(args)
-    as_json, table = options.pop("json"), options.pop("table")
-    if table is not None and options.setdefault("occurrences", table) != table:
-        raise InputError("Give the occurrences once: as the first argument, or as --occurrences.")
+    options = with_occurrences(args)
+    as_json = options.pop("json")
     show(gjamclust.check(**options), as_json)

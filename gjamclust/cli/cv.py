@@ -3,10 +3,9 @@
 import argparse
 
 import gjamclust
-from gjamclust.cli.options import add_settings
+from gjamclust.cli.options import add_occurrences, add_settings, with_occurrences
 from gjamclust.cli.output import add_json, show
 from gjamclust.cli.threads import start_blas_with_one_thread
-from gjamclust.errors import InputError
 from gjamclust.settings.data import DataSettings
 from gjamclust.settings.model import ModelSettings
 from gjamclust.settings.prediction import FoldChainSettings, FoldSettings
@@ -15,8 +14,7 @@ from gjamclust.settings.prediction import FoldChainSettings, FoldSettings
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s OCCURRENCES [options of fit] [--folds K] [--fold-by COLUMN]"
     parser.epilog = "A comma list in --model, --factors or --clusters compares them."
-    parser.add_argument("table", nargs="?", metavar="OCCURRENCES", help="The table of sites by species.")
-    parser.add_argument("--config", metavar="FILE.toml", help="The options of a fit. Options given here win.")
+    add_occurrences(parser)
     parser.add_argument("--out", metavar="FILE.csv", help="Write the comparison, which `report` can take.")
     parser.add_argument("--out-species", metavar="FILE.csv", help="Write the scores of each model and species.")
     add_json(parser)
@@ -24,10 +22,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    options = vars(args)
-    as_json, table = options.pop("json"), options.pop("table")
-    if table is not None and options.setdefault("occurrences", table) != table:
-        raise InputError("Give the occurrences once: as the first argument, or as --occurrences.")
+    options = with_occurrences(args)
+    as_json = options.pop("json")
     start_blas_with_one_thread()
     result = gjamclust.cv(**options)
     show({"folds": result.folds.max(), "models": result.scores, "species": result.species}, as_json, str(result))

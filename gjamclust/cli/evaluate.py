@@ -24,14 +24,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from gjamclust.api.validation import probit_run
-    from gjamclust.data.tables import write_csv
+    from gjamclust.api.results import load_fit
     from gjamclust.posterior.scores import describe, overall
 
     settings = vars(args)
-    fit, out, as_json = probit_run(settings.pop("path")), settings.pop("out"), settings.pop("json")
-    fit.check_output(out, args.occurrences, args.sites, args.given)
-    table = fit.evaluate(**settings)
-    if out is not None:
-        write_csv(table, out)
+    as_json = settings.pop("json")
+    table = load_fit(settings.pop("path")).evaluate(**settings)
     show({**overall(table), "species": table}, as_json, describe(table))

@@ -4,7 +4,7 @@ import argparse
 from typing import Any
 
 import gjamclust
-from gjamclust.cli.options import add_settings
+from gjamclust.cli.options import add_occurrences, add_settings, with_occurrences
 from gjamclust.cli.output import add_json, show
 from gjamclust.cli.threads import start_blas_with_one_thread
 from gjamclust.errors import InputError
@@ -18,19 +18,14 @@ GROUPS = (DataSettings, ModelSettings, RunSettings)
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s OCCURRENCES --out RUN.h5 [options]\n       %(prog)s --config FILE.toml [options]"
-    parser.add_argument("table", nargs="?", metavar="OCCURRENCES", help="The table of sites by species.")
-    parser.add_argument(
-        "--config", metavar="FILE.toml", help="Read the options from this file. Options given here win."
-    )
+    add_occurrences(parser)
     add_json(parser)
     add_settings(parser, *GROUPS)
 
 
 def run(args: argparse.Namespace) -> None:
-    options = vars(args)
-    config, as_json, table = options.pop("config"), options.pop("json"), options.pop("table")
-    if table is not None and options.setdefault("occurrences", table) != table:
-        raise InputError("Give the occurrences once: as the first argument, or as --occurrences.")
+    options = with_occurrences(args)
+    config, as_json = options.pop("config"), options.pop("json")
     settings = merged(read_config(config, *GROUPS) if config else {}, options)
     if "occurrences" not in settings:
         raise InputError("fit needs the table of occurrences, or a --config that names it.")

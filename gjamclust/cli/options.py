@@ -5,6 +5,7 @@ import dataclasses
 import inspect
 from typing import Any
 
+from gjamclust.errors import InputError
 from gjamclust.settings.declare import Settings, option
 
 
@@ -19,3 +20,18 @@ def add_settings(parser: argparse.ArgumentParser, *groups: type[Settings]) -> No
             metavar = spec.metavar or "|".join(spec.choices) or "N"
             form: dict[str, Any] = {"action": "store_true"} if spec.kind is bool else {"metavar": metavar}
             section.add_argument(option(field.name), default=argparse.SUPPRESS, help=text.replace("%", "%%"), **form)
+
+
+def add_occurrences(parser: argparse.ArgumentParser) -> None:
+    """The table as the first argument, or in a config file. Read the arguments with `with_occurrences`."""
+    parser.add_argument("table", nargs="?", metavar="OCCURRENCES", help="The table of sites by species.")
+    parser.add_argument(
+        "--config", metavar="FILE.toml", help="Read the options from this file. Options given here win."
+    )
+
+
+def with_occurrences(args: argparse.Namespace) -> dict[str, Any]:
+    options = vars(args)
+    if (table := options.pop("table")) is not None and options.setdefault("occurrences", table) != table:
+        raise InputError("Give the occurrences once: as the first argument, or as --occurrences.")
+    return options

@@ -17,8 +17,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from gjamclust.api.validation import probit_run
+    from gjamclust.api.results import load_fit
 
     settings = vars(args)
-    probit_run(settings.pop("path")).write_predictions(**settings)
+    load_fit(settings.pop("path")).write_predictions(**settings)
     logging.getLogger(__name__).info("Wrote %s.", args.out)

@@ -33,6 +33,11 @@ class Community:
     source: Record = field(default_factory=dict)
     """How it was read: file names, data settings, and what was dropped or ignored."""
 
+    @property
+    def files(self) -> list[Any]:
+        """What it was read from, which no output may replace."""
+        return [self.source.get(role) for role in ("occurrences", "sites", "response")]
+
     def subset(self, rows: Any) -> Self:
         """These sites alone, by position or by mask. Species, terms and fitted bases stay as they are."""
         rows = np.arange(len(self.sites))[rows]

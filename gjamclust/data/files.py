@@ -49,12 +49,16 @@ class Sheet:
     notation: Notation
 
 
+def file_and_sheet(name: str) -> tuple[Path, str | None]:
+    book_and_sheet = re.fullmatch(r"(.*\.xls[xm])#(.+)", name, re.IGNORECASE)
+    location, title = book_and_sheet.groups() if book_and_sheet else (name, None)
+    return Path(os.path.expanduser(location)), title
+
+
 @contextlib.contextmanager
 def open_sheet(name: str) -> Iterator[Sheet]:
     """`name` is a path, or BOOK.xlsx#SHEET. Errors in reading the rows inside the `with` block become messages."""
-    book_and_sheet = re.fullmatch(r"(.*\.xls[xm])#(.+)", name, re.IGNORECASE)
-    location, title = book_and_sheet.groups() if book_and_sheet else (name, None)
-    path = Path(os.path.expanduser(location))
+    path, title = file_and_sheet(name)
     if path.suffix.lower() in (".xls", ".ods", ".rds", ".rdata", ".rda", ".h5", ".gz", ".zip", ".parquet"):
         raise InputError(f"{name}: {path.suffix} files are not read. Save the table as CSV or xlsx.")
     try:

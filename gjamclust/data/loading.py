@@ -3,6 +3,7 @@
 import dataclasses
 import logging
 import os
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -25,16 +26,24 @@ _COLLINEAR = 1e-7
 """The share of a standardised term's length that the earlier terms must leave unexplained."""
 
 
-def load_community(settings: DataSettings) -> Community:
-    return load_with_sites(settings)[0]
+Screen = Callable[[Survey, DataSettings], None]
+"""A model's own demands on the table as it was read. It raises before any general remedy can be offered."""
 
 
-def load_with_sites(settings: DataSettings, quiet: bool = False) -> tuple[Community, Table]:
+def load_community(settings: DataSettings, screen: Screen | None = None) -> Community:
+    return load_with_sites(settings, screen=screen)[0]
+
+
+def load_with_sites(
+    settings: DataSettings, quiet: bool = False, screen: Screen | None = None
+) -> tuple[Community, Table]:
     """Also the rows of the sites table for the fitted sites, with every column, such as one that defines folds.
 
     `quiet` leaves the `notes` to the caller.
     """
     survey = read_survey(settings)
+    if screen:
+        screen(survey, settings)
     text = _formula_text(settings, survey.sites)
     table, responses = survey.occurrences, _responses(settings, survey)
     settle_empty_cells(table, settings.empty_cells, responses)

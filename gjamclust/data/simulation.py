@@ -46,7 +46,9 @@ class Simulation:
 
 
 def _paths(folder: str | os.PathLike[str], overwrite: bool) -> dict[str, Path]:
-    paths = {field.name: Path(folder) / f"{field.name}.csv" for field in dataclasses.fields(Simulation)[1:]}
+    paths = {
+        field.name: Path(folder).expanduser() / f"{field.name}.csv" for field in dataclasses.fields(Simulation)[1:]
+    }
     if not overwrite and (taken := [path for path in paths.values() if path.exists()]):
         raise InputError(f"{taken[0]} exists. Choose another --out, or pass --overwrite to replace the tables there.")
     return paths

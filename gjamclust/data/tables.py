@@ -268,7 +268,7 @@ def _array_chunks(source: Any, role: str, rows: int | None) -> Iterator[Table]:
 @contextlib.contextmanager
 def replacing(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
     """A binary file that takes the place of `path` only once it is complete."""
-    path = Path(path)
+    path = Path(os.path.expanduser(path))
     if path.is_dir():
         raise InputError(f"{path} is a folder. Give the name of a file to write.")
     if path.exists() and not path.is_file():  # A pipe or a device, such as /dev/stdout.

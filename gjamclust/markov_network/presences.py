@@ -7,7 +7,7 @@ import numpy as np
 from gjamclust.data.community import Community
 from gjamclust.data.labels import listed
 from gjamclust.data.loading import load_community
-from gjamclust.data.survey import read_survey
+from gjamclust.data.survey import Survey
 from gjamclust.data.values import count_presences
 from gjamclust.errors import InputError
 from gjamclust.settings.data import DataSettings
@@ -15,9 +15,8 @@ from gjamclust.settings.data import DataSettings
 log = logging.getLogger(__name__)
 
 
-def _refuse_cells(settings: DataSettings) -> None:
+def _refuse_cells(survey: Survey, settings: DataSettings) -> None:
     """The remedies that `load_community` knows, another response type or integrating a cell out, do not exist here."""
-    survey = read_survey(settings)
     table, values = survey.occurrences, survey.occurrences.values
     wrong = (values < 0) | np.isinf(values) | ((values > 0) & (values != 1) & (not settings.binarize))
     if wrong.any():
@@ -37,8 +36,7 @@ def _refuse_cells(settings: DataSettings) -> None:
 
 
 def load_presences(settings: DataSettings) -> Community:
-    _refuse_cells(settings)
-    community = load_community(settings)
+    community = load_community(settings, _refuse_cells)
     if len(community.species) < 2:
         raise InputError(
             f"A network needs two species or more, but only {community.species[0]!r} is left to fit. "

@@ -41,7 +41,9 @@ def overall(table: pd.DataFrame) -> dict[str, float]:
 
 def describe(table: pd.DataFrame) -> str:
     names = {"auc": "AUC", "tjur_r2": "Tjur R2", "log_score": "Log score", "spearman": "Spearman"}
-    lines = [f"Means over species, at {table['sites'].max():,} sites:"]
+    fewest, most = table["sites"].min(), table["sites"].max()
+    sites = f"{most:,}" if fewest == most else f"{fewest:,} to {most:,}"
+    lines = [f"Means over species, each at {sites} sites:"]
     for score, mean in overall(table).items():
         if count := table[score].count():
             lines.append(f"  {names[score]:<10}{mean:9.4f}   ({count:,} of {len(table):,} species)")

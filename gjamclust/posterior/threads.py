@@ -15,10 +15,13 @@ Result = TypeVar("Result")
 _blas = functools.cache(ThreadpoolController)
 
 
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 def in_parallel(work: Callable[[Item], Result], items: Sequence[Item], jobs: int | None) -> list[Result]:
     """The results in order, with at most `jobs` threads busy, BLAS included."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    with _blas().limit(limits=1), ThreadPoolExecutor(jobs or cores) as pool:
+    with _blas().limit(limits=1), ThreadPoolExecutor(jobs or usable_cores()) as pool:
         return list(pool.map(work, items))
 
 

@@ -2,7 +2,6 @@
 
 import contextlib
 import logging
-import os
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
@@ -26,10 +25,6 @@ class Needs:
     file_bytes: int
     disk_bytes: int
     """The peak, when the merged file stands beside its parts."""
-
-
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def estimate(sampler: Sampler, plan: Plan, draws: int, jobs: int) -> Needs:

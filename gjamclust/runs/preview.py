@@ -13,7 +13,8 @@ from gjamclust.data.labels import listed
 from gjamclust.data.loading import notes
 from gjamclust.data.values import count_presences
 from gjamclust.posterior.description import describe
-from gjamclust.runs.needs import estimate, refuse_if_too_large, usable_cores
+from gjamclust.posterior.threads import usable_cores
+from gjamclust.runs.needs import estimate, refuse_if_too_large
 from gjamclust.runs.plan import make_plan
 from gjamclust.runs.store import locate
 from gjamclust.runs.summary import Figures

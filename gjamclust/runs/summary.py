@@ -76,7 +76,7 @@ def _table(groups: Mapping[str, Mapping[str, Any]]) -> list[str]:
     return ["", *lines]
 
 
-def _rows(rows: Mapping[str, str]) -> list[str]:
+def titled_lines(rows: Mapping[str, str]) -> list[str]:
     layout: dict[str, Any] = {"subsequent_indent": " " * 10, "break_long_words": False, "break_on_hyphens": False}
     return [textwrap.fill(f"{name:<9} {text}", 110, **layout) for name, text in rows.items()]
 
@@ -107,8 +107,8 @@ def summarise(store: Store, found: Convergence, figures: Mapping[str, Any], rows
         "checksum": store.checksum,
         "environments": store.environments,
     }
-    head = _rows({**({"Run": store.name} if store.name else {}), **rows, "Sampling": line})
-    return Figures(result, "\n".join([*head, *_table(found.groups), "", *_rows({"Rule": RULE}), words]))
+    head = titled_lines({**({"Run": store.name} if store.name else {}), **rows, "Sampling": line})
+    return Figures(result, "\n".join([*head, *_table(found.groups), "", *titled_lines({"Rule": RULE}), words]))
 
 
 def status_of(store: Store, assess: Callable[[], Convergence]) -> Figures:
@@ -155,4 +155,4 @@ def status_of(store: Store, assess: Callable[[], Convergence]) -> Figures:
         "verdict": words,
         "convergence": brief,
     }
-    return Figures(result, "\n".join([*_rows(rows), *_table(brief["quantities"]), "", words]))
+    return Figures(result, "\n".join([*titled_lines(rows), *_table(brief["quantities"]), "", words]))

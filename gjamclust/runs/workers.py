@@ -14,7 +14,7 @@ import threadpoolctl
 
 from gjamclust.errors import GjamclustError, InputError
 from gjamclust.models.sampler import Sampler, Team
-from gjamclust.runs.needs import usable_cores
+from gjamclust.posterior.threads import usable_cores
 from gjamclust.settings.run import WorkSettings
 
 _CONNECT_SECONDS = 15

@@ -11,6 +11,7 @@ from pathlib import Path
 import filelock
 import numpy as np
 
+from gjamclust.data.outputs import refuse_if_input
 from gjamclust.errors import GjamclustError, InputError
 from gjamclust.models.sampler import Sampler, State
 from gjamclust.posterior.convergence import Convergence
@@ -60,9 +61,7 @@ def locked(path: str | os.PathLike[str], name: str | None = None) -> Iterator[No
 
 def check_destination(name: str | os.PathLike[str], overwrite: bool, inputs: Iterable[object] = ()) -> None:
     path = locate(name)
-    for source in inputs if os.path.exists(path) else ():
-        if isinstance(source, str | os.PathLike) and os.path.exists(source) and path.samefile(source):
-            raise InputError(f"{name} is an input of this fit. Choose another --out.")
+    refuse_if_input(name, inputs)
     if os.path.exists(path) and not path.is_file() or os.fspath(name).endswith(("/", os.sep)):
         raise InputError(f"{name} is a folder or a device. Give --out the name of a file, such as run.h5.")
     if os.path.exists(path) and not overwrite:

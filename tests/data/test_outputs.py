@@ -1,0 +1,24 @@
+import pandas as pd
+import pytest
+
+from gjamclust.data.outputs import check_output, check_outputs
+from gjamclust.data.tables import write_csv
+from gjamclust.errors import InputError
+from gjamclust.runs.writer import check_destination
+
+
+def test_an_input_is_known_by_its_sheet_and_under_a_tilde(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.chdir(tmp_path)
+    write_csv(pd.DataFrame({"a": [1]}), "~/book.xlsx")
+    assert [path.name for path in tmp_path.iterdir()] == ["book.xlsx"]
+    for out, source in (("book.xlsx", "book.xlsx#sites"), ("~/book.xlsx", "book.xlsx"), ("book.xlsx", "~/book.xlsx")):
+        with pytest.raises(InputError, match="is an input"):
+            check_output(out, source)
+        with pytest.raises(InputError, match="is an input"):
+            check_destination(out, True, [source])
+
+
+def test_two_outputs_need_two_files(tmp_path):
+    with pytest.raises(InputError, match="two outputs"):
+        check_outputs(tmp_path / "new.csv", f"{tmp_path}/./new.csv")
