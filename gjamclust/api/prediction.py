@@ -6,7 +6,7 @@ import pandas as pd
 
 from gjamclust.api.run import Run
 from gjamclust.data.community import Community
-from gjamclust.data.new_sites import read_observed
+from gjamclust.data.new_sites import index_of, read_observed
 from gjamclust.data.outputs import check_output
 from gjamclust.data.tables import write_csv
 from gjamclust.settings.declare import split
@@ -31,7 +31,9 @@ class Predictions(Run):
         from gjamclust.posterior.prediction_tables import prediction_tables
 
         groups = split(settings, PredictSettings, DrawSettings)
-        return pd.concat(prediction_tables(self.community, self.draws, sites, *groups))
+        table = pd.concat(prediction_tables(self.community, self.draws, sites, *groups))
+        index = index_of(sites)
+        return table.rename(index=index, level=0) if index and index.keys() >= set(table.index.unique(0)) else table
 
     def write_predictions(self, out: Any, sites: Any = None, **settings: Any) -> None:
         """Write what `predict` returns to a CSV file, holding only a few sites in memory at a time."""

@@ -53,7 +53,7 @@ def draw_presences(
         if extra == cap:
             raise InputError(
                 f"After {rounds + extra:,} Gibbs rounds, {np.sum(~seen)} of the {seen.size} species still occur at no "
-                "site: their competitors exclude them. Ask for more sites or fewer species, or try another seed."
+                "site: their competitors exclude them. Pass --allow-absent, or ask for more sites or fewer species."
             )
         extra += 1
         gibbs(states, alpha, beta, key, 1 + extra, 1, counts)

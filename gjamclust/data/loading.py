@@ -183,6 +183,7 @@ def _source(settings: DataSettings, survey: Survey, incomplete: list[str], dropp
     """The settings, with the type's name in place of a table in memory, and what became of the input."""
     return {
         **{name: _plain(getattr(settings, name)) for name in DataSettings.specs()},
+        "site_columns": list(survey.sites.columns),
         "layout_read": survey.occurrences.layout,
         "sites_read": len(survey.occurrences.sites),
         "species_read": len(survey.occurrences.species),

@@ -8,13 +8,14 @@ from typing import Any
 
 import numpy as np
 
+from gjamclust.data.cells import label
 from gjamclust.data.community import Community
 from gjamclust.data.formula import Formula
 from gjamclust.data.labels import listed, positions, suggestion, unmatched
 from gjamclust.data.occurrences import Occurrences, read_occurrences
 from gjamclust.data.survey import effort_column, read_effort, read_survey, settle_empty_cells
 from gjamclust.data.tables import Table, read_chunks, read_table
-from gjamclust.data.values import binarized, check_values
+from gjamclust.data.values import binarized, check_values, count_missing
 from gjamclust.data.where import matching
 from gjamclust.errors import InputError
 from gjamclust.settings.data import DataSettings
@@ -44,7 +45,7 @@ def read_new_sites(
     observed = None if given is None else _given(community, given)
     index = {} if observed is None else {name: row for row, name in enumerate(observed.sites)}
     seen: set[str] = set()
-    for chunk in _chosen_chunks(sites, rows, where):
+    for chunk in _chosen_chunks(_as_fitted(community, sites), rows, where):
         chunk.refuse_repeats(seen)
         effort = values = None
         if community.effort is not None:
@@ -54,6 +55,41 @@ def read_new_sites(
         yield NewSites(chunk.labels, formula.design(chunk), effort, values)
     if observed is not None:
         _report_join(observed, seen)
+
+
+def _needed(community: Community) -> list[str]:
+    column = community.source.get("effort")
+    return list(dict.fromkeys([*community.covariates, *([column] if column not in (None, "total") else [])]))
+
+
+def _as_fitted(community: Community, sites: Any) -> Any:
+    """Name the columns of an array as in the fitted table, and take a Series or vector of covariates as one site."""
+    needed = _needed(community)
+    if getattr(sites, "ndim", 0) == 1 and hasattr(sites, "iloc"):
+        one_site = needed and set(needed) <= set(map(label, sites.index))
+        return sites.to_frame().T.infer_objects() if one_site else sites
+    if not (needed and isinstance(sites, np.ndarray | list | tuple)):
+        return sites
+    table, fitted = read_table(sites, "sites"), community.source.get("site_columns", needed)
+    if len(needed) > 1 and np.ndim(sites) == 1:
+        table = dataclasses.replace(table, labels=["0"], cells=table.cells.T)
+    # The needed columns alone are safe only if the table and the formula have them in the same order.
+    forms = [fitted, needed] if needed == [name for name in fitted if name in needed] else [fitted]
+    for columns in forms:
+        if len(columns) == table.cells.shape[1]:
+            return dataclasses.replace(table, columns=tuple(columns))
+    raise InputError(
+        f"An array of sites needs the {len(fitted)} columns of the fitted table, not {table.cells.shape[1]}: "
+        f"{listed(fitted, 30)}. Or pass a DataFrame with {listed(needed, 30)}."
+    )
+
+
+def index_of(sites: Any) -> dict[str, Any]:
+    """For a DataFrame whose labels are not text, what each label was, so that a result can be aligned with it."""
+    if not hasattr(sites, "columns") or not hasattr(sites, "iloc"):
+        return {}
+    keys = sites.iloc[:, 0] if list(sites.columns[:1]) == ["site"] else sites.index
+    return {label(key): key for key in keys.tolist() if not isinstance(key, str)}
 
 
 def _chosen_chunks(sites: Any, rows: int, where: str | None) -> Iterator[Table]:
@@ -120,6 +156,9 @@ def _given(community: Community, source: Any) -> Occurrences:
             f"{table.name}: the run has no species {listed(unknown)}."
             f"{suggestion(unknown, known.difference(table.species))} Correct the names, or remove these species."
         )
+    if community.source.get("empty_cells") == "zero" and not (table.values == 0).any() and count_missing(table.values):
+        log.info("%s has no 0, so its blanks are absences, as they were in the fit.", table.name)
+        settle_empty_cells(table, "zero", community.responses)
     return _aligned(community, table, np.nan)
 
 
@@ -153,14 +192,13 @@ def read_observed(
 ) -> NewSites:
     """Sites with their observed values, to score a fit. `reading` is layout, empty_cells or unrecorded_sites."""
     formula, column = Formula.from_record(community.formula), community.source.get("effort")
-    needed = [*formula.covariates, *([column] if column not in (None, "total") else [])]
-    if sites is None and needed:
+    if sites is None and (needed := _needed(community)):
         raise InputError(f"The run uses {listed(needed)}. Pass the table that has them as --sites.")
     stored: dict[str, Any] = {name: community.source.get(name) for name in ("empty_cells", "unrecorded_sites")}
     if isinstance(occurrences, str) and occurrences == community.source.get("occurrences"):
         stored["layout"] = community.source.get("layout")
     stored |= {name: value for name, value in reading.items() if value is not None}
-    settings = DataSettings(occurrences=occurrences, sites=sites, where=where, **stored)
+    settings = DataSettings(occurrences=occurrences, sites=_as_fitted(community, sites), where=where, **stored)
     survey = read_survey(settings)
     settle_empty_cells(survey.occurrences, settings.empty_cells, community.responses)
     table, rows = _named(community, survey.occurrences), np.flatnonzero(survey.chosen)

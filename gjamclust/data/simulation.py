@@ -61,7 +61,8 @@ def run_simulation(keywords: Mapping[str, Any]) -> Simulation:
     given.setdefault("seed", secrets.randbits(32))
     allowed = {"sites", "species", "seed"} if settings.model == "markov" else set(sizes.specs())
     allowed -= {"lvm": {"clusters"}, "sdm": {"clusters", "factors"}}.get(settings.model, set())
-    idle = sorted(set(given) - allowed) + ["scenario"] * bool(settings.scenario and settings.model != "markov")
+    idle = sorted(set(given) - allowed)
+    idle += [name for name in ("scenario", "allow_absent") if getattr(settings, name) and settings.model != "markov"]
     if idle:
         raise InputError(f"{option(idle[0])} has no meaning for --model {settings.model}. Leave it out.")
     if settings.out is not None:
@@ -69,7 +70,9 @@ def run_simulation(keywords: Mapping[str, Any]) -> Simulation:
     if settings.model == "markov":
         from gjamclust.data.landscapes import simulate_landscape
 
-        landscape = simulate_landscape(scenario=settings.scenario or "constant", **given)
+        landscape = simulate_landscape(
+            scenario=settings.scenario or "constant", every_species=not settings.allow_absent, **given
+        )
         simulation = Simulation(given["seed"], **vars(landscape))
     elif settings.model in ("lvm", "sdm"):
         given |= {"clusters": sizes.species, "factors": sizes.factors if settings.model == "lvm" else 0}

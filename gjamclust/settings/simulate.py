@@ -46,5 +46,8 @@ class SimulateSettings(Settings):
     scenario: str | None = setting(
         None, str, "The landscape of markov. Default: constant.", choices=("constant", "environment", "abundance")
     )
+    allow_absent: bool = setting(
+        False, bool, "Stop a Markov landscape after 1,000 rounds, even if a species is then at no site."
+    )
     out: Any = setting(None, None, "The folder for the tables and the truth.", metavar="DIR", path=True)
     overwrite: bool = setting(False, bool, "Replace tables that are already in the folder.")
