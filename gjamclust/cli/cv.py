@@ -17,6 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_occurrences(parser)
     parser.add_argument("--out", metavar="FILE.csv", help="Write the comparison, which `report` can take.")
     parser.add_argument("--out-species", metavar="FILE.csv", help="Write the scores of each model and species.")
+    parser.add_argument("--overwrite", action="store_true", help="Not needed: earlier scores are always replaced.")
     add_json(parser)
     add_settings(parser, FoldSettings, DataSettings, ModelSettings, FoldChainSettings)
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import logging
+import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -162,8 +163,14 @@ def _given(community: Community, source: Any) -> Occurrences:
     return _aligned(community, table, np.nan)
 
 
+def _fitted_layout(community: Community, source: Any) -> str | None:
+    """The layout that the fit was told, if this is the same file."""
+    same = isinstance(source, str | os.PathLike) and os.fspath(source) == community.source.get("occurrences")
+    return community.source.get("layout") if same else None
+
+
 def _oriented(community: Community, source: Any) -> Occurrences:
-    table = read_occurrences(source)
+    table = read_occurrences(source, _fitted_layout(community, source))
     species = set(community.species)
     if table.layout == "wide" and species.isdisjoint(table.species) and not species.isdisjoint(table.sites):
         return dataclasses.replace(table, sites=table.species, species=table.sites, values=table.values.T)
@@ -195,8 +202,7 @@ def read_observed(
     if sites is None and (needed := _needed(community)):
         raise InputError(f"The run uses {listed(needed)}. Pass the table that has them as --sites.")
     stored: dict[str, Any] = {name: community.source.get(name) for name in ("empty_cells", "unrecorded_sites")}
-    if isinstance(occurrences, str) and occurrences == community.source.get("occurrences"):
-        stored["layout"] = community.source.get("layout")
+    stored["layout"] = _fitted_layout(community, occurrences)
     stored |= {name: value for name, value in reading.items() if value is not None}
     settings = DataSettings(occurrences=occurrences, sites=_as_fitted(community, sites), where=where, **stored)
     survey = read_survey(settings)

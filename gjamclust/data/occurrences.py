@@ -123,7 +123,8 @@ def _holds_records(table: Table) -> bool:
     repeats, narrow = len(set(table.labels)) < len(table), len(table.columns) <= 2
     if named := [column for column in table.columns[:12] if names_species(column)]:
         return narrow or repeats or table.number_share(named[0]) < 1
-    return narrow and repeats and table.number_share(table.columns[0]) < 1
+    valued = len(table.columns) == 2 and bool(_VALUE.fullmatch(table.columns[1]))
+    return narrow and repeats and (valued or table.number_share(table.columns[0]) < 1)
 
 
 def _record_columns(table: Table) -> tuple[bool, str, str | None]:

@@ -276,6 +276,7 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
             yield stream
         return
     partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    made = [folder for folder in path.parents if not folder.exists()]
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         file = partial.open("wb")
@@ -289,6 +290,9 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
         raise GjamclustError(f"{path}: writing failed ({error.strerror}).") from None
     finally:
         partial.unlink(missing_ok=True)
+        with contextlib.suppress(OSError):  # They are empty only after a failure.
+            for folder in made:
+                folder.rmdir()
 
 
 def write_csv(frame: "pd.DataFrame | Iterable[pd.DataFrame]", path: str | os.PathLike[str], **options: Any) -> None:

@@ -45,3 +45,11 @@ def test_given_blanks_mean_what_they_did_in_the_fit():
 
 def test_a_crowded_landscape_may_have_absent_species():
     assert not gc.simulate(5, 60, model="markov", allow_absent=True, seed=1).occurrences.any().all()
+
+
+def test_records_with_numeric_species_codes_are_recognised():
+    records = FOUND.set_axis([11, 12, 13, 14], axis=1).stack().rename_axis(["plot", "code"]).rename("count")
+    community = gc.fit(records[records > 0].to_frame(), **SHORT).community
+    assert dict(zip(community.species, community.values.sum(axis=0), strict=True)) == dict(
+        zip(["11", "12", "13", "14"], FOUND.sum(), strict=True)
+    )

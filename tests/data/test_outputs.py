@@ -2,7 +2,7 @@ import pandas as pd
 import pytest
 
 from gjamclust.data.outputs import check_output, check_outputs
-from gjamclust.data.tables import write_csv
+from gjamclust.data.tables import replacing, write_csv
 from gjamclust.errors import InputError
 from gjamclust.runs.writer import check_destination
 
@@ -22,3 +22,9 @@ def test_an_input_is_known_by_its_sheet_and_under_a_tilde(tmp_path, monkeypatch)
 def test_two_outputs_need_two_files(tmp_path):
     with pytest.raises(InputError, match="two outputs"):
         check_outputs(tmp_path / "new.csv", f"{tmp_path}/./new.csv")
+
+
+def test_a_failure_leaves_no_folder(tmp_path):
+    with pytest.raises(InputError), replacing(tmp_path / "new" / "deeper" / "out.csv"):
+        raise InputError("bad covariate")
+    assert not list(tmp_path.iterdir())
