@@ -4,45 +4,19 @@ There is no fast-math anywhere: with it, freshly compiled and cached code may ro
 run would not repeat an uninterrupted one. Loops that must be vectorised use `simd`.
 """
 
-import ast
-import contextlib
-import functools
-import hashlib
-import os
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import numba
-import platformdirs
 
-_FOLDER = Path(__file__).parent
-
-
-@functools.cache
-def _source_hash(path: Path) -> str:
-    """Hash a module with every kernel module under it, since Numba overlooks changes in inlined callees."""
-    source = path.read_bytes()
-    digest = hashlib.sha256(source)
-    for node in ast.parse(source).body:
-        if isinstance(node, ast.ImportFrom) and node.module and node.module.split(".")[0] == __package__:
-            module = node.module.partition(".")[2]
-            for name in [module] if module else [alias.name for alias in node.names]:
-                digest.update(_source_hash(_FOLDER / f"{name}.py").encode())
-    return digest.hexdigest()[:16]
+from gjamclust_kernels.cache import enable
 
 
 def _decorator(cache: bool, **options: Any) -> Callable[[Callable[..., Any]], Any]:
     def decorate(function: Callable[..., Any]) -> Any:
         compiled = numba.njit(function, nogil=True, error_model="numpy", no_cfunc_wrapper=True, **options)
         if cache:
-            source = Path(function.__code__.co_filename)
-            root = Path(os.environ.get("NUMBA_CACHE_DIR") or platformdirs.user_cache_dir("gjamclust"))
-            default = numba.config.CACHE_DIR
-            numba.config.CACHE_DIR = str(root / f"{source.stem}-{_source_hash(source)}")
-            with contextlib.suppress(RuntimeError):  # No folder is writable: compile in every process.
-                compiled.enable_caching()
-            numba.config.CACHE_DIR = default
+            enable(compiled)
         return compiled
 
     return decorate
