@@ -22,14 +22,14 @@ _MOST_GAPS = 4
 
 
 @lean
-def _log_prior(kind: int, thresholds: np.ndarray, factor: float) -> float:
-    """The log density of the log gaps, or of log t, after multiplying the thresholds by `factor`."""
+def _log_prior(kind: int, thresholds: np.ndarray) -> float:
+    """The log density of the log gaps, or of log t."""
     if kind == SCALED:
-        t = factor * thresholds[0]
+        t = thresholds[0]
         return -0.5 * (t / FINEST) ** 2 - 0.5 / (t * WIDEST) ** 2
-    value = -GAP_RATE * factor * thresholds[-1]
+    value = -GAP_RATE * thresholds[-1]
     for k in range(1, thresholds.size):
-        value += GAP_SHAPE * math.log(factor * (thresholds[k] - thresholds[k - 1]))
+        value += GAP_SHAPE * math.log(thresholds[k] - thresholds[k - 1])
     return value
 
 
@@ -38,7 +38,7 @@ def _log_posterior(
     observations: Observations, thresholds: np.ndarray, species: int, means: np.ndarray, scratch: np.ndarray
 ) -> float:
     cells = cells_of(observations, thresholds, 0, species)
-    value = _log_prior(cells.kind, cells.thresholds, 1.0)
+    value = _log_prior(cells.kind, cells.thresholds)
     for tile in range(len(means)):
         value += expand(cells_of(observations, thresholds, tile, species), means[tile], scratch)
     return value
@@ -103,13 +103,21 @@ def stretch(
     """Multiply a species' thresholds by a factor g, and return g, by which the caller must multiply its z.
 
     `power` counts the values that the caller multiplies, and -quadratic g^2 / 2 + linear g is their log density
-    afterwards (the generalised Gibbs step of Liu and Sabatti 2000). The thresholds' prior enters by a Metropolis test.
+    afterwards (the generalised Gibbs step of Liu and Sabatti 2000). The thresholds' prior joins that density, all but
+    its bound on wide residuals, which enters by a Metropolis test. A test of the whole prior would reject every
+    proposal for a species that the terms fit closely.
     """
-    cells = cells_of(observations, thresholds, 0, species)
-    g = scale_variate(stream, max(power - 1.0, 1e-3), quadratic, linear)
-    gain = _log_prior(cells.kind, cells.thresholds, g) - _log_prior(cells.kind, cells.thresholds, 1.0)
-    if power < 2.0 or not math.log(uniform(stream)) < gain:
+    if power < 2.0:
         return 1.0
+    cells = cells_of(observations, thresholds, 0, species)
+    if cells.kind == SCALED:
+        t = cells.thresholds[0]
+        g = scale_variate(stream, power - 1.0, quadratic + (t / FINEST) ** 2, linear)
+        if not math.log(uniform(stream)) < 0.5 * (1.0 - 1.0 / (g * g)) / (t * WIDEST) ** 2:
+            return 1.0
+    else:
+        gaps = cells.thresholds.size - 1
+        g = scale_variate(stream, power - 1.0 + GAP_SHAPE * gaps, quadratic, linear - GAP_RATE * cells.thresholds[-1])
     for k in range(cells.thresholds.size):
         cells.thresholds[k] *= g
     return g

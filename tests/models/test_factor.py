@@ -88,6 +88,16 @@ def test_several_tiles_give_the_least_squares_fit_in_the_users_units():
     np.testing.assert_allclose(draws["scale"].mean(axis=0), spread, rtol=0.005)
 
 
+@pytest.mark.parametrize("name", ["sdm", "py_c"])
+def test_a_close_fit_reaches_its_small_residual(name):
+    rng = np.random.default_rng(3)
+    design = np.column_stack([np.ones(2000), rng.normal(size=2000)])
+    values = design[:, 1:] + rng.normal(0, [0.02, 0.05, 1.0], (2000, 3))
+    model = FactorModel.build(community_of(values, design, ["continuous"] * 3), ModelSettings(model=name))
+    scale = model.advance(model.init(1, 0), 400, Schedule(200, 1))[1]["scale"]
+    np.testing.assert_allclose(scale.mean(axis=0), np.sqrt(np.linalg.lstsq(design, values)[1] / 2000), rtol=0.03)
+
+
 def test_labels_are_in_order_of_first_appearance_and_share_their_loadings():
     model = FactorModel.build(survey(60, 20, 2), ModelSettings(atoms=6, clusters=3))
     draws = model.advance(model.init(1, 1), 200, Schedule(50, 5))[1]
