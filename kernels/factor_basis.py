@@ -6,7 +6,7 @@ import numpy as np
 
 from gjamclust_kernels import gaussian
 from gjamclust_kernels.factor_loadings import list_members
-from gjamclust_kernels.factor_state import ATOM_DEGREES, ATOM_SCALE, Scratch, Species
+from gjamclust_kernels.factor_state import ATOM_DEGREES, ATOM_SCALE, FIRST, Scratch, Species
 from gjamclust_kernels.jit import lean
 from gjamclust_kernels.linalg import cholesky, solve_lower, solve_upper, wishart
 from gjamclust_kernels.random import normal
@@ -98,12 +98,12 @@ def move_basis(species: Species, gram: np.ndarray, sites: int, transform: np.nda
                 product += root[a, b] * gram[k, terms + b]
             variance = firmness * species.trend_variance
             species.trends[a, k] = variance * product + math.sqrt(variance) * normal(scratch.stream)
-    for j in range(len(effects)):
+    for j in range(len(effects)):  # beta -= H lambda, and lambda = M^-1 lambda.
         gaussian.copy(old, effects[j])
         gaussian.keep(effects[j], species.prior[2])
         for a in range(factors):
             gaussian.add(effects[j], old[terms + a], inverse[a])
-    for a in range(factors):
+    for a in range(factors):  # D^-1 = M' D^-1 M, in two products.
         for b in range(factors):
             factor[a, b] = 0.0
             for k in range(factors):
@@ -124,7 +124,7 @@ def update_atom_precision(species: Species, scratch: Scratch) -> None:
             scatter[a, b] = ATOM_SCALE * (a == b)
     clusters = 0
     list_members(species.labels, scratch.members)
-    for j in scratch.members[0]:
+    for j in scratch.members[FIRST]:
         if j >= 0:
             clusters += 1
             for a in range(factors):

@@ -18,7 +18,7 @@ import numpy as np
 from gjamclust_kernels import gaussian
 from gjamclust_kernels.factor_choice import CLOSED, Menu, choose, weigh
 from gjamclust_kernels.factor_loadings import embed_atom_precision
-from gjamclust_kernels.factor_state import Scratch, Sites, Species
+from gjamclust_kernels.factor_state import ATOM_PRIOR, STEP, Scratch, Sites, Species
 from gjamclust_kernels.fast_normal import fill_normal
 from gjamclust_kernels.jit import lean
 from gjamclust_kernels.latent import refresh
@@ -68,14 +68,15 @@ def _expand_tiles(
     had_z: bool,
 ) -> None:
     """Expand species j's log likelihood at `point`. If its latent row holds z, turn that into quantiles on the way."""
+    slopes, curvatures, mean = rows[:1], rows[1], rows[2]
     for tile in share(member, len(sites.latent)):
         cells, predictors = cells_of(observations, species.thresholds, tile, j), sites.predictors[tile]
-        combine(point, predictors, rows[2], False)
+        combine(point, predictors, mean, False)
         if had_z:
-            refresh(cells, rows[2], sites.latent[tile, j], np.uint64(0), True, False)
-        out.values[tile, 0] = expand(cells, rows[2], rows)
-        weighted_gram(predictors, rows[1], out.systems[tile], species.held)
-        cross(rows[:1], predictors, out.systems[tile][species.size :])
+            refresh(cells, mean, sites.latent[tile, j], np.uint64(0), True, False)
+        out.values[tile, 0] = expand(cells, mean, rows)
+        weighted_gram(predictors, curvatures, out.systems[tile], species.held)
+        cross(slopes, predictors, out.systems[tile][species.size :])
 
 
 @lean
@@ -129,6 +130,7 @@ def _open_room(
 ) -> int:
     """Put atoms `start` to `stop - 1` on the menu, for the species from `turn` on. Return how many are empty."""
     terms, size, empty = species.terms, species.size, 0
+    noise, atom = scratch.rows[0], scratch.rows[1]
     for column in range(min(stop - start + LANES, menu.weights.shape[1])):
         menu.weights[0, column] = CLOSED
     for k in range(start, stop):
@@ -136,10 +138,10 @@ def _open_room(
         if allocation.method == STICK:
             menu.weights[0, k - start + 1] = max(allocation.sticks[k], CLOSED)
             if allocation.sizes[k] == 0:
-                fill_normal(split(scratch.stream), scratch.rows[0])
-                gaussian.draw(scratch.systems[3], terms, size, size, scratch.rows[1], scratch.rows[0], 1.0)
+                fill_normal(split(scratch.stream), noise)
+                gaussian.draw(scratch.systems[ATOM_PRIOR], terms, size, size, atom, noise, 1.0)
                 for a in range(terms, size):
-                    menu.atoms[a, k - start + 1] = scratch.rows[1, a]
+                    menu.atoms[a, k - start + 1] = atom[a]
         elif allocation.sizes[k] > 0:
             menu.weights[0, k - start + 1] = log_gain(allocation.urn, allocation.prior, allocation.sizes[k])
     menu.length[0] = 1 + stop - start - (empty if allocation.method == URN else 0)
@@ -170,7 +172,7 @@ def _resize(allocation: Allocation, menu: Menu, start: int, label: int, change: 
 def _propose(species: Species, menu: Menu, j: int, expansions: Expansions, scratch: Scratch) -> tuple[int, float]:
     """Return the proposed column, and log Z_old - q_old(new) - t(old)."""
     terms, size, point = species.terms, species.size, species.effects[j]
-    whole, system, fresh, step = scratch.systems[0], scratch.systems[1], scratch.systems[2], scratch.rows[0]
+    whole, system, fresh, step = scratch.systems[0], scratch.systems[1], scratch.systems[2], scratch.rows[STEP]
     value = _gather(species, expansions, j, point, whole)
     gaussian.copy(system, whole)
     log_total, total = weigh(species, menu, point, system, fresh)
@@ -193,19 +195,20 @@ def _propose(species: Species, menu: Menu, j: int, expansions: Expansions, scrat
 @lean
 def _way_back(species: Species, menu: Menu, j: int, expansions: Expansions, scratch: Scratch) -> float:
     """Return log Z_new - q_new(old) - t(new)."""
-    system = scratch.systems[1]
+    system, fresh = scratch.systems[1], scratch.systems[2]
     value = _gather(species, expansions, j, expansions.proposal, system)
-    value += gaussian.log_density(system, species.held, species.size, scratch.rows[0], -1.0)
-    return weigh(species, menu, expansions.proposal, system, scratch.systems[2])[0] - value
+    value += gaussian.log_density(system, species.held, species.size, scratch.rows[STEP], -1.0)
+    return weigh(species, menu, expansions.proposal, system, fresh)[0] - value
 
 
 @lean
 def _prepare(species: Species, allocation: Allocation, menu: Menu, scratch: Scratch) -> None:
+    """Draw the sweep's noise, factorise the prior of a new atom, deal the rooms and break any sticks."""
     fill_normal(split(scratch.stream), scratch.noise)
     embed_atom_precision(species, menu.atom_prior)
-    gaussian.copy(scratch.systems[3], menu.atom_prior)
-    gaussian.eliminate(scratch.systems[3], species.terms, species.size, species.size)
-    menu.log_det[0] = -gaussian.log_integral(scratch.systems[3], species.terms, species.size, species.size)
+    gaussian.copy(scratch.systems[ATOM_PRIOR], menu.atom_prior)
+    gaussian.eliminate(scratch.systems[ATOM_PRIOR], species.terms, species.size, species.size)
+    menu.log_det[0] = -gaussian.log_integral(scratch.systems[ATOM_PRIOR], species.terms, species.size, species.size)
     if allocation.method == UNCLUSTERED:
         for column in range(LANES):
             menu.weights[0, column] = CLOSED if column else 0.0
@@ -258,15 +261,12 @@ def move_labels(
         meet(member)
         if leads:
             label = species.labels[j]
-            if (
-                math.log(uniform(scratch.stream))
-                < forward - _way_back(species, menu, j, expansions, scratch)
-                < math.inf
-            ):
+            log_ratio = forward - _way_back(species, menu, j, expansions, scratch)
+            if math.log(uniform(scratch.stream)) < log_ratio < math.inf:  # A failed expansion is rejected.
                 gaussian.copy(species.effects[j], expansions.proposal)
                 if column > 0:
                     label = start + column - 1
-                elif clustered:
+                elif clustered:  # A new atom takes an empty place in the room.
                     label = label if allocation.sizes[label] == 0 else start
                     while allocation.sizes[label] > 0:
                         label += 1

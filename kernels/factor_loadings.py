@@ -8,7 +8,7 @@ by itself and set aside, the scales and atoms move with beta integrated out, and
 import numpy as np
 
 from gjamclust_kernels import gaussian, simd
-from gjamclust_kernels.factor_state import NOISE, RELAXATION, Scratch, Species
+from gjamclust_kernels.factor_state import ATOM_PRIOR, FIRST, NEXT, NOISE, RELAXATION, Scratch, Species
 from gjamclust_kernels.fast_normal import fill_normal
 from gjamclust_kernels.jit import inline, lean
 from gjamclust_kernels.observations import TWO_CLASSES, Observations
@@ -54,8 +54,8 @@ def _set_aside(
 
 @lean
 def _update_atom(species: Species, sums: np.ndarray, sites: int, first: int, scratch: Scratch) -> None:
-    """Update the atom of the cluster that starts with species `first`, and add the new means to its members' beta."""
-    terms, size, effects, following = species.terms, species.size, species.effects, scratch.members[1]
+    """Update the atom of the cluster that starts with species `first`, with its members' beta integrated out."""
+    terms, size, effects, following = species.terms, species.size, species.effects, scratch.members[NEXT]
     gram, width, system = sums[len(effects) :], effects.shape[1], scratch.systems[0]
     variances, means, linear, atom = scratch.rows[0], scratch.rows[1], scratch.rows[2], scratch.rows[3]
     members = 0
@@ -76,7 +76,7 @@ def _update_atom(species: Species, sums: np.ndarray, sites: int, first: int, scr
             value = fma(-means[k], load(gram, (k, i)), value)
         store(linear, i, (1.0 + RELAXATION) * value)
         for a in range(terms, size):
-            value = fma(members, load(gram, (a, i)), load(scratch.systems[1], (a, i)))
+            value = fma(members, load(gram, (a, i)), load(scratch.systems[ATOM_PRIOR], (a, i)))
             for k in range(terms):
                 value = fma(-variances[k] * gram[k, a], load(gram, (k, i)), value)
             store(system, (a, i), value)
@@ -95,11 +95,11 @@ def _update_atom(species: Species, sums: np.ndarray, sites: int, first: int, scr
 
 @lean
 def list_members(labels: np.ndarray, members: np.ndarray) -> None:
-    """Chain the clusters: members[0, k] is the first species of cluster k, members[1, j] the one after j, or -1."""
+    """Chain each cluster's species through the rows `FIRST` and `NEXT` of `members`."""
     for k in range(members.shape[1]):
-        members[0, k] = -1
+        members[FIRST, k] = -1
     for j in range(labels.size - 1, -1, -1):
-        members[1, j], members[0, labels[j]] = members[0, labels[j]], j
+        members[NEXT, j], members[FIRST, labels[j]] = members[FIRST, labels[j]], j
 
 
 @lean
@@ -119,9 +119,9 @@ def update_effects(
     effects = species.effects
     fill_normal(split(scratch.stream), scratch.noise)
     _set_aside(observations, species, sums, stretches, scratch)
-    embed_atom_precision(species, scratch.systems[1])
+    embed_atom_precision(species, scratch.systems[ATOM_PRIOR])
     list_members(species.labels, scratch.members)
-    for first in scratch.members[0]:
+    for first in scratch.members[FIRST]:
         if first >= 0 and species.size > species.terms:
             _update_atom(species, sums, observations.sites, first, scratch)
     for j in range(len(effects)):

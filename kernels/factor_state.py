@@ -26,6 +26,7 @@ class Species(NamedTuple):
     """The label move leaves this many leading coefficients as they are."""
     effects: np.ndarray
     labels: np.ndarray
+    """The atom of each species. Its loadings are repeated in `effects` for every member."""
     thresholds: np.ndarray
     atom_precision: np.ndarray
     """D^-1."""
@@ -34,6 +35,7 @@ class Species(NamedTuple):
     trend_variance: float
     """Of each entry of G, in the prior."""
     weights: np.ndarray
+    """The factor on each species' prior precision that makes the tails heavy."""
     prior: np.ndarray
     """Rows like `effects`: the mean of beta, its precision before the species' weight, and 1 for each term.
 
@@ -51,11 +53,15 @@ class Sites(NamedTuple):
 
 
 class Scratch(NamedTuple):
-    """Working space of the thread that does the serial steps."""
+    """Working space of the thread that does the serial steps.
+
+    A function names the slots that it uses on entry, and they mean nothing once it returns. The exceptions, which one
+    function fills for another, are indexed by the constants below.
+    """
 
     stream: np.ndarray
     systems: np.ndarray
-    """float32 (4, p + r, row)."""
+    """float32 (4, p + r + 1, row)."""
     rows: np.ndarray
     """float32 (4, row)."""
     noise: np.ndarray
@@ -64,3 +70,11 @@ class Scratch(NamedTuple):
     """float64 (3, p + r, p + r)."""
     members: np.ndarray
     """int64 (3, atoms or species, whichever is more)."""
+
+
+ATOM_PRIOR = 3
+"""In `systems`: D^-1. The label move holds it eliminated, to draw empty atoms from."""
+STEP = 2
+"""In `rows`, during the label move: from a species' effects to those proposed."""
+FIRST, NEXT = 0, 1
+"""In `members`, after `list_members`: each atom's first species, and each species' successor in its cluster, or -1."""

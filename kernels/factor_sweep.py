@@ -43,8 +43,11 @@ class Shared(NamedTuple):
     """(p, p): the eigenvectors of the prior precision of beta, as rows."""
     scores: ScoreMap
     transform: np.ndarray
+    """Takes the predictors to the site scores in their new basis."""
     stretches: np.ndarray
+    """The factor by which each species' z is to be multiplied."""
     sums: np.ndarray
+    """`Sites.sums` over all tiles."""
 
 
 class Trace(NamedTuple):
@@ -57,14 +60,17 @@ class Trace(NamedTuple):
 
 @lean
 def _rotate(effects: np.ndarray, rotation: np.ndarray, back: bool, scratch: Scratch) -> None:
-    terms, old, rows = len(rotation), scratch.rows[0], scratch.systems[0]
+    """Rotate the leading entries of each row, and keep the rest."""
+    terms, old, beyond_terms, rows = len(rotation), scratch.rows[0], scratch.rows[1], scratch.systems[0]
+    for k in range(beyond_terms.size):
+        beyond_terms[k] = k >= terms
     gaussian.clear(rows)
     for a in range(terms):
         for b in range(terms):
             rows[a, b] = rotation[a, b] if back else rotation[b, a]
     for j in range(len(effects)):
         gaussian.copy(old, effects[j])
-        gaussian.keep(effects[j], scratch.rows[1])
+        gaussian.keep(effects[j], beyond_terms)
         for a in range(terms):
             gaussian.add(effects[j], old[a], rows[a])
 
@@ -72,8 +78,6 @@ def _rotate(effects: np.ndarray, rotation: np.ndarray, back: bool, scratch: Scra
 @lean
 def _turn_terms(species: Species, pool: Pool, rotation: np.ndarray, back: bool, scratch: Scratch) -> None:
     """Rotate the terms so that the prior precision of beta is diagonal and falling, or `back`."""
-    for k in range(species.effects.shape[1]):
-        scratch.rows[1, k] = k >= species.terms
     if not back:
         matrix = scratch.matrices[0]
         for a in range(species.terms):
@@ -105,6 +109,7 @@ def _gibbs_pass(
     key: np.uint64,
     had_z: bool,
 ) -> None:
+    """z and the site scores by tile, then the species' effects and the factor basis. The latent rows end as z."""
     if member.part == 0:
         map_scores(species, shared.scores, scratch)
     meet(member)
@@ -133,19 +138,22 @@ def _step_thresholds(
     key: np.uint64,
     stream: np.ndarray,
 ) -> None:
+    """Move the scales and cut points. Here the threads share out species, not tiles."""
     tiles = len(sites.latent)
+    derivatives, means = rows[:2], rows[2 : 2 + tiles]
     for j in range(member.part, len(species.effects), member.parts):
         if observations.layout[j, 0] != TWO_CLASSES:
             for tile in range(tiles):
-                combine(species.effects[j], sites.predictors[tile], rows[2 + tile], False)
+                combine(species.effects[j], sites.predictors[tile], means[tile], False)
             stream[0] = subkey(key, j)
-            thresholds.step(observations, species.thresholds, j, rows[2 : 2 + tiles], rows, stream)
+            thresholds.step(observations, species.thresholds, j, means, derivatives, stream)
 
 
 @lean
 def _record(
     trace: Trace, draw: int, observations: Observations, units: Units, species: Species, scratch: Scratch
 ) -> None:
+    """Store a draw on the correlation scale, with the clusters named in order of first appearance."""
     terms, clusters, names, beta = species.terms, 0, scratch.members[0], scratch.rows[0]
     for k in range(names.size):
         names[k] = -1
