@@ -42,14 +42,14 @@ def community_of(values, design, responses=None, effort=None):
     )
 
 
-def small_model(settings, responses=("presence",) * 6, sites=7, hyperprior=HYPERPRIOR):
+def small_model(settings, responses=("presence",) * 6, sites=7, hyperprior=HYPERPRIOR, terms=2, kind=FactorModel):
     rng = np.random.default_rng(0)
     start = {"presence": np.arange(sites) % 2, "ordinal": np.arange(sites) % 4, "count": np.arange(sites)}
     values = np.column_stack([start.get(response, np.linspace(0, 1, sites)) for response in responses]).astype(float)
     values[-1, ::2] = np.nan
-    design = np.column_stack([np.ones(sites), rng.normal(3, 2, sites)])
+    design = np.column_stack([np.ones(sites), rng.normal(3, 2, (sites, terms - 1))])
     community = community_of(values, design, responses, rng.uniform(0.3, 3, sites))
-    return dataclasses.replace(FactorModel.build(community, ModelSettings(**settings)), hyperprior=hyperprior)
+    return dataclasses.replace(kind.build(community, ModelSettings(**settings)), hyperprior=hyperprior)
 
 
 def draw_partition(rng, prior):
@@ -108,12 +108,13 @@ def observe(rng, model, state):
     """Overwrite the model's observations with new ones drawn given `state`. Missing cells stay missing."""
     data, community = model.data, model.community
     observations, sites = data.observations, len(community.sites)
-    mean = state["beta"] @ data.design[0] + state["loadings"] @ state["site_scores"][0]
+    mean = np.hstack(state["beta"] @ data.design + state["loadings"] @ state["site_scores"])
+    tile, place = np.divmod(np.arange(sites), data.design.shape[2])
     latent = mean[:, :sites] + rng.standard_normal((len(mean), sites))
     for j, (kind, count, row) in enumerate(observations.layout):
         missing, thresholds = np.isnan(community.values[:, j]), state["thresholds"][j, :count]
         if kind != SCALED:
-            observations.codes[0, j, :sites] = np.where(missing, 0, 1 + np.searchsorted(thresholds, latent[j]))
+            observations.codes[tile, j, place] = np.where(missing, 0, 1 + np.searchsorted(thresholds, latent[j]))
             continue
         (centre, unit), response = data.units.links[j], community.responses[j]
         values = centre + unit * latent[j] / thresholds[0]
@@ -122,7 +123,7 @@ def observe(rng, model, state):
         elif response != "continuous":
             values = np.clip(values, 0, 1 if response == "fraction" else None)
         bounds = link_bounds(response, np.where(missing, np.nan, values), community.effort)
-        observations.bounds[0, row, :, :sites] = (np.array(bounds) - centre) / unit
+        observations.bounds[tile, row, :, place] = (np.transpose(bounds) - centre) / unit
 
 
 def marginal_log_likelihood(presences, beta, loadings):

@@ -5,7 +5,9 @@ import dataclasses
 import numpy as np
 import pytest
 
+from gjamclust.models.factor import FactorModel
 from gjamclust.models.sampler import Schedule
+from gjamclust_kernels.coefficient_prior import Hyperprior
 from tests.models.factor_prior import CASES, MIXED, draw_state, observe, small_model
 from tests.montecarlo import two_sample_z
 
@@ -16,14 +18,14 @@ def statistics(state):
     """Bounded functions of every part of the state, since the prior has heavy tails."""
     beta, loadings, labels, scores = state["beta"], state["loadings"], state["labels"], state["site_scores"][0, :, :7]
     gram, sizes, thresholds = loadings @ loadings.T, np.bincount(labels), state["thresholds"]
-    offsets = beta - state["pool_mean"]
+    offsets, trends = beta - state["pool_mean"], state["trends"]
     values = [
         beta.mean(axis=0), abs(beta).mean(axis=1), offsets[0] * offsets[1], abs(state["pool_mean"]),
         state["pool_precision"][0] / 4, state["pool_weights"][:2], gram.diagonal(), gram[0, 1:3],
         [np.mean((offsets @ state["pool_precision"] * offsets).T * state["pool_weights"])],
         [np.trace(state["atom_precision"]) / 16, np.sum(loadings @ state["atom_precision"] * loadings) / 12],
         [np.sum(scores**2) / 14, np.sum(scores.mean(axis=1) ** 2), loadings[0] @ scores.mean(axis=1) * beta[0, 0]],
-        [np.sum(state["trends"] ** 2), state["trends"][:, 0] @ scores.mean(axis=1), state["trends"][:, 1] @ loadings[1]],
+        [np.sum(trends**2), trends[:, 0] @ scores.mean(axis=1), trends[:, 1] @ loadings[1]],
         loadings[0], [np.count_nonzero(sizes) / 6, sizes.max() / 6, labels[0] == labels[-1], state["urn"][0] / 5],
         thresholds[:, 0] / 3, np.diff(thresholds[1]), thresholds[:, 0] * abs(beta[:, 1]) / 3,
     ]  # fmt: skip
@@ -59,6 +61,23 @@ def test_labels_moved_with_some_coefficients_held_keep_the_prior():
 @pytest.mark.parametrize("case", ["lvm", "py_c"])
 def test_every_response_type_keeps_the_prior(case):
     assert worst_z(small_model(CASES[case], MIXED, sites=5), steps=2 * STEPS) < LIMIT
+
+
+class TwoTiles(FactorModel):
+    tiles = 2
+
+
+def wide_model():
+    """Two tiles, and rows of effects whose loadings straddle two vectors. A tight prior makes up for the many terms."""
+    tight = Hyperprior(tail=6.0, mean_variance=0.01, degrees=12.0, scale=0.2)
+    model = small_model(CASES["py_c"], MIXED, sites=19, hyperprior=tight, terms=15, kind=TwoTiles)
+    return dataclasses.replace(model, trend_variance=0.02)
+
+
+def test_several_tiles_and_wide_rows_keep_the_prior():
+    model = wide_model()
+    assert model.data.design.shape == (2, 15, 16) and model.data.design[1].any()
+    assert worst_z(model) < LIMIT
 
 
 def _shrunken_mean(model):
