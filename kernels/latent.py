@@ -34,7 +34,9 @@ def _reflect(u: Vector, key: np.uint64, i: int) -> Vector:
 
 
 @inline
-def _refresh_near(cells: Cells, mean: np.ndarray, latent: np.ndarray, key: np.uint64, had_z: bool, want_z: bool, one_sided: bool) -> bool:
+def _refresh_near(
+    cells: Cells, mean: np.ndarray, latent: np.ndarray, key: np.uint64, had_z: bool, want_z: bool, one_sided: bool
+) -> bool:
     """Update all but the far cells, and say if there are any. Two short loops keep the CPU busier than a long one."""
     farthest = simd.splat(0.0)
     for i in range(0, latent.size, LANES):
