@@ -17,7 +17,7 @@ from gjamclust.runs.needs import refuse_if_too_large
 from gjamclust.runs.plan import Plan, draw_bytes, make_plan
 from gjamclust.runs.progress import Progress
 from gjamclust.runs.runfile import new_header
-from gjamclust.runs.stopping import Stop
+from gjamclust.runs.stopping import Stop, interruptibly
 from gjamclust.runs.store import Scratch, Store, locate
 from gjamclust.runs.wording import counted, resume_command
 from gjamclust.runs.workers import Workers
@@ -57,13 +57,13 @@ class Job:
         self.target = plan.next_stop(writer.furthest())
         seconds, size = sampler.cost.sweep_seconds, draw_bytes(sampler)
         self.chains = [Chain(number, writer, seconds, size) for number in range(plan.chains)]
-        self._compile()
+        interruptibly(self._compile)
         self.shared = workers.share(sampler)
         self.progress = Progress(self.store, [chain.sweeps for chain in self.chains], self.target)
         self._lock = lock.pop_all()
 
     def _compile(self) -> None:
-        """Compile before signals are held back and tasks are timed."""
+        """Compile before any task is timed."""
         from gjamclust.posterior.diagnostics import compile_kernels
 
         with _announcing_compilation():

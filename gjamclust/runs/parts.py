@@ -84,6 +84,12 @@ class Parts:
             file.write(json.dumps(note).encode())
         publish(self.draft, self._file(f"{name}.json"))
 
+    def jot_note(self, name: str, note: dict[str, Any]) -> None:
+        """For a note that may be lost: it does not wait for the disk, and the next checkpoint reports a full one."""
+        with contextlib.suppress(OSError):
+            self.draft.write_text(json.dumps(note))
+            self.draft.replace(self._file(f"{name}.json"))
+
     def read_note(self, name: str) -> dict[str, Any]:
         """Raises ValueError if the note is damaged."""
         try:

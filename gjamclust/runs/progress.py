@@ -11,7 +11,6 @@ from typing import Any
 import psutil
 
 from gjamclust.posterior.convergence import Convergence
-from gjamclust.runs.files import WriteError
 from gjamclust.runs.store import Store
 from gjamclust.runs.wording import counted, time_text
 
@@ -92,8 +91,7 @@ class Progress:
             "convergence": self._check,
             "error": error and str(error),
         }
-        with contextlib.suppress(WriteError):  # The next checkpoint reports a full disk.
-            self._store.parts.write_note("progress", note)
+        self._store.parts.jot_note("progress", note)
         self._noted = time.monotonic()
 
     def close(self, error: Exception | None) -> None:

@@ -119,7 +119,7 @@ def drive(jobs: Iterable[Job], workers: Workers, stop: Stop, ended: Callable[[Jo
     more = True
     try:
         while more or loop.jobs:
-            # Signals are not held back while a job is made, since reading and compiling cannot poll for them.
+            # Signals are not held back while a job is made, so that reading and compiling end at once.
             if more and (job := next(waiting, None)):
                 loop.jobs.append(job)
             more = more and job is not None and not alone

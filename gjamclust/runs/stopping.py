@@ -1,7 +1,9 @@
 """Turn a signal or a time limit into a request to stop at the next checkpoint."""
 
+import atexit
 import contextlib
 import math
+import os
 import signal
 import threading
 import time
@@ -40,6 +42,31 @@ def raising_on_signals() -> contextlib.AbstractContextManager[None]:
         raise Signalled(number)
 
     return _handling(SIGNALS, unwind)
+
+
+def interruptibly(work: Callable[[], None]) -> None:
+    """Do work that cannot heed a signal, such as compiling, on a thread that a signal may leave behind."""
+    errors: list[BaseException] = []
+    done = threading.Event()
+
+    def attempt() -> None:
+        try:
+            work()
+        except BaseException as error:
+            errors.append(error)
+        finally:
+            done.set()
+
+    threading.Thread(target=attempt, daemon=True).start()
+    try:
+        while not done.wait(0.1):
+            pass
+    except Signalled as stop:
+        # An orderly exit would unload the compiler under that thread.
+        atexit.register(lambda status: done.is_set() or os._exit(status), stop.exit_status)
+        raise
+    if errors:
+        raise errors[0]
 
 
 class Stop:
