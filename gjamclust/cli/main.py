@@ -4,6 +4,8 @@ The module `gjamclust.cli.<command>` has `add_arguments(parser)` and `run(args)`
 """
 
 import argparse
+import atexit
+import gc
 import importlib
 import io
 import logging
@@ -57,6 +59,8 @@ def _run(argv: Sequence[str]) -> None:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    if argv is None:
+        atexit.register(gc.freeze)  # Spares the exit a search for cycles among all that the libraries have made.
     log, handler = logging.getLogger("gjamclust"), logging.StreamHandler()
     log.addHandler(handler)
     log.setLevel(logging.INFO)
