@@ -123,10 +123,10 @@ def signals(args: argparse.Namespace, folder: Path) -> dict[str, Any]:
 def _timing(spent: collections.Counter[str], title: str, owner: Any, name: str) -> Iterator[None]:
     original = getattr(owner, name)
 
-    def timed(*arguments: Any) -> Any:
+    def timed(*arguments: Any, **keywords: Any) -> Any:
         start = time.perf_counter()
         try:
-            return original(*arguments)
+            return original(*arguments, **keywords)
         finally:
             spent[title] += time.perf_counter() - start
 

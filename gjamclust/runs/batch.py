@@ -17,7 +17,7 @@ from gjamclust.runs.runner import drive
 from gjamclust.runs.stopping import Stop
 from gjamclust.runs.store import Store
 from gjamclust.runs.workers import Workers, one_blas_thread, open_workers
-from gjamclust.runs.writer import BusyError
+from gjamclust.runs.writer import TakenError
 from gjamclust.settings.batch import BatchSettings, Member
 
 log = logging.getLogger(__name__)
@@ -74,7 +74,7 @@ class Batch:
             try:
                 if job := self._job(member, workers):
                     yield job
-            except BusyError:
+            except TakenError:
                 log.info(f"{member.name}: another process is sampling it.")
             except GjamclustError as error:
                 self._failed(os.fspath(member.run.out), error)

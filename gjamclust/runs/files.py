@@ -65,7 +65,10 @@ def drafting(draft: Path) -> Iterator[io.FileIO]:
 
 @contextlib.contextmanager
 def drafting_hdf5(draft: Path) -> Iterator[h5py.File]:
-    with drafting(draft) as sink, h5py.File(sink, "w", libver=("v108", "v108"), track_order=True) as file:
+    with (
+        drafting(draft) as sink,
+        h5py.File(sink, "w", libver=("v108", "v108"), track_order=True, rdcc_nbytes=0) as file,
+    ):
         yield file
 
 
@@ -85,7 +88,7 @@ def publish(draft: Path, path: Path) -> None:
 @contextlib.contextmanager
 def reading(path: Path) -> Iterator[h5py.File]:
     """Open without HDF5's locks. No file of a run changes once it has its name, so a reader needs none."""
-    with open(path, "rb") as stream, h5py.File(stream, "r") as file:
+    with open(path, "rb") as stream, h5py.File(stream, "r", rdcc_nbytes=0) as file:
         yield file
 
 

@@ -29,8 +29,8 @@ _JOIN_AFTER = 16
 log = logging.getLogger(__name__)
 
 
-class BusyError(InputError):
-    """Another process is writing the run."""
+class TakenError(InputError):
+    """The run already exists, or another process is writing it."""
 
 
 @contextlib.contextmanager
@@ -42,10 +42,12 @@ def locked(path: str | os.PathLike[str], name: str | None = None) -> Iterator[No
         folder.mkdir(parents=True, exist_ok=True)
         lock.acquire()
     except filelock.Timeout:
-        raise BusyError(
+        raise TakenError(
             f"Another process is writing {name}, and the run is locked. Let it finish or stop it first; "
             "'gjamclust status' shows its progress."
         ) from None
+    except NotImplementedError:
+        raise InputError(f"Cannot lock {name}: its file system has no flock. Write the run elsewhere.") from None
     except OSError as error:
         raise InputError(f"Cannot write {name}: {error.strerror}.") from error
     try:
@@ -65,7 +67,7 @@ def check_destination(name: str | os.PathLike[str], overwrite: bool, inputs: Ite
     if os.path.exists(path) and not path.is_file() or os.fspath(name).endswith(("/", os.sep)):
         raise InputError(f"{name} is a folder or a device. Give --out the name of a file, such as run.h5.")
     if os.path.exists(path) and not overwrite:
-        raise InputError(
+        raise TakenError(
             f"{name} already exists. Continue it with 'gjamclust resume', choose another --out, "
             "or replace it with --overwrite."
         )
