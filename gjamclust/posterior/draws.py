@@ -6,6 +6,7 @@ from typing import Any, Protocol
 import numpy as np
 
 BLOCK_BYTES = 1 << 25
+_BLOCK_DRAWS = 1 << 16
 
 
 class Trace(Protocol):
@@ -32,13 +33,13 @@ def blocks(
     chains, length = draws[names[0]].shape[:2]
     total = chains * length
     count = total if limit is None else min(limit, total)
-    kept = np.arange(count) * total // max(count, 1)
     width = sum(8 * int(np.prod(draws[name].shape[2:])) for name in names)
-    span = max(BLOCK_BYTES // max(width, 1), 1)
-    for chain in range(chains):
-        rows = kept[kept // length == chain] % length
-        while rows.size:
-            taken = rows[: np.searchsorted(rows, rows[0] + span)][:size]
-            window = slice(int(taken[0]), int(taken[-1]) + 1)
-            yield {name: np.asarray(draws[name][chain, window])[taken - taken[0]] for name in names}
-            rows = rows[taken.size :]
+    span = min(max(BLOCK_BYTES // max(width, 1), 1), _BLOCK_DRAWS)
+    done = 0
+    while done < count:
+        chain, first = divmod(done * total // count, length)
+        rows = np.arange(done, min(done + min(size or span, span), count)) * total // count - chain * length
+        taken = rows[rows < min(first + span, length)]
+        window = slice(first, int(taken[-1]) + 1)
+        yield {name: np.asarray(draws[name][chain, window])[taken - first] for name in names}
+        done += taken.size
