@@ -57,9 +57,11 @@ class Job:
         self.target = plan.next_stop(writer.furthest())
         seconds, size = sampler.cost.sweep_seconds, draw_bytes(sampler)
         self.chains = [Chain(number, writer, seconds, size) for number in range(plan.chains)]
+        self.progress = Progress(self.store, [chain.sweeps for chain in self.chains], self.target)
+        lock.callback(self.progress.close)
         interruptibly(self._compile)
         self.shared = workers.share(sampler)
-        self.progress = Progress(self.store, [chain.sweeps for chain in self.chains], self.target)
+        self.progress.begin()
         self._lock = lock.pop_all()
 
     def _compile(self) -> None:
@@ -108,6 +110,7 @@ class Job:
             remedy = f"Every checkpoint so far is intact. Make room, then run: {resume_command(self.store.name)}"
             error = GjamclustError(f"{error} {remedy}")
         self.error = self.error or error
+        self.progress.error = str(self.error)
 
     def close(self) -> None:
         """Checkpoint what is not yet on disk, and let go of the run."""
@@ -117,8 +120,6 @@ class Job:
                     self._release_states()
             except WriteError as error:
                 self.fail(error)
-            finally:
-                self.progress.close(self.error)
 
 
 def start(sampler: Sampler, settings: RunSettings, workers: Workers, request: Record | None = None) -> Job:

@@ -34,7 +34,12 @@ class Progress:
         self._check: dict[str, Any] | None = None
         self._label = f"{os.path.basename(store.name)}: " if store.name else ""
         self._bar: Any = None
-        plan = store.plan
+        self.error: str | None = None
+        self._note()
+
+    def begin(self) -> None:
+        plan, self._started = self._store.plan, time.monotonic()
+        self._logged = self._started
         length = counted(plan.limit, "draw") if plan.draws else f"until converged, at most {plan.limit:,} draws"
         log.info(
             f"{self._label}{'resuming' if self._first else 'sampling'} {counted(plan.chains, 'chain')}, {length} "
@@ -45,7 +50,6 @@ class Progress:
 
             layout = "{percentage:3.0f}%|{bar}| {elapsed}, {desc}"
             self._bar = tqdm(total=self._total, initial=self._first, bar_format=layout, leave=False, miniters=0)
-        self._note()
 
     @property
     def _total(self) -> int:
@@ -80,7 +84,7 @@ class Progress:
         if now - self._noted >= NOTE_SECONDS:
             self._note()
 
-    def _note(self, running: bool = True, error: Exception | None = None) -> None:
+    def _note(self, running: bool = True) -> None:
         writer = {"host": socket.gethostname(), "pid": os.getpid(), "since": psutil.Process().create_time()}
         note = {
             "writer": writer if running else None,
@@ -89,16 +93,16 @@ class Progress:
             "expected_draws": self._expected,
             "seconds_left": self._seconds_left,
             "convergence": self._check,
-            "error": error and str(error),
+            "error": self.error,
         }
         self._store.parts.jot_note("progress", note)
         self._noted = time.monotonic()
 
-    def close(self, error: Exception | None) -> None:
+    def close(self) -> None:
         if self._bar is not None:
             self._bar.close()
         if not self._store.outcome:
-            self._note(running=False, error=error)
+            self._note(running=False)
 
 
 def last_note(store: Store) -> dict[str, Any]:

@@ -64,7 +64,7 @@ class _Loop:
             if self.workers.local or not (lost or type(error).__module__.startswith("distributed")):
                 raise
             raise GjamclustError(
-                f"The workers failed ({error or type(error).__name__}). The draws so far are kept. "
+                f"The workers failed ({str(error) or type(error).__name__}). The draws so far are kept. "
                 f"Continue with: {resume_command(job.store.name)}"
             ) from error
 
