@@ -76,11 +76,10 @@ class MatrixModel(ProbitModel):
 
     def init(self, seed: int, chain: int) -> State:
         state, generator = self.start(seed, chain)
-        size, terms = state["beta"].shape
-        state |= {"omega": np.eye(size), "covariance": np.eye(size), "trends": np.zeros((terms, size))}
-        return (
-            state | {"trend_precisions": generator.uniform(10.0, 50.0, terms)} | self.starting_prior(chain, generator)
-        )
+        size, terms = len(self.community.species), len(state["pool_mean"])
+        state["omega"], state["covariance"] = np.eye(size), np.eye(size)
+        state["trends"], state["trend_precisions"] = np.zeros((terms, size)), generator.uniform(10.0, 50.0, terms)
+        return state | self.starting_prior(chain, generator)
 
     def species_of(self, state: State) -> Species:
         """The kernels' view of a state. It shares all but `beta`, which is padded."""

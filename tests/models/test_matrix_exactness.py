@@ -106,7 +106,8 @@ def row_with_too_many_sites(model, state, stream):
     residuals = state["latent"][0] - state["beta"] @ model.data.design[0]
     matrix.scatter[:] = residuals @ residuals.T
     matrix.rates[:] = 2 * state["levels"][0] if "levels" in state else 0
-    update_row(stream, matrix, 0, SITES + 10.0, state.get("ridge", [0.0])[0])
+    for j in range(3):
+        update_row(stream, matrix, j, SITES + 30.0, state.get("ridge", [0.0])[0])
 
 
 @pytest.mark.parametrize("name", MATRIX_PRIORS)
