@@ -84,7 +84,7 @@ def prepare(community: Community, tiles: int = 1) -> ProbitData:
             support.append([2 * np.isfinite(high - low).sum()])
             continue
         levels = responses.classes(response, values)
-        code = np.sum(values >= levels[:, None], axis=0, dtype=np.int8)
+        code = np.asarray(np.sum(values >= levels[:, None], axis=0, dtype=np.int8))
         _fill(codes[:, j], code, 0)
         counts = np.bincount(code, minlength=len(levels) + 1)[1:]
         cuts = np.array([_probit(share) for share in np.cumsum(counts + 0.5)[:-1] / np.sum(counts + 0.5)])

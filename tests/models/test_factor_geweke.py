@@ -8,6 +8,7 @@ import pytest
 from gjamclust.models.factor import FactorModel
 from gjamclust.models.sampler import Schedule
 from gjamclust_kernels.coefficient_prior import Hyperprior
+from gjamclust_kernels.observations import SCALED
 from tests.models.factor_prior import CASES, MIXED, draw_state, observe, small_model
 from tests.montecarlo import two_sample_z
 
@@ -32,6 +33,15 @@ def statistics(state):
     return np.tanh(np.concatenate(values))
 
 
+def renew_exact_cells(rng, model, state):
+    """An exact value has no quantile. It needs one here, since the next data may censor the cell."""
+    observations = model.data.observations
+    scaled = observations.layout[:, 0] == SCALED
+    if scaled.any():
+        old, exact = state["latent"][:, scaled], np.diff(observations.bounds, axis=2)[:, :, 0] < 1e-3
+        state["latent"][:, scaled] = np.where(exact, rng.random(old.shape), old)
+
+
 def worst_z(model, kernel=None, rooms=1, steps=STEPS):
     """The largest z score between the chain and the prior. `kernel` replaces the model's own sweep."""
     rng = np.random.default_rng(1)
@@ -39,6 +49,7 @@ def worst_z(model, kernel=None, rooms=1, steps=STEPS):
     state = model.init(1, 0) | draw_state(rng, model) | {"rooms": np.array([rooms])}
     chain = []
     for _ in range(steps):
+        renew_exact_cells(rng, model, state)
         observe(rng, model, state)
         state = kernel(state)
         chain.append(statistics(state))
@@ -67,10 +78,10 @@ class TwoTiles(FactorModel):
     tiles = 2
 
 
-def wide_model():
+def wide_model(responses=MIXED):
     """Two tiles, and rows of effects whose loadings straddle two vectors. A tight prior makes up for the many terms."""
     tight = Hyperprior(tail=6.0, mean_variance=0.01, degrees=12.0, scale=0.2)
-    model = small_model(CASES["py_c"], MIXED, sites=19, hyperprior=tight, terms=15, kind=TwoTiles)
+    model = small_model(CASES["py_c"], responses, sites=19, hyperprior=tight, terms=15, kind=TwoTiles)
     return dataclasses.replace(model, trend_variance=0.02)
 
 
@@ -78,6 +89,15 @@ def test_several_tiles_and_wide_rows_keep_the_prior():
     model = wide_model()
     assert model.data.design.shape == (2, 15, 16) and model.data.design[1].any()
     assert worst_z(model) < LIMIT
+
+
+def test_stale_quantiles_in_the_second_tile_alone_are_caught():
+    model, powers = wide_model(["presence"] * 6), np.array([1.0, 3.0], np.float32)[:, None, None]
+
+    def kernel(state):
+        return model.advance(state | {"latent": state["latent"] ** powers}, 1, Schedule(0, 10**9))[0]
+
+    assert worst_z(model, kernel, steps=STEPS // 2) > LIMIT
 
 
 def _shrunken_mean(model):
