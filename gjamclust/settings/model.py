@@ -35,7 +35,11 @@ class ModelSettings(Settings):
         None, float, "Pitman-Yor discount of py_c. Default: 0.5.", metavar="S", low=0, high=1
     )
     atoms: int | None = setting(
-        None, int, "Number of atoms, which is the most clusters possible. Default: one per species.", low=1
+        None,
+        int,
+        "Number of atoms, which is the most clusters possible. Default: one per species.",
+        low=1,
+        high=1_000_000,
     )
     allocation: str = setting(
         "urn", str, "Draw labels by Polya urn, or by stick-breaking (dp, dp_c).", choices=("urn", "stick")
