@@ -14,20 +14,16 @@ from typing import Any
 import pandas as pd
 
 import gjamclust as gc
-from benchmarks.common import CONFIGS, DATA, ROOT, table
+from benchmarks.common import CONFIGS, DATA, ROOT, table, tables_of
 from gjamclust.settings.config import read_toml
 
 PUBLISHED = {"dp": "dp", "dp_c": "dp_c_clusters-16", "py_c": "py_c_clusters-16"}
 """The fits of the batch that match the paper's three."""
 
 
-def tables_in(data: Path) -> dict[str, str]:
-    return {name: str(data.resolve() / "bauges" / f"{name}.csv") for name in ("occurrences", "sites")}
-
-
 def run_batch(args: argparse.Namespace) -> dict[str, gc.Fit]:
     """Run configs/sensitivity.toml with the paths and lengths asked for."""
-    shared = read_toml(CONFIGS / "sensitivity.toml") | tables_in(args.data) | {"out": "."}
+    shared = read_toml(CONFIGS / "sensitivity.toml") | tables_of("bauges", args.data) | {"out": "."}
     shared |= {name: value for name in ("chains", "warmup", "draws", "thin") if (value := getattr(args, name))}
     fits = shared.pop("fit")
     blocks = ["".join(f"{key} = {json.dumps(value)}\n" for key, value in block.items()) for block in (shared, *fits)]
@@ -42,7 +38,7 @@ def run_batch(args: argparse.Namespace) -> dict[str, gc.Fit]:
 def cluster_rows(fits: dict[str, gc.Fit], data: Path) -> list[dict[str, Any]]:
     rows = []
     for name, run in gc.sensitivity(fits).sort_values(["model", "prior_mean"]).iterrows():
-        scores = fits[name].evaluate(**tables_in(data), where="split=test", draws=400)
+        scores = fits[name].evaluate(**tables_of("bauges", data), where="split=test", draws=400)
         rows.append(
             {
                 "Model": f"`{run.model}`",

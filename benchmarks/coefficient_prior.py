@@ -9,7 +9,7 @@ import numpy as np
 from scipy.special import ndtr
 from sklearn.metrics import log_loss, roc_auc_score
 
-from benchmarks.common import CONFIGS, table
+from benchmarks.common import SETS, table
 from gjamclust.api.fitting import FIT_SETTINGS
 from gjamclust.data.community import Community
 from gjamclust.data.loading import load_community
@@ -20,7 +20,6 @@ from gjamclust.settings.declare import split
 from gjamclust.settings.model import ModelSettings
 from gjamclust_kernels.coefficient_prior import Hyperprior
 
-SETS = sorted(path.stem for path in (CONFIGS / "sets").glob("*.toml"))
 PRIORS: dict[str, dict[str, Any]] = {
     "fixed N(0, 25)": {"hyperprior": Hyperprior(1e7, 1e-8, 1e7, 25e7), "trend_variance": 0.0},
     "pooled Gaussian": {"hyperprior": Hyperprior(tail=1e7), "trend_variance": 0.0},
@@ -43,7 +42,7 @@ def main(argv: Sequence[str] | None = ()) -> dict[str, Any]:
     parser.add_argument("--sets", nargs="+", choices=SETS, default=SETS)
     rows = []
     for name in parser.parse_args(argv).sets:
-        settings = read_config(CONFIGS / "sets" / f"{name}.toml", *FIT_SETTINGS)
+        settings = read_config(SETS[name], *FIT_SETTINGS)
         settings |= {"binarize": True, "response": "presence", "effort": None}
         community = load_community(split(settings, *FIT_SETTINGS)[0])
         fold = np.random.default_rng(0).permutation(len(community.sites)) % 3

@@ -1,16 +1,23 @@
-"""What the benchmarks share: where the data are, and what a process costs."""
+"""What the benchmarks share: where the data are, what a process costs, and the table that they print."""
 
 import json
+import multiprocessing
 import subprocess
 import sys
 import tempfile
-from collections.abc import Mapping
+import time
+from collections.abc import Callable, Mapping
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
+
+import psutil
 
 ROOT = Path(__file__).resolve().parents[1]
 DATA = ROOT.parent / "shared" / "data"
 CONFIGS = ROOT / "configs"
+SETS = {path.stem: path for path in sorted((CONFIGS / "sets").glob("*.toml"))}
+"""The config of each real data set."""
 
 # A child's peak memory starts at its parent's, so a small process in between does the measuring.
 _METER = """
@@ -22,6 +29,11 @@ cost = {"seconds": seconds, "cpu_seconds": usage.ru_utime + usage.ru_stime, "pea
 json.dump(cost, open(sys.argv[1], "w"))
 sys.exit(status)
 """
+
+
+def tables_of(name: str, data: Path = DATA) -> dict[str, str]:
+    """The `occurrences` and `sites` settings of a real data set."""
+    return {part: str(data.resolve() / name / f"{part}.csv") for part in ("occurrences", "sites")}
 
 
 def process(*line: object, environment: Mapping[str, str] | None = None) -> tuple[str, dict[str, float]]:
@@ -46,13 +58,37 @@ def figures(*arguments: object) -> tuple[dict[str, Any], dict[str, float]]:
     return json.loads(printed), cost
 
 
+def _peak_bytes() -> int:
+    """The peak of this process alone, where getrusage would start from that of its parent."""
+    status = Path("/proc/self/status")
+    if not status.exists():
+        return psutil.Process().memory_info().rss
+    return 1024 * int(status.read_text().partition("VmHWM:")[2].split()[0])
+
+
+def _metered(function: Callable[..., Any], *arguments: Any) -> tuple[Any, dict[str, float]]:
+    imports, start = psutil.Process().memory_info().rss, time.process_time()
+    value = function(*arguments)
+    seconds, peak = time.process_time() - start, _peak_bytes()
+    return value, {"cpu_seconds": seconds, "peak_mb": peak / 1e6, "above_imports_mb": (peak - imports) / 1e6}
+
+
+def call(
+    function: Callable[..., Any], *arguments: Any, first: Callable[[], Any] | None = None
+) -> tuple[Any, dict[str, float]]:
+    """What a function returns in a fresh process, and its cost apart from the imports and from `first`."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), first) as fresh:
+        return fresh.submit(_metered, function, *arguments).result()
+
+
 def table(rows: list[dict[str, Any]]) -> str:
-    """Rows with the same keys as a Markdown table, with numbers to three or four significant digits."""
+    """Rows as a Markdown table, with numbers to three or four significant digits."""
 
     def cell(value: Any) -> str:
         if not isinstance(value, float):
             return "" if value is None else str(value)
         return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
 
-    lines = [list(rows[0]), ["---"] * len(rows[0]), *([cell(value) for value in row.values()] for row in rows)]
+    keys = list(dict.fromkeys(key for row in rows for key in row))
+    lines = [keys, ["---"] * len(keys), *([cell(row.get(key)) for key in keys] for row in rows)]
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)

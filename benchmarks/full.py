@@ -12,12 +12,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from arviz_stats.base import array_stats
 from scipy.spatial.distance import squareform
 
 import gjamclust as gc
-from benchmarks.common import DATA
+from benchmarks.common import DATA, table, tables_of
 from gjamclust.data.community import Community
 from gjamclust.data.simulate import simulate_community
 from gjamclust.models.registry import build
@@ -58,14 +57,13 @@ def recovery(truth: str, response: str, sites: int, species: int, seeds: int, sw
     return dict(zip(("slope", "coverage", "beta_coverage"), np.mean(rows, axis=0).tolist(), strict=True))
 
 
-def default_fit(folder: Path, **options: Any) -> dict[str, Any]:
+def default_fit(**options: Any) -> dict[str, Any]:
     """Run until converged on two threads. The time covers reading, warm-up, diagnostics and the file, not compiling."""
-    tables = folder / "occurrences.csv", folder / "sites.csv"
     options |= {"model": "full", "seed": 1, "jobs": 2}
-    gc.fit(*tables, **options, warmup=2, thin=1, draws=20)
+    gc.fit(**options, warmup=2, thin=1, draws=20)
     with tempfile.TemporaryDirectory() as scratch:
         out, clocks = Path(scratch) / "run.h5", np.array([time.perf_counter(), time.process_time()])
-        fit = gc.fit(*tables, **options, out=out)
+        fit = gc.fit(**options, out=out)
         wall, cpu = np.array([time.perf_counter(), time.process_time()]) - clocks
         pairs = np.asarray(fit.draws["correlation"][:, :])
         some = np.moveaxis(pairs[:, :, :: max(pairs.shape[2] // 500, 1)], 2, 0).astype(float)
@@ -91,16 +89,15 @@ def main(argv: Sequence[str] | None = ()) -> dict[str, Any]:
     if "recovery" in args.parts:
         cases = [("factors", "presence"), ("wishart", "presence"), ("factors", "mixed")]
         results["recovery"] = {", ".join(case): recovery(*case, 900, 30, seeds=5, sweeps=6000) for case in cases}
-        print(pd.DataFrame(results["recovery"]).T.round(3))
+        print(table([{"truth": case} | row for case, row in results["recovery"].items()]), end="\n\n")
     surveys: dict[str, dict[str, Any]] = {
         "eucalypts": {"formula": "Rockiness + Sandiness + VallyBotFlat + PPTann + Loaminess + cvTemp + T0"},
         "bauges": {"formula": "PC1 + PC2 + I(PC1^2) + I(PC2^2)", "where": "split=train", "min_presences": 20},
     }
-    for name, options in surveys.items():
-        if name in args.parts:
-            results[name] = default_fit(args.data / name, **options)
-            print(name, pd.Series(results[name]).to_string(), sep="\n")
-    return results
+    fits = {name: default_fit(**tables_of(name, args.data), **surveys[name]) for name in surveys if name in args.parts}
+    if fits:
+        print(table([{"set": name} | row for name, row in fits.items()]))
+    return results | fits
 
 
 if __name__ == "__main__":

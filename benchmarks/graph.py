@@ -16,6 +16,7 @@ from scipy.spatial.distance import squareform
 from sklearn.covariance import GraphicalLassoCV
 from sklearn.metrics import adjusted_rand_score
 
+from benchmarks.common import table
 from gjamclust.models.blocks import spectral_blocks
 from gjamclust.models.graph import GraphModel
 from gjamclust.models.sampler import Schedule
@@ -99,15 +100,16 @@ def main(argv: Sequence[str] | None = ()) -> dict[str, Any]:
     methods = {"lasso": lasso, "partition": fiedler} | ({"spectral": spectral} if args.spectral else {})
     cases = [(truth, rows, FIRST_SEED + seed) for truth in TRUTHS for rows in ROWS for seed in range(args.seeds)]
     runs = pd.DataFrame([result for case in cases for result in compare(*case, methods)])
-    table = runs.drop(columns="seed").groupby(["truth", "rows", "method"], sort=False).mean()
+    means = runs.drop(columns="seed").groupby(["truth", "rows", "method"], sort=False).mean()
     loss = runs.pivot(index=["truth", "rows", "seed"], columns="method", values="kl")
     excess = loss.sub(loss["lasso"], axis=0).groupby(["truth", "rows"])
-    table["kl_minus_lasso"], table["se"] = excess.mean().stack(), excess.sem().stack()
-    ratio = table["kl"].xs("partition", level="method") / table["kl"].xs("lasso", level="method")
+    means["kl_minus_lasso"], means["se"] = excess.mean().stack(), excess.sem().stack()
+    ratio = means["kl"].xs("partition", level="method") / means["kl"].xs("lasso", level="method")
     met = all(value < (1 if len(TRUTHS[truth][1]) > 1 else 1.25) for (truth, _), value in ratio.items())
-    print(table.round(2).to_string())
+    rows = means.reset_index().to_dict("records")
+    print(table(rows))
     print(f"KL below the lasso's with blocks, and at most 25% above it without: {'yes' if met else 'NO'}")
-    return {"table": table.reset_index().to_dict("records"), "target_met": met}
+    return {"rows": rows, "target_met": met}
 
 
 if __name__ == "__main__":

@@ -1,18 +1,15 @@
 """Harris's (2016) study on new landscapes, and the time and memory of Markov network fits."""
 
 import argparse
-import multiprocessing
-import time
 from collections.abc import Sequence
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import psutil
 
 import gjamclust as gc
+from benchmarks.common import DATA, call, table
 from gjamclust.data.landscapes import SCENARIOS, simulate_landscape
 from gjamclust.markov_network.estimate import estimate
 from gjamclust.markov_network.parameters import pairs
@@ -21,7 +18,6 @@ SIZES = (25, 200, 1600)
 PUBLISHED = {"constant": (0.525, 0.024), "environment": (0.451, 0.138), "abundance": (0.384, None)}
 """Mean R2 and type I error."""
 KERNEL_SD = 0.0927
-DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 
 
 def one_landscape(scenario: str, sites: int, seed: int) -> pd.DataFrame:
@@ -36,19 +32,19 @@ def one_landscape(scenario: str, sites: int, seed: int) -> pd.DataFrame:
 
 def study(scenario: str, landscapes: int, seed: int) -> dict[str, Any]:
     seeds = np.random.default_rng([seed, SCENARIOS.index(scenario)])
-    table = pd.concat(
+    found = pd.concat(
         [one_landscape(scenario, sites, int(seeds.integers(2**32))) for sites in SIZES for _ in range(landscapes)]
     )
-    slope = table["truth"] @ table["estimate"] / (table["estimate"] @ table["estimate"])
+    slope = found["truth"] @ found["estimate"] / (found["estimate"] @ found["estimate"])
     by_size = [
         float(1 - ((rows["truth"] - slope * rows["estimate"]) ** 2).sum() / (rows["truth"] ** 2).sum())
-        for _, rows in table.groupby("sites")
+        for _, rows in found.groupby("sites")
     ]
-    weights = np.exp(-0.5 * (table["truth"] / KERNEL_SD) ** 2)
-    rejected = float(np.average(table["estimate"].abs() > 1.96 * table["se"], weights=weights))
+    weights = np.exp(-0.5 * (found["truth"] / KERNEL_SD) ** 2)
+    rejected = float(np.average(found["estimate"].abs() > 1.96 * found["se"], weights=weights))
     r2, error = PUBLISHED[scenario]
     return {
-        "r2_by_size": by_size,
+        **{f"r2_at_{sites}": r2 for sites, r2 in zip(SIZES, by_size, strict=True)},
         "r2": float(np.mean(by_size)),
         "published_r2": r2,
         "type_1_error": None if error is None else rejected,
@@ -56,21 +52,13 @@ def study(scenario: str, landscapes: int, seed: int) -> dict[str, Any]:
     }
 
 
-def peak_mb() -> float:
-    """The peak of this process alone. getrusage would report that of the parent which started it."""
-    status = Path("/proc/self/status")
-    if not status.exists():
-        return psutil.Process().memory_info().rss / 1e6
-    return int(status.read_text().partition("VmHWM:")[2].split()[0]) * 1024 / 1e6
-
-
-def timed_fit(occurrences: Any, options: dict[str, Any]) -> dict[str, Any]:
-    """Runs in a fresh process, after a tiny fit has loaded what is imported on first use."""
+def tiny_fit() -> None:
+    """Loads what is imported on first use."""
     gc.markov(np.eye(3))
-    imports, start = psutil.Process().memory_info().rss / 1e6, time.process_time()
-    network = gc.markov(occurrences, jobs=1, seed=1, **options)
-    seconds, peak = time.process_time() - start, peak_mb()
-    return {"method": network.method, "cpu_seconds": seconds, "peak_mb": peak, "above_imports_mb": peak - imports}
+
+
+def method_used(occurrences: Any, options: dict[str, Any]) -> str:
+    return gc.markov(occurrences, jobs=1, seed=1, **options).method
 
 
 def fits(data: Path) -> dict[str, tuple[Any, dict[str, Any]]]:
@@ -94,21 +82,14 @@ def main(argv: Sequence[str] | None = ()) -> dict[str, Any]:
     args = parser.parse_args(argv)
     results: dict[str, Any] = {"fits": {}, "study": {}}
 
-    print(f"{'fit':36}{'method':12}{'CPU s':>8}{'peak MB':>9}{'above imports':>15}")
     for name, case in fits(args.data).items():
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-            results["fits"][name] = row = process.submit(timed_fit, *case).result()
-        print(
-            f"{name:36}{row['method']:12}{row['cpu_seconds']:8.3f}{row['peak_mb']:9.0f}{row['above_imports_mb']:15.0f}"
-        )
+        method, cost = call(method_used, *case, first=tiny_fit)
+        results["fits"][name] = {"method": method} | cost
+    print(table([{"fit": name} | row for name, row in results["fits"].items()]))
 
     if args.landscapes:
-        print(f"\n{'scenario':13}{'R2 at 25, 200, 1,600 sites':28}{'mean R2 (published)':21}type I error (published)")
-        for scenario in SCENARIOS:
-            results["study"][scenario] = row = study(scenario, args.landscapes, args.seed)
-            sizes, mean = ", ".join(f"{r2:.3f}" for r2 in row["r2_by_size"]), f"{row['r2']:.3f} ({row['published_r2']})"
-            error = row["published_type_1_error"] and f"{row['type_1_error']:.3f} ({row['published_type_1_error']})"
-            print(f"{scenario:13}{sizes:28}{mean:21}{error or 'not defined'}")
+        results["study"] = {scenario: study(scenario, args.landscapes, args.seed) for scenario in SCENARIOS}
+        print(f"\n{table([{'scenario': name} | row for name, row in results['study'].items()])}")
     return results
 
 

@@ -7,7 +7,6 @@ defaults, and runs again without its default cap on the number of clusters. All 
 """
 
 import argparse
-import subprocess
 import tempfile
 import time
 from collections.abc import Sequence
@@ -17,8 +16,7 @@ from typing import Any
 import numpy as np
 
 import gjamclust as gc
-from benchmarks.bauges import tables_in
-from benchmarks.common import CONFIGS, DATA, table
+from benchmarks.common import CONFIGS, DATA, process, table, tables_of
 from gjamclust.posterior.intervals import gather
 from gjamclust.posterior.partition import Partition
 from gjamclust.posterior.partition_loss import distances
@@ -38,7 +36,7 @@ def salso(draws: np.ndarray, loss: str, most: int, rscript: str) -> tuple[np.nda
     with tempfile.TemporaryDirectory() as folder:
         np.savetxt(file := Path(folder, "draws.txt"), draws + 1, fmt="%d")
         (script := Path(folder, "search.R")).write_text(SALSO)
-        words = subprocess.check_output([rscript, script, file, loss, str(most)], text=True).split()
+        words = process(rscript, script, file, loss, most)[0].split()
     return np.array(words[1:], dtype=int) - 1, float(words[0])
 
 
@@ -55,8 +53,9 @@ def main(argv: Sequence[str] | None = ()) -> dict[str, Any]:
     parser.add_argument("--rscript", default="Rscript", help="The Rscript of an R that has salso.")
     parser.add_argument("--draws", type=int, default=4000, help="Evenly spaced draws to use in all.")
     args = parser.parse_args(argv)
-    settings = {**tables_in(args.data), "config": CONFIGS / "bauges_dp_c.toml", "draws": -(-args.draws // 4)}
-    draws = gather((gc.load(args.run) if args.run else gc.fit(**settings)).draws, "cluster", args.draws)
+    settings = {**tables_of("bauges", args.data), "config": CONFIGS / "bauges_dp_c.toml", "draws": -(-args.draws // 4)}
+    fit = gc.load(args.run) if args.run else gc.fit(**settings)
+    draws = gather(fit.draws, "cluster", args.draws)
     ours(draws[:2, :5], "vi")  # Loads the compiled kernels, as salso's time leaves out loading R.
     rows = []
     for loss in ("vi", "binder"):

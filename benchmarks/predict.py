@@ -4,12 +4,7 @@ With --counts, also the largest predicted mean against the largest count on the 
 """
 
 import argparse
-import json
-import os
-import subprocess
-import sys
 import tempfile
-import time
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -17,21 +12,7 @@ from typing import Any
 import numpy as np
 
 import gjamclust
-
-ROOT = Path(__file__).resolve().parents[1]
-
-
-def command(*arguments: object) -> tuple[dict[str, float], str]:
-    """The cost of one whole process, and what it printed."""
-    start = time.perf_counter()
-    line = [sys.executable, "-m", "gjamclust", *map(str, arguments)]
-    with subprocess.Popen(line, stdout=subprocess.PIPE, text=True) as process:
-        printed = process.stdout.read() if process.stdout else ""
-        _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        raise RuntimeError(f"Failed: {' '.join(line)}")
-    cpu = usage.ru_utime + usage.ru_stime
-    return {"seconds": time.perf_counter() - start, "cpu_seconds": cpu, "peak_mb": usage.ru_maxrss / 1e3}, printed
+from benchmarks.common import CONFIGS, DATA, SETS, command, figures, table, tables_of
 
 
 def write_sites(path: Path, count: int) -> None:
@@ -45,34 +26,33 @@ def on_bauges(data: Path, run: Path | None, sites: int, folder: Path) -> dict[st
     tables = data / "bauges" / "occurrences.csv", "--sites", data / "bauges" / "sites.csv"
     if run is None:
         run = folder / "run.h5"
-        config = ROOT / "configs" / "bauges_py_c.toml"
+        config = CONFIGS / "bauges_py_c.toml"
         command("fit", *tables, "--config", config, "--draws", 1000, "--seed", 1, "--out", run)
     results = {}
     for count in (100, sites):  # The first compiles.
         write_sites(folder / "sites.csv", count)
-        cost = command("predict", run, folder / "sites.csv", "--draws", 200, "--out", folder / "predicted.csv")[0]
+        cost = command("predict", run, folder / "sites.csv", "--draws", 200, "--out", folder / "predicted.csv")[1]
     results[f"predict {sites:,} sites"] = cost
-    scoring = "evaluate", run, *tables, "--where", "split=test", "--json"
+    scoring = "evaluate", run, *tables, "--where", "split=test"
     command(*scoring, "--given", "--draws", 1)
     command("loo", run, "--draws", 25)
     for name, options in {"evaluate": (), "evaluate --given": ("--given",)}.items():
-        cost, printed = command(*scoring, *options)
-        results[name] = cost | {key: json.loads(printed)[key] for key in ("auc", "log_score")}
-    cost, printed = command("loo", run, "--json")
-    (row,) = json.loads(printed)["runs"]
+        scores, cost = figures(*scoring, *options)
+        results[name] = cost | {key: scores[key] for key in ("auc", "log_score")}
+    compared, cost = figures("loo", run)
+    (row,) = compared["runs"]
     return results | {"loo": cost | {key: row[key] for key in ("elpd_loo", "high_pareto_k", "integration_bias")}}
 
 
 def largest_ratio(data: Path, name: str) -> dict[str, float]:
     """Over the species, the largest predicted mean at a fitted site, divided by the largest count."""
-    tables = data / name / "occurrences.csv", data / name / "sites.csv"
-    fit = gjamclust.fit(*tables, config=ROOT / "configs" / "sets" / f"{name}.toml", draws=200, thin=2, seed=1)
+    fit = gjamclust.fit(**tables_of(name, data), config=SETS[name], draws=200, thin=2, seed=1)
     return {"mean_over_largest_count": float((fit.predict().max() / np.nanmax(fit.community.values, axis=0)).max())}
 
 
 def main(argv: Sequence[str] | None = ()) -> dict[str, Any]:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", type=Path, default=ROOT.parent / "shared" / "data")
+    parser.add_argument("--data", type=Path, default=DATA)
     parser.add_argument("--run", type=Path, help="A fit of the Bauges training sites. Default: make one.")
     parser.add_argument("--sites", type=int, default=1_000_000)
     parser.add_argument("--counts", action="store_true")
@@ -81,8 +61,8 @@ def main(argv: Sequence[str] | None = ()) -> dict[str, Any]:
         results = on_bauges(args.data, args.run, args.sites, Path(folder))
     if args.counts:
         results |= {name: largest_ratio(args.data, name) for name in ("beetle", "forest_trees")}
-    for name, figures in results.items():
-        print(f"{name:<26}", "  ".join(f"{key} {value:.5g}" for key, value in figures.items()))
+    shown = {name: {key: f"{value:.5g}" for key, value in row.items()} for name, row in results.items()}
+    print(table([{"task": name} | row for name, row in shown.items()]))
     return results
 
 

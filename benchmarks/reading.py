@@ -1,17 +1,14 @@
 """Time and peak memory of reading large tables, each in a fresh process."""
 
 import argparse
-import multiprocessing
-import resource
 import tempfile
-import time
-from collections.abc import Callable, Sequence
-from concurrent.futures import ProcessPoolExecutor
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from benchmarks.common import call, table
 from gjamclust.data.loading import load_community
 from gjamclust.data.new_sites import read_new_sites
 from gjamclust.data.simulate import simulate_community
@@ -47,29 +44,20 @@ def stream(folder: Path, name: str) -> int:
     return sum(chunk.design[:, 1:].size for chunk in read_new_sites(community, folder / name))
 
 
-def measure(task: Callable[[Path, str], int], folder: Path, name: str) -> dict[str, float]:
-    start = time.process_time()
-    cells = task(folder, name)
-    seconds = time.process_time() - start
-    return {"cells": cells, "cpu_seconds": seconds, "peak_mb": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3}
-
-
 def main(argv: Sequence[str] | None = ()) -> dict[str, Any]:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--sites", type=int, default=100_000)
     parser.add_argument("--species", type=int, default=1_000)
     parser.add_argument("--new-sites", type=int, default=1_000_000)
     args = parser.parse_args(argv)
-    results = {}
-    print(f"{'table':10}{'cells':>13}{'CPU s':>8}{'peak MB':>9}")
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        write_tables(folder, args.sites, args.species, args.new_sites)
-        for task, table in ((load, "wide.csv"), (load, "long.csv"), (stream, "new.csv")):
-            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-                results[table] = row = process.submit(measure, task, folder, table).result()
-            print(f"{table:10}{row['cells']:13,}{row['cpu_seconds']:8.1f}{row['peak_mb']:9.0f}")
-    return results
+    rows = []
+    with tempfile.TemporaryDirectory() as folder:
+        write_tables(Path(folder), args.sites, args.species, args.new_sites)
+        for task, name in ((load, "wide.csv"), (load, "long.csv"), (stream, "new.csv")):
+            cells, cost = call(task, Path(folder), name)
+            rows.append({"table": name, "cells": f"{cells:,}"} | cost)
+    print(table(rows))
+    return {"rows": rows}
 
 
 if __name__ == "__main__":

@@ -219,7 +219,7 @@ def workers(args: argparse.Namespace, folder: Path) -> dict[str, Any]:
 PARTS = {part.__name__: part for part in (kills, signals, checkpoints, memory, workers)}
 
 
-def main(argv: Sequence[str] = ()) -> dict[str, Any]:
+def main(argv: Sequence[str] | None = ()) -> dict[str, Any]:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=PARTS, default=list(PARTS))
     parser.add_argument("--kills", type=int, default=200)
@@ -229,6 +229,7 @@ def main(argv: Sequence[str] = ()) -> dict[str, Any]:
     parser.add_argument("--patience", type=float, default=3, help="Seconds of sampling before each signal.")
     parser.add_argument("--json", action="store_true")
     args = parser.parse_args(argv)
+    logging.getLogger("gjamclust").setLevel(logging.ERROR)
     with tempfile.TemporaryDirectory() as folder:
         results = {name: part(args, Path(folder)) for name, part in PARTS.items() if name in args.only}
     rows = [{"part": name, "figure": key, "value": value} for name in results for key, value in results[name].items()]
@@ -237,5 +238,4 @@ def main(argv: Sequence[str] = ()) -> dict[str, Any]:
 
 
 if __name__ == "__main__":
-    logging.getLogger("gjamclust").setLevel(logging.ERROR)
-    main(sys.argv[1:])
+    main(None)
