@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gjamclust_kernels.jit import lean
+from gjamclust_kernels.jit import inner
 from gjamclust_kernels.linalg import cholesky, solve_lower, solve_upper, wishart
 from gjamclust_kernels.random import gamma, normal
 
@@ -28,7 +28,7 @@ class Pool(NamedTuple):
     weights: np.ndarray
 
 
-@lean
+@inner
 def update_pool(pool: Pool, beta: np.ndarray, hyper: Hyperprior, scratch: np.ndarray, stream: np.ndarray) -> None:
     """Gibbs draws of the mean, the precision and the weights. `beta` is (species, terms or more).
 

@@ -7,12 +7,12 @@ import numpy as np
 from gjamclust_kernels import gaussian
 from gjamclust_kernels.factor_loadings import list_members
 from gjamclust_kernels.factor_state import ATOM_DEGREES, ATOM_SCALE, FIRST, Scratch, Species
-from gjamclust_kernels.jit import lean
+from gjamclust_kernels.jit import inner
 from gjamclust_kernels.linalg import cholesky, solve_lower, solve_upper, wishart
 from gjamclust_kernels.random import normal
 
 
-@lean
+@inner
 def _shift(species: Species, gram: np.ndarray, sites: int, firmness: float, out: np.ndarray, scratch: Scratch) -> None:
     """Draw H for omega += H'x, beta -= H lambda, a term at a time. H' goes to `out`."""
     terms, size, effects = species.terms, species.size, species.effects
@@ -38,7 +38,7 @@ def _shift(species: Species, gram: np.ndarray, sites: int, firmness: float, out:
             out[a, k] = row[a]
 
 
-@lean
+@inner
 def _spin(stream: np.ndarray, matrix: np.ndarray, size: int, axis: np.ndarray) -> None:
     """Multiply from the left by a uniformly random orthogonal matrix, as a product of reflections (Stewart 1980)."""
     for first in range(size - 1, -1, -1):
@@ -57,7 +57,7 @@ def _spin(stream: np.ndarray, matrix: np.ndarray, size: int, axis: np.ndarray) -
                 matrix[i, column] -= axis[i] * projection / (length * abs(axis[first]))
 
 
-@lean
+@inner
 def move_basis(species: Species, gram: np.ndarray, sites: int, transform: np.ndarray, scratch: Scratch) -> None:
     """Shift the scores, then take W to W M and the atoms and D inversely, with M M' from its Wishart conditional.
 
@@ -115,7 +115,7 @@ def move_basis(species: Species, gram: np.ndarray, sites: int, transform: np.nda
                 precision[a, b] += factor[a, k] * root[b, k]
 
 
-@lean
+@inner
 def update_atom_precision(species: Species, scratch: Scratch) -> None:
     """Gibbs draw of D^-1 given the occupied atoms."""
     terms, factors, scatter = species.terms, species.size - species.terms, scratch.matrices[0]

@@ -7,7 +7,7 @@ import numpy as np
 
 from gjamclust_kernels import fast_normal, gaussian, simd
 from gjamclust_kernels.factor_state import Species
-from gjamclust_kernels.jit import lean
+from gjamclust_kernels.jit import inner
 from gjamclust_kernels.random import uniform
 from gjamclust_kernels.simd import LANES, fma, load, store
 
@@ -30,7 +30,7 @@ class Menu(NamedTuple):
     """[log det D^-1 / 2]."""
 
 
-@lean
+@inner
 def weigh(
     species: Species, menu: Menu, point: np.ndarray, system: np.ndarray, fresh: np.ndarray
 ) -> tuple[float, float]:
@@ -76,7 +76,7 @@ def weigh(
     return top + math.log(total) + gaussian.log_integral(system, species.held, terms, size), total
 
 
-@lean
+@inner
 def choose(menu: Menu, total: float, stream: np.ndarray) -> int:
     """Draw a column by the posterior weights."""
     posterior, rest, start = menu.weights[1], uniform(stream) * total, 0

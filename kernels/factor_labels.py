@@ -20,7 +20,7 @@ from gjamclust_kernels.factor_choice import CLOSED, Menu, choose, weigh
 from gjamclust_kernels.factor_loadings import embed_atom_precision
 from gjamclust_kernels.factor_state import ATOM_PRIOR, STEP, Scratch, Sites, Species
 from gjamclust_kernels.fast_normal import fill_normal
-from gjamclust_kernels.jit import lean
+from gjamclust_kernels.jit import inner
 from gjamclust_kernels.latent import refresh
 from gjamclust_kernels.likelihood import expand
 from gjamclust_kernels.observations import Observations, cells_of
@@ -55,7 +55,7 @@ class Expansions(NamedTuple):
     proposal: np.ndarray
 
 
-@lean
+@inner
 def _expand_tiles(
     observations: Observations,
     species: Species,
@@ -79,7 +79,7 @@ def _expand_tiles(
         cross(slopes, predictors, out.systems[tile][species.size :])
 
 
-@lean
+@inner
 def _gather(species: Species, expansions: Expansions, j: int, point: np.ndarray, out: np.ndarray) -> float:
     """Sum the tiles and add the prior of beta, into the system `out`. Return the log posterior at `point`."""
     size, value = species.size, expansions.values[0, 0]
@@ -98,7 +98,7 @@ def _gather(species: Species, expansions: Expansions, j: int, point: np.ndarray,
     return value
 
 
-@lean
+@inner
 def _deal(labels: np.ndarray, allocation: Allocation, scratch: Scratch) -> None:
     """Deal the atoms into rooms, occupied ones first in each, and list the species by room."""
     atoms, rooms = allocation.prior.atoms, allocation.rooms[0]
@@ -124,7 +124,7 @@ def _deal(labels: np.ndarray, allocation: Allocation, scratch: Scratch) -> None:
         filled[labels[j] // room_size] += 1
 
 
-@lean
+@inner
 def _open_room(
     species: Species, allocation: Allocation, menu: Menu, start: int, stop: int, turn: int, scratch: Scratch
 ) -> int:
@@ -153,7 +153,7 @@ def _open_room(
     return empty
 
 
-@lean
+@inner
 def _resize(allocation: Allocation, menu: Menu, start: int, label: int, change: int, empty: int) -> int:
     """Add `change` members to an atom, and bring the urn's weights up to date. Return the new number of empty atoms."""
     empty -= allocation.sizes[label] == 0
@@ -168,7 +168,7 @@ def _resize(allocation: Allocation, menu: Menu, start: int, label: int, change: 
     return empty
 
 
-@lean
+@inner
 def _propose(species: Species, menu: Menu, j: int, expansions: Expansions, scratch: Scratch) -> tuple[int, float]:
     """Return the proposed column, and log Z_old - q_old(new) - t(old)."""
     terms, size, point = species.terms, species.size, species.effects[j]
@@ -192,7 +192,7 @@ def _propose(species: Species, menu: Menu, j: int, expansions: Expansions, scrat
     return column, log_total - gaussian.log_density(whole, species.held, size, step, 1.0) - value
 
 
-@lean
+@inner
 def _way_back(species: Species, menu: Menu, j: int, expansions: Expansions, scratch: Scratch) -> float:
     """Return log Z_new - q_new(old) - t(new)."""
     system, fresh = scratch.systems[1], scratch.systems[2]
@@ -201,7 +201,7 @@ def _way_back(species: Species, menu: Menu, j: int, expansions: Expansions, scra
     return weigh(species, menu, expansions.proposal, system, fresh)[0] - value
 
 
-@lean
+@inner
 def _prepare(species: Species, allocation: Allocation, menu: Menu, scratch: Scratch) -> None:
     """Draw the sweep's noise, factorise the prior of a new atom, deal the rooms and break any sticks."""
     fill_normal(split(scratch.stream), scratch.noise)
@@ -220,7 +220,7 @@ def _prepare(species: Species, allocation: Allocation, menu: Menu, scratch: Scra
         break_sticks(concentration, allocation.sizes, allocation.sticks, scratch.stream)
 
 
-@lean
+@inner
 def move_labels(
     observations: Observations,
     species: Species,

@@ -10,7 +10,7 @@ import numpy as np
 from gjamclust_kernels import gaussian, simd
 from gjamclust_kernels.factor_state import ATOM_PRIOR, FIRST, NEXT, NOISE, RELAXATION, Scratch, Species
 from gjamclust_kernels.fast_normal import fill_normal
-from gjamclust_kernels.jit import inline, lean
+from gjamclust_kernels.jit import inline, inner
 from gjamclust_kernels.observations import TWO_CLASSES, Observations
 from gjamclust_kernels.random import split
 from gjamclust_kernels.simd import LANES, Vector, fma, load, store
@@ -27,7 +27,7 @@ def _conditional(species: Species, sums: np.ndarray, sites: int, j: int, i: int)
     return load(species.prior, (2, i)) / (precision + sites), precision * load(species.prior, (0, i)), fitted
 
 
-@lean
+@inner
 def _set_aside(
     observations: Observations, species: Species, sums: np.ndarray, stretches: np.ndarray, scratch: Scratch
 ) -> None:
@@ -52,7 +52,7 @@ def _set_aside(
                 sums[j, k] *= stretches[j]
 
 
-@lean
+@inner
 def _update_atom(species: Species, sums: np.ndarray, sites: int, first: int, scratch: Scratch) -> None:
     """Update the atom of the cluster that starts with species `first`, with its members' beta integrated out."""
     terms, size, effects, following = species.terms, species.size, species.effects, scratch.members[NEXT]
@@ -93,7 +93,7 @@ def _update_atom(species: Species, sums: np.ndarray, sites: int, first: int, scr
         j = following[j]
 
 
-@lean
+@inner
 def list_members(labels: np.ndarray, members: np.ndarray) -> None:
     """Chain each cluster's species through the rows `FIRST` and `NEXT` of `members`."""
     for k in range(members.shape[1]):
@@ -102,7 +102,7 @@ def list_members(labels: np.ndarray, members: np.ndarray) -> None:
         members[NEXT, j], members[FIRST, labels[j]] = members[FIRST, labels[j]], j
 
 
-@lean
+@inner
 def embed_atom_precision(species: Species, out: np.ndarray) -> None:
     """Write D^-1 into the loadings' corner of an otherwise empty system."""
     gaussian.clear(out)
@@ -111,7 +111,7 @@ def embed_atom_precision(species: Species, out: np.ndarray) -> None:
             out[species.terms + a, species.terms + b] = species.atom_precision[a, b]
 
 
-@lean
+@inner
 def update_effects(
     observations: Observations, species: Species, sums: np.ndarray, stretches: np.ndarray, scratch: Scratch
 ) -> None:

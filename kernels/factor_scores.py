@@ -7,7 +7,7 @@ import numpy as np
 from gjamclust_kernels import gaussian, simd
 from gjamclust_kernels.factor_state import NOISE, RELAXATION, Scratch, Sites, Species
 from gjamclust_kernels.fast_normal import fill_normal
-from gjamclust_kernels.jit import lean
+from gjamclust_kernels.jit import inner
 from gjamclust_kernels.latent import refresh
 from gjamclust_kernels.linalg import cholesky, solve_lower, solve_upper
 from gjamclust_kernels.observations import TWO_CLASSES, Observations, cells_of
@@ -27,7 +27,7 @@ class ScoreMap(NamedTuple):
     noise: np.ndarray
 
 
-@lean
+@inner
 def map_scores(species: Species, out: ScoreMap, scratch: Scratch) -> None:
     """omega ~ N(Q^-1 (G'x + Lambda'(z - B x)), Q^-1) with Q = I + Lambda'Lambda, over-relaxed."""
     terms, size, effects = species.terms, species.size, species.effects
@@ -60,7 +60,7 @@ def map_scores(species: Species, out: ScoreMap, scratch: Scratch) -> None:
         out.predictors[a, terms + a] = -RELAXATION
 
 
-@lean
+@inner
 def update_tile(
     observations: Observations,
     species: Species,
@@ -101,7 +101,7 @@ def update_tile(
             sums[j, size] = simd.total(squares)
 
 
-@lean
+@inner
 def carry_tile(sites: Sites, tile: int, transform: np.ndarray, stretches: np.ndarray, rows: np.ndarray) -> None:
     """Apply to the sites what the serial moves did: omega = transform @ predictors, and each z times its stretch."""
     predictors, latent, factors = sites.predictors[tile], sites.latent[tile], len(transform)

@@ -13,7 +13,7 @@ from gjamclust_kernels.factor_labels import UNCLUSTERED, Allocation, Expansions,
 from gjamclust_kernels.factor_loadings import update_effects
 from gjamclust_kernels.factor_scores import ScoreMap, carry_tile, map_scores, update_tile
 from gjamclust_kernels.factor_state import Scratch, Sites, Species
-from gjamclust_kernels.jit import lean
+from gjamclust_kernels.jit import inner, lean
 from gjamclust_kernels.linalg import diagonalise
 from gjamclust_kernels.observations import TWO_CLASSES, Observations
 from gjamclust_kernels.products import combine
@@ -58,7 +58,7 @@ class Trace(NamedTuple):
     alpha: np.ndarray
 
 
-@lean
+@inner
 def _rotate(effects: np.ndarray, rotation: np.ndarray, back: bool, scratch: Scratch) -> None:
     """Rotate the leading entries of each row, and keep the rest."""
     terms, old, beyond_terms, rows = len(rotation), scratch.rows[0], scratch.rows[1], scratch.systems[0]
@@ -75,7 +75,7 @@ def _rotate(effects: np.ndarray, rotation: np.ndarray, back: bool, scratch: Scra
             gaussian.add(effects[j], old[a], rows[a])
 
 
-@lean
+@inner
 def _turn_terms(species: Species, pool: Pool, rotation: np.ndarray, back: bool, scratch: Scratch) -> None:
     """Rotate the terms so that the prior precision of beta is diagonal and falling, or `back`."""
     if not back:
@@ -97,7 +97,7 @@ def _turn_terms(species: Species, pool: Pool, rotation: np.ndarray, back: bool, 
     _rotate(species.trends, rotation, back, scratch)
 
 
-@lean
+@inner
 def _gibbs_pass(
     observations: Observations,
     species: Species,
@@ -128,7 +128,7 @@ def _gibbs_pass(
         carry_tile(sites, tile, shared.transform, shared.stretches, rows)
 
 
-@lean
+@inner
 def _step_thresholds(
     observations: Observations,
     species: Species,
@@ -149,7 +149,7 @@ def _step_thresholds(
             thresholds.step(observations, species.thresholds, j, means, derivatives, stream)
 
 
-@lean
+@inner
 def _record(
     trace: Trace, draw: int, observations: Observations, units: Units, species: Species, scratch: Scratch
 ) -> None:

@@ -9,7 +9,7 @@ import math
 
 import numpy as np
 
-from gjamclust_kernels.jit import inline, lean
+from gjamclust_kernels.jit import inline, inner
 from gjamclust_kernels.simd import LANES, fma, load, splat, store
 
 
@@ -39,7 +39,7 @@ def keep(out: np.ndarray, mask: np.ndarray) -> None:
         store(out, i, load(mask, i) * load(out, i))
 
 
-@lean
+@inner
 def eliminate(system: np.ndarray, first: int, last: int, size: int) -> None:
     """Integrate out unknowns `first` to `last - 1`."""
     for k in range(first, last):
@@ -50,7 +50,7 @@ def eliminate(system: np.ndarray, first: int, last: int, size: int) -> None:
                 store(system, (i, column), fma(factor, load(system, (k, column)), load(system, (i, column))))
 
 
-@lean
+@inner
 def log_integral(system: np.ndarray, first: int, last: int, size: int) -> float:
     """What eliminating these unknowns added to the log density, without the powers of 2 pi. NaN if not definite."""
     value, product = 0.0, 1.0
@@ -63,7 +63,7 @@ def log_integral(system: np.ndarray, first: int, last: int, size: int) -> float:
     return 0.5 * (value - math.log(product))
 
 
-@lean
+@inner
 def draw(system: np.ndarray, first: int, last: int, size: int, x: np.ndarray, noise: np.ndarray, spread: float) -> None:
     """Draw eliminated unknowns into `x`, given those after them, from standard normal `noise` times `spread`."""
     for k in range(last - 1, first - 1, -1):
@@ -73,7 +73,7 @@ def draw(system: np.ndarray, first: int, last: int, size: int, x: np.ndarray, no
         x[k] = value * (np.float32(1.0) / system[k, k])
 
 
-@lean
+@inner
 def log_density(system: np.ndarray, first: int, size: int, x: np.ndarray, sign: float) -> float:
     """b'y - y'Ay / 2 at y = sign * x, with the unknowns before `first` at 0 and nothing eliminated."""
     value = 0.0

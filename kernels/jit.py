@@ -31,5 +31,8 @@ lean = _decorator(cache=True, _nrt=False)
 Only another lean kernel may take an array from it as a result: a `kernel` would release that array once too often.
 """
 
-inline = _decorator(cache=False, _nrt=False, forceinline=True, no_cpython_wrapper=True)
-"""A small lean function that is pasted into the kernels that use it. Python must not call it."""
+inner = _decorator(cache=False, _nrt=False, no_cpython_wrapper=True)
+"""A lean function that only kernels call. Having no entry for Python saves time and memory in compiling."""
+
+inline = _decorator(cache=False, _nrt=False, no_cpython_wrapper=True, forceinline=True)
+"""A small inner function that is pasted into the kernels that use it."""

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gjamclust_kernels.jit import lean
+from gjamclust_kernels.jit import inner
 from gjamclust_kernels.observations import SCALED, Observations
 
 
@@ -23,7 +23,7 @@ class Marginals(NamedTuple):
     cutpoints: np.ndarray
 
 
-@lean
+@inner
 def record_species(
     out: Marginals,
     draw: int,

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gjamclust_kernels.jit import lean
+from gjamclust_kernels.jit import inner
 from gjamclust_kernels.random import gamma, log_gamma_variate, uniform
 
 
@@ -37,7 +37,7 @@ class Urn(NamedTuple):
     """Rows over sizes 0 to S: log(g(m + 1) / g(m)), h(m) up to a common factor, and c(m)."""
 
 
-@lean
+@inner
 def _extend(urn: Urn, prior: Prior, size: int) -> None:
     gains, h, c = urn.table[0], urn.table[1], urn.table[2]
     share = urn.parameter[0] / prior.atoms
@@ -59,7 +59,7 @@ def _extend(urn: Urn, prior: Prior, size: int) -> None:
     urn.known[0] = size + 1
 
 
-@lean
+@inner
 def log_gain(urn: Urn, prior: Prior, size: int) -> float:
     """The log weight with which a species joins an atom that has `size` others."""
     if size >= urn.known[0]:
@@ -67,7 +67,7 @@ def log_gain(urn: Urn, prior: Prior, size: int) -> float:
     return urn.table[0, size]
 
 
-@lean
+@inner
 def _tables(urn: Urn, prior: Prior, size: int, stream: np.ndarray) -> int:
     """Draw the number of tables at which the members of one cluster sit."""
     count = 0
@@ -89,7 +89,7 @@ def _tables(urn: Urn, prior: Prior, size: int, stream: np.ndarray) -> int:
     return count
 
 
-@lean
+@inner
 def update_parameter(urn: Urn, prior: Prior, sizes: np.ndarray, stream: np.ndarray) -> None:
     """Gibbs draw of u, or of alpha (Escobar and West 1995), through the number of tables."""
     if prior.discount == 0.0 and prior.alpha_shape == 0.0:
@@ -106,7 +106,7 @@ def update_parameter(urn: Urn, prior: Prior, sizes: np.ndarray, stream: np.ndarr
     urn.parameter[0], urn.known[0] = max(value, 1e-250), 0
 
 
-@lean
+@inner
 def break_sticks(share: float, sizes: np.ndarray, log_weights: np.ndarray, stream: np.ndarray) -> None:
     """Draw the atoms' weights, where V_k ~ Beta(share + n_k, (N - k) share + later sizes) and share = alpha / N."""
     later, left = 0, 0.0
