@@ -37,7 +37,7 @@ def _result(store: Store, sampler: Sampler | None = None) -> Any:
 def _concluded(store: Store, sampler: Sampler | None) -> Any:
     run = _result(store, sampler)
     if run.finished:
-        run.warn_if_unconverged()
+        run._warn_if_unconverged()
     return run
 
 

@@ -2,29 +2,25 @@
 
 import dataclasses
 import functools
-import logging
 import os
 import secrets
-import shlex
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 from scipy.spatial.distance import squareform
 
-from gjamclust.api.fitting import load, sample
-from gjamclust.api.folders import RUN_FILE, destinations
+from gjamclust.api.fitting import sample
+from gjamclust.api.folders import RUN_FILE, destinations, is_run, reopened, run_path, write_results
 from gjamclust.api.run import Run
 from gjamclust.data.measurements import load_measurements
 from gjamclust.data.tables import write_csv
-from gjamclust.errors import InputError
 from gjamclust.models.blocks import spectral_blocks
 from gjamclust.models.graph import GraphModel
 from gjamclust.posterior import graph as estimates
 from gjamclust.posterior.graph_delta import weights_for
 from gjamclust.posterior.intervals import posterior_mean
 from gjamclust.runs.workers import one_blas_thread
-from gjamclust.settings.declare import option, split
+from gjamclust.settings.declare import split
 from gjamclust.settings.graph import GraphOutput, GraphSettings
 from gjamclust.settings.run import ChainSettings, RunSettings, merged
 
@@ -37,7 +33,6 @@ FILES = (
     "summary.txt",
     *(f"partial_correlations.{end}" for end in ("svg", "png", "csv")),
 )
-log = logging.getLogger(__name__)
 
 
 class Graph(Run):
@@ -109,15 +104,6 @@ class Graph(Run):
         summary.write_text(f"{self.summary()}\n", encoding="utf-8")
 
 
-def _reopened(path: str | os.PathLike[str], given: dict[str, Any]) -> Graph:
-    if idle := sorted(set(given) - set(GraphOutput.specs())):
-        raise InputError(f"{path} is a run, so {option(idle[0])} has no effect. To extend it, use 'gjamclust resume'.")
-    if not isinstance(run := load(path), Graph):
-        raise InputError(f"{path} is not a run of the graphical model. Give a table.")
-    run._chosen = {name: given[name] for name in ("blocks", "interval") if name in given}
-    return run
-
-
 def _fitted(table: Any, settings: GraphSettings, output: GraphOutput, chains: ChainSettings) -> Graph:
     seed = secrets.randbelow(2**31) if chains.seed is None else chains.seed
     with one_blas_thread:
@@ -126,7 +112,7 @@ def _fitted(table: Any, settings: GraphSettings, output: GraphOutput, chains: Ch
         delta, tried = weights_for(data.values, settings, seed, chains.jobs)
         source = {"table": data.name, "tried": tried, "output": {"blocks": output.blocks, "interval": output.interval}}
         model = GraphModel.build(data.values, data.variables, delta, source)
-    out = None if output.out is None else Path(output.out).expanduser() / RUN_FILE
+    out = run_path(output.out)
     return sample(
         model, RunSettings(**vars(dataclasses.replace(chains, seed=seed)), out=out, overwrite=output.overwrite)
     )
@@ -140,13 +126,14 @@ def graph(table: Any, **settings: Any) -> Graph:
     """
     given = merged({}, settings)
     model, output, chains = split(given, GraphSettings, GraphOutput, ChainSettings)
-    stored = isinstance(table, str | os.PathLike) and Path(table).suffix == ".h5"
+    stored = is_run(table)
     if output.out is not None:
         destinations(output.out, FILES if stored else (RUN_FILE, *FILES), output.overwrite, (table,))
-    result = _reopened(table, given) if stored else _fitted(table, model, output, chains)
-    if output.out is not None and (result.finished or stored):
-        result.write(output.out, output.overwrite)
-    elif output.out is not None:
-        again = shlex.join(["gjamclust", "graph", str(result.path), "--out", str(output.out), "--overwrite"])
-        log.info(f"Once the run has finished, write its tables with: {again}")
+    if stored:
+        result = reopened(table, "graph", set(given) - set(GraphOutput.specs()))
+        result._chosen = {name: given[name] for name in ("blocks", "interval") if name in given}
+    else:
+        result = _fitted(table, model, output, chains)
+    if output.out is not None:
+        write_results(result, "graph", output.out, output.overwrite, stored)
     return result

@@ -1,19 +1,15 @@
 """Fit a Markov network, and read the result."""
 
-import logging
 import os
-import shlex
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
-from gjamclust.api.fitting import load, sample
-from gjamclust.api.folders import RUN_FILE, destinations
+from gjamclust.api.fitting import sample
+from gjamclust.api.folders import RUN_FILE, destinations, is_run, reopened, run_path, write_results
 from gjamclust.api.run import Run
 from gjamclust.data.tables import write_csv
-from gjamclust.errors import InputError
 from gjamclust.markov_network.estimate import choose_method, estimate
 from gjamclust.markov_network.parameters import unpack
 from gjamclust.markov_network.presences import load_presences, warn_if_degenerate
@@ -24,7 +20,7 @@ from gjamclust.posterior.draws import Draws
 from gjamclust.runs.summary import Figures, titled_lines
 from gjamclust.runs.workers import one_blas_thread
 from gjamclust.settings.data import DataSettings
-from gjamclust.settings.declare import option, split
+from gjamclust.settings.declare import split
 from gjamclust.settings.markov import MarkovSettings, PresenceSettings
 from gjamclust.settings.run import ChainSettings, RunSettings, merged
 
@@ -32,7 +28,6 @@ if TYPE_CHECKING:
     from gjamclust.report.plot import Plot
 
 FILES = ("interactions.csv", "coefficients.csv", "network.svg", "network.png", "network.csv", "summary.txt")
-log = logging.getLogger(__name__)
 
 
 class MarkovNetwork:
@@ -127,14 +122,6 @@ class MarkovRun(Run, MarkovNetwork):
     _description = MarkovNetwork._description
 
 
-def _reopened(path: str | os.PathLike[str], given: dict[str, Any]) -> MarkovRun:
-    if idle := sorted(set(given) - {"out", "overwrite", "interval"}):
-        raise InputError(f"{path} is a run, so {option(idle[0])} has no effect. To extend it, use 'gjamclust resume'.")
-    if not isinstance(run := load(path), MarkovRun):
-        raise InputError(f"{path} is not a run of a Markov network. Give a table of occurrences.")
-    return run
-
-
 def _fitted(data: DataSettings, settings: MarkovSettings, chains: ChainSettings, posterior: bool) -> MarkovNetwork:
     community = load_presences(data)
     method = choose_method(len(community.species), community.design, settings.method, posterior)
@@ -143,7 +130,7 @@ def _fitted(data: DataSettings, settings: MarkovSettings, chains: ChainSettings,
         fit = estimate(community.values, community.design, method, settings.prior_scale, chains.seed)
     if not posterior:
         return MarkovNetwork(MarkovModel(community, fit))
-    out = None if settings.out is None else Path(settings.out).expanduser() / RUN_FILE
+    out = run_path(settings.out)
     return sample(MarkovModel(community, fit), RunSettings(**vars(chains), out=out, overwrite=settings.overwrite))
 
 
@@ -156,17 +143,15 @@ def markov(occurrences: Any, sites: Any = None, **settings: Any) -> MarkovNetwor
     """
     given = merged({}, {"sites": sites, **settings})
     presences, own, chains = split(given, PresenceSettings, MarkovSettings, ChainSettings)
-    stored = isinstance(occurrences, str | os.PathLike) and Path(occurrences).suffix == ".h5"
+    stored = is_run(occurrences)
     posterior = own.posterior or any(name in given for name in set(chains.specs()) - {"seed", "jobs"})
     if own.out is not None:
         names = (RUN_FILE, *FILES) if posterior and not stored else FILES
         destinations(own.out, names, own.overwrite, (occurrences, sites))
     data = DataSettings(occurrences, **vars(presences))
-    network = _reopened(occurrences, given) if stored else _fitted(data, own, chains, posterior)
+    idle = set(given) - {"out", "overwrite", "interval"}
+    network = reopened(occurrences, "markov", idle) if stored else _fitted(data, own, chains, posterior)
     network._interval = own.interval
-    if own.out is not None and isinstance(network, Run) and not (network.finished or stored):
-        again = shlex.join(["gjamclust", "markov", str(network.path), "--out", str(own.out), "--overwrite"])
-        log.info(f"Once the run has finished, write its tables with: {again}")
-    elif own.out is not None:
-        network.write(own.out, own.overwrite)
+    if own.out is not None:
+        write_results(network, "markov", own.out, own.overwrite, stored)
     return network

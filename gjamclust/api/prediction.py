@@ -20,6 +20,7 @@ class Predictions(Run):
 
     @property
     def community(self) -> Community:
+        """The fitted data: `sites`, `species`, `values`, `terms` and the `design` matrix."""
         return self.sampler.community  # type: ignore[attr-defined]
 
     def predict(self, sites: Any = None, **settings: Any) -> pd.DataFrame:

@@ -44,10 +44,12 @@ class Fit(Predictions):
 
     @property
     def model(self) -> str:
+        """The name of the model, such as `py_c`."""
         return str(self.sampler.settings.model)  # type: ignore[attr-defined]
 
     @property
     def species(self) -> pd.Index:
+        """The fitted species, without those that were dropped."""
         return pd.Index(self.community.species, name="species")
 
     def coefficients(self, interval: float = 0.95) -> pd.DataFrame:

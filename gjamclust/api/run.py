@@ -33,6 +33,7 @@ class Run:
 
     @property
     def path(self) -> Path | None:
+        """The run file, or None if the run has not been saved."""
         return self._store.path if self._store.name else None
 
     @property
@@ -42,6 +43,7 @@ class Run:
 
     @property
     def sampler(self) -> Sampler:
+        """The model with its data, its settings and its prior."""
         if self._sampler is None:
             self._sampler = registry.restore(self._store.header["kind"], self._store.record("model"))
         return self._sampler
@@ -52,11 +54,12 @@ class Run:
         if not self._length:
             name = self._store.name
             raise InputError(f"{name or 'The run'} has no draws yet. Continue it with: {resume_command(name)}")
-        self.warn_if_unconverged()
+        self._warn_if_unconverged()
         return self._draws
 
     @property
     def finished(self) -> bool:
+        """Whether the run has reached its planned end, converged or not."""
         return self._store.outcome is not None
 
     @functools.cached_property
@@ -66,6 +69,7 @@ class Run:
 
     @property
     def converged(self) -> bool:
+        """Whether the draws so far meet the convergence rule."""
         return self.diagnostics.converged
 
     @property
@@ -73,7 +77,7 @@ class Run:
         """Whether the run has converged, in plain words, with the worst species and how to go on."""
         return verdict(self._store, self.diagnostics)
 
-    def warn_if_unconverged(self) -> None:
+    def _warn_if_unconverged(self) -> None:
         if not self._warned and not self.converged:
             log.warning(f"Warning: {self.verdict}")
         self._warned = True

@@ -8,7 +8,7 @@ from gjamclust.settings.prediction import DrawSettings, ReadingSettings
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("path", metavar="RUN.h5")
+    parser.add_argument("path", metavar="RUN.h5", help="The fitted run.")
     parser.add_argument("occurrences", metavar="OCCURRENCES", help="The observations to score.")
     parser.add_argument("--sites", metavar="FILE", help="Their covariates.")
     parser.add_argument(

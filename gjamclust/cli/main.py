@@ -53,9 +53,9 @@ def _run(argv: Sequence[str]) -> None:
         if name in argv[:1]:
             module = importlib.import_module(f"gjamclust.cli.{name}")
             module.add_arguments(command)
-            command.set_defaults(run=module.run)
-    args = parser.parse_args(argv)
-    vars(args).pop("run")(args)
+            module.run(command.parse_args(argv[1:]))
+            return
+    parser.parse_args(argv)  # With no command first, this gives the help, the version or an error.
 
 
 def main(argv: Sequence[str] | None = None) -> int:

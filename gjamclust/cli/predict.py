@@ -9,7 +9,7 @@ from gjamclust.settings.prediction import DrawSettings, PredictSettings
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s RUN.h5 [SITES] --out FILE.csv [options]"
-    parser.add_argument("path", metavar="RUN.h5")
+    parser.add_argument("path", metavar="RUN.h5", help="The fitted run.")
     sites = parser.add_argument("sites", metavar="SITES", help="Labels and covariates. Default: the fitted sites.")
     sites.required = False  # With nargs="?", argparse would not find it after an option.
     parser.add_argument("--out", required=True, metavar="FILE.csv", help="The table to write.")

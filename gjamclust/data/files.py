@@ -102,7 +102,9 @@ def _workbook(path: Path, name: str) -> Any:
     try:
         import openpyxl
     except ImportError:
-        raise InputError(f"{name}: reading xlsx needs 'pip install openpyxl'. Or save the table as CSV.") from None
+        raise InputError(
+            f'{name}: to read xlsx, run pip install ".[xlsx]" in the checkout of gjamclust. Or save it as CSV.'
+        ) from None
     try:
         with warnings.catch_warnings(action="ignore"):  # About styles and extensions that it does not keep.
             return openpyxl.load_workbook(path, read_only=True, data_only=True)

@@ -66,10 +66,10 @@ def rank_diagnostics(values: np.ndarray, halves: int) -> np.ndarray:
 
 def compile_kernels() -> None:
     rank_diagnostics(np.zeros((1, 4), np.float32), 2)
-    _values(Quantities("loadings", "", (), np.zeros((2, 1), np.int64)), np.zeros((1, 1, 1)))
+    quantity_values(Quantities("loadings", "", (), np.zeros((2, 1), np.int64)), np.zeros((1, 1, 1)))
 
 
-def _values(quantities: Quantities, block: np.ndarray) -> np.ndarray:
+def quantity_values(quantities: Quantities, block: np.ndarray) -> np.ndarray:
     """A block of draws of a variable, as draws by quantities."""
     if quantities.variable == "loadings" and quantities.pairs is not None:
         products = np.empty((len(block), quantities.size), np.float32)
@@ -93,7 +93,7 @@ def diagnose(
     step = min(math.ceil(chains * stored / MOST_DRAWS), stored // FEWEST_DRAWS)
     length = stored // step // 2
     span = max(_READ_BYTES // (8 * step * max(math.prod(trace.shape[2:]), quantities.size)), 1)
-    origin = _values(quantities, np.asarray(trace[0, :1])).astype(np.float64)  # Keeps float32 from making ties.
+    origin = quantity_values(quantities, np.asarray(trace[0, :1])).astype(np.float64)  # Keeps float32 from making ties.
     widths = []
     with tempfile.SpooledTemporaryFile(_SPOOL_BYTES) as spool:
         for chain in range(chains):
@@ -103,7 +103,7 @@ def diagnose(
                     first, count = start + done * step, min(span, length - done)
                     block = np.asarray(trace[chain, first : first + (count - 1) * step + 1])[::step]
                     shifted = np.empty((count, quantities.size), np.float32)
-                    np.subtract(_values(quantities, block), origin, out=shifted, casting="same_kind")
+                    np.subtract(quantity_values(quantities, block), origin, out=shifted, casting="same_kind")
                     spool.write(np.ascontiguousarray(shifted.T).data)
                     widths.append(count)
         size, turn = sum(widths), threading.Lock()

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from gjamclust.posterior.convergence import Convergence, shortfalls
-from gjamclust.posterior.diagnostics import _values
+from gjamclust.posterior.diagnostics import quantity_values
 from gjamclust.posterior.draws import Draws, blocks
 from gjamclust.posterior.quantities import Quantities
 
@@ -21,7 +21,9 @@ def telling_traces(draws: Draws, quantities: Sequence[Quantities], found: Conver
         ranked = np.argsort(-shortfalls(found.values[group.variable]), kind="stable")
         chosen = dict(zip(("Worst", "Median"), dict.fromkeys(ranked[[0, len(ranked) // 2]]), strict=False))
         read = blocks(draws, [group.variable], chains * points)
-        values = np.concatenate([_values(group, block[group.variable])[:, list(chosen.values())] for block in read])
+        values = np.concatenate(
+            [quantity_values(group, block[group.variable])[:, list(chosen.values())] for block in read]
+        )
         for (role, index), trace in zip(chosen.items(), values.T, strict=True):
             labels = ", ".join(group.labels(index))
             columns[f"{role} of the {group.title}: {labels}" if labels else group.title.capitalize()] = trace

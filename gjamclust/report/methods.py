@@ -11,8 +11,18 @@ _RESIDUALS = {
     "dp": _CLUSTERED + "a Dirichlet-multinomial prior",
     "dp_c": _CLUSTERED + "a Dirichlet-multinomial prior",
     "py_c": _CLUSTERED + "a Pitman-Yor multinomial prior (Lijoi et al. 2020)",
-    "full": "The residual correlation matrix was unrestricted",
+    "full": "The residual correlation matrix was unrestricted, with a normal prior of learned variance on the partial "
+    "correlations",
     "fiedler": "The residual precision matrix had the partition form of the Fiedler prior, which favours blocks",
+}
+_POOLED = (
+    "On centred and whitened terms, the species' coefficients shared a multivariate t prior (8 degrees of freedom) "
+    "whose centre and scale matrix were learned from the data"
+)
+_NICHES = {
+    "sdm": "",
+    **dict.fromkeys(("lvm", "dp", "dp_c", "py_c"), "; the centre was linear in each species' loadings"),
+    **dict.fromkeys(("full", "fiedler"), "; an added Gaussian part let correlated species have similar coefficients"),
 }
 _LOSSES = {"vi": "variation of information", "binder": "Binder loss"}
 
@@ -39,6 +49,7 @@ def methods(summary: Mapping[str, Any], formula: str, loss: str | None, max_clus
     residuals = _RESIDUALS[summary["model"]].format(factors=factors, s="s" * (factors > 1))
     text += [
         f"{residuals}{_prior(summary['prior']) if 'prior' in summary else ''}.",
+        f"{_POOLED}{_NICHES[summary['model']]}.",
         "Sites were assumed independent given the covariates: the model has no spatial, temporal or plot effect.",
         f"We ran {summary['chains']} MCMC chain{'s' * (summary['chains'] > 1)} (seed {summary['seed']}), discarded "
         f"{summary['warmup']:,} sweeps of each, and then stored one sweep in {summary['thin']:,}, for "

@@ -84,7 +84,7 @@ def _connect(address: str) -> Any:
     try:
         from distributed import Client
     except ImportError:
-        raise InputError("--scheduler needs Dask. Install it with: pip install 'gjamclust[dask]'") from None
+        raise InputError('--scheduler needs Dask. In the checkout of gjamclust, run: pip install ".[dask]"') from None
     try:
         return Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError) as error:

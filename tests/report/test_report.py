@@ -70,6 +70,7 @@ def test_page_is_offline_and_complete_with_the_verdict_first(folder):
     assert page.text.split()[:5] == ["gjamclust", "report", "run", "Not", "converged:"]
     for words in ("not evidence of an interaction", "Sites were assumed independent", "did NOT meet", "lack of traits"):
         assert words in page.text
+    assert "coefficients shared a multivariate t prior" in page.text
     files = {place for place in page.places if not place.startswith(("#", "data:"))}
     assert files | {"index.html"} == set(os.listdir(folder / "report"))
     assert {f"{name}.{form}" for name in RunFigures.NAMES for form in ("svg", "csv")} <= files

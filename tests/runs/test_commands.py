@@ -102,6 +102,7 @@ def test_a_time_limit_exits_cleanly_and_status_says_how_far_the_run_came(here, p
     [
         (["occurrences.csv"], "needs --out"),
         (["--out", "run.h5"], "needs the table"),
+        (["occurrences.csv", "--out", "run.h5", "--drwas", "5"], "--drwas 5. See 'gjamclust fit --help'"),
         (["absent.csv", "--out", "new/run.h5"], "absent.csv"),
         (["occurrences.csv", "--out", "occurrences.csv", "--overwrite"], "is an input"),
         (["occurrences.csv", "--out", "sites.csv"], "already exists"),
