@@ -10,18 +10,32 @@ import gjamclust as gc
 from gjamclust.api import demo
 from gjamclust.cli.main import main
 
-TUTORIAL = Path(__file__).resolve().parents[2] / "docs" / "tutorial.md"
+ROOT = Path(__file__).resolve().parents[2]
+
+
+def run_examples(page):
+    """Run a page's gjamclust commands and Python blocks, and return the names that those define."""
+    names = {}
+    for language, code in re.findall(r"```(sh|python)\n(.*?)```", page.read_text("utf-8"), re.DOTALL):
+        if language == "python":
+            exec(code, names)
+            continue
+        for line in code.replace("\\\n", "").splitlines():
+            program, *words = shlex.split(line, comments=True)
+            assert program in ("make", "pip") or (program == "gjamclust" and main(words) == 0)
+    return names
+
+
+def test_the_readme_runs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = run_examples(ROOT / "README.md")
+    assert names["fit"].converged and names["correlation"].shape == (20, 20)
+    assert pd.read_csv("predicted.csv", index_col="site").shape == (300, 20) and Path("report/index.html").exists()
 
 
 def test_the_tutorial_runs_and_recovers_its_truth(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    names = {}
-    for language, code in re.findall(r"```(sh|python)\n(.*?)```", TUTORIAL.read_text("utf-8"), re.DOTALL):
-        if language == "python":
-            exec(code, names)
-            continue
-        for program, *words in map(shlex.split, code.replace("\\\n", "").splitlines()):
-            assert program == "gjamclust" and main(words) == 0
+    names = run_examples(ROOT / "docs" / "tutorial.md")
     assert names["fit"].converged and names["agreement"].loc["cluster", "adjusted_rand"] > 0.9
     written = pd.read_csv("clusters.csv")
     assert list(written)[:3] == ["species", "cluster", "certainty"]
