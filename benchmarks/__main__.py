@@ -15,7 +15,7 @@ from matplotlib.figure import Figure
 
 import gjamclust
 from benchmarks.common import DATA
-from gjamclust.posterior.threads import usable_cores
+from gjamclust.threads import usable_cores
 
 SIMULATED = ("scaling", "commands", "reading", "recovery", "graph", "sbc.suite")
 REAL = ("hmsc", "datasets", "coefficient_prior", "predict", "partition", "markov", "full", "reliability")

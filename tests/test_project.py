@@ -17,6 +17,7 @@ ROOT = Path(__file__).resolve().parents[1]
 LAYERS = [
     "errors",
     "record",
+    "threads",
     "settings",
     "data",
     "priors",
@@ -46,9 +47,11 @@ def test_imports_point_only_to_earlier_layers():
         for name in imports_of(path)
         if name.startswith("gjamclust.")
     ]
-    for path in (ROOT / "gjamclust").glob("*/*.py"):
-        later = tuple(f"gjamclust.{layer}." for layer in LAYERS[LAYERS.index(path.parent.name) + 1 :])
-        against += [f"{path.parent.name}/{path.name}: {name}" for name in imports_of(path) if name.startswith(later)]
+    for path in (ROOT / "gjamclust").rglob("*.py"):
+        place = path.relative_to(ROOT / "gjamclust")
+        if (own := place.parts[0].removesuffix(".py")) not in ("__init__", "__main__"):
+            later = tuple(f"gjamclust.{layer}." for layer in LAYERS[LAYERS.index(own) + 1 :])
+            against += [f"{place}: {name}" for name in imports_of(path) if f"{name}.".startswith(later)]
     assert not against
 
 

@@ -2,15 +2,11 @@
 
 from typing import Any
 
-from gjamclust.api.fitting import FIT_SETTINGS
+from gjamclust.api.fitting import fit_settings
 from gjamclust.data.loading import load_with_sites
 from gjamclust.models import registry
 from gjamclust.runs.preview import preview
 from gjamclust.runs.summary import Figures
-from gjamclust.runs.writer import check_destination
-from gjamclust.settings.config import read_config
-from gjamclust.settings.declare import split
-from gjamclust.settings.run import merged
 
 
 def check(occurrences: Any = None, sites: Any = None, *, config: Any = None, **settings: Any) -> Figures:
@@ -18,8 +14,5 @@ def check(occurrences: Any = None, sites: Any = None, *, config: Any = None, **s
 
     It says what was read and dropped. `seconds`, `memory_bytes` and `disk_bytes` are estimates for the longest run.
     """
-    stored = read_config(config, *FIT_SETTINGS) if config else {}
-    data, model, run = split(merged(stored, {"occurrences": occurrences, "sites": sites, **settings}), *FIT_SETTINGS)
-    if run.out is not None:
-        check_destination(run.out, run.overwrite, (data.occurrences, data.sites, data.response, config))
+    data, model, run = fit_settings(config, occurrences=occurrences, sites=sites, **settings)
     return preview(registry.build(load_with_sites(data, quiet=True)[0], model), run)

@@ -1,8 +1,8 @@
 """Fit a model, load a run, and take it further."""
 
-import importlib
 import logging
 import os
+import pkgutil
 from collections.abc import Iterable
 from typing import Any
 
@@ -13,25 +13,26 @@ from gjamclust.runs import sessions
 from gjamclust.runs.stopping import Stop
 from gjamclust.runs.store import Store
 from gjamclust.runs.summary import Figures, status_of
-from gjamclust.runs.workers import one_blas_thread
 from gjamclust.runs.writer import check_destination
 from gjamclust.settings.config import read_config
 from gjamclust.settings.data import DataSettings
 from gjamclust.settings.declare import split
 from gjamclust.settings.model import ModelSettings
 from gjamclust.settings.run import ResumeSettings, RunSettings, WorkSettings, merged
+from gjamclust.threads import one_blas_thread
 
 FIT_SETTINGS = (DataSettings, ModelSettings, RunSettings)
-_HOMES = {"factor": "results", "full": "results", "fiedler": "results", "markov": "markov", "graph": "graph"}
-"""For each kind of sampler, the module of `api` that defines its subclass of `Run`."""
+_RESULTS = {
+    **dict.fromkeys(("factor", "full", "fiedler"), "results:Fit"),
+    "markov": "markov:MarkovRun",
+    "graph": "graph:Graph",
+}
+"""The subclass of `Run` for each kind of sampler. They are named and not imported, since they import this module."""
 log = logging.getLogger(__name__)
 
 
 def _result(store: Store, sampler: Sampler | None = None) -> Any:
-    home = f"gjamclust.api.{_HOMES.get(store.header['kind'], 'run')}"
-    members = vars(importlib.import_module(home)).values()
-    found = (one for one in members if isinstance(one, type) and issubclass(one, Run) and one.__module__ == home)
-    return next(found, Run)(store, sampler)
+    return pkgutil.resolve_name(f"gjamclust.api.{_RESULTS.get(store.header['kind'], 'run:Run')}")(store, sampler)
 
 
 def _concluded(store: Store, sampler: Sampler | None) -> Any:
@@ -41,14 +42,12 @@ def _concluded(store: Store, sampler: Sampler | None) -> Any:
     return run
 
 
-def build_sampler(data: DataSettings, model: ModelSettings, run: RunSettings) -> Sampler:
-    """Read and check the input of a fit."""
-    from gjamclust.data.loading import load_community
-
+def fit_settings(config: Any, **given: Any) -> tuple[DataSettings, ModelSettings, RunSettings]:
+    """The settings of a fit, whose `out` must be free to write."""
+    data, model, run = split(merged(read_config(config, *FIT_SETTINGS) if config else {}, given), *FIT_SETTINGS)
     if run.out is not None:
-        check_destination(run.out, run.overwrite, (data.occurrences, data.sites, data.response))
-    with one_blas_thread:
-        return registry.build(load_community(data), model)
+        check_destination(run.out, run.overwrite, (data.occurrences, data.sites, data.response, config))
+    return data, model, run
 
 
 def fit(occurrences: Any = None, sites: Any = None, *, config: Any = None, **settings: Any) -> Any:
@@ -58,11 +57,12 @@ def fit(occurrences: Any = None, sites: Any = None, *, config: Any = None, **set
     `concurrent.futures` executor or Dask client. Without `out` the draws last as long as the result, which `save`
     can keep. After Ctrl-C or `max_time` the result has the draws so far, and `resume` goes on.
     """
-    given = {"occurrences": occurrences, "sites": sites, **settings}
-    data, model, run = split(merged(read_config(config, *FIT_SETTINGS) if config else {}, given), *FIT_SETTINGS)
-    if config and run.out is not None:
-        check_destination(run.out, run.overwrite, (config,))
-    stop, sampler = Stop(run.max_time), build_sampler(data, model, run)
+    from gjamclust.data.loading import load_community
+
+    data, model, run = fit_settings(config, occurrences=occurrences, sites=sites, **settings)
+    stop = Stop(run.max_time)
+    with one_blas_thread:
+        sampler = registry.build(load_community(data), model)
     return _concluded(sessions.sample_one(sampler, run, stop), sampler)
 
 

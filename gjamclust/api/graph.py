@@ -13,16 +13,16 @@ from gjamclust.api.fitting import sample
 from gjamclust.api.folders import RUN_FILE, destinations, is_run, reopened, run_path, write_results
 from gjamclust.api.run import Run
 from gjamclust.data.measurements import load_measurements
-from gjamclust.data.tables import write_csv
+from gjamclust.data.outputs import write_csv
 from gjamclust.models.blocks import spectral_blocks
 from gjamclust.models.graph import GraphModel
 from gjamclust.posterior import graph as estimates
 from gjamclust.posterior.graph_delta import weights_for
 from gjamclust.posterior.intervals import posterior_mean
-from gjamclust.runs.workers import one_blas_thread
 from gjamclust.settings.declare import split
 from gjamclust.settings.graph import GraphOutput, GraphSettings
 from gjamclust.settings.run import ChainSettings, RunSettings, merged
+from gjamclust.threads import one_blas_thread
 
 if TYPE_CHECKING:
     from gjamclust.report.plot import Plot

@@ -9,7 +9,7 @@ import pandas as pd
 from gjamclust.api.fitting import sample
 from gjamclust.api.folders import RUN_FILE, destinations, is_run, reopened, run_path, write_results
 from gjamclust.api.run import Run
-from gjamclust.data.tables import write_csv
+from gjamclust.data.outputs import write_csv
 from gjamclust.markov_network.estimate import choose_method, estimate
 from gjamclust.markov_network.parameters import unpack
 from gjamclust.markov_network.presences import load_presences, warn_if_degenerate
@@ -18,11 +18,11 @@ from gjamclust.posterior import interactions as tables
 from gjamclust.posterior.description import describe
 from gjamclust.posterior.draws import Draws
 from gjamclust.runs.summary import Figures, titled_lines
-from gjamclust.runs.workers import one_blas_thread
 from gjamclust.settings.data import DataSettings
 from gjamclust.settings.declare import split
 from gjamclust.settings.markov import MarkovSettings, PresenceSettings
 from gjamclust.settings.run import ChainSettings, RunSettings, merged
+from gjamclust.threads import one_blas_thread
 
 if TYPE_CHECKING:
     from gjamclust.report.plot import Plot

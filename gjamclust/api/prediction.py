@@ -7,8 +7,7 @@ import pandas as pd
 from gjamclust.api.run import Run
 from gjamclust.data.community import Community
 from gjamclust.data.new_sites import index_of, read_observed
-from gjamclust.data.outputs import check_output
-from gjamclust.data.tables import write_csv
+from gjamclust.data.outputs import check_output, write_csv
 from gjamclust.settings.declare import split
 from gjamclust.settings.prediction import DrawSettings, PredictSettings, ReadingSettings
 

@@ -111,7 +111,7 @@ class Fit(Predictions):
 
     def write_clusters(self, out: Any, loss: str = "vi", max_clusters: int | None = None) -> Figures:
         """Write `clusters` to a CSV file, or to nothing if `out` is None, and return the figures of the partition."""
-        from gjamclust.data.tables import write_csv
+        from gjamclust.data.outputs import write_csv
 
         check_output(out, *self.community.files)
         found, count = self.partition(loss, max_clusters), self.cluster_count()

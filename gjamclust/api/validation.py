@@ -5,18 +5,14 @@ import logging
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from gjamclust.api.fitting import FIT_SETTINGS, sample_all
 from gjamclust.api.results import load_fit
 from gjamclust.data.loading import load_with_sites
-from gjamclust.data.outputs import check_outputs
-from gjamclust.data.tables import write_csv
+from gjamclust.data.outputs import check_outputs, write_csv
 from gjamclust.models import registry
 from gjamclust.posterior import folds as folding
-from gjamclust.posterior.prediction_tables import scored_predictions
-from gjamclust.posterior.scores import QUANTITIES
 from gjamclust.settings.candidates import candidates
 from gjamclust.settings.config import read_config
 from gjamclust.settings.data import DataSettings
@@ -69,13 +65,8 @@ def cv(
 
     runs = sample_all(itertools.starmap(run_of, fits), chains)
     options = DrawSettings(seed=chains.seed, jobs=chains.jobs)
-    predicted = {name: {key: np.empty(community.values.shape) for key in QUANTITIES} for name in models}
-    settled = dict.fromkeys(models, 0)
-    for (name, fold), run in zip(fits, runs, strict=True):
-        training, testing = folding.split_fold(community, folds == fold)
-        for key, values in scored_predictions(training, run.draws, testing, plan.given, options).items():
-            predicted[name][key][folds == fold] = values
-        settled[name] += folding.has_settled(run.diagnostics)
+    fitted = ((name, fold, run.draws, run.diagnostics) for (name, fold), run in zip(fits, runs, strict=True))
+    predicted, settled = folding.predict_held_out(community, folds, fitted, plan.given, options)
     result = folding.compare(community, predicted, settled, folds, groups)
     _save(out, result.scores)
     _save(out_species, result.species)

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from gjamclust.data.cells import guarded
-from gjamclust.data.tables import replacing
+from gjamclust.data.outputs import replacing
 from gjamclust_kernels.digits import CELL_BYTES, format_rows
 
 

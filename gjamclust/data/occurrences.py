@@ -62,13 +62,6 @@ def read_occurrences(source: Any, layout: str | None = None, known_sites: Sequen
     return Occurrences(table.name, table.labels, table.columns, table.cells, layout, table.labelled)
 
 
-def read_numeric(source: Any, role: str = "data") -> Table:
-    """A table of numbers alone, read without holding its text."""
-    chunks = read_chunks(source, role)
-    first = next(chunks)
-    return _numeric(first, itertools.chain([first], chunks))
-
-
 def compact(values: np.ndarray) -> np.ndarray:
     with np.errstate(over="ignore"):
         single = values.astype(np.float32)

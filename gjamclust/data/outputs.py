@@ -1,12 +1,17 @@
-"""Check where a table is to be written, before the work that fills it."""
+"""Check where a table is to go before the work that fills it, and write it whole or not at all."""
 
+import contextlib
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import IO, TYPE_CHECKING, Any
 
+from gjamclust.data.cells import guarded
 from gjamclust.data.files import file_and_sheet
-from gjamclust.errors import InputError
+from gjamclust.errors import GjamclustError, InputError
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 _HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
 
@@ -47,3 +52,53 @@ def check_output(out: Any, *inputs: Any) -> None:
     folder = next(parent for parent in path.absolute().parents if parent.exists())
     if not path.exists() and not (folder.is_dir() and os.access(folder, os.W_OK)):
         raise InputError(f"{out}: cannot be written. Choose another place.")
+
+
+@contextlib.contextmanager
+def replacing(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
+    """A binary file that takes the place of `path` only once it is complete."""
+    path = Path(os.path.expanduser(path))
+    if path.is_dir():
+        raise InputError(f"{path} is a folder. Give the name of a file to write.")
+    if path.exists() and not path.is_file():  # A pipe or a device, such as /dev/stdout.
+        with path.open("wb") as stream:
+            yield stream
+        return
+    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    made = [folder for folder in path.parents if not folder.exists()]
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        file = partial.open("wb")
+    except OSError as error:
+        raise InputError(f"{path}: cannot be written ({error.strerror}). Choose another place.") from None
+    try:
+        with file:
+            yield file
+        partial.replace(path)
+    except OSError as error:
+        raise GjamclustError(f"{path}: writing failed ({error.strerror}).") from None
+    finally:
+        partial.unlink(missing_ok=True)
+        with contextlib.suppress(OSError):  # They are empty only after a failure.
+            for folder in made:
+                folder.rmdir()
+
+
+def write_csv(frame: "pd.DataFrame | Iterable[pd.DataFrame]", path: str | os.PathLike[str], **options: Any) -> None:
+    """Write a table, or its chunks in turn, as UTF-8 with labels that a spreadsheet will not run.
+
+    The index is written unless it is unnamed row numbers. `options` go to `DataFrame.to_csv`.
+    """
+    import pandas as pd
+
+    def safe(cell: Any) -> Any:
+        return guarded(cell) if isinstance(cell, str) else cell
+
+    with replacing(path) as file:
+        for number, chunk in enumerate([frame] if isinstance(frame, pd.DataFrame) else frame):
+            indexed = any(chunk.index.names) or chunk.index.dtype.kind not in "iu"
+            chunk = chunk.rename(index=safe, columns=safe).rename_axis([safe(name) for name in chunk.index.names])
+            for position, dtype in enumerate(chunk.dtypes):
+                if dtype.kind == "O":
+                    chunk.isetitem(position, chunk.iloc[:, position].astype(object).map(safe).to_numpy())
+            chunk.to_csv(file, **{"index": indexed, "header": number == 0, "lineterminator": "\n", **options})

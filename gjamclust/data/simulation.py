@@ -12,9 +12,9 @@ import numpy as np
 import pandas as pd
 
 from gjamclust.data.community import Community
+from gjamclust.data.outputs import write_csv
 from gjamclust.data.responses import SCALED
 from gjamclust.data.simulate import Truth, simulate_community
-from gjamclust.data.tables import write_csv
 from gjamclust.errors import InputError
 from gjamclust.settings.declare import option, split
 from gjamclust.settings.simulate import SimulateSettings, SimulationSettings

@@ -1,28 +1,26 @@
-"""The one reader of users' tables, and the one writer of CSV files.
+"""The one reader of users' tables.
 
 Cells stay as they came until a caller asks for numbers or for text, so a label is never taken for a number.
 """
 
-import contextlib
 import dataclasses
 import itertools
 import os
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
-from typing import IO, TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from gjamclust.data.cells import MISSING, NotANumber, Notation, guarded, label
+from gjamclust.data.cells import MISSING, NotANumber, Notation, label
 from gjamclust.data.files import names_sites, names_species, open_sheet
 from gjamclust.data.labels import listed, positions, suggestion, unmatched
-from gjamclust.errors import GjamclustError, InputError
+from gjamclust.errors import InputError
 
 if TYPE_CHECKING:
-    import pandas as pd
+    pass
 
 MAX_COLUMNS = 1_000_000
 _CHUNK_CELLS = 1 << 18
@@ -263,53 +261,3 @@ def _array_chunks(source: Any, role: str, rows: int | None) -> Iterator[Table]:
         cells = array[start : start + size].astype(np.float64)
         cells = cells if type(cells) is np.ndarray else np.asarray(np.ma.filled(cells, np.nan))
         yield Table(name, "", [str(start + row) for row in range(len(cells))], columns, cells, labelled=False)
-
-
-@contextlib.contextmanager
-def replacing(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
-    """A binary file that takes the place of `path` only once it is complete."""
-    path = Path(os.path.expanduser(path))
-    if path.is_dir():
-        raise InputError(f"{path} is a folder. Give the name of a file to write.")
-    if path.exists() and not path.is_file():  # A pipe or a device, such as /dev/stdout.
-        with path.open("wb") as stream:
-            yield stream
-        return
-    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
-    made = [folder for folder in path.parents if not folder.exists()]
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        file = partial.open("wb")
-    except OSError as error:
-        raise InputError(f"{path}: cannot be written ({error.strerror}). Choose another place.") from None
-    try:
-        with file:
-            yield file
-        partial.replace(path)
-    except OSError as error:
-        raise GjamclustError(f"{path}: writing failed ({error.strerror}).") from None
-    finally:
-        partial.unlink(missing_ok=True)
-        with contextlib.suppress(OSError):  # They are empty only after a failure.
-            for folder in made:
-                folder.rmdir()
-
-
-def write_csv(frame: "pd.DataFrame | Iterable[pd.DataFrame]", path: str | os.PathLike[str], **options: Any) -> None:
-    """Write a table, or its chunks in turn, as UTF-8 with labels that a spreadsheet will not run.
-
-    The index is written unless it is unnamed row numbers. `options` go to `DataFrame.to_csv`.
-    """
-    import pandas as pd
-
-    def safe(cell: Any) -> Any:
-        return guarded(cell) if isinstance(cell, str) else cell
-
-    with replacing(path) as file:
-        for number, chunk in enumerate([frame] if isinstance(frame, pd.DataFrame) else frame):
-            indexed = any(chunk.index.names) or chunk.index.dtype.kind not in "iu"
-            chunk = chunk.rename(index=safe, columns=safe).rename_axis([safe(name) for name in chunk.index.names])
-            for position, dtype in enumerate(chunk.dtypes):
-                if dtype.kind == "O":
-                    chunk.isetitem(position, chunk.iloc[:, position].astype(object).map(safe).to_numpy())
-            chunk.to_csv(file, **{"index": indexed, "header": number == 0, "lineterminator": "\n", **options})

@@ -9,7 +9,7 @@ from gjamclust.errors import InputError
 from gjamclust.posterior.communities import replicate
 from gjamclust.posterior.parameters import Posterior
 from gjamclust.posterior.predictor import fitted_sites, take
-from gjamclust.posterior.threads import random_keys, slices
+from gjamclust.threads import random_keys, slices
 
 _HELD_CELLS = 1 << 22
 

@@ -9,7 +9,7 @@ from gjamclust.data.responses import Responses
 from gjamclust.posterior.conditional import conditioner
 from gjamclust.posterior.parameters import Observations, Parameters
 from gjamclust.posterior.predictor import Predictor, take
-from gjamclust.posterior.threads import in_parallel, random_keys, slices
+from gjamclust.threads import in_parallel, random_keys, slices
 from gjamclust_kernels.fast_normal import fill_normal
 from gjamclust_kernels.simd import padded
 

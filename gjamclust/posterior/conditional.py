@@ -9,7 +9,7 @@ import numpy as np
 from scipy import special
 
 from gjamclust.posterior.parameters import Parameters
-from gjamclust.posterior.threads import random_keys
+from gjamclust.threads import random_keys
 from gjamclust_kernels import particles, site_integral
 from gjamclust_kernels.simd import LANES
 

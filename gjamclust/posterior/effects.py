@@ -11,7 +11,7 @@ from gjamclust.data.labels import listed
 from gjamclust.data.new_sites import NewSites
 from gjamclust.errors import InputError
 from gjamclust.posterior.draws import Draws, blocks
-from gjamclust.posterior.intervals import COLUMNS, gather, posterior_mean, summarise
+from gjamclust.posterior.intervals import COLUMNS, summarise_variable
 from gjamclust.posterior.parameters import Posterior
 from gjamclust.posterior.predictor import Predictor
 
@@ -21,10 +21,8 @@ _GRID_POINTS = 30
 
 
 def coefficients(community: Community, draws: Draws, level: float) -> pd.DataFrame:
-    values = gather(draws, "beta")
-    rows = [summarise(values[:, species].T.copy(), level) for species in range(values.shape[1])]
     index = pd.MultiIndex.from_product([community.species, community.terms], names=["species", "term"])
-    return pd.DataFrame(np.concatenate(rows), index, COLUMNS).assign(mean=posterior_mean(draws, "beta").ravel())
+    return pd.DataFrame(summarise_variable(draws, "beta", level), index, COLUMNS)
 
 
 def variance_shares(community: Community, draws: Draws) -> pd.DataFrame:

@@ -2,7 +2,7 @@
 
 import dataclasses
 import logging
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,9 +16,11 @@ from gjamclust.data.new_sites import NewSites
 from gjamclust.data.tables import Table
 from gjamclust.errors import InputError
 from gjamclust.posterior.convergence import Convergence
+from gjamclust.posterior.draws import Draws
+from gjamclust.posterior.prediction_tables import scored_predictions
 from gjamclust.posterior.predictor import fitted_sites, take
-from gjamclust.posterior.scores import overall, species_scores
-from gjamclust.settings.prediction import FoldSettings
+from gjamclust.posterior.scores import QUANTITIES, overall, species_scores
+from gjamclust.settings.prediction import DrawSettings, FoldSettings
 
 log = logging.getLogger(__name__)
 
@@ -93,6 +95,26 @@ def has_settled(diagnostics: Convergence) -> bool:
     """Whether the chains agree on 95% of each kind of quantity that predictions use. A constant has no R-hat."""
     rhats = [values[:, 0] for name, values in diagnostics.values.items() if name != "n_clusters"]
     return not np.isnan(rhats[0]).all() and all(np.mean(rhat > _SETTLED_RHAT) <= 0.05 for rhat in rhats)
+
+
+def predict_held_out(
+    community: Community,
+    folds: np.ndarray,
+    fits: Iterable[tuple[str, int, Draws, Convergence]],
+    given: bool,
+    options: DrawSettings,
+) -> tuple[dict[str, dict[str, np.ndarray]], dict[str, int]]:
+    """By model, each cell as predicted by the fit without its fold, and the number of folds that have settled."""
+    predicted: dict[str, dict[str, np.ndarray]] = {}
+    settled: dict[str, int] = {}
+    for name, fold, draws, diagnostics in fits:
+        if name not in predicted:
+            predicted[name], settled[name] = {key: np.empty(community.values.shape) for key in QUANTITIES}, 0
+        training, testing = split_fold(community, folds == fold)
+        for key, values in scored_predictions(training, draws, testing, given, options).items():
+            predicted[name][key][folds == fold] = values
+        settled[name] += has_settled(diagnostics)
+    return predicted, settled
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,7 +11,7 @@ from scipy.spatial.distance import squareform
 from gjamclust.models.graph import GraphModel
 from gjamclust.posterior.correlation import supported
 from gjamclust.posterior.draws import Draws, blocks
-from gjamclust.posterior.intervals import COLUMNS, gather, posterior_mean, summarise
+from gjamclust.posterior.intervals import COLUMNS, summarise_variable
 
 
 def mean_covariance(draws: Draws) -> np.ndarray:
@@ -35,10 +35,8 @@ def precision_estimate(draws: Draws) -> np.ndarray:
 
 
 def partial_correlations(draws: Draws, names: Sequence[str], level: float) -> pd.DataFrame:
-    values = gather(draws, "partial_correlation").T
-    parts = [summarise(values[start : start + len(names)].copy(), level) for start in range(0, len(values), len(names))]
     index = pd.MultiIndex.from_tuples(list(itertools.combinations(names, 2)), names=["variable_1", "variable_2"])
-    return pd.DataFrame(np.concatenate(parts), index, COLUMNS).assign(mean=posterior_mean(draws, "partial_correlation"))
+    return pd.DataFrame(summarise_variable(draws, "partial_correlation", level), index, COLUMNS)
 
 
 def describe_model(model: GraphModel) -> tuple[dict[str, Any], dict[str, str]]:

@@ -11,8 +11,8 @@ from gjamclust.errors import InputError
 from gjamclust.models.graph import GraphModel
 from gjamclust.models.sampler import Schedule
 from gjamclust.posterior.graph import mean_covariance
-from gjamclust.posterior.threads import in_parallel
 from gjamclust.settings.graph import MAX_SPECTRAL_VARIABLES, GraphSettings
+from gjamclust.threads import in_parallel
 
 log = logging.getLogger(__name__)
 

@@ -3,10 +3,12 @@
 import numpy as np
 
 from gjamclust.posterior.draws import Draws, blocks
+from gjamclust.threads import slices
 
 MOST_VALUES = 20_000_000
 FEWEST_DRAWS = 400
 COLUMNS = ("mean", "sd", "lower", "upper", "p_positive")
+_SORTED_CELLS = 32
 
 
 def gather(draws: Draws, name: str, limit: int | None = None) -> np.ndarray:
@@ -25,6 +27,15 @@ def posterior_mean(draws: Draws, name: str) -> np.ndarray:
     """The mean over all draws."""
     chains, length = draws[name].shape[:2]
     return np.asarray(sum(block[name].sum(axis=0, dtype=float) for block in blocks(draws, [name])) / (chains * length))
+
+
+def summarise_variable(draws: Draws, name: str, level: float) -> np.ndarray:
+    """The `COLUMNS` of each cell of a variable, in the order of its dimensions. The mean is over all draws."""
+    values = gather(draws, name)
+    cells = values.reshape(len(values), -1).T
+    summaries = np.concatenate([summarise(cells[rows].copy(), level) for rows in slices(len(cells), _SORTED_CELLS)])
+    summaries[:, COLUMNS.index("mean")] = posterior_mean(draws, name).ravel()
+    return summaries
 
 
 def summarise(values: np.ndarray, level: float) -> np.ndarray:

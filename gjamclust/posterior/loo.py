@@ -11,7 +11,7 @@ from gjamclust.errors import InputError
 from gjamclust.posterior.conditional import conditioner
 from gjamclust.posterior.parameters import Observations, Parameters, Posterior
 from gjamclust.posterior.predictor import fitted_sites, take
-from gjamclust.posterior.threads import in_parallel, slices
+from gjamclust.threads import in_parallel, slices
 
 log = logging.getLogger(__name__)
 

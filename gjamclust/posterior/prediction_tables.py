@@ -16,9 +16,9 @@ from gjamclust.posterior import communities, scores
 from gjamclust.posterior.draws import Draws
 from gjamclust.posterior.parameters import Posterior
 from gjamclust.posterior.predictor import Predictor, fitted_sites, take
-from gjamclust.posterior.threads import slices
 from gjamclust.settings.declare import Spec
 from gjamclust.settings.prediction import DrawSettings, PredictSettings
+from gjamclust.threads import slices
 
 log = logging.getLogger(__name__)
 

@@ -9,7 +9,7 @@ from gjamclust.data.new_sites import NewSites
 from gjamclust.posterior.conditional import conditioner, particle_count
 from gjamclust.posterior.mixtures import Latent, Questions, in_lanes, weighted_sum
 from gjamclust.posterior.parameters import Observations, Parameters, Posterior
-from gjamclust.posterior.threads import in_parallel, slices
+from gjamclust.threads import in_parallel, slices
 from gjamclust_kernels.simd import padded
 
 _CACHED_CELLS = 1 << 20

@@ -11,7 +11,7 @@ import pandas as pd
 
 from gjamclust import __version__
 from gjamclust.data.numeric_csv import write_numbers
-from gjamclust.data.tables import replacing, write_csv
+from gjamclust.data.outputs import replacing, write_csv
 from gjamclust.errors import InputError
 from gjamclust.report.plot import Plot
 

@@ -18,7 +18,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from gjamclust.data.tables import replacing, write_csv
+from gjamclust.data.outputs import replacing, write_csv
 from gjamclust.errors import InputError
 
 # The colours of Okabe and Ito, which stay distinct under colour blindness.

@@ -7,8 +7,8 @@ import numpy as np
 
 from gjamclust.errors import GjamclustError
 from gjamclust.models.sampler import Sampler, Schedule, State, Team
-from gjamclust.runs.workers import one_blas_thread
 from gjamclust.runs.writer import SEGMENT_BYTES, Writer
+from gjamclust.threads import one_blas_thread
 
 CHECKPOINT_SECONDS = (2.0, 50.0)
 """The shortest and longest time between checkpoints. Within them, checkpoints get `CHECKPOINT_SHARE` of the time."""

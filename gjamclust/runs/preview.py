@@ -13,13 +13,13 @@ from gjamclust.data.labels import listed
 from gjamclust.data.loading import notes
 from gjamclust.data.values import count_presences
 from gjamclust.posterior.description import describe
-from gjamclust.posterior.threads import usable_cores
 from gjamclust.runs.needs import estimate, refuse_if_too_large
 from gjamclust.runs.plan import make_plan
 from gjamclust.runs.store import locate
 from gjamclust.runs.summary import Figures
 from gjamclust.runs.wording import counted, size_text, time_text
 from gjamclust.settings.run import RunSettings
+from gjamclust.threads import usable_cores
 
 _LIBRARY_BYTES = 250 * 10**6
 """Python with NumPy, SciPy, Numba, pandas and the compiled kernels."""

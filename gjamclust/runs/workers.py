@@ -4,45 +4,18 @@ import contextlib
 import functools
 import logging
 import pickle
-import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Executor, ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from typing import Any
 
-import threadpoolctl
-
 from gjamclust.errors import GjamclustError, InputError
 from gjamclust.models.sampler import Sampler, Team
-from gjamclust.posterior.threads import usable_cores
 from gjamclust.settings.run import WorkSettings
+from gjamclust.threads import one_blas_thread, usable_cores
 
 _CONNECT_SECONDS = 15
 log = logging.getLogger(__name__)
-
-
-class _OneBlasThread(contextlib.ContextDecorator):
-    """Limits BLAS to one thread while anyone is inside. The limit is the whole process's, hence the count."""
-
-    def __init__(self) -> None:
-        self._turn, self._inside = threading.Lock(), 0
-
-    def __enter__(self) -> None:
-        import scipy.linalg  # noqa: F401  It brings a second BLAS, which must be loaded to be limited.
-
-        with self._turn:
-            if not self._inside:
-                self._limits = threadpoolctl.threadpool_limits(1)
-            self._inside += 1
-
-    def __exit__(self, *details: object) -> None:
-        with self._turn:
-            self._inside -= 1
-            if not self._inside:
-                self._limits.restore_original_limits()
-
-
-one_blas_thread = _OneBlasThread()
 
 
 def _together(pool: Executor, parts: int, work: Callable[[int, int], Any]) -> None:

@@ -7,7 +7,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from gjamclust.data.numeric_csv import write_numbers
-from gjamclust.data.tables import write_csv
+from gjamclust.data.outputs import write_csv
 from gjamclust_kernels.digits import CELL_BYTES, format_rows
 
 

@@ -1,8 +1,7 @@
 import pandas as pd
 import pytest
 
-from gjamclust.data.outputs import check_output, check_outputs
-from gjamclust.data.tables import replacing, write_csv
+from gjamclust.data.outputs import check_output, check_outputs, replacing, write_csv
 from gjamclust.errors import InputError
 from gjamclust.runs.writer import check_destination
 

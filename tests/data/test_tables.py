@@ -6,7 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gjamclust.data.cells import NotANumber, Notation, label
-from gjamclust.data.tables import read_chunks, read_table, write_csv
+from gjamclust.data.outputs import write_csv
+from gjamclust.data.tables import read_chunks, read_table
 from gjamclust.errors import InputError
 
 LABELS = ["007", "1e3", "NA", "Forêt 1"]
