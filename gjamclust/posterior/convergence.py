@@ -52,6 +52,12 @@ def shortfalls(values: np.ndarray, rhat: float = RHAT, ess: float = ESS) -> np.n
     return np.where(np.isnan(missed), np.inf, missed)
 
 
+def telling(values: np.ndarray) -> np.ndarray:
+    """The numbers of the quantities that vary, or of all if none does. Most scales and cut points may be fixed."""
+    varying = np.flatnonzero(~np.isnan(values[:, 0]))
+    return varying if varying.size else np.arange(len(values))
+
+
 def _figures(values: np.ndarray) -> dict[str, Any]:
     varying = values[~np.isnan(values[:, 0])]
     constant = len(values) - len(varying) if np.isfinite(values[:, 1]).all() else 0
@@ -69,7 +75,8 @@ def judge(draws: int, quantities: Sequence[Quantities], values: dict[str, np.nda
     for group in quantities:
         rows = values[group.variable]
         strict = shortfalls(rows)
-        missed = max(np.quantile(strict, SHARE, method="inverted_cdf"), shortfalls(rows, WORST_RHAT, WORST_ESS).max())
+        most = np.quantile(strict[telling(rows)], SHARE, method="inverted_cdf")
+        missed = max(most, shortfalls(rows, WORST_RHAT, WORST_ESS).max())
         groups[group.title] = {**_figures(rows), "converged": bool(missed <= 1)}
         shortfall = max(shortfall, float(missed))
         for index in np.argsort(-strict, kind="stable")[:200]:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from gjamclust.posterior.convergence import Convergence, shortfalls
+from gjamclust.posterior.convergence import Convergence, shortfalls, telling
 from gjamclust.posterior.diagnostics import quantity_values
 from gjamclust.posterior.draws import Draws, blocks
 from gjamclust.posterior.quantities import Quantities
@@ -18,7 +18,8 @@ def telling_traces(draws: Draws, quantities: Sequence[Quantities], found: Conver
     chains, length = next(iter(draws.values())).shape[:2]
     points, columns = min(length, MOST_POINTS), {}
     for group in quantities:
-        ranked = np.argsort(-shortfalls(found.values[group.variable]), kind="stable")
+        varying = telling(rows := found.values[group.variable])
+        ranked = varying[np.argsort(-shortfalls(rows[varying]), kind="stable")]
         chosen = dict(zip(("Worst", "Median"), dict.fromkeys(ranked[[0, len(ranked) // 2]]), strict=False))
         read = blocks(draws, [group.variable], chains * points)
         values = np.concatenate(

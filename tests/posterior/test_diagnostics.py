@@ -97,3 +97,11 @@ def test_a_constant_has_converged_unless_the_chains_disagree_on_it():
     draws[3] = 0.2
     found = assess({"x": draws}, cells(draws))
     assert not found.converged and found.values["x"][0, 0] == np.inf
+
+
+def test_constants_do_not_make_up_the_share_that_the_rule_asks_for():
+    draws = np.ones((4, 500, 40))  # The scales of 39 presence species, and of one counted species.
+    draws[..., 0] = wandering((4, 500), 0.75)
+    found = assess({"x": draws}, cells(draws))
+    assert 100 < found.groups["x"]["ess_bulk"]["worst"] < 400 and found.groups["x"]["rhat"]["worst"] < 1.05
+    assert not found.converged
