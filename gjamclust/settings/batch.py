@@ -4,6 +4,7 @@ import hashlib
 import itertools
 import os
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,7 @@ from gjamclust.errors import InputError
 from gjamclust.settings.config import read_toml, resolve
 from gjamclust.settings.data import DataSettings
 from gjamclust.settings.declare import setting, split
-from gjamclust.settings.model import ModelSettings
+from gjamclust.settings.model import ModelSettings, unused_by
 from gjamclust.settings.run import ChainSettings, RunSettings, WorkSettings, merged
 
 MOST_FITS = 10_000
@@ -41,12 +42,22 @@ class Member:
 def _name(values: dict[str, Any], named: list[str], prefix: Any) -> str:
     """Such as `py_c_clusters-16_seed-2`. It depends on no other fit, so adding one renames none."""
     words = [str(prefix)] if prefix else []
-    words += [str(values.get("model", ModelSettings().model))] if not prefix or "model" in named else []
+    words += [str(values["model"])] if not prefix or "model" in named else []
     for key in sorted(set(named) - {"model"}):
         text = str(values[key])
         simple = re.fullmatch(r"[a-z0-9_.]{1,24}", text)
         words.append(f"{key}-{text if simple else hashlib.sha256(text.encode()).hexdigest()[:8]}")
     return "_".join(words)
+
+
+def _combinations(values: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    """A fit for each choice from the lists. Each model in a list skips the settings that are meant for another."""
+    models = values.get("model", ModelSettings.model)
+    for model in models if isinstance(models, list) else [models]:
+        skipped = {"model"} | (unused_by(model) - unused_by(models))
+        lists = {key: one if isinstance(one, list) else [one] for key, one in values.items() if key not in skipped}
+        for choice in itertools.product(*lists.values()):
+            yield dict(zip(lists, choice, strict=True), model=model)
 
 
 def _expand(shared: dict[str, Any], table: dict[str, Any], path: Path) -> list[tuple[str, dict[str, Any]]]:
@@ -61,9 +72,8 @@ def _expand(shared: dict[str, Any], table: dict[str, Any], path: Path) -> list[t
     if empty := [key for key, value in lists.items() if not value]:
         raise InputError(f"{path}: the list of {empty[0]} is empty. Give it a value, or remove it.")
     named = [*lists, *(key for key in table if key not in _LENGTHS and not prefix)]
-    choices = itertools.islice(itertools.product(*lists.values()), MOST_FITS + 1)
-    fits = (values | dict(zip(lists, choice, strict=True)) for choice in choices)
-    return [(_name(fit, named, prefix), fit) for fit in fits]
+    fits = itertools.islice(_combinations(values), MOST_FITS + 1)
+    return [(_name(fit, [key for key in named if key in fit], prefix), fit) for fit in fits]
 
 
 def read_batch(file: str | os.PathLike[str], options: dict[str, Any]) -> tuple[BatchSettings, list[Member]]:

@@ -6,18 +6,10 @@ from typing import Any
 
 from gjamclust.errors import InputError
 from gjamclust.settings.declare import option
-from gjamclust.settings.model import CLUSTERED, ModelSettings
+from gjamclust.settings.model import ModelSettings, unused_by
 
 LISTED = ("model", "factors", "clusters")
 MOST_CANDIDATES = 100
-_USED_BY = {
-    "factors": ("lvm", *CLUSTERED),
-    "clusters": ("dp_c", "py_c"),
-    "clusters_sd": ("dp_c", "py_c"),
-    "discount": ("py_c",),
-    "atoms": CLUSTERED,
-    "allocation": CLUSTERED,
-}
 
 
 def _listed(name: str, value: Any) -> list[Any]:
@@ -35,11 +27,11 @@ def candidates(given: Mapping[str, Any], configured: Mapping[str, Any]) -> dict[
     """Each distinct combination by name. A model skips a setting that is meant for another, or comes from a file."""
     values = {name: given.get(name, configured.get(name)) for name in ModelSettings.specs()}
     lists = {name: _listed(name, values[name]) for name in LISTED}
-    skippable = [name for name, users in _USED_BY.items() if name not in given or set(users) & set(lists["model"])]
+    skippable = set(values) - (unused_by(lists["model"]) & set(given))
     found = {}
     for combination in itertools.product(*lists.values()):
         chosen = values | dict(zip(LISTED, combination, strict=True))
-        chosen |= {name: None for name in skippable if chosen["model"] not in _USED_BY[name]}
+        chosen |= dict.fromkeys(skippable & unused_by(chosen["model"]))
         varied = [f"{name}={chosen[name]:g}" for name in LISTED[1:] if len(lists[name]) > 1 and chosen[name]]
         found[" ".join([chosen["model"], *varied])] = ModelSettings(**chosen)
         if len(found) > MOST_CANDIDATES:

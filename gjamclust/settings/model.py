@@ -6,6 +6,20 @@ from gjamclust.settings.declare import Settings, setting
 
 CLUSTERED = ("dp", "dp_c", "py_c")
 MODELS = ("sdm", "lvm", *CLUSTERED, "full", "fiedler")
+_USED_BY = {
+    "factors": ("lvm", *CLUSTERED),
+    "clusters": ("dp_c", "py_c"),
+    "clusters_sd": ("dp_c", "py_c"),
+    "discount": ("py_c",),
+    "atoms": CLUSTERED,
+    "allocation": ("dp", "dp_c"),
+}
+
+
+def unused_by(models: object) -> set[str]:
+    """The settings that mean nothing to a model, or to any in a list."""
+    listed = models if isinstance(models, list) else [models]
+    return {name for name, users in _USED_BY.items() if not any(str(model) in users for model in listed)}
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from typing import Any
 
 from gjamclust.errors import InputError
 from gjamclust.settings.declare import Settings, setting
+from gjamclust.settings.model import ModelSettings, unused_by
 
 _SECONDS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
 _PART = r"(\d+(?:\.\d*)?|\.\d+) *([dhms]) *"
@@ -100,7 +101,13 @@ class RunSettings(ChainSettings):
 
 
 def merged(base: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
-    """Lay keywords over those of a file. Either way to set the length replaces the other; `executor` is `scheduler`."""
+    """Lay keywords over those of a file. `executor` is `scheduler`.
+
+    Either way to set the length replaces the other, and another model leaves out the settings that it has no use for.
+    """
     given = {"scheduler" if name == "executor" else name: value for name, value in given.items() if value is not None}
     lengths = {"draws", "max_draws"}
-    return {name: value for name, value in base.items() if not (name in lengths and lengths & set(given))} | given
+    replaced = lengths if lengths & set(given) else set()
+    if "model" in given and str(given["model"]) != str(base.get("model", ModelSettings.model)):
+        replaced |= unused_by(given["model"])
+    return {name: value for name, value in base.items() if name not in replaced} | given

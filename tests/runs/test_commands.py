@@ -164,6 +164,22 @@ def test_a_bad_member_stops_the_batch_before_any_sampling(here, extra, message):
     assert not (here / "study").exists()
 
 
+def test_a_model_given_as_an_option_skips_the_settings_of_the_file_that_it_cannot_use(here, printed):
+    (here / "fit.toml").write_text('occurrences = "occurrences.csv"\nclusters = 3\nfactors = 2\n')
+    settings = printed("fit", "--config", "fit.toml", "--model", "lvm", "--out", "run.h5", *SHORT)["settings"]
+    assert (settings["model"], settings["factors"], settings["clusters"]) == ("lvm", 2, None)
+    assert main(["fit", "--config", "fit.toml", "--model", "lvm", "--clusters", "3", "--out", "other.h5"]) == 2
+
+
+def test_each_model_of_a_batch_varies_over_its_own_settings(here):
+    (here / "study.toml").write_text(
+        'occurrences = "occurrences.csv"\nclusters = [2, 3]\n'
+        '[[fit]]\nmodel = ["sdm", "lvm", "py_c"]\nfactors = [1]\n[[fit]]\nmodel = "full"\n'
+    )
+    names = [member.name for member in read_batch("study.toml", {})[1]]
+    assert names == ["sdm", "lvm_factors-1", "py_c_clusters-2_factors-1", "py_c_clusters-3_factors-1", "full"]
+
+
 def test_the_sensitivity_study_is_that_of_the_paper():
     members = read_batch(CONFIGS / "sensitivity.toml", {})[1]
     wanted = [(model, clusters) for model in ("dp_c", "py_c") for clusters in (8, 16, 56)]
