@@ -13,7 +13,7 @@ from gjamclust.api.fitting import sample
 from gjamclust.api.folders import RUN_FILE, destinations, is_run, reopened, run_path, write_results
 from gjamclust.api.run import Run
 from gjamclust.data.measurements import load_measurements
-from gjamclust.data.outputs import write_csv
+from gjamclust.data.outputs import write_csv, write_text
 from gjamclust.models.blocks import spectral_blocks
 from gjamclust.models.graph import GraphModel
 from gjamclust.posterior import graph as estimates
@@ -101,7 +101,7 @@ class Graph(Run):
         write_csv(self.blocks(), blocks)
         for image in images:
             plot.save(image)
-        summary.write_text(f"{self.summary()}\n", encoding="utf-8")
+        write_text(f"{self.summary()}\n", summary)
 
 
 def _fitted(table: Any, settings: GraphSettings, output: GraphOutput, chains: ChainSettings) -> Graph:

@@ -9,7 +9,7 @@ import pandas as pd
 from gjamclust.api.fitting import sample
 from gjamclust.api.folders import RUN_FILE, destinations, is_run, reopened, run_path, write_results
 from gjamclust.api.run import Run
-from gjamclust.data.outputs import write_csv
+from gjamclust.data.outputs import write_csv, write_text
 from gjamclust.markov_network.estimate import choose_method, estimate
 from gjamclust.markov_network.parameters import unpack
 from gjamclust.markov_network.presences import load_presences, warn_if_degenerate
@@ -101,7 +101,7 @@ class MarkovNetwork:
         plot = self.plot()
         for image in images:
             plot.save(image)
-        summary.write_text(f"{self.summary()}\n", encoding="utf-8")
+        write_text(f"{self.summary()}\n", summary)
 
     def __repr__(self) -> str:
         return f"<MarkovNetwork of {len(self._model.community.species)} species: {self.method}>"

@@ -1,4 +1,4 @@
-"""Check where a table is to go before the work that fills it, and write it whole or not at all."""
+"""Check where a result is to go before the work that fills it, and write it whole or not at all."""
 
 import contextlib
 import os
@@ -49,9 +49,24 @@ def check_output(out: Any, *inputs: Any) -> None:
         with path.open("rb") as file:
             if file.read(len(_HDF5_SIGNATURE)) == _HDF5_SIGNATURE:
                 raise InputError(f"{out} is a run, which a table would replace. Choose another name to write to.")
-    folder = next(parent for parent in path.absolute().parents if parent.exists())
-    if not path.exists() and not (folder.is_dir() and os.access(folder, os.W_OK)):
+    if not path.exists() and _obstacle(path.parent):
         raise InputError(f"{out}: cannot be written. Choose another place.")
+
+
+def output_folder(out: Any) -> Path:
+    """A folder that can be written, or made. It is not made yet."""
+    if not (isinstance(out, str | os.PathLike) and os.fspath(out)):
+        raise InputError(f"--out takes the name of a folder, not {out!r}.")
+    folder = Path(out).expanduser()
+    if obstacle := _obstacle(folder):
+        raise InputError(f"{obstacle} is not a folder that can be written. Choose another --out.")
+    return folder
+
+
+def _obstacle(folder: Path) -> Path | None:
+    """The folder or its nearest existing parent, if that is a file or read-only."""
+    nearest = next(path for path in (folder, *folder.absolute().parents) if os.path.exists(path))
+    return None if nearest.is_dir() and os.access(nearest, os.W_OK) else nearest
 
 
 @contextlib.contextmanager
@@ -82,6 +97,11 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
         with contextlib.suppress(OSError):  # They are empty only after a failure.
             for folder in made:
                 folder.rmdir()
+
+
+def write_text(text: str, path: str | os.PathLike[str]) -> None:
+    with replacing(path) as file:
+        file.write(text.encode())
 
 
 def write_csv(frame: "pd.DataFrame | Iterable[pd.DataFrame]", path: str | os.PathLike[str], **options: Any) -> None:

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from gjamclust.data.community import Community
-from gjamclust.data.outputs import write_csv
+from gjamclust.data.outputs import output_folder, write_csv
 from gjamclust.data.responses import SCALED
 from gjamclust.data.simulate import Truth, simulate_community
 from gjamclust.errors import InputError
@@ -46,9 +46,8 @@ class Simulation:
 
 
 def _paths(folder: str | os.PathLike[str], overwrite: bool) -> dict[str, Path]:
-    paths = {
-        field.name: Path(folder).expanduser() / f"{field.name}.csv" for field in dataclasses.fields(Simulation)[1:]
-    }
+    place = output_folder(folder)
+    paths = {field.name: place / f"{field.name}.csv" for field in dataclasses.fields(Simulation)[1:]}
     if not overwrite and (taken := [path for path in paths.values() if path.exists()]):
         raise InputError(f"{taken[0]} exists. Choose another --out, or pass --overwrite to replace the tables there.")
     return paths

@@ -11,7 +11,7 @@ import pandas as pd
 
 from gjamclust import __version__
 from gjamclust.data.numeric_csv import write_numbers
-from gjamclust.data.outputs import replacing, write_csv
+from gjamclust.data.outputs import output_folder, replacing, write_csv, write_text
 from gjamclust.errors import InputError
 from gjamclust.report.plot import Plot
 
@@ -64,11 +64,7 @@ class Verdict:
 
 def check_folder(out: object) -> Path:
     """Refuse, before any work is done, a place where the report would destroy something else."""
-    if not (isinstance(out, str | os.PathLike) and os.fspath(out)):
-        raise InputError(f"--out takes the name of a folder, not {out!r}.")
-    folder = Path(out).expanduser()
-    if any(place.exists() and not place.is_dir() for place in (folder, *folder.parents)):
-        raise InputError(f"{folder} is not a folder. Give --out the name of a folder for the report.")
+    folder = output_folder(out)
     if (page := folder / "index.html").exists() and not _is_report(page):
         raise InputError(f"{page} is not a report of gjamclust, and would be replaced. Choose another --out.")
     return folder
@@ -105,8 +101,7 @@ def write_page(
     )
     for path in replaceable:
         path.unlink()
-    with replacing(page) as file:  # First, so that the files of an interrupted report are known to be ours.
-        file.write(html.encode())
+    write_text(html, page)  # First, so that the files of an interrupted report are known to be ours.
     for item in items:
         _write_table(item.table, folder / f"{item.name}.csv")
         if item.image:

@@ -1,7 +1,7 @@
 import pandas as pd
 import pytest
 
-from gjamclust.data.outputs import check_output, check_outputs, replacing, write_csv
+from gjamclust.data.outputs import check_output, check_outputs, output_folder, replacing, write_csv
 from gjamclust.errors import InputError
 from gjamclust.runs.writer import check_destination
 
@@ -27,3 +27,11 @@ def test_a_failure_leaves_no_folder(tmp_path):
     with pytest.raises(InputError), replacing(tmp_path / "new" / "deeper" / "out.csv"):
         raise InputError("bad covariate")
     assert not list(tmp_path.iterdir())
+
+
+def test_an_output_folder_is_checked_and_not_made(tmp_path):
+    assert output_folder(tmp_path / "new" / "deeper") == tmp_path / "new" / "deeper"
+    assert list(tmp_path.iterdir()) == []
+    (tmp_path / "file").touch()
+    with pytest.raises(InputError, match="file is not a folder"):
+        output_folder(tmp_path / "file" / "below")
