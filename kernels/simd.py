@@ -207,14 +207,6 @@ def lane(typing: Any, vector: Any, index: Any) -> Any:
 
 
 @intrinsic
-def with_lane(typing: Any, vector: Any, index: Any, number: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return builder.insert_element(values[0], values[2], values[1])
-
-    return VECTOR(vector, index, types.float32), emit
-
-
-@intrinsic
 def polynomial(typing: Any, x: Any, coefficients: Any) -> Any:
     """Coefficients in rising order. Horner's rule in x^2 on pairs of them halves the chain of dependent steps."""
 

@@ -16,7 +16,6 @@ from gjamclust.models.sampler import Cost, Schedule, State, Team, Variable
 from gjamclust.priors.calibration import calibrate
 from gjamclust.priors.partition import PartitionPrior
 from gjamclust.record import Record
-from gjamclust.settings.declare import option
 from gjamclust.settings.model import CLUSTERED, ModelSettings
 from gjamclust_kernels import factor_sweep
 from gjamclust_kernels.coefficient_prior import Hyperprior
@@ -40,18 +39,11 @@ class FactorModel(ProbitModel):
     @classmethod
     def build(cls, community: Community, settings: ModelSettings) -> Self:
         model, species = settings.model, len(community.species)
-        if model == "sdm" and settings.factors is not None:
-            raise InputError("--model sdm has no factors. Drop --factors, or use --model lvm.")
-        if settings.allocation == "stick" and model not in ("dp", "dp_c"):
-            raise InputError(f"--allocation stick is for dp and dp_c, not {model}. Use the default, urn.")
         if (settings.factors or 0) > species:
             raise InputError(f"--factors is {settings.factors}, but there are only {species} species. Ask for fewer.")
         if model != "sdm":
             settings = dataclasses.replace(settings, factors=settings.factors or min(5, max(species - 1, 1)))
         if model not in CLUSTERED:
-            for name in ("clusters", "clusters_sd", "discount", "atoms"):
-                if getattr(settings, name) is not None:
-                    raise InputError(f"--model {model} has no clusters. Drop {option(name)}, or use --model py_c.")
             return cls(community, settings, None)
         prior = calibrate(model, species, settings.clusters, settings.clusters_sd, settings.discount, settings.atoms)
         return cls(community, settings, prior)

@@ -13,7 +13,6 @@ from gjamclust.models.pairs import pair_labels
 from gjamclust.models.probit import ProbitModel, copied, pool_of
 from gjamclust.models.sampler import Cost, Schedule, State, Team, Variable
 from gjamclust.record import Record
-from gjamclust.settings.declare import option
 from gjamclust.settings.model import ModelSettings
 from gjamclust_kernels import matrix_sweep
 from gjamclust_kernels.coefficient_prior import Hyperprior
@@ -33,10 +32,7 @@ class MatrixModel(ProbitModel):
 
     @classmethod
     def build(cls, community: Community, settings: ModelSettings) -> Self:
-        species, plain = len(community.species), ModelSettings(model=cls.kind)
-        for name in ModelSettings.specs():
-            if getattr(settings, name) != getattr(plain, name):
-                raise InputError(f"--model {cls.kind} has no factors or clusters. Drop {option(name)}.")
+        species = len(community.species)
         if species < 2:
             raise InputError(f"--model {cls.kind} needs two species or more. Use --model sdm.")
         if species > MAX_SPECIES:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from gjamclust.errors import InputError
 from gjamclust.priors.law import ClusterLaw
 from gjamclust.priors.partition import PartitionPrior
-from gjamclust.settings.declare import option
+from gjamclust.settings.model import CLUSTERED
 
 DISCOUNT = 0.5
 ALPHA_VARIANCE = 20.0
@@ -15,7 +15,6 @@ MAX_SPECIES = 100_000
 _DISCOUNTS = (0.0, 0.99)
 _SHAPES = (0.1, 1e6)
 _LOG_ALPHAS = (-25.0, 120.0)
-_APPLICABLE = {"dp": (), "dp_c": ("clusters", "clusters_sd"), "py_c": ("clusters", "clusters_sd", "discount")}
 
 _Solution = tuple[PartitionPrior, float]
 """A prior with the wanted mean of K, and the standard deviation of K under it."""
@@ -30,7 +29,7 @@ def calibrate(
     atoms: int | None = None,
 ) -> PartitionPrior:
     """Solve E[K] = `clusters` exactly, and sd(K) = `clusters_sd` if that is given. None asks for a default."""
-    _check_options(model, species, clusters=clusters, clusters_sd=clusters_sd, discount=discount)
+    _check_options(model, species, clusters_sd, discount)
     atoms = species if atoms is None else atoms
     if model == "dp":
         return PartitionPrior(model, species, atoms, float(species))
@@ -77,19 +76,15 @@ def _reachable(target: float, species: int, atoms: int) -> bool:
     return 1.0 + 1e-6 < target < most_clusters(species, atoms) - 1e-6
 
 
-def _check_options(model: str, species: int, **given: float | None) -> None:
-    if model not in _APPLICABLE:
+def _check_options(model: str, species: int, clusters_sd: float | None, discount: float | None) -> None:
+    if model not in CLUSTERED:
         raise InputError(f"--model {model} has no clusters, so no prior to calibrate. Choose dp, dp_c or py_c.")
     if not 1 <= species <= MAX_SPECIES:
         raise InputError(f"The clustered models take 1 to {MAX_SPECIES:,} species, not {species:,}.")
-    for name, value in given.items():
-        if value is not None and name not in _APPLICABLE[model]:
-            others = " or ".join(other for other, names in _APPLICABLE.items() if name in names)
-            raise InputError(f"{option(name)} does not apply to --model {model}. Leave it out, or use {others}.")
-    if given["discount"] is not None and given["clusters_sd"] is not None:
+    if discount is not None and clusters_sd is not None:
         raise InputError("--clusters-sd determines the discount, so give either it or --discount, not both.")
-    if given["discount"] is not None and not 0.0 <= given["discount"] < 1.0:
-        raise InputError(f"--discount is {given['discount']:g}, but must be at least 0 and below 1.")
+    if discount is not None and not 0.0 <= discount < 1.0:
+        raise InputError(f"--discount is {discount:g}, but must be at least 0 and below 1.")
 
 
 def _pitman_yor(law: ClusterLaw, target: float) -> _Solution:

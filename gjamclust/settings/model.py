@@ -1,8 +1,10 @@
 """The settings that define the probit models."""
 
+import logging
 from dataclasses import dataclass
 
-from gjamclust.settings.declare import Settings, setting
+from gjamclust.errors import InputError
+from gjamclust.settings.declare import Settings, option, setting
 
 CLUSTERED = ("dp", "dp_c", "py_c")
 MODELS = ("sdm", "lvm", *CLUSTERED, "full", "fiedler")
@@ -14,6 +16,7 @@ _USED_BY = {
     "atoms": CLUSTERED,
     "allocation": ("dp", "dp_c"),
 }
+log = logging.getLogger(__name__)
 
 
 def unused_by(models: object) -> set[str]:
@@ -58,3 +61,14 @@ class ModelSettings(Settings):
     allocation: str = setting(
         "urn", str, "Draw labels by Polya urn, or by stick-breaking (dp, dp_c).", choices=("urn", "stick")
     )
+
+    def __post_init__(self) -> None:
+        """Set aside what the model has no use for, so that one command line can be tried with every model."""
+        super().__post_init__()
+        if (self.model, self.allocation) == ("py_c", "stick"):
+            raise InputError("--allocation stick is for dp and dp_c, not py_c. Use the default, urn.")
+        for name in sorted(unused_by(self.model)):
+            if getattr(self, name) != (default := getattr(ModelSettings, name)):
+                users = ", ".join(_USED_BY[name])
+                log.warning(f"Warning: --model {self.model} ignores {option(name)}, which is for {users}.")
+                object.__setattr__(self, name, default)

@@ -118,11 +118,18 @@ def test_whitening_leaves_out_what_does_not_vary():
     ("settings", "message"),
     [
         ({"model": "py_c", "allocation": "stick"}, "stick is for dp and dp_c"),
-        ({"model": "lvm", "clusters": 3}, "Drop --clusters"),
-        ({"model": "sdm", "factors": 2}, "no factors"),
         ({"model": "lvm", "factors": 7}, "--factors is 7"),
     ],
 )
 def test_settings_that_do_not_fit_the_model_are_refused(settings, message):
     with pytest.raises(InputError, match=message):
         FactorModel.build(survey(10, 6, 1), ModelSettings(**settings))
+
+
+@pytest.mark.parametrize(
+    ("model", "name"),
+    [("sdm", "factors"), ("lvm", "clusters"), ("dp", "clusters"), ("dp_c", "discount"), ("full", "atoms")],
+)
+def test_a_setting_meant_for_another_model_is_named_and_set_aside(model, name, caplog):
+    assert ModelSettings(model=model, **{name: 1}) == ModelSettings(model=model)
+    assert f"--model {model} ignores --{name}" in caplog.text

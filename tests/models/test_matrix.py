@@ -84,8 +84,6 @@ def test_more_species_than_sites(name):
     [
         (MAX_SPECIES + 1, {}, "at most 500 species"),
         (1, {}, "two species or more"),
-        (4, {"factors": 2}, "Drop --factors"),
-        (4, {"clusters": 2}, "Drop --clusters"),
     ],
 )
 def test_what_does_not_suit_the_model_is_refused(name, species, settings, message):

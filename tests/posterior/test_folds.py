@@ -37,7 +37,7 @@ def test_the_error_of_a_difference_is_paired_over_groups():
     assert table["log_score_difference_se"].tolist() == pytest.approx([stats.sem(gaps.reshape(10, -1).mean(1)), 0])
 
 
-def test_a_model_skips_the_settings_that_are_meant_for_another():
+def test_a_model_skips_the_settings_that_are_meant_for_another(caplog):
     found = candidates({"model": "sdm, dp,py_c", "factors": [2, 3], "clusters": "4"}, {"discount": 0.25})
     assert [(name, one.factors, one.clusters, one.discount) for name, one in found.items()] == [
         ("sdm", None, None, None),
@@ -47,4 +47,5 @@ def test_a_model_skips_the_settings_that_are_meant_for_another():
         ("py_c factors=3", 3, 4, 0.25),
     ]
     assert candidates({"model": "sdm"}, {"factors": 3})["sdm"].factors is None
-    assert candidates({"model": "sdm", "factors": 3}, {})["sdm"].factors == 3  # For the model to refuse.
+    assert not caplog.text
+    assert candidates({"model": "sdm", "factors": 3}, {})["sdm"].factors is None and "ignores --factors" in caplog.text

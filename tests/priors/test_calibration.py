@@ -100,8 +100,6 @@ def test_the_range_named_for_the_sd_is_reachable(model, species, clusters):
     [
         ("--model py_c --clusters 100", "between 1 and 70.35"),
         ("--model dp_c --clusters 1", "--atoms 1"),
-        ("--model dp --clusters 16", "--clusters does not apply"),
-        ("--model dp_c --discount 0.5", "--discount does not apply"),
         ("--model py_c --discount 0.5 --clusters-sd 5", "not both"),
         ("--model py_c --discount 1", "below 1"),
         ("--model py_c --atoms 1 --clusters 2", "always one cluster"),

@@ -164,11 +164,13 @@ def test_a_bad_member_stops_the_batch_before_any_sampling(here, extra, message):
     assert not (here / "study").exists()
 
 
-def test_a_model_given_as_an_option_skips_the_settings_of_the_file_that_it_cannot_use(here, printed):
+def test_a_model_given_as_an_option_skips_the_settings_of_the_file_that_it_cannot_use(here, printed, caplog):
     (here / "fit.toml").write_text('occurrences = "occurrences.csv"\nclusters = 3\nfactors = 2\n')
     settings = printed("fit", "--config", "fit.toml", "--model", "lvm", "--out", "run.h5", *SHORT)["settings"]
     assert (settings["model"], settings["factors"], settings["clusters"]) == ("lvm", 2, None)
-    assert main(["fit", "--config", "fit.toml", "--model", "lvm", "--clusters", "3", "--out", "other.h5"]) == 2
+    assert "ignores" not in caplog.text
+    printed("fit", "--config", "fit.toml", "--model", "lvm", "--clusters", "3", "--out", "other.h5", *SHORT)
+    assert "--model lvm ignores --clusters" in caplog.text
 
 
 def test_each_model_of_a_batch_varies_over_its_own_settings(here):
