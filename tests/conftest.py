@@ -1,3 +1,4 @@
+import logging
 import os
 from pathlib import Path
 
@@ -19,3 +20,9 @@ def shared():
     if not SHARED.is_dir():
         pytest.skip("the real data and reference values in ../shared are absent")
     return SHARED
+
+
+@pytest.fixture(autouse=True)
+def _default_log_level():
+    """The command line and the benchmarks set a level, which must not reach the next test."""
+    logging.getLogger("gjamclust").setLevel(logging.NOTSET)
