@@ -18,7 +18,6 @@ from gjamclust_kernels.simd import LANES, Vector, fma, load, maximum, minimum, s
 
 _LOW, _HIGH, _WIDTH, _SLOPE, _CURVATURE = range(5)
 _FAR = 1e9
-_GROUPS = 8
 
 
 class _Work(NamedTuple):
@@ -216,11 +215,12 @@ def leave_each_out(
     """The points and weights of loadings_j w given the site's other species, for every j.
 
     The species are dealt into a few groups, and a group's points are placed without it. Each member then weighs
-    them by the members before it and after it, so its own value enters nothing that it gets.
+    them by the members before it and after it, so its own value enters nothing that it gets. Each group costs
+    a pass over the species. Among many, any three quarters place the points well enough.
     """
     (sites, species), count = low.shape, nodes.shape[1]
     means, weights = np.empty((sites, species, count), np.float32), np.empty((sites, species, count), np.float32)
-    work, groups = _prepare(loadings, own_variance, nodes), min(species, _GROUPS)
+    work, groups = _prepare(loadings, own_variance, nodes), min(species, 8 if species < 64 else 4)
     after = np.empty(count, np.float32)
     for i in range(sites):
         for group in range(groups):
