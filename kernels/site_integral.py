@@ -216,11 +216,14 @@ def leave_each_out(
 
     The species are dealt into a few groups, and a group's points are placed without it. Each member then weighs
     them by the members before it and after it, so its own value enters nothing that it gets. Each group costs
-    a pass over the species. Among many, any three quarters place the points well enough.
+    a pass over the species. With many for each factor, any three quarters place the points well enough.
     """
     (sites, species), count = low.shape, nodes.shape[1]
     means, weights = np.empty((sites, species, count), np.float32), np.empty((sites, species, count), np.float32)
-    work, groups = _prepare(loadings, own_variance, nodes), min(species, 8 if species < 64 else 4)
+    work, groups = (
+        _prepare(loadings, own_variance, nodes),
+        min(species, 8 if species < max(16 * loadings.shape[1], 64) else 4),
+    )
     after = np.empty(count, np.float32)
     for i in range(sites):
         for group in range(groups):

@@ -3,6 +3,7 @@
 Factor models integrate over the site scores by cubature. Models with a free correlation matrix use particles.
 """
 
+import threading
 from typing import Protocol
 
 import numpy as np
@@ -15,6 +16,9 @@ from gjamclust_kernels.simd import LANES
 
 Bounds = tuple[np.ndarray, np.ndarray]
 """The ends of each residual, sites by species. Both are infinite where nothing is known."""
+
+_FIRST_SOBOL = threading.Lock()
+"""Some releases of SciPy let a second thread read the direction numbers while the first is still loading them."""
 
 
 class Conditioner(Protocol):
@@ -48,7 +52,8 @@ class Cubature:
         self._parameters, self._seed = parameters, (*seed, parameters.first)
         draws, species, factors = parameters.loadings.shape
         pairs, degrees = (particle_count(species, factors, count, 64) if factors else LANES) // 2, 6 + 2 * factors
-        engine = qmc.Sobol(factors + 1, seed=np.random.default_rng(self._seed))
+        with _FIRST_SOBOL:
+            engine = qmc.Sobol(factors + 1, seed=np.random.default_rng(self._seed))
         points = engine.random_base2(int(np.ceil(np.log2(pairs * draws))))[: pairs * draws] + 2.0**-31
         nodes = special.ndtri(points[:, 1:]) * np.sqrt(degrees / special.chdtri(degrees, points[:, :1]))
         nodes = nodes.reshape(draws, pairs, factors).mT

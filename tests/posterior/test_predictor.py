@@ -162,7 +162,9 @@ def many_continuous(species, factors, own_variance, form):
 
 
 @pytest.mark.parametrize("form", FORMS)
-@pytest.mark.parametrize(("species", "factors", "own_variance"), [(21, 3, 0.3), (12, 6, 0.05), (70, 10, 0.1)])
+@pytest.mark.parametrize(
+    ("species", "factors", "own_variance"), [(21, 3, 0.3), (12, 6, 0.05), (70, 10, 0.1), (80, 5, 0.1)]
+)
 def test_many_species_match_the_gaussian_conditional_and_never_see_themselves(form, species, factors, own_variance):
     model, sites, means, sds = many_continuous(species, factors, own_variance, form)
     found = model.average(sites, ("mean", "log_score"), sites.values)
