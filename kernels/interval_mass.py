@@ -7,7 +7,7 @@ import numpy as np
 from gjamclust_kernels import fast_normal as fast
 from gjamclust_kernels.jit import inline, lean
 from gjamclust_kernels.normal import LOG_SQRT_2PI
-from gjamclust_kernels.simd import LANES, Vector, lane, load, maximum, splat, store, total, where
+from gjamclust_kernels.simd import LANES, Vector, largest, load, maximum, splat, store, total, where
 
 
 @inline
@@ -44,11 +44,10 @@ def log_chance(low: float, high: float, mean: Vector, inverse_sd: float) -> Vect
 @lean
 def normalise(log_weights: np.ndarray, weights: np.ndarray) -> float:
     """Set `weights`, which may be the same array, to sum to 1. Return the log of what they summed to."""
-    tops, mass, top = splat(-math.inf), splat(0.0), -math.inf
+    tops, mass = splat(-math.inf), splat(0.0)
     for p in range(0, weights.size, LANES):
         tops = maximum(load(log_weights, p), tops)
-    for k in range(LANES):
-        top = max(top, lane(tops, k))
+    top = largest(tops)
     for p in range(0, weights.size, LANES):
         weight = fast.exp(load(log_weights, p) - top)
         store(weights, p, weight)
