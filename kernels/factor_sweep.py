@@ -19,6 +19,7 @@ from gjamclust_kernels.observations import TWO_CLASSES, Observations
 from gjamclust_kernels.products import combine
 from gjamclust_kernels.random import subkey
 from gjamclust_kernels.recording import Marginals, Units, record_species
+from gjamclust_kernels.schedule import is_stored
 from gjamclust_kernels.team import Member, meet, share
 from gjamclust_kernels.urn import update_parameter
 
@@ -224,7 +225,7 @@ def run(
                 for size in allocation.sizes:
                     clusters += size > 0
                 allocation.rooms[0] = -(-clusters // ROOM)
-        if sweep > plan.warmup and (sweep - plan.warmup) % plan.thin == 0:
+        if is_stored(sweep, plan.warmup, plan.thin):
             _record(trace, draw, observations, units, species, scratch)
             trace.alpha[draw] = allocation.prior.alpha if allocation.prior.discount else allocation.urn.parameter[0]
             draw += 1

@@ -10,6 +10,7 @@ from gjamclust_kernels.jit import kernel, lean
 from gjamclust_kernels.precision import REFRESH, Precision, record_correlation, refresh
 from gjamclust_kernels.random import normal, subkey, uniform
 from gjamclust_kernels.regression import Guide, update_regression
+from gjamclust_kernels.schedule import is_stored
 from gjamclust_kernels.spectral import Spectrum, average_slope, settle, update_spectral_form
 from gjamclust_kernels.thresholds import scale_variate
 
@@ -77,7 +78,7 @@ def open_sweep(chain: Chain, matrix: Precision, sweep: int) -> None:
 
 @lean
 def _record(chain: Chain, matrix: Precision, sweep: int, trace: Trace) -> None:
-    if sweep > chain.warmup and (sweep - chain.warmup) % chain.thin == 0:
+    if is_stored(sweep, chain.warmup, chain.thin):
         draw = (sweep - max(chain.first, chain.warmup + 1)) // chain.thin
         for j in range(chain.tau.size):
             trace.sd[draw, j] = math.sqrt(matrix.covariance[j, j]) / chain.tau[j]

@@ -15,6 +15,7 @@ from gjamclust_kernels.products import weighted_gram
 from gjamclust_kernels.random import subkey
 from gjamclust_kernels.recording import Marginals, Units, record_species
 from gjamclust_kernels.ridge import update_ridge_form
+from gjamclust_kernels.schedule import is_stored
 
 HOLD = 100
 """Sweeps for which the parameters of Omega's prior are held while Omega forms."""
@@ -85,6 +86,6 @@ def run(
         shift_beta(stream, species, room, matrix.covariance)
         update_pool(species.pool, room.pooled, hyper, room.squares, stream)
         update_trend_precisions(stream, species.trends, matrix.omega)
-        if sweep > plan.warmup and (sweep - plan.warmup) % plan.thin == 0:
+        if is_stored(sweep, plan.warmup, plan.thin):
             _record(trace, draw, species, matrix.covariance)
             draw += 1

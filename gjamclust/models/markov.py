@@ -20,6 +20,7 @@ from gjamclust.markov_network.parameters import in_units, log_prior, standardise
 from gjamclust.models.pairs import pair_labels
 from gjamclust.models.sampler import Cost, Schedule, State, Team, Variable
 from gjamclust.record import Record
+from gjamclust_kernels.schedule import is_stored
 
 _PATH_LENGTH, _FIRST_STEP, _MOST_STEPS = 2.0, 0.2, 100
 _ACCEPTANCE = 0.85
@@ -118,7 +119,7 @@ class MarkovModel:
                 position, density = proposal, reached
             if sweep <= schedule.warmup:
                 step *= math.exp(3.0 * (chance - _ACCEPTANCE) / (sweep + 10) ** 0.7)
-            elif (sweep - schedule.warmup) % schedule.thin == 0:
+            elif is_stored(sweep, schedule.warmup, schedule.thin):
                 row = schedule.draws_after(sweep) - before - 1
                 kept[row] = in_units(self._theta(position), self._standardised[1], species)
         coefficients = kept[:, : terms * species].reshape(-1, terms, species).transpose(0, 2, 1)
