@@ -18,7 +18,7 @@ from matplotlib.figure import Figure
 
 import gjamclust
 from benchmarks.common import DATA
-from gjamclust.cores import usable_cores
+from gjamclust.machine import usable_cores
 
 
 class Part(NamedTuple):

@@ -12,7 +12,7 @@ from sklearn.metrics import log_loss, roc_auc_score
 from benchmarks.common import SETS, table
 from gjamclust.api.fitting import FIT_SETTINGS
 from gjamclust.data.community import Community
-from gjamclust.data.loading import load_community
+from gjamclust.data.reading.survey import load_community
 from gjamclust.models.factor import FACTOR_CONSTANTS, FactorModel
 from gjamclust.models.probit import CONSTANTS
 from gjamclust.models.sampler import Schedule

@@ -16,7 +16,7 @@ from benchmarks.common import DATA, SETS, tables, tables_of
 from gjamclust.api.fitting import sample
 from gjamclust.models import registry
 from gjamclust.models.count_power import SingleSpeciesFits
-from gjamclust.posterior.intervals import gather
+from gjamclust.posterior.draws import gather
 from gjamclust.settings.model import ModelSettings
 from gjamclust.settings.run import RunSettings
 from gjamclust.simulation.community import simulate_community

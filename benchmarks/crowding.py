@@ -17,7 +17,7 @@ from unittest import mock
 
 import gjamclust as gc
 from benchmarks.common import table
-from gjamclust.cores import usable_cores
+from gjamclust.machine import usable_cores
 from gjamclust.runs import workers
 
 JOBS = (1, 2, 4, 8)

@@ -19,7 +19,7 @@ from benchmarks.common import SETS, command, figures, table
 from gjamclust.api import validation
 from gjamclust.models import probit
 from gjamclust.posterior.draws import blocks
-from gjamclust.prediction.comparison import HeldOut
+from gjamclust.prediction.cv import HeldOut
 from gjamclust.store.reader import Store
 
 FIRST_RELEASE = {"scatter": 0, "count_power": 0, "site_groups": "none", "time": "none", "coordinates": "none"}

@@ -18,7 +18,7 @@ from sklearn.metrics import adjusted_rand_score
 
 from benchmarks.common import table
 from gjamclust.graphical.delta import choose_delta
-from gjamclust.graphical.estimates import precision_estimate
+from gjamclust.graphical.result import precision_estimate
 from gjamclust.graphical.sampler import GraphModel
 from gjamclust.models.blocks import spectral_blocks
 from gjamclust.models.sampler import Schedule

@@ -17,7 +17,7 @@ from scipy.special import ndtri
 
 import gjamclust as gc
 from benchmarks.common import CONFIGS, DATA, command, figures, tables, tables_of
-from gjamclust.posterior.clusters.loss import adjusted_rand
+from gjamclust.posterior.clusters.search import adjusted_rand
 
 SPECIES, GROUPS, FACTORS = 60, 6, 4
 ATOM_SD, SCATTER_SD = 0.8, 0.18

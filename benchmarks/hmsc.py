@@ -32,9 +32,9 @@ from arviz_stats.base import array_stats
 import gjamclust
 from benchmarks.common import CONFIGS, command, process, table
 from gjamclust.data.community import Community
-from gjamclust.data.structure import levels_of
-from gjamclust.data.tree_files import as_dendropy
-from gjamclust.posterior.niche_regression import NicheRegression
+from gjamclust.data.phylogeny import as_dendropy
+from gjamclust.data.sites import levels_of
+from gjamclust.posterior.trait_effects import NicheRegression
 
 PAIRS = 500
 WARMUP = 1000

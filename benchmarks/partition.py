@@ -17,9 +17,9 @@ import numpy as np
 
 import gjamclust as gc
 from benchmarks.common import CONFIGS, DATA, process, table, tables_of
-from gjamclust.posterior.clusters.loss import distances
 from gjamclust.posterior.clusters.partition import Partition
-from gjamclust.posterior.intervals import gather
+from gjamclust.posterior.clusters.search import distances
+from gjamclust.posterior.draws import gather
 
 SALSO = """
 args <- commandArgs(TRUE)

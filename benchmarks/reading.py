@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from benchmarks.common import call, table
-from gjamclust.data.loading import load_community
-from gjamclust.data.new_sites import read_new_sites
+from gjamclust.data.reading.new_sites import read_new_sites
+from gjamclust.data.reading.survey import load_community
 from gjamclust.settings.data import DataSettings
 from gjamclust.settings.prediction import SiteSettings
 from gjamclust.simulation.community import simulate_community

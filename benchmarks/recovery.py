@@ -9,7 +9,7 @@ import numpy as np
 import gjamclust
 from benchmarks.common import table
 from gjamclust.data.responses import RESPONSES
-from gjamclust.simulation.recovery import recovery
+from gjamclust.simulation.tables import recovery
 
 CASES: dict[str, dict[str, Any]] = {
     **{name: {"response": name} for name in RESPONSES},

@@ -19,18 +19,18 @@ import gjamclust
 from benchmarks.common import CONFIGS, DATA, SETS, table
 from gjamclust.api.fitting import fit_settings
 from gjamclust.data.community import Community
-from gjamclust.data.loading import load_community
-from gjamclust.data.trait_design import load_traits
+from gjamclust.data.reading.survey import load_community
+from gjamclust.data.traits import load_traits
 from gjamclust.models.factor import FactorModel
 from gjamclust.models.probit import CONSTANTS, FORMAT_1_CONSTANTS, coefficient_prior_of
 from gjamclust.models.sampler import Schedule
-from gjamclust.posterior import niches
+from gjamclust.posterior import trait_effects
 from gjamclust.posterior.correlation import excludes_zero
-from gjamclust.posterior.niche_regression import NicheRegression
 from gjamclust.posterior.shares import variance_shares
+from gjamclust.posterior.trait_effects import NicheRegression
 from gjamclust.settings.model import ModelSettings
 from gjamclust.simulation.community import Truth, simulate_community
-from gjamclust_kernels.probit.niches import update_niches
+from gjamclust_kernels.probit.trait_prior import update_niches
 
 Rows = list[dict[str, Any]]
 INDEPENDENT = {"site_groups": "none", "time": "none", "coordinates": "none"}
@@ -66,7 +66,7 @@ def regressed(community: Community, seed: int, sweeps: int = 2000) -> NicheRegre
 
 
 def slopes(community: Community, found: NicheRegression, level: float) -> pd.DataFrame:
-    return niches.trait_effects(community, found, level, False).drop("Intercept", level="trait")
+    return trait_effects.trait_effects(community, found, level, False).drop("Intercept", level="trait")
 
 
 def simulated(seed: int, likeness: float) -> tuple[Community, Truth]:
@@ -122,7 +122,7 @@ def shuffled(replicates: int) -> Rows:
 def agreement(_: int) -> Rows:
     community = real("swiss_birds")
     found = regressed(community, 1, 10_000)
-    ours = niches.trait_effects(community, found, 0.95, False)
+    ours = trait_effects.trait_effects(community, found, 0.95, False)
     theirs = pd.read_csv(DATA / "birds" / "swiss_birds" / "hmsc_gamma.csv", index_col=["term", "trait"])
     gaps = (ours["mean"] - theirs["scaled_mean"]).abs()
     largest = {"in Hmsc's sd": float((gaps / theirs["scaled_sd"]).max()), "in ours": float((gaps / ours["sd"]).max())}

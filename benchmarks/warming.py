@@ -16,8 +16,8 @@ from scipy.spatial import KDTree
 
 from benchmarks.common import DATA, command, tables_of
 from benchmarks.maps import write_layer
-from gjamclust.report.figures import look
-from gjamclust.report.figures.layout import new_figure
+from gjamclust.report.figures import style as look
+from gjamclust.report.figures.style import new_figure
 
 _COVARIATES = ("bio_1_0", "bio_12_0", "slope")
 _FORMULA = "poly(bio_1_0, 2) + poly(bio_12_0, 2) + slope"

@@ -3,7 +3,7 @@
 import os
 
 from gjamclust.errors import InputError
-from gjamclust.telling import tell
+from gjamclust.wording import tell
 
 
 def read_text(path: str | os.PathLike[str]) -> str:

@@ -1,5 +1,9 @@
-"""Summaries, sizes, times and commands as a user reads them."""
+"""Summaries, sizes, times and commands as a user reads them.
 
+Say how the input was understood, in Python as on the command line.
+"""
+
+import logging
 import os
 import re
 import shlex
@@ -65,3 +69,14 @@ def resume_command(name: str | None, draws: int | None = None) -> str:
         return f"gjamclust.resume(fit{f', draws={draws}' if draws else ''})"
     name = os.path.join(".", name) if name.startswith("-") else name
     return command_line("resume", name, *(["--draws", str(draws)] if draws else []))
+
+
+log = logging.getLogger("gjamclust")
+
+
+def tell(text: str) -> None:
+    """Log it as information. Where nobody has set up logging, which would hide that, write it to standard error."""
+    if log.hasHandlers() or log.level:
+        log.info("%s", text)
+    elif sys.stderr is not None:
+        print(text, file=sys.stderr)

@@ -8,7 +8,7 @@ import pytest
 
 ROOT = Path(__file__).resolve().parents[1]
 LAYERS = """
-    cgroups cores errors record keywords threads wording memory telling decoding
+    errors record keywords wording machine decoding
     settings tables formula data priors models posterior
     prediction store runs report results markov_network graphical simulation api cli
 """.split()  # noqa: SIM905

@@ -5,14 +5,14 @@ from collections import defaultdict
 import numpy as np
 
 from benchmarks.sbc.graph import correlations, definite, partition_prior
-from gjamclust.data.design import whiten
+from gjamclust.data.terms import whiten
 from gjamclust.models.matrix import MATRIX_CONSTANTS
 from gjamclust.models.probit import CONSTANTS
 from gjamclust.models.registry import build
 from gjamclust.models.sampler import Schedule
 from gjamclust.settings.model import ModelSettings
-from gjamclust_kernels.probit.constants import Constants
-from gjamclust_kernels.probit.niches import NicheData
+from gjamclust_kernels.probit.observations import Constants
+from gjamclust_kernels.probit.trait_prior import NicheData
 from tests.models.factor_prior import community_of
 from tests.models.niche_prior import draw_pool, draw_rows
 

@@ -12,11 +12,9 @@ from gjamclust.api.stored import load
 from gjamclust.api.tools import simulate
 from gjamclust.report.page import check_folder
 from gjamclust.results.fit import Fit
-from gjamclust.settings.declare import split
+from gjamclust.settings.declare import split, takes
 from gjamclust.settings.results import DemoSettings
-from gjamclust.settings.signatures import takes
-from gjamclust.simulation.recovery import SENTENCES, recovery
-from gjamclust.simulation.tables import Simulation
+from gjamclust.simulation.tables import SENTENCES, Simulation, recovery
 from gjamclust.store.naming import check_destination
 from gjamclust.wording import Summary
 

@@ -9,8 +9,9 @@ import pandas as pd
 
 from gjamclust import keywords
 from gjamclust.api.stored import result_of
-from gjamclust.data.loading import load_community
-from gjamclust.data.overview import tell_overview
+from gjamclust.data.reading.overview import tell_overview
+from gjamclust.data.reading.survey import load_community
+from gjamclust.machine import one_blas_thread
 from gjamclust.models import registry
 from gjamclust.models.sampler import Sampler
 from gjamclust.report.preview import preview
@@ -18,17 +19,15 @@ from gjamclust.results.fit import Fit
 from gjamclust.results.run import Run
 from gjamclust.runs import sessions
 from gjamclust.runs.batch import Batch
-from gjamclust.runs.stopping import Stop
+from gjamclust.runs.signals import Stop
 from gjamclust.settings.batch import BatchSettings, read_batch
 from gjamclust.settings.config import files_of, read_config
 from gjamclust.settings.data import DataSettings
-from gjamclust.settings.declare import split
+from gjamclust.settings.declare import split, takes
 from gjamclust.settings.model import ModelSettings
 from gjamclust.settings.run import ResumeSettings, RunSettings, WorkSettings, merged
-from gjamclust.settings.signatures import takes
 from gjamclust.store.naming import check_destination
 from gjamclust.store.reader import Store
-from gjamclust.threads import one_blas_thread
 from gjamclust.wording import Summary
 
 FIT_SETTINGS = (DataSettings, ModelSettings, RunSettings)

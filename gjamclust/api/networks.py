@@ -9,12 +9,13 @@ from typing import Any, Unpack
 from gjamclust import keywords
 from gjamclust.api.fitting import sample
 from gjamclust.api.stored import load
-from gjamclust.data.overview import tell_overview
+from gjamclust.data.reading.overview import tell_overview
 from gjamclust.errors import InputError
 from gjamclust.graphical.delta import weights_for
 from gjamclust.graphical.measurements import load_measurements
 from gjamclust.graphical.result import Graph
 from gjamclust.graphical.sampler import GraphModel
+from gjamclust.machine import one_blas_thread
 from gjamclust.markov_network.estimate import choose_method, estimate
 from gjamclust.markov_network.presences import load_presences, warn_if_degenerate
 from gjamclust.markov_network.result import MarkovNetwork
@@ -22,14 +23,11 @@ from gjamclust.markov_network.sampler import MarkovModel
 from gjamclust.results.folders import RUN_FILE, check_results
 from gjamclust.results.run import Run
 from gjamclust.settings.data import DataSettings
-from gjamclust.settings.declare import option, split
-from gjamclust.settings.graph import GraphOutput, GraphSettings
-from gjamclust.settings.markov import MarkovSettings, PresenceSettings
+from gjamclust.settings.declare import option, split, takes
+from gjamclust.settings.networks import GraphOutput, GraphSettings, MarkovSettings, PresenceSettings
 from gjamclust.settings.run import ChainSettings, RunSettings, chosen_seed, merged
-from gjamclust.settings.signatures import takes
 from gjamclust.store.reader import run_id
 from gjamclust.tables.writing import discard
-from gjamclust.threads import one_blas_thread
 from gjamclust.wording import command_line
 
 log = logging.getLogger(__name__)

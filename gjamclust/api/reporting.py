@@ -10,11 +10,11 @@ import pandas as pd
 
 from gjamclust import keywords
 from gjamclust.api.stored import Fits, load_fits
-from gjamclust.report import chapters
-from gjamclust.report.comparison import Comparison
+from gjamclust.report import sections
+from gjamclust.report.catalogue import Comparison
 from gjamclust.report.figures.plot import Plot
+from gjamclust.settings.declare import takes
 from gjamclust.settings.results import PartitionSettings, ReportSettings
-from gjamclust.settings.signatures import takes
 
 
 @takes(PartitionSettings, ReportSettings)
@@ -23,7 +23,7 @@ def write_report(runs: Fits, out: Any, **settings: Unpack["keywords.Report"]) ->
 
     The keywords are the options of `gjamclust report`. An earlier report in the folder is replaced, but nothing else.
     """
-    return chapters.write_report(Comparison.of(load_fits(runs), settings), out)
+    return sections.write_report(Comparison.of(load_fits(runs), settings), out)
 
 
 @takes(PartitionSettings, ReportSettings)

@@ -5,9 +5,8 @@ from typing import Unpack
 from gjamclust import keywords
 from gjamclust.priors import calibration
 from gjamclust.priors.partition import PartitionPrior
-from gjamclust.settings.declare import Spec
+from gjamclust.settings.declare import Spec, takes
 from gjamclust.settings.model import ModelSettings
-from gjamclust.settings.signatures import takes
 from gjamclust.settings.simulate import CommunitySettings, SimulateSettings
 from gjamclust.simulation.tables import Simulation, run_simulation
 

@@ -13,24 +13,23 @@ from gjamclust import keywords
 from gjamclust.api.fitting import FIT_SETTINGS, sample_all
 from gjamclust.api.stored import Fits, load_fits
 from gjamclust.data.community import Community
-from gjamclust.data.loading import load_with_sites
-from gjamclust.data.placing import with_shared_levels
+from gjamclust.data.reading.levels import with_shared_levels
+from gjamclust.data.reading.survey import load_with_sites
 from gjamclust.errors import InputError
 from gjamclust.models import registry
-from gjamclust.prediction import folds as folding
-from gjamclust.prediction.comparison import CrossValidation, HeldOut, compare
+from gjamclust.prediction import cv as folding
+from gjamclust.prediction.cv import CrossValidation, HeldOut, compare
+from gjamclust.settings.batch import MOST_CANDIDATES, candidates, formulas
 from gjamclust.settings.config import files_of, read_config
 from gjamclust.settings.data import DataSettings
-from gjamclust.settings.declare import split
-from gjamclust.settings.grids import MOST_CANDIDATES, candidates, formulas
+from gjamclust.settings.declare import split, takes
 from gjamclust.settings.model import ModelSettings
 from gjamclust.settings.prediction import DrawSettings, FoldChainSettings, FoldSettings
 from gjamclust.settings.run import RunSettings, merged
-from gjamclust.settings.signatures import takes
 from gjamclust.tables.labels import listed
 from gjamclust.tables.table import Table
 from gjamclust.tables.writing import check_outputs, write_csv
-from gjamclust.telling import tell
+from gjamclust.wording import tell
 
 log = logging.getLogger(__name__)
 

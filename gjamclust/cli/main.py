@@ -13,7 +13,7 @@ from typing import NoReturn
 
 from gjamclust import __version__
 from gjamclust.errors import GjamclustError, InputError, out_of_memory
-from gjamclust.runs.stopping import Signalled, raising_on_signals
+from gjamclust.runs.signals import Signalled, raising_on_signals
 
 COMMANDS = {
     "demo": ("tools", "Simulate a community with known clusters, fit it, and write the report."),
@@ -27,15 +27,15 @@ COMMANDS = {
     "change": ("prediction", "Compare a scenario with the present: what each species and site gains and loses."),
     "evaluate": ("prediction", "Score a run on other data."),
     "clusters": ("results", "Estimate the partition of the species."),
-    "table": ("tables", "Write any table of a run as CSV."),
+    "table": ("results", "Write any table of a run as CSV."),
     "plot": ("results", "Draw one figure of the report, ready for print."),
     "report": ("results", "Write an HTML report with every figure and table."),
     "cv": ("prediction", "Cross-validate a model, or compare several."),
     "loo": ("prediction", "Compare runs by PSIS-LOO and WAIC, without refitting."),
     "calibrate": ("tools", "Find the partition prior that matches a belief about the number of clusters."),
     "simulate": ("tools", "Simulate tables, and write the truth behind them."),
-    "markov": ("networks", "Fit a Markov network of species interactions."),
-    "graph": ("networks", "Fit the Fiedler graphical model to a continuous table."),
+    "markov": ("fitting", "Fit a Markov network of species interactions."),
+    "graph": ("fitting", "Fit the Fiedler graphical model to a continuous table."),
 }
 """Each command's purpose, and the module of this folder that has its `add_NAME(parser)` and `run_NAME(args)`."""
 
@@ -62,7 +62,7 @@ def _run(argv: Sequence[str], own_process: bool) -> None:
             add_arguments(command)
             args = command.parse_args(argv[1:])
             if own_process:
-                from gjamclust.runs.watchdog import start_watchdog  # After parsing, to spare --help.
+                from gjamclust.runs.signals import start_watchdog  # After parsing, to spare --help.
 
                 start_watchdog()
             run(args)

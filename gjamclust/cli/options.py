@@ -1,11 +1,15 @@
-"""Command-line options from the declared settings."""
+"""Command-line options from the declared settings.
+
+Print a command's result, for people or as JSON.
+"""
 
 import argparse
 import dataclasses
 import inspect
+import math
 import os
 import sys
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from gjamclust.errors import InputError
@@ -47,3 +51,42 @@ def start_blas_with_one_thread() -> None:
     if "numpy" not in sys.modules:
         names = ("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
         os.environ.update(dict.fromkeys(names, "1"))
+
+
+def add_json(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="Print the result as JSON.")
+
+
+def plain(value: Any) -> Any:
+    """The value in JSON's own types. A number that is not finite becomes null, and a table a list of rows."""
+    if hasattr(value, "columns"):
+        value = (value.reset_index() if any(value.index.names) else value).to_dict("records")
+    elif hasattr(value, "to_dict"):
+        value = value.to_dict()
+    elif hasattr(value, "tolist"):
+        value = value.tolist()
+    if isinstance(value, Mapping):
+        return {str(key): plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    if isinstance(value, float) and not math.isfinite(value):
+        return None
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+def show(result: Any, as_json: bool, text: str | None = None) -> None:
+    """Print `result` as JSON, or else `text`, which defaults to `str(result)`."""
+    if as_json:
+        import json  # Here, to spare --help.
+
+        print(json.dumps(plain(result), indent=2))
+    else:
+        print(result if text is None else text)
+
+
+def conclude(run: Any, as_json: bool) -> None:
+    """Print the summary of a finished run. One that was stopped must not wait for its diagnostics."""
+    if run.finished:
+        show(run.summary(), as_json)
+    elif as_json:
+        show({"path": run.path, "finished": False}, as_json)

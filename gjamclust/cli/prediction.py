@@ -4,8 +4,14 @@ import argparse
 import logging
 
 import gjamclust
-from gjamclust.cli.options import add_occurrences, add_settings, start_blas_with_one_thread, with_occurrences
-from gjamclust.cli.output import add_json, show
+from gjamclust.cli.options import (
+    add_json,
+    add_occurrences,
+    add_settings,
+    show,
+    start_blas_with_one_thread,
+    with_occurrences,
+)
 
 _SITES = "A table of labels and covariates, or layers: a folder of NAME.tif, or a GeoTIFF with named bands."
 

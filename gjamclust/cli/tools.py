@@ -3,8 +3,7 @@
 import argparse
 
 import gjamclust
-from gjamclust.cli.options import add_settings, start_blas_with_one_thread
-from gjamclust.cli.output import add_json, show
+from gjamclust.cli.options import add_json, add_settings, show, start_blas_with_one_thread
 from gjamclust.errors import InputError
 
 

@@ -1,10 +1,21 @@
-"""What a model needs to know of some sites, be they fitted or new."""
+"""What a model needs to know of some sites, be they fitted or new.
 
+How the sites of a survey hang together: in groups, in time and in space.
+
+Coordinates as points between which distance is Euclidean, and the squares that they fall in.
+"""
+
+import dataclasses
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
+
+from gjamclust.errors import InputError
+from gjamclust.record import Record
+from gjamclust.tables.table import Table
 
 Rows = slice | np.ndarray
 """A slice, positions, or a mask."""
@@ -49,3 +60,186 @@ def taken(value: Any, rows: Rows) -> Any:
         return value[rows]
     positions = np.flatnonzero(rows) if rows.dtype == bool else rows
     return type(value)(value[row] for row in positions.tolist())
+
+
+CELLS = "(cells)"
+"""The name of the level that `cell_size` makes."""
+LevelKind = Literal["groups", "time", "cells"]
+
+
+@dataclass(frozen=True)
+class Structure:
+    """What a fit was told, or found, of its design. `Sites` holds each site's place in it."""
+
+    groups: tuple[str, ...] = ()
+    """The levels of groups, by their names in `Sites.units`."""
+    time: str | None = None
+    """The column behind `Sites.times`."""
+    coordinates: tuple[str, ...] = ()
+    """The columns behind `Sites.points`."""
+    lonlat: bool = False
+    cell_size: float | None = None
+    """With this, `Sites.units` has the level `CELLS` too."""
+    neighbours: int = 10
+    joined: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    """The columns of each level that joins several. Any other level has the name of its column."""
+    date_forms: Mapping[str, str] = field(default_factory=dict)
+    """The time or coordinate that was read as dates, and so is in days since 1970, with the order of their parts."""
+    origin: tuple[float, ...] = ()
+    """A corner of the grid of squares, in the user's coordinates."""
+    found: Mapping[str, str] = field(default_factory=dict)
+    """The levels that nobody asked for, each with a covariate that was measured once in each of its units."""
+
+    def __bool__(self) -> bool:
+        """Whether the sites depend on one another at all."""
+        return bool(self.groups or self.time or self.coordinates)
+
+    def columns_of(self, level: str) -> Sequence[str]:
+        return self.joined.get(level, [level])
+
+    @property
+    def columns(self) -> list[str]:
+        """All that it takes from the sites table."""
+        grouping = [column for level in self.groups for column in self.columns_of(level)]
+        return list(dict.fromkeys([*grouping, *filter(None, [self.time]), *self.coordinates]))
+
+    def notes(self) -> list[str]:
+        """What was assumed, as sentences."""
+        return [
+            f"Took {level} as a level of groups, since {covariate} is constant within each {level}. "
+            "--site-groups none takes the sites as independent."
+            for level, covariate in self.found.items()
+        ]
+
+    def to_record(self) -> Record:
+        return dataclasses.asdict(self)
+
+    @classmethod
+    def from_record(cls, record: Record) -> Self:
+        fields: Record = {name: tuple(value) if isinstance(value, list) else value for name, value in record.items()}
+        return cls(**fields)
+
+
+@dataclass(frozen=True, eq=False)
+class Level:
+    """A division of the fitted sites into units."""
+
+    name: str
+    kind: LevelKind
+    """Cells have only the species' own intercepts, and no factors."""
+    units: np.ndarray
+    """Their sorted labels, or for time their rising times."""
+    index: np.ndarray
+    """The unit of each site."""
+
+
+@dataclass(frozen=True, eq=False)
+class Places:
+    """The distinct points among the fitted sites."""
+
+    points: np.ndarray
+    index: np.ndarray
+    """The place of each site."""
+    counts: np.ndarray
+    """Sites per place."""
+
+
+def _named_kinds(structure: Structure) -> list[tuple[str, LevelKind]]:
+    """The groups, then time, then cells. A run stores the units of all levels one after another, in this order."""
+    levels: list[tuple[str, LevelKind]] = [(name, "groups") for name in structure.groups]
+    if structure.time:
+        levels.append((structure.time, "time"))
+    if structure.cell_size:
+        levels.append((CELLS, "cells"))
+    return levels
+
+
+def level_names(structure: Structure) -> list[str]:
+    return [name for name, _ in _named_kinds(structure)]
+
+
+def levels_of(structure: Structure, sites: Sites) -> list[Level]:
+    return [
+        Level(name, kind, *_distinct(sites.times if kind == "time" else sites.units[name]))
+        for name, kind in _named_kinds(structure)
+    ]
+
+
+def places_of(points: np.ndarray) -> Places:
+    distinct, index, counts = np.unique(points, axis=0, return_inverse=True, return_counts=True)
+    return Places(distinct, index.ravel(), counts)
+
+
+def _distinct(values: object) -> tuple[np.ndarray, np.ndarray]:
+    return np.unique(np.asarray(values), return_inverse=True)
+
+
+EARTH_RADIUS = 6371.0
+"""In km."""
+FARTHEST = 1e18
+"""No time or coordinate is as large."""
+LONGITUDE = re.compile(r"(.*[\W_]|decimal)?(lon|long|lng|longitude)([\W_].*|dd)?", re.IGNORECASE)
+LATITUDE = re.compile(r"(.*[\W_]|decimal)?(lat|latitude)([\W_].*|dd)?", re.IGNORECASE)
+_NEAR_EQUATOR = 10
+"""Within so many degrees of it, degrees are as good as planar."""
+
+
+def looks_like_degrees(columns: Sequence[str], axes: np.ndarray) -> bool:
+    """Whether two columns could be longitude and latitude, in either order, and their names or values suggest it."""
+    sizes = np.abs(axes)
+    could_be_latitude = sizes.max(axis=0) <= 90
+    if len(columns) != 2 or sizes.max() > 360 or not could_be_latitude.any():
+        return False
+    if any(LONGITUDE.fullmatch(name) or LATITUDE.fullmatch(name) for name in columns):
+        return True
+    return bool((could_be_latitude & (sizes.min(axis=0) > _NEAR_EQUATOR)).any())
+
+
+def check_degrees(table: Table, columns: Sequence[str], degrees: np.ndarray) -> None:
+    for axis, (name, limit) in enumerate([("longitude", 360), ("latitude", 90)]):
+        if (beyond := np.abs(degrees[:, axis]) > limit).any():
+            row = int(beyond.argmax())
+            raise InputError(
+                f"{table.place(row, columns[axis])}: {degrees[row, axis]:g} is no {name}, which is at most {limit} "
+                "degrees. With --lonlat the longitude comes first. Projected coordinates take no --lonlat."
+            )
+
+
+def on_sphere(degrees: np.ndarray) -> np.ndarray:
+    """Longitude and latitude as points in three dimensions, in km."""
+    east = np.radians(wrapped(degrees[:, 0]))
+    north = np.radians(degrees[:, 1])
+    return EARTH_RADIUS * np.column_stack([np.cos(north) * np.cos(east), np.cos(north) * np.sin(east), np.sin(north)])
+
+
+def axes_of(structure: Structure, points: np.ndarray) -> np.ndarray:
+    """The points in the user's coordinates."""
+    if not structure.lonlat:
+        return points
+    x, y, z = points.T
+    return np.degrees(np.column_stack([np.arctan2(y, x), np.arctan2(z, np.hypot(x, y))]))
+
+
+def origin_of(structure: Structure, points: np.ndarray) -> tuple[float, ...]:
+    """The least of each coordinate, but the mean of longitudes, along which squares are least sheared."""
+    origin = axes_of(structure, points).min(axis=0)
+    if structure.lonlat:
+        origin[0] = axes_of(structure, points.mean(axis=0, keepdims=True))[0, 0]
+    return tuple(origin.tolist())
+
+
+def squares(structure: Structure, points: np.ndarray, side: float) -> list[str | None]:
+    """The label of each point's square, or None for NaN. On the sphere, they are those of the sinusoidal projection."""
+    axes = axes_of(structure, points)
+    offsets = axes - structure.origin
+    if structure.lonlat:
+        offsets[:, 0] = wrapped(offsets[:, 0]) * np.cos(np.radians(axes[:, 1]))
+        offsets = EARTH_RADIUS * np.radians(offsets)
+    corners = np.floor(offsets / side + 1e-9)  # On a grid, rounding must not move a point off its line.
+    known = ~np.isnan(corners).any(axis=1)
+    labels = (",".join(f"{number:.0f}" for number in corner) for corner in corners.tolist())
+    return [text if found else None for text, found in zip(labels, known, strict=True)]
+
+
+def wrapped(longitudes: np.ndarray) -> np.ndarray:
+    return (longitudes + 180) % 360 - 180

@@ -1,18 +1,32 @@
-"""Tables about species, joined to those of a run by label."""
+"""Tables about species, joined to those of a run by label.
 
+The traits of a fit: the table, its formula, and the rows that the formula makes of it.
+
+A species with an unknown trait gets several candidate rows, each filled in from a species that is like it in the traits
+that are known. The sampler chooses among them.
+"""
+
+import contextlib
 import dataclasses
 import logging
-from collections.abc import Sequence
-from typing import Any
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
+from gjamclust.data.reading.codes import refuse_codes
+from gjamclust.data.terms import check_design
 from gjamclust.errors import InputError
-from gjamclust.tables.labels import positions, two_spellings, unmatched
-from gjamclust.tables.reader import read_keyed
+from gjamclust.formula.formula import Formula, covariates_of
+from gjamclust.record import Record
+from gjamclust.tables.cells import label
+from gjamclust.tables.labels import listed, positions, two_spellings, unmatched
+from gjamclust.tables.reader import read_keyed, read_table
 from gjamclust.tables.table import Table
-from gjamclust.telling import tell
+from gjamclust.wording import tell
 
 log = logging.getLogger(__name__)
 
@@ -111,3 +125,172 @@ def read_groups(source: Any, species: Sequence[str]) -> pd.DataFrame:
     """A row for each species in turn and a column of text for each known grouping, with NaN where unknown."""
     table = joined(species_table(source, "groups", species), species)
     return _frame({column: text_trait(table, column) for column in table.columns}, table, species)
+
+
+MOST_CANDIDATES = 20
+_FEW_MEMBERS = 3
+
+
+@dataclass(frozen=True, eq=False)
+class Candidates:
+    """The possible rows of some species' traits, one species after another."""
+
+    design: np.ndarray
+    """Candidates by the terms of the formula, `Intercept` first."""
+    first: np.ndarray
+    """Species j has the rows from first[j] up to first[j + 1]."""
+
+    @classmethod
+    def of_intercept(cls, species: int) -> Self:
+        return cls(np.ones((species, 1)), np.arange(species + 1))
+
+    @property
+    def counts(self) -> np.ndarray:
+        return np.diff(self.first)
+
+    @property
+    def means(self) -> np.ndarray:
+        """Species by terms."""
+        return np.asarray(np.add.reduceat(self.design, self.first[:-1]) / self.counts[:, None])
+
+
+@dataclass(frozen=True, eq=False)
+class Traits:
+    table: pd.DataFrame
+    """A row for each fitted species, as `read_traits` gives it. It also has the columns that the formula leaves out."""
+    formula: Formula
+    candidates: Candidates
+
+    @property
+    def incomplete(self) -> list[str]:
+        """The species that lack a trait of the formula."""
+        return list(self.table.index[self.table[list(self.formula.covariates)].isna().any(axis=1)])
+
+    def measures(self) -> pd.DataFrame:
+        """The formula's traits as numbers, with NaN where unknown.
+
+        A category has a column for each level. A polynomial or spline has the values that it is made of.
+        """
+        columns = []
+        for factor in self.formula.factors:
+            plain = {key: value for key, value in factor.items() if key != "basis"}
+            if "basis" in factor:
+                plain["name"] = re.sub(r"^\w+\((.*?)(,[^()]*)?\)$", r"\1", factor["name"])
+            alone = Formula(factors=[plain], products=[[[0, k]] for k in range(len(factor.get("levels", [0])))])
+            known = self.table[list(alone.covariates)].dropna()
+            columns.append(pd.DataFrame(alone.design(known), known.index, alone.terms))
+        table = pd.concat(columns, axis=1).reindex(self.table.index)
+        return table.loc[:, ~table.columns.duplicated()]
+
+    def candidates_of(self, new: Table, keep_extremes: bool = False) -> Candidates:
+        """The rows of other species. Fitted ones fill in what they lack."""
+        fitted = self.table[list(self.formula.covariates)]
+        numeric = fitted.select_dtypes("number")
+        for name in [] if keep_extremes else numeric:
+            refuse_codes(new, name, numeric[name].to_numpy())
+        columns = {name: new.numbers(name) if name in numeric else text_trait(new, name) for name in fitted}
+        filled, first = _filled(pd.DataFrame(columns, list(new.labels)), fitted, new)
+        with _about_species():
+            return Candidates(self.formula.design(filled), first)
+
+    def to_record(self) -> Record:
+        columns = {
+            name: column.to_numpy() if column.dtype.kind == "f" else column.fillna("").tolist()
+            for name, column in self.table.items()
+        }
+        return {"columns": columns, "formula": self.formula.to_record(), **vars(self.candidates)}
+
+    @classmethod
+    def from_record(cls, record: Record, species: Sequence[str]) -> Self:
+        table = pd.DataFrame(record["columns"], pd.Index(list(species), name="species")).replace("", None)
+        return cls(table, Formula.from_record(record["formula"]), Candidates(record["design"], record["first"]))
+
+
+def load_traits(source: Any, text: str | None, species: Sequence[str], keep_extremes: bool = False) -> Traits:
+    table = joined(species_table(source, "traits", species), species)
+    if text is None:
+        raise InputError(f"--traits needs --trait-formula. {table.name} has: {listed(table.columns, 40)}.")
+    used = covariates_of(text, table)
+    for column in [] if keep_extremes else used:
+        refuse_codes(table, column)
+    values = trait_columns(table, species, used)
+    _check_known(values[used], table.name)
+    filled, first = _filled(values[used], values[used], table)
+    with _about_species():
+        formula = Formula.fit(text, filled.take(first[:-1]))
+        traits = Traits(values, formula, Candidates(formula.design(filled), first))
+        if len(formula.terms) >= len(species):
+            raise InputError(
+                f"--trait-formula has {len(formula.terms)} terms for only {len(species)} species. "
+                "Use fewer traits or levels."
+            )
+        check_design(traits.candidates.means, formula.terms, table.name)
+    for name in formula.levels:
+        members = values[name].value_counts(sort=False)
+        if rare := list(map(label, members.index[members < _FEW_MEMBERS])):
+            log.warning(
+                f"Warning: fewer than {_FEW_MEMBERS} species have these levels of {name}, "
+                f"whose effects will mean little: {listed(rare)}."
+            )
+    if incomplete := traits.incomplete:
+        tell(f"Unknown traits are sampled for {len(incomplete):,} species: {listed(incomplete, 20)}.")
+    return traits
+
+
+@contextlib.contextmanager
+def _about_species() -> Iterator[None]:
+    """The formula's own messages take the rows of a table to be sites."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(re.sub(r"at (every|any|the) fitted sites?", r"in \1 fitted species", str(error))) from None
+
+
+def _check_known(values: pd.DataFrame, name: str) -> None:
+    for trait, unknown in values.isna().sum().items():
+        if 2 * unknown > len(values):
+            raise InputError(
+                f"{name}: {unknown:,} of the {len(values):,} species lack {trait!r}. "
+                "Fill it in, or leave it out of --trait-formula."
+            )
+    if values.isna().any(axis=1).all():
+        raise InputError(f"{name}: no species has all the traits of --trait-formula. Use fewer of them.")
+
+
+def _filled(values: pd.DataFrame, fitted: pd.DataFrame, source: Table) -> tuple[Table, np.ndarray]:
+    """The candidates for each row of `values` as a table, and the `first` of each. They were read from `source`."""
+    donors = fitted.dropna()
+    unknown = values.isna().to_numpy()
+    counts = np.where(unknown.any(axis=1), min(MOST_CANDIDATES, len(donors)), 1)
+    first = np.r_[0, counts.cumsum()]
+    sources = np.zeros(first[-1], int)
+    random = np.random.default_rng(0)
+    for row, distances in _distances(values, donors, np.flatnonzero(unknown.any(axis=1))):
+        sources[first[row] : first[row + 1]] = np.lexsort((random.random(len(donors)), distances))[: counts[row]]
+    owners = np.repeat(np.arange(len(values)), counts)
+    cells = np.where(unknown[owners], donors.to_numpy(object)[sources], values.to_numpy(object)[owners])
+    table = read_table(values, "traits").take(owners)
+    categories = frozenset(donors.select_dtypes(exclude="number").columns)
+    return dataclasses.replace(table, name=source.name, cells=cells, categories=categories, orders=source.orders), first
+
+
+def _distances(values: pd.DataFrame, donors: pd.DataFrame, rows: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
+    """From each of these rows to the donors, over its known traits (after Gower 1971).
+
+    A different level counts 1. Two numbers count the share of the donors that lie between them, so a skewed trait
+    needs no transform.
+    """
+    places = []
+    for name, column in donors.items():
+        if column.dtype.kind == "f" and values[name].dtype.kind == "f":
+            ranked = np.sort(column)
+            both = [np.searchsorted(ranked, one) / len(ranked) for one in (values[name], column)]
+        else:
+            both = np.split(pd.factorize(pd.concat([values[name], column]))[0], [len(values)])
+        places.append((values[name].notna().to_numpy(), *both))
+    for row in rows:
+        distances = np.zeros(len(donors))
+        for known, own, theirs in places:
+            if known[row]:
+                distances += np.minimum(np.abs(theirs - own[row]), 1)
+        yield row, distances

@@ -10,7 +10,7 @@ from typing import Any, Self
 import numpy as np
 
 from gjamclust.errors import InputError
-from gjamclust.formula import bases, expressions
+from gjamclust.formula import expressions
 from gjamclust.formula.syntax import MAX_TERMS, FormulaError, Tree, parse
 from gjamclust.record import Record
 from gjamclust.tables.cells import label
@@ -180,7 +180,7 @@ def _fit_factor(name: str, tree: Tree, sites: Table) -> Record:
         raise FormulaError(f"{name} uses no column")
     if expressions.is_comparison(tree):
         return _logical(name, expressions.bind(tree, columns))
-    if tree[0] not in bases.FITTERS:
+    if tree[0] not in expressions.FITTERS:
         return {"name": name, "tree": expressions.bind(tree, columns)}
     function, (first, *arguments), options = tree
     inner = expressions.bind(first, columns)
@@ -188,7 +188,7 @@ def _fit_factor(name: str, tree: Tree, sites: Table) -> Record:
     _refuse_undefined(np.broadcast_to(values, len(sites)), name, list(columns), sites)
     try:
         named = {key: expressions.constant(value) for key, value in options.items()}
-        basis = bases.FITTERS[function](values, *map(expressions.constant, arguments), **named)
+        basis = expressions.FITTERS[function](values, *map(expressions.constant, arguments), **named)
     except TypeError:
         raise FormulaError(f"{name} has arguments that {function}() does not take") from None
     except ValueError as error:
@@ -239,4 +239,4 @@ def _factor_columns(factor: Mapping[str, Any], sites: Table) -> np.ndarray:
         return codes[:, None] == np.arange(len(levels))
     values = _evaluated(factor["tree"], sites)
     with np.errstate(all="ignore"):
-        return bases.evaluate(factor["basis"], values) if "basis" in factor else values[:, None]
+        return expressions.evaluate_basis(factor["basis"], values) if "basis" in factor else values[:, None]

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from gjamclust.tables.cells import label
-from gjamclust.tables.headings import find
+from gjamclust.tables.labels import find
 
 MAX_LENGTH = 20_000
 MAX_TERMS = 500

@@ -8,11 +8,11 @@ from typing import NamedTuple
 import numpy as np
 
 from gjamclust.errors import InputError
-from gjamclust.graphical.estimates import mean_covariance
+from gjamclust.graphical.result import mean_covariance
 from gjamclust.graphical.sampler import GraphModel
+from gjamclust.machine import in_parallel
 from gjamclust.models.sampler import Schedule
-from gjamclust.settings.graph import MAX_SPECTRAL_VARIABLES, GraphSettings
-from gjamclust.threads import in_parallel
+from gjamclust.settings.networks import MAX_SPECTRAL_VARIABLES, GraphSettings
 
 log = logging.getLogger(__name__)
 

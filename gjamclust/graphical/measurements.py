@@ -7,11 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gjamclust.data.extremes import code_message, first_code
+from gjamclust.data.reading.codes import code_message, first_code
 from gjamclust.errors import InputError
-from gjamclust.settings.graph import MAX_VARIABLES, GraphSettings
-from gjamclust.tables.headings import names_sites
-from gjamclust.tables.labels import listed
+from gjamclust.settings.networks import MAX_VARIABLES, GraphSettings
+from gjamclust.tables.labels import listed, names_sites
 from gjamclust.tables.reader import read_chunks
 from gjamclust.tables.table import Table
 

@@ -1,24 +1,82 @@
-"""What can be read from a fitted graphical model."""
+"""What can be read from a fitted graphical model.
+
+Estimates from the draws of the graphical model.
+
+The figure of the graphical model.
+"""
 
 import dataclasses
 import functools
+import itertools
 import os
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import pandas as pd
 from scipy.spatial.distance import squareform
 
-from gjamclust.graphical import estimates
 from gjamclust.graphical.sampler import GraphModel
 from gjamclust.models.blocks import spectral_blocks
 from gjamclust.models.sampler import Description
-from gjamclust.posterior.intervals import posterior_mean
+from gjamclust.posterior.correlation import excludes_zero
+from gjamclust.posterior.draws import COLUMNS, Draws, blocks, posterior_mean, summarise_variable
+from gjamclust.report.figures.pairs import pair_map, sure_below
+from gjamclust.report.figures.plot import Plot
+from gjamclust.report.figures.style import styled
 from gjamclust.results.folders import writing_results
 from gjamclust.results.run import Run
-from gjamclust.settings.graph import GraphOutput
+from gjamclust.settings.networks import GraphOutput
 from gjamclust.settings.run import merged
 from gjamclust.tables.writing import write_csv, write_text
+
+
+def mean_covariance(draws: Draws) -> np.ndarray:
+    size = draws["sd"].shape[2]
+    first, second = np.triu_indices(size, 1)
+    variances, covariances, count = np.zeros(size), np.zeros(first.size), 0
+    for block in blocks(draws, ("sd", "correlation")):
+        sd = block["sd"]
+        variances += (sd**2).sum(axis=0)
+        covariances += np.einsum("dp,dp,dp->p", block["correlation"], sd[:, first], sd[:, second])
+        count += len(sd)
+    return (squareform(covariances) + np.diag(variances)) / count
+
+
+def precision_estimate(draws: Draws) -> np.ndarray:
+    """The inverse of the posterior mean of Sigma, which minimises the expected Kullback-Leibler loss."""
+    covariance = mean_covariance(draws)
+    units = np.outer(*[np.sqrt(np.diag(covariance))] * 2)
+    inverse = np.linalg.inv(covariance / units)
+    return (inverse + inverse.T) / (2 * units)
+
+
+def partial_correlations(draws: Draws, names: Sequence[str], level: float) -> pd.DataFrame:
+    index = pd.MultiIndex.from_tuples(list(itertools.combinations(names, 2)), names=["variable_1", "variable_2"])
+    return pd.DataFrame(summarise_variable(draws, "partial_correlation", level), index, COLUMNS)
+
+
+def describe_results(pairs: pd.DataFrame, labels: pd.Series, level: float) -> Description:
+    sizes, clear = np.bincount(labels)[1:].tolist(), int(excludes_zero(pairs).sum())
+    rows = {
+        "Blocks": f"{len(sizes)}, of sizes {', '.join(map(str, sizes))}" if len(sizes) > 1 else "none",
+        "Links": f"the {100 * level:g}% interval excludes 0 for {clear:,} of {len(pairs):,} partial correlations",
+    }
+    return Description({"blocks": len(sizes), "block_sizes": sizes, "links": clear, "interval": level}, rows)
+
+
+@styled()
+def partial_correlation_map(pairs: pd.DataFrame, blocks: pd.Series, level: float) -> Plot:
+    """`pairs` is the upper triangle in the order of `blocks`."""
+    order = np.argsort(blocks.to_numpy(), kind="stable")
+    boxes = blocks.to_numpy()[order] if blocks.max() > 1 else None
+    square = sure_below(pairs["mean"], excludes_zero(pairs), order)
+    figure = pair_map(square, blocks.index[order], "Partial correlation", boxes, "variables")
+    key = f"Above the diagonal, all posterior means.\nBelow it, those whose {100 * level:g}% interval excludes 0."
+    figure.axes[0].set_title(key)
+    caption = f"{' '.join(key.split())} {'No blocks were found' if boxes is None else 'Boxes are the blocks'}."
+    return Plot(figure, pairs, "Partial correlations", caption)
+
 
 if TYPE_CHECKING:
     from gjamclust.report.figures.plot import Plot
@@ -51,15 +109,15 @@ class Graph(Run[GraphModel]):
 
     def covariance(self) -> pd.DataFrame:
         """The posterior mean of Sigma, in the table's own units."""
-        return self._square(estimates.mean_covariance(self.draws))
+        return self._square(mean_covariance(self.draws))
 
     def precision(self) -> pd.DataFrame:
         """The inverse of `covariance`."""
-        return self._square(estimates.precision_estimate(self.draws))
+        return self._square(precision_estimate(self.draws))
 
     def partial_correlations(self, interval: float | None = None) -> pd.DataFrame:
         """A row for each pair: the posterior `mean` and `sd`, the interval `lower` to `upper`, and `p_positive`."""
-        return estimates.partial_correlations(self.draws, self.sampler.names, self._output(interval=interval).interval)
+        return partial_correlations(self.draws, self.sampler.names, self._output(interval=interval).interval)
 
     def blocks(self, count: int | None = None) -> pd.DataFrame:
         """The `block` of each variable, numbered from 1. A single block means that none were found."""
@@ -72,7 +130,6 @@ class Graph(Run[GraphModel]):
 
     def plot(self, count: int | None = None, interval: float | None = None) -> "Plot":
         """The partial correlations as a heat map, with the blocks boxed."""
-        from gjamclust.graphical.figure import partial_correlation_map
 
         level = self._output(interval=interval).interval
         plot = partial_correlation_map(self.partial_correlations(level), self.blocks(count)["block"], level)
@@ -87,7 +144,7 @@ class Graph(Run[GraphModel]):
         described = self.sampler.describe()
         if self._length:
             interval = self._output().interval
-            described |= estimates.describe_results(self.partial_correlations(), self.blocks()["block"], interval)
+            described |= describe_results(self.partial_correlations(), self.blocks()["block"], interval)
         return described
 
     def write(self, folder: str | os.PathLike[str], overwrite: bool = False) -> None:

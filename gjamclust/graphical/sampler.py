@@ -8,10 +8,8 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from gjamclust.models.blocks import BLOCK_CONSTANTS, FORMAT_1_BLOCK_CONSTANTS, starting_blocks
-from gjamclust.models.pairs import pair_labels
-from gjamclust.models.sampler import Cost, Description, Schedule, State, Team, Variable
-from gjamclust.models.sweeps import next_sweeps
-from gjamclust.models.tally import by_name, rate_variables, with_tally
+from gjamclust.models.sampler import Cost, Description, Schedule, State, Team, Variable, pair_labels
+from gjamclust.models.sweeps import by_name, next_sweeps, rate_variables, with_tally
 from gjamclust.record import Record
 from gjamclust_kernels.matrix import graph
 from gjamclust_kernels.matrix.block_moves import new_move_work

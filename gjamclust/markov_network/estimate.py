@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import logit
 
 from gjamclust.errors import InputError
-from gjamclust.markov_network import newton
+from gjamclust.markov_network import parameters
 from gjamclust.markov_network.exact import Likelihood
 from gjamclust.markov_network.parameters import in_units, log_prior, prior_curvature, size, standardise, variances
 from gjamclust.markov_network.pseudo import Pseudolikelihood
@@ -90,16 +90,16 @@ def _exact(presences: np.ndarray, design: np.ndarray, units: np.ndarray, start: 
     likelihood, species = Likelihood(presences, design), presences.shape[1]
     factor = np.empty(0)
 
-    def expand(theta: np.ndarray) -> tuple[np.ndarray, newton.Solver]:
+    def expand(theta: np.ndarray) -> tuple[np.ndarray, parameters.Solver]:
         nonlocal factor
         gradient, information = likelihood.gradient_and_information(theta)
-        factor = newton.cholesky(information, prior_curvature(theta, scale))
-        return gradient, newton.solver(factor)
+        factor = parameters.cholesky(information, prior_curvature(theta, scale))
+        return gradient, parameters.solver(factor)
 
-    mode = newton.maximise(likelihood.value, expand, start, scale)
+    mode = parameters.maximise(likelihood.value, expand, start, scale)
     if design.shape[1] == 1:  # Cheap here, and it puts the errors at the mode to the last digit.
         expand(mode)
-    root, height = newton.root_covariance(factor), likelihood.value(mode)
+    root, height = parameters.root_covariance(factor), likelihood.value(mode)
     errors = np.sqrt(variances(root, units, species))
     top = height + log_prior(mode, scale)[0]
     return Estimate("exact", scale, in_units(mode, units, species), errors, "exact Hessian", height, top, mode, root)
@@ -117,7 +117,7 @@ def estimate(
         return _exact(presences, design, units, theta, scale)
 
     pseudo = Pseudolikelihood(presences, design, scale)
-    theta, whole = newton.maximise(pseudo.value, pseudo.expand, theta, scale), theta.size <= WHOLE_SIZE
+    theta, whole = parameters.maximise(pseudo.value, pseudo.expand, theta, scale), theta.size <= WHOLE_SIZE
     if method == "exact":  # With covariates its steps are dear, and this start saves about half of them.
         return _exact(presences, design, units, theta, scale)
     if method == "pseudolikelihood":

@@ -8,8 +8,7 @@ import numpy as np
 from gjamclust.errors import InputError
 from gjamclust.markov_network import parameters
 from gjamclust.markov_network.estimate import FORCED_SPECIES, within_exact
-from gjamclust.markov_network.exact import Likelihood
-from gjamclust.markov_network.states import StateLaw
+from gjamclust.markov_network.exact import Likelihood, StateLaw
 
 
 def _numbers(values: Any, name: str, *dimensions: int) -> np.ndarray:

@@ -6,10 +6,9 @@ import logging
 import numpy as np
 
 from gjamclust.data.community import Community
-from gjamclust.data.grouping import without_groups
-from gjamclust.data.loading import load_community
-from gjamclust.data.survey import Survey
-from gjamclust.data.values import count_presences
+from gjamclust.data.reading.grouping import without_groups
+from gjamclust.data.reading.survey import Survey, load_community
+from gjamclust.data.reading.values import count_presences
 from gjamclust.errors import InputError
 from gjamclust.settings.data import DataSettings
 from gjamclust.tables.labels import listed

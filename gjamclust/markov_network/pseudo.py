@@ -10,9 +10,9 @@ from scipy.linalg import blas
 from scipy.sparse.linalg import LinearOperator, cg
 from scipy.special import expit
 
-from gjamclust.markov_network import newton
+from gjamclust.machine import slices
+from gjamclust.markov_network import parameters
 from gjamclust.markov_network.parameters import pack, pairs, prior_curvature, size, unpack, variances
-from gjamclust.threads import slices
 
 FACTORED_SIZE = 1000
 """Up to this many coefficients H is factorised. Beyond it, conjugate gradients are quicker."""
@@ -53,9 +53,9 @@ class Pseudolikelihood:
         information = np.zeros((self.size, self.size))
         for places, block in self._regressions(weights):
             information[np.ix_(places, places)] += block
-        return newton.cholesky(information, prior_curvature(theta, self.scale))
+        return parameters.cholesky(information, prior_curvature(theta, self.scale))
 
-    def _iterative_solver(self, theta: np.ndarray, weights: np.ndarray, tolerance: float) -> newton.Solver:
+    def _iterative_solver(self, theta: np.ndarray, weights: np.ndarray, tolerance: float) -> parameters.Solver:
         """Conjugate gradients. The preconditioner eliminates Gamma exactly, and keeps the diagonal of what is left."""
         curvature = prior_curvature(theta, self.scale)
         gamma_curvature, beta_curvature = unpack(curvature, self.species)
@@ -80,15 +80,15 @@ class Pseudolikelihood:
         guess = LinearOperator(shape, precondition, dtype=float)
         return lambda vector: cg(hessian, vector, rtol=tolerance, maxiter=500, M=guess)[0]
 
-    def expand(self, theta: np.ndarray, tolerance: float = 1e-2) -> tuple[np.ndarray, newton.Solver]:
+    def expand(self, theta: np.ndarray, tolerance: float = 1e-2) -> tuple[np.ndarray, parameters.Solver]:
         residuals, weights = self._residuals_and_weights(theta)
         if self.size <= FACTORED_SIZE:
-            return self._gather(residuals), newton.solver(self._factor(theta, weights))
+            return self._gather(residuals), parameters.solver(self._factor(theta, weights))
         return self._gather(residuals), self._iterative_solver(theta, weights, tolerance)
 
-    def inverse_solver(self, theta: np.ndarray) -> newton.Solver:
+    def inverse_solver(self, theta: np.ndarray) -> parameters.Solver:
         """For hundreds of solutions with one H, its inverse is the quickest."""
-        inverse = newton.inverse(self._factor(theta, self._residuals_and_weights(theta)[1]))
+        inverse = parameters.inverse(self._factor(theta, self._residuals_and_weights(theta)[1]))
         return lambda vector: blas.dsymv(1.0, inverse.T, vector)
 
     def sandwich_errors(self, theta: np.ndarray, units: np.ndarray) -> np.ndarray:
@@ -97,7 +97,7 @@ class Pseudolikelihood:
         J sums the outer products of the sites' scores, and P is the curvature of the prior.
         """
         residuals, weights = self._residuals_and_weights(theta)
-        inverse = newton.inverse(self._factor(theta, weights))
+        inverse = parameters.inverse(self._factor(theta, weights))
         curvature, (first, second) = prior_curvature(theta, self.scale), pairs(self.species)
         variance = np.zeros(self.size)
         for block in slices(max(len(residuals), self.size), _BLOCK_CELLS // self.size):
@@ -107,7 +107,7 @@ class Pseudolikelihood:
             for rows in (scores @ inverse, inverse[block] * np.sqrt(curvature[block, None])):
                 variance += variances(rows.T, units, self.species)
         del inverse
-        plain = variances(newton.root_covariance(self._factor(theta, weights)), units, self.species)
+        plain = variances(parameters.root_covariance(self._factor(theta, weights)), units, self.species)
         return np.sqrt(np.maximum(variance, plain))
 
     def regression_errors(self, theta: np.ndarray, units: np.ndarray, surveys: int = 1) -> np.ndarray:
@@ -119,6 +119,6 @@ class Pseudolikelihood:
         weights = self._residuals_and_weights(theta)[1] * (2.0 / surveys)
         curvature, variance = prior_curvature(theta, self.scale), np.full(self.size, np.inf)
         for places, information in self._regressions(weights):
-            root = newton.root_covariance(newton.cholesky(information, curvature[places]))
+            root = parameters.root_covariance(parameters.cholesky(information, curvature[places]))
             variance[places] = np.minimum(variance[places], variances(root, units, 1))
         return np.sqrt(variance)

@@ -18,14 +18,11 @@ from gjamclust.markov_network.estimate import Estimate
 from gjamclust.markov_network.exact import Likelihood
 from gjamclust.markov_network.parameters import in_units, log_prior, standardise
 from gjamclust.models import description
-from gjamclust.models.pairs import pair_labels
-from gjamclust.models.sampler import Cost, Description, Schedule, State, Team, Variable
-from gjamclust.models.sweeps import next_sweeps
-from gjamclust.models.tally import by_name, rate_variables, with_tally
+from gjamclust.models.sampler import Cost, Description, Schedule, State, Team, Variable, pair_labels
+from gjamclust.models.sweeps import by_name, next_sweeps, rate_variables, with_tally
 from gjamclust.record import Record
 from gjamclust_kernels.numerics.random import chain_key
-from gjamclust_kernels.sweeps import is_stored
-from gjamclust_kernels.tally import HITS, TRIALS
+from gjamclust_kernels.sweeps import HITS, TRIALS, is_stored
 
 RATES = ("accept_path", "divergent_paths")
 """The rows of the tally."""

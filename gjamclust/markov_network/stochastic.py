@@ -8,7 +8,8 @@ import time
 import numpy as np
 from scipy.linalg import blas
 
-from gjamclust.markov_network import newton
+from gjamclust.machine import slices
+from gjamclust.markov_network import parameters
 from gjamclust.markov_network.parameters import (
     log_prior,
     pack,
@@ -20,8 +21,7 @@ from gjamclust.markov_network.parameters import (
     variances,
 )
 from gjamclust.markov_network.pseudo import Pseudolikelihood
-from gjamclust.threads import slices
-from gjamclust_kernels.markov_fit import TILE, WORDS, gibbs, joint_counts
+from gjamclust_kernels.markov import TILE, WORDS, gibbs_in_tiles, joint_counts
 
 STEPS = 600
 _RATE, _LONGEST_MOVE = 0.05, 0.1
@@ -57,7 +57,7 @@ class Approximation:
         """Move every chain once, and return the gradient of the log posterior that they estimate."""
         terms = self.pseudo.terms
         weights = np.vstack(unpack(self.theta, self.pseudo.species)).T
-        gibbs(self._tiles, np.ascontiguousarray(weights, np.float32), self.key, next(self.sweeps))
+        gibbs_in_tiles(self._tiles, np.ascontiguousarray(weights, np.float32), self.key, next(self.sweeps))
         states = self.predictors[terms:]
         species = np.arange(len(states))
         expected = pack(self.predictors[:terms] @ states.T, _together(states > 0, species, species)) / self.copies
@@ -98,8 +98,8 @@ class Approximation:
         if self.whole:
             information = chain_scatter(kept, self.design)
             information /= (count - 1) * self.copies
-            factor = newton.cholesky(information, prior_curvature(self.theta, self.pseudo.scale))
-            errors = np.sqrt(variances(newton.root_covariance(factor), units, species))
+            factor = parameters.cholesky(information, prior_curvature(self.theta, self.pseudo.scale))
+            errors = np.sqrt(variances(parameters.root_covariance(factor), units, species))
         else:
             rows = kept.reshape(-1, species).astype(float)
             regressions = Pseudolikelihood(rows, self.design.repeat(count, axis=0), self.pseudo.scale)

@@ -1,4 +1,9 @@
-"""The latent factor probit models: `sdm`, `lvm`, and the clustered `dp`, `dp_c` and `py_c`."""
+"""The latent factor probit models: `sdm`, `lvm`, and the clustered `dp`, `dp_c` and `py_c`.
+
+A factor model's state, as its kernels want it.
+
+How often each species takes step 4 of the factor sweep. The limits were chosen by effective draws a second.
+"""
 
 import dataclasses
 import functools
@@ -11,23 +16,115 @@ import numpy as np
 
 from gjamclust.data.community import Community
 from gjamclust.errors import InputError
-from gjamclust.models import description, factor_chain, full_draws, site_description, site_layout
-from gjamclust.models.periods import by_rarity, every_sweep
-from gjamclust.models.probit import ProbitModel, copied
+from gjamclust.models import description, site_layout
+from gjamclust.models import site_effects as full_draws
+from gjamclust.models.probit import ProbitModel, coefficient_prior_of, copied
 from gjamclust.models.sampler import Cost, Description, Schedule, State, Team, Variable
 from gjamclust.models.site_effects import SiteEffects
 from gjamclust.models.site_layout import SiteLayout, lay_out
-from gjamclust.models.sweeps import next_sweeps
-from gjamclust.models.tally import by_name, rate_variables, with_tally
+from gjamclust.models.sweeps import by_name, next_sweeps, rate_variables, with_tally
 from gjamclust.priors.calibration import calibrate
 from gjamclust.priors.partition import PartitionPrior
 from gjamclust.record import Record
 from gjamclust.settings.model import CLUSTERED, ModelSettings
 from gjamclust_kernels.factor import sweep
+from gjamclust_kernels.factor.atoms import Atoms
+from gjamclust_kernels.factor.labels import STICK, UNCLUSTERED, URN, Allocation, new_allocation
 from gjamclust_kernels.factor.recording import new_trace
-from gjamclust_kernels.factor.state import FactorConstants
-from gjamclust_kernels.numerics.simd import padded
+from gjamclust_kernels.factor.rooms import new_rooms
+from gjamclust_kernels.factor.state import Columns, FactorConstants, Sites, Species
+from gjamclust_kernels.factor.sweep import Chain
+from gjamclust_kernels.factor.urn import new_urn
+from gjamclust_kernels.numerics.simd import aligned_zeros, padded
 from gjamclust_kernels.team import SPACING, Member
+
+
+def upgraded(state: State, constants: FactorConstants) -> State:
+    """With the entries that a state of format 1 lacks."""
+    return {
+        "atoms": state["loadings"],
+        "scatter": np.zeros(1),
+        "atom_scale": np.array([constants.atom_scale]),
+    } | state
+
+
+def _allocation(state: State, prior: PartitionPrior | None, method: str, columns: Columns) -> Allocation:
+    species = len(state["labels"])
+    if prior is None:
+        urn = new_urn(species, species, state["urn"])
+        return new_allocation(UNCLUSTERED, urn, new_rooms(state["rooms"], species, species), columns)
+    numbers = (prior.discount, prior.alpha or 0.0, prior.alpha_shape or 0.0, prior.alpha_rate or 0.0)
+    urn = new_urn(species, prior.atoms, state["urn"], *numbers)
+    rooms = new_rooms(state["rooms"], species, prior.atoms)
+    return new_allocation({"urn": URN, "stick": STICK}[method], urn, rooms, columns)
+
+
+def unpack(state: State, prior: PartitionPrior | None, method: str, units: np.ndarray | None = None) -> Chain:
+    """The chain shares memory with `state`, except for what `pack` copies back. `units` are those of any levels."""
+    tiles, count, length = state["latent"].shape
+    factors, terms = state["trends"].shape
+    columns = Columns(terms, factors, terms + factors)
+    allocation = _allocation(state, prior, method, columns)
+    labels = state["labels"]
+    species = Species(columns, columns.rows(count), state["thresholds"], columns.rows(factors))
+    species.effects[:, :terms] = state["beta"]
+    species.effects[:, terms : columns.size] = state["loadings"]
+    species.trends[:, :terms] = state["trends"]
+    intercepts = state.get("unit_intercepts", np.zeros((0, count)))
+    sites = Sites(
+        predictors=aligned_zeros((tiles, columns.size, length)),
+        latent=state["latent"],
+        units=np.zeros((0, tiles, length), np.uint32) if units is None else units,
+        intercepts=aligned_zeros((len(intercepts) + 1, padded(count))),
+        offsets=aligned_zeros((tiles, padded(count) if len(intercepts) else 0, length)),
+    )
+    sites.intercepts[:-1, :count] = intercepts
+    sites.predictors[:, terms:] = state["site_scores"]
+    atoms = Atoms(
+        values=columns.rows(allocation.urn.atoms),
+        labels=labels,
+        precision=state["atom_precision"],
+        scatter=state["scatter"],
+        scale=state["atom_scale"],
+        first=np.zeros(allocation.urn.atoms, np.int64),
+        following=np.zeros(count, np.int64),
+    )
+    atoms.values[labels, terms : columns.size] = state["atoms"]
+    return Chain(state["key"], species, sites, atoms, allocation, *coefficient_prior_of(state), state["tally"])
+
+
+def pack(chain: Chain, state: State) -> None:
+    terms, _, size = chain.species.columns
+    state["beta"][...] = chain.species.effects[:, :terms]
+    state["loadings"][...] = chain.species.effects[:, terms:size]
+    state["atoms"][...] = chain.atoms.values[chain.atoms.labels, terms:size]
+    state["trends"][...] = chain.species.trends[:, :terms]
+    state["site_scores"][...] = chain.sites.predictors[:, terms:]
+    if "unit_intercepts" in state:
+        state["unit_intercepts"][...] = chain.sites.intercepts[:-1, : len(state["beta"])]
+
+
+_FEW_CELLS = 20_000
+_RARE = 0.015
+_LONGEST = 3
+
+
+def every_sweep(values: np.ndarray) -> np.ndarray:
+    return np.ones(values.shape[1], np.int64)
+
+
+def by_rarity(values: np.ndarray) -> np.ndarray:
+    """The sweeps from one step 4 of each species to its next.
+
+    That step is the dearest. A species needs it less the more of its cells differ from its commonest value.
+    A small table gains nothing by waiting.
+    """
+    if values.size < _FEW_CELLS:
+        return every_sweep(values)
+    counts = [np.unique(column[~np.isnan(column)], return_counts=True)[1] for column in values.T]
+    shares = np.array([each.sum() - each.max(initial=0) for each in counts]) / len(values)
+    return np.clip(np.ceil(shares / _RARE), 1, _LONGEST).astype(np.int64)
+
 
 FORMAT_1_FACTOR_CONSTANTS = FactorConstants(
     atom_degrees=2.0, atom_scale=0.5, atom_scale_mean=0.0, scatter_floor=1e-4, trend_variance=0.5, revised=False
@@ -178,7 +275,7 @@ class FactorModel(ProbitModel):
         parts |= description.of_coefficients(self.constants)
         if self.factors:
             parts |= description.of_trends(self.factor_constants)
-        return parts | description.of_niches(self.community) | site_description.of_design(self.site_effects)
+        return parts | description.of_niches(self.community) | description.of_design(self.site_effects)
 
     def init(self, seed: int, chain: int) -> State:
         """Chains start in turn from K* random clusters and from the most possible, so R-hat sees a stuck partition."""
@@ -234,10 +331,10 @@ class FactorModel(ProbitModel):
     def _run(
         self, state: State, sweeps: int, schedule: Schedule, team: Team | None
     ) -> tuple[State, dict[str, np.ndarray]]:
-        state = self.working_copy(factor_chain.upgraded(with_tally(state, sweep.RATES), self.factor_constants))
+        state = self.working_copy(upgraded(with_tally(state, sweep.RATES), self.factor_constants))
         planned, stored = next_sweeps(state, sweeps, schedule)
         layout = self.site_layout
-        chain = factor_chain.unpack(state, self.prior, self.settings.allocation, layout.units if layout else None)
+        chain = unpack(state, self.prior, self.settings.allocation, layout.units if layout else None)
         structure = site_layout.unpack(layout, state, chain, stored) if layout else None
         data = sweep.Data(self.data.observations, self.data.design, self.periods)
         work = sweep.new_work(chain, data.observations.sites, self.passes, self.moved_terms)
@@ -256,7 +353,7 @@ class FactorModel(ProbitModel):
             run(0, 1)
         else:
             team(run)
-        factor_chain.pack(chain, state)
+        pack(chain, state)
         state["sweep"] += sweeps
         recorded = trace._asdict() | by_name(sweep.RATES, trace.rates)
         if structure:

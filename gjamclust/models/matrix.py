@@ -13,11 +13,9 @@ from gjamclust.data.community import Community
 from gjamclust.errors import InputError
 from gjamclust.models import description
 from gjamclust.models.blocks import BLOCK_CONSTANTS, FORMAT_1_BLOCK_CONSTANTS, starting_blocks
-from gjamclust.models.pairs import pair_labels
 from gjamclust.models.probit import ProbitModel, coefficient_prior_of
-from gjamclust.models.sampler import Cost, Description, Schedule, State, Team, Variable
-from gjamclust.models.sweeps import next_sweeps
-from gjamclust.models.tally import by_name, rate_variables, with_tally
+from gjamclust.models.sampler import Cost, Description, Schedule, State, Team, Variable, pair_labels
+from gjamclust.models.sweeps import by_name, next_sweeps, rate_variables, with_tally
 from gjamclust.record import Record
 from gjamclust.settings.model import ModelSettings
 from gjamclust_kernels.matrix import sweep

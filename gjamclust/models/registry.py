@@ -4,7 +4,7 @@ import dataclasses
 import logging
 
 from gjamclust.data.community import Community
-from gjamclust.data.structure import Structure
+from gjamclust.data.sites import Structure
 from gjamclust.errors import InputError
 from gjamclust.models.count_power import count_link
 from gjamclust.models.factor import FactorModel

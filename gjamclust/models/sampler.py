@@ -1,5 +1,9 @@
-"""What the runner needs from a model. Every sampler in the package has this shape."""
+"""What the runner needs from a model. Every sampler in the package has this shape.
 
+The `pair` dimension of a stored symmetric matrix: its upper triangle, row by row.
+"""
+
+import itertools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal, Protocol, Self
@@ -117,3 +121,7 @@ class Sampler(Protocol):
 
     @classmethod
     def from_record(cls, record: Record) -> Self: ...
+
+
+def pair_labels(names: Sequence[str]) -> list[str]:
+    return [f"{first} ~ {second}" for first, second in itertools.combinations(names, 2)]

@@ -1,8 +1,16 @@
-"""Groups, time and space in a factor model: their prior, what is stored of them, and their part of a chain's state."""
+"""Groups, time and space in a factor model: their prior, what is stored of them, and their part of a chain's state.
+
+The neighbours on which the spatial prior regresses each place (Vecchia 1988).
+
+Draws of the units' effects and of the spatial scores. They are large, so a chain's state keeps a few of them.
+
+A chain keeps every draw whose number, counted from 1, is a multiple of a stride. That doubles when the slots fill,
+and each new draw then takes the place of one that the new stride skips.
+"""
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -10,11 +18,63 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from gjamclust.data.community import Community
-from gjamclust.data.structure import Level, Places, levels_of, places_of
-from gjamclust.models.neighbours import earlier_neighbours
+from gjamclust.data.sites import Level, Places, levels_of, places_of
 from gjamclust.models.sampler import State, Variable
 from gjamclust.record import Record, fields_only
-from gjamclust_kernels.factor.structure.levels import StructurePrior
+from gjamclust_kernels.factor.site_effects.levels import StructurePrior
+
+_MOST_ORDERED = 5000
+"""Maximin ordering takes the square of the places. Beyond this many, a random order is nearly as good."""
+
+
+def _order(points: np.ndarray) -> np.ndarray:
+    """Each place in turn is the farthest from all before it (Guinness 2018)."""
+    if len(points) > _MOST_ORDERED:
+        return np.argsort(np.arange(len(points), dtype=np.uint64) * np.uint64(0x9E3779B97F4A7C15), kind="stable")
+    order = [int(np.argmin(np.sum((points - points.mean(axis=0)) ** 2, axis=1)))]
+    nearest = np.full(len(points), np.inf)
+    for _ in range(len(points) - 1):
+        np.minimum(nearest, np.sum((points - points[order[-1]]) ** 2, axis=1), out=nearest)
+        nearest[order[-1]] = -1.0
+        order.append(int(np.argmax(nearest)))
+    return np.array(order)
+
+
+def earlier_neighbours(points: np.ndarray, count: int) -> np.ndarray:
+    """For each place, its `count` nearest earlier places. Where there are fewer, len(points) fills the row."""
+    total = len(points)
+    order = _order(points)
+    ordered = points[order]
+    found = np.full((total, min(count, total - 1)), total)
+    start = 1
+    while start < total:
+        stop = min(2 * start, total)
+        tree = KDTree(ordered[:stop])
+        pending = np.arange(start, stop)
+        reach = 3 * count
+        while pending.size:
+            near = tree.query(ordered[pending], list(range(1, min(reach, stop) + 1)))[1]
+            earlier = near < pending[:, None]
+            first = np.argsort(~earlier, axis=1, kind="stable")[:, : found.shape[1]]
+            chosen = np.where(np.take_along_axis(earlier, first, 1), np.take_along_axis(near, first, 1), total)
+            found[pending, : chosen.shape[1]] = chosen
+            pending = pending[earlier.sum(axis=1) < np.minimum(pending, count)]
+            reach *= 4
+        start = stop
+    neighbours = np.empty_like(found, np.int32)
+    neighbours[order] = np.append(order, total)[found]
+    return neighbours
+
+
+def member_distances(points: np.ndarray, members: np.ndarray) -> np.ndarray:
+    """Between the places in each row of `members`, as its upper triangle. A missing one is far from all."""
+    first, second = np.triu_indices(members.shape[1], 1)
+    spots = np.vstack([points, np.full(points.shape[1], np.nan)])[members]
+    distances = np.empty((len(members), len(first)), np.float32)
+    for pair, (a, b) in enumerate(zip(first, second, strict=True)):
+        distances[:, pair] = np.nan_to_num(np.linalg.norm(spots[:, a] - spots[:, b], axis=1), nan=1e30)
+    return distances
+
 
 LEVEL_SD = 1.0
 MAP_SD = 1.0
@@ -143,3 +203,91 @@ class SiteEffects:
     @classmethod
     def from_record(cls, record: Record, community: Community, factors: int) -> Self:
         return cls(community, factors, StructurePrior(**record["prior"]), record["neighbours"])
+
+
+SLOTS = 50
+LEAST_SLOTS = 5
+BYTES = 64 * 2**20
+"""A chain has as many slots as fit in this, within those two limits."""
+PARTS = ("kept_unit_factors", "kept_unit_intercepts", "kept_site_scores")
+KEYS = ("kept_draws", *PARTS)
+"""In the state. They are never changed in place."""
+
+
+@dataclass(frozen=True, eq=False)
+class FullDraws:
+    """Each array has a first axis of draws."""
+
+    chain: np.ndarray
+    draw: np.ndarray
+    """Which stored draw each belongs to, counted from 0."""
+    unit_factors: np.ndarray
+    """xi: the units of all levels, by factors."""
+    unit_intercepts: np.ndarray
+    """u, in residual standard deviations: units by species."""
+    site_scores: np.ndarray
+    """eps: sites by factors. Without coordinates it has no sites."""
+
+
+def _shapes(effects: SiteEffects) -> list[tuple[int, int]]:
+    units = int(effects.starts[-1])
+    sites = len(effects.community.sites) if effects.places else 0
+    return [(units, effects.factors), (units, len(effects.community.species)), (sites, effects.factors)]
+
+
+def slot_bytes(effects: SiteEffects) -> int:
+    return 4 * sum(rows * columns for rows, columns in _shapes(effects))
+
+
+def slot_count(effects: SiteEffects) -> int:
+    return min(max(BYTES // slot_bytes(effects), LEAST_SLOTS), SLOTS)
+
+
+def start(effects: SiteEffects) -> State:
+    slots = slot_count(effects)
+    parts = {name: np.zeros((slots, *shape), np.float32) for name, shape in zip(PARTS, _shapes(effects), strict=True)}
+    return {"kept_draws": np.zeros(slots, np.int64), **parts}
+
+
+def _stride(draws: int, slots: int) -> int:
+    stride = 1
+    while draws > stride * slots:
+        stride *= 2
+    return stride
+
+
+def due(state: State, done: int, last: int) -> Iterator[int]:
+    """The numbers of the draws to keep, after `done` and up to `last`."""
+    slots = len(state["kept_draws"])
+    return (number for number in range(done + 1, last + 1) if number % _stride(number, slots) == 0)
+
+
+def residual_scores(effects: SiteEffects, design: np.ndarray, state: State) -> np.ndarray:
+    """eps, sites by factors. `design` is (tile, term, site)."""
+    scores = np.hstack(list(state["site_scores"] - state["trends"] @ design))[:, : len(effects.community.sites)].T
+    for number, level in enumerate(effects.levels[: effects.linked]):
+        units = state["unit_factors"][effects.starts[number] : effects.starts[number + 1]]
+        scores = scores - (units @ state["level_map"][number])[level.index]
+    return scores
+
+
+def keep(effects: SiteEffects, design: np.ndarray, state: State, number: int, kept: State) -> None:
+    """Write the present state, which is that of draw `number`, into a free slot of `kept`."""
+    numbers = kept["kept_draws"]
+    slot = np.argmax((numbers == 0) | (numbers % _stride(number, len(numbers)) != 0))
+    numbers[slot] = number
+    kept["kept_unit_factors"][slot] = state["unit_factors"]
+    kept["kept_unit_intercepts"][slot] = state["unit_intercepts"]
+    if effects.places:
+        kept["kept_site_scores"][slot] = residual_scores(effects, design, state)
+
+
+def full_draws(states: Iterable[State], length: int) -> FullDraws:
+    """Those among each chain's first `length` draws."""
+    found = []
+    for chain, state in enumerate(states):
+        numbers = state["kept_draws"]
+        slots = np.flatnonzero((numbers > 0) & (numbers <= length))
+        slots = slots[np.argsort(numbers[slots])]
+        found.append((np.full(len(slots), chain), numbers[slots] - 1, *(state[name][slots] for name in PARTS)))
+    return FullDraws(*(np.concatenate(arrays) for arrays in zip(*found, strict=True)))

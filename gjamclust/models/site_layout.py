@@ -7,15 +7,14 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
-from gjamclust.models.neighbours import member_distances
 from gjamclust.models.sampler import State
-from gjamclust.models.site_effects import SiteEffects
-from gjamclust_kernels.factor.structure.field import Neighbourhoods, factorise, new_field, new_precision
-from gjamclust_kernels.factor.structure.levels import Levels
-from gjamclust_kernels.factor.structure.pairs import Parts
-from gjamclust_kernels.factor.structure.recording import new_structure_trace
-from gjamclust_kernels.factor.structure.steps import Space, Structure, new_structure_work
-from gjamclust_kernels.factor.structure.units import Overlaps
+from gjamclust.models.site_effects import SiteEffects, member_distances
+from gjamclust_kernels.factor.site_effects.field import Neighbourhoods, factorise, new_field, new_precision
+from gjamclust_kernels.factor.site_effects.levels import Levels
+from gjamclust_kernels.factor.site_effects.pairs import Parts
+from gjamclust_kernels.factor.site_effects.recording import new_structure_trace
+from gjamclust_kernels.factor.site_effects.steps import Space, Structure, new_structure_work
+from gjamclust_kernels.factor.site_effects.units import Overlaps
 from gjamclust_kernels.factor.sweep import Chain
 
 

@@ -4,9 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from gjamclust.posterior.draws import Draws
-from gjamclust.posterior.intervals import MOST_VALUES, central_interval, gather
-from gjamclust.threads import slices
+from gjamclust.machine import slices
+from gjamclust.posterior.draws import MOST_VALUES, Draws, central_interval, gather
 
 SMALLEST_CORRELATION = 0.05
 """Species that are associated with nothing share a cluster near 0, and so a correlation that is tiny but sure."""

@@ -2,6 +2,8 @@
 
 Factor models integrate over the site scores by cubature, and have a shortcut for many species. Models with a free
 correlation matrix use particles.
+
+Arrays in the form that the kernels take and give.
 """
 
 import threading
@@ -14,7 +16,8 @@ import numpy as np
 from scipy import special
 
 from gjamclust_kernels.numerics.random import random_keys
-from gjamclust_kernels.numerics.simd import LANES
+from gjamclust_kernels.numerics.simd import LANES, padded
+from gjamclust_kernels.numerics.vector_normal import fill_normal
 from gjamclust_kernels.prediction import particles, propagation, site_integral
 
 Bounds = tuple[np.ndarray, np.ndarray]
@@ -231,3 +234,16 @@ class Particles:
 
     def complete(self, draw: int, bounds: Bounds) -> np.ndarray:
         return self._run(draw, bounds)[1]
+
+
+def in_lanes(draws: np.ndarray) -> np.ndarray:
+    """Move the draws to the last axis, and repeat the last of them to fill a vector."""
+    rows = np.minimum(np.arange(padded(len(draws))), len(draws) - 1)
+    return np.ascontiguousarray(np.moveaxis(draws[rows], 0, -1), np.float32)
+
+
+def standard_normal(key: np.uint64, *shape: int) -> np.ndarray:
+    size = int(np.prod(shape))
+    noise = np.empty(padded(size), np.float32)
+    fill_normal(key, noise)
+    return noise[:size].reshape(shape)

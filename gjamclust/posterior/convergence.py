@@ -17,7 +17,7 @@ import numpy as np
 from gjamclust.posterior.associations import factor_use
 from gjamclust.posterior.draws import Draws
 from gjamclust.posterior.quantities import Quantities
-from gjamclust.tables.drafts import WriteError
+from gjamclust.tables.atomic import WriteError
 
 SHARE = 0.95
 RHAT, ESS = 1.01, 400
@@ -143,8 +143,7 @@ def judge(draws: Draws, quantities: Sequence[Quantities], values: dict[str, np.n
 
 def _partition(draws: Draws, missed: dict[str, float]) -> dict[str, Any]:
     """`missed` has the shortfall of each of its variables."""
-    from gjamclust.posterior.clusters.mixing import mates_rhat
-    from gjamclust.posterior.diagnostics import FEWEST_DRAWS
+    from gjamclust.posterior.diagnostics import FEWEST_DRAWS, mates_rhat
 
     rhat = np.inf
     if draws["cluster"].shape[1] >= FEWEST_DRAWS:

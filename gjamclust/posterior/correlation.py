@@ -1,4 +1,7 @@
-"""Tables of the residual correlations."""
+"""Tables of the residual correlations.
+
+The correlations between species that their responses to the covariates cause (Pollock et al. 2014).
+"""
 
 from collections.abc import Sequence
 
@@ -6,9 +9,10 @@ import numpy as np
 import pandas as pd
 from scipy.spatial.distance import squareform
 
+from gjamclust.data.community import Community
+from gjamclust.errors import InputError
 from gjamclust.posterior.associations import is_supported
-from gjamclust.posterior.draws import Draws
-from gjamclust.posterior.intervals import COLUMNS, FEWEST_DRAWS, summarise
+from gjamclust.posterior.draws import COLUMNS, FEWEST_DRAWS, Derived, Draws, summarise
 from gjamclust.posterior.residuals import residual_model
 
 MOST_PAIR_DRAWS = 400_000_000
@@ -62,3 +66,20 @@ def _summaries(draws: Draws, labels: np.ndarray | None, level: float) -> np.ndar
         return np.empty((0, len(COLUMNS)))
     pieces = residual_model(draws).pair_correlations(draws, labels, limit)
     return np.concatenate([summarise(piece, level) for piece in pieces])
+
+
+def as_factor_model(community: Community, draws: Draws) -> Draws:
+    """The draws of a factor model whose correlations are those of x'beta over the fitted sites."""
+    if len(community.terms) < 2:
+        raise InputError("The run has no covariates, so the species have no responses to share.")
+    centred = community.design - community.design.mean(axis=0)
+    root = np.transpose(np.linalg.qr(centred[:, 1:], mode="r"))
+    root = np.pad(root, ((1, 0), (0, 0)))  # Terms by axes. Its square is a multiple of the terms' covariance.
+    beta = draws["beta"]
+
+    def directions(chain: int, window: slice) -> np.ndarray:
+        """Each species' x'beta over the sites, as a unit vector."""
+        vectors = np.asarray(beta[chain, window]) @ root
+        return np.asarray(vectors / np.linalg.norm(vectors, axis=-1, keepdims=True), np.float32)
+
+    return {"beta": beta, "loadings": Derived((*beta.shape[:-1], root.shape[1]), directions)}

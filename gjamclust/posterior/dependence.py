@@ -12,17 +12,16 @@ import numpy as np
 import pandas as pd
 from scipy.spatial import KDTree
 
-from gjamclust.data import space
+from gjamclust.data import sites as space
 from gjamclust.data.community import Community
-from gjamclust.data.grouping import codes_of
-from gjamclust.data.sites import Sites
-from gjamclust.data.structure import Structure
+from gjamclust.data.reading.grouping import codes_of
+from gjamclust.data.sites import Sites, Structure
 from gjamclust.errors import InputError
-from gjamclust.models.truncated import truncated_mean
+from gjamclust.machine import slices
+from gjamclust.models.count_power import truncated_mean
+from gjamclust.posterior.conditional import in_lanes
 from gjamclust.posterior.draws import Draws
-from gjamclust.posterior.lanes import in_lanes
 from gjamclust.posterior.parameters import ObservedValues, Parameters, Posterior
-from gjamclust.threads import slices
 
 ALARM = 4.0
 """A z above this is reported."""

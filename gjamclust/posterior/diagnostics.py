@@ -1,4 +1,10 @@
-"""R-hat and effective sample sizes of many quantities, in one pass over the draws and in bounded memory."""
+"""R-hat and effective sample sizes of many quantities, in one pass over the draws and in bounded memory.
+
+Whether the chains agree on which species go together.
+
+The number of clusters can mix while chains disagree on their members. Each chain's own estimate would show that, but
+estimates also differ for ever where two partitions are nearly as good. The probabilities behind them do converge.
+"""
 
 import functools
 import math
@@ -11,7 +17,8 @@ from pathlib import Path
 import numpy as np
 from scipy.special import ndtri
 
-from gjamclust.posterior.draws import Draws
+from gjamclust.posterior.clusters.search import similarity
+from gjamclust.posterior.draws import Draws, VariableDraws
 from gjamclust.posterior.quantities import Quantities
 from gjamclust_kernels.summaries import diagnostics as kernels
 
@@ -129,3 +136,28 @@ def diagnose(
 
         with ThreadPoolExecutor(min(jobs, 4)) as pool:
             return np.concatenate(list(pool.map(diagnose_batch, range(0, quantities.size, batch))))
+
+
+_MOST_SPECIES = 400
+_MOST_DRAWS = 250
+_LEAST_VARIANCE = 0.05
+"""Added to a species' summed variance, so that one rare visit by a species that is all but certain counts little."""
+
+
+def mates_rhat(labels: VariableDraws) -> np.ndarray:
+    """A split R-hat for each of a sample of species, from the variances of all its pairs' indicators of a cluster."""
+    chains, length, species = labels.shape
+    sample = np.unique(np.arange(_MOST_SPECIES) * species // _MOST_SPECIES)
+    half = length // 2
+    step = -(-half // _MOST_DRAWS)
+    total = np.zeros((sample.size, sample.size))
+    within = np.zeros(sample.size)
+    for chain in range(chains):
+        for start in (0, length - half):
+            drawn = labels[chain, start : start + half : step][:, sample].T
+            together = similarity(drawn, drawn)
+            total += together
+            within += (together * (1 - together)).sum(axis=1) / (2 * chains)
+    pooled = total / (2 * chains)
+    overall = (pooled * (1 - pooled)).sum(axis=1)
+    return np.asarray(np.sqrt((overall + _LEAST_VARIANCE) / (within + _LEAST_VARIANCE)))

@@ -1,10 +1,15 @@
-"""Stored draws, read a block at a time."""
+"""Stored draws, read a block at a time.
+
+Credible intervals from as many draws as fit in a bounded amount of memory.
+"""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
 import numpy as np
+
+from gjamclust.machine import slices
 
 BLOCK_BYTES = 1 << 25
 _BLOCK_DRAWS = 1 << 16
@@ -70,3 +75,83 @@ def blocks(
         window = slice(first, int(taken[-1]) + 1)
         yield {name: np.asarray(draws[name][chain, window])[taken - first] for name in names}
         done += taken.size
+
+
+MOST_VALUES = 20_000_000
+FEWEST_DRAWS = 400
+COLUMNS = ("mean", "sd", "lower", "upper", "p_positive")
+_SORTED_CELLS = 32
+
+
+def affordable(draws: Draws, name: str, limit: int | None = None) -> int:
+    """How many draws of a variable to use: all, unless there are over `limit` or they are too large."""
+    chains, length, *shape = draws[name].shape
+    fitting = max(MOST_VALUES // max(int(np.prod(shape)), 1), FEWEST_DRAWS)
+    return min(chains * length, fitting, limit or fitting)
+
+
+def gather(draws: Draws, name: str, limit: int | None = None, part: Any = ...) -> np.ndarray:
+    """The `affordable` draws of one variable, evenly spaced, as (draw, ...). `part` indexes each draw."""
+    count, filled = affordable(draws, name, limit), 0
+    first = np.asarray(draws[name][0, :1])[:, part]
+    values = np.empty((count, *first.shape[1:]), first.dtype)
+    for block in blocks(draws, [name], count):
+        values[filled : filled + len(block[name])] = block[name][:, part]
+        filled += len(block[name])
+    return values
+
+
+def posterior_mean(draws: Draws, name: str) -> np.ndarray:
+    """The mean over all draws."""
+    chains, length = draws[name].shape[:2]
+    return np.asarray(sum(block[name].sum(axis=0, dtype=float) for block in blocks(draws, [name])) / (chains * length))
+
+
+def summarise_variable(draws: Draws, name: str, level: float, times: np.ndarray | None = None) -> np.ndarray:
+    """The `COLUMNS` of each cell of a variable, in the order of its dimensions. The mean is over all draws.
+
+    With a matrix `times`, they are those of the variable times that matrix.
+    """
+    count, shape, found = affordable(draws, name), draws[name].shape[2:], []
+    for part in slices(shape[0], 2 * MOST_VALUES // (count * int(np.prod(shape[1:])))):
+        cells = gather(draws, name, part=part)
+        if times is not None:
+            cells = cells @ times.astype(cells.dtype)
+        cells = cells.reshape(count, -1).T
+        found += [summarise(cells[rows].copy(), level) for rows in slices(len(cells), _SORTED_CELLS)]
+        del cells
+    summaries = np.concatenate(found)
+    mean = posterior_mean(draws, name)
+    summaries[:, COLUMNS.index("mean")] = (mean if times is None else mean @ times).ravel()
+    return summaries
+
+
+def summarise(values: np.ndarray, level: float) -> np.ndarray:
+    """The `COLUMNS` of each row of draws. Sorts the rows."""
+    ends = central_interval(values, level)
+    return np.c_[values.mean(axis=1), values.std(axis=1), ends, np.count_nonzero(values > 0, axis=1) / values.shape[1]]
+
+
+def central_interval(values: np.ndarray, level: float) -> np.ndarray:
+    """The two ends, in place of the last axis. Sorts along that axis in place, which beats np.quantile."""
+    values.sort()
+    positions = (values.shape[-1] - 1) * np.array([1 - level, 1 + level]) / 2
+    below = values[..., np.floor(positions).astype(int)]
+    above = values[..., np.ceil(positions).astype(int)]
+    return np.asarray(below + positions % 1 * (above - below))
+
+
+def mean_and_interval(drawn: np.ndarray, level: float) -> np.ndarray:
+    """In place of the last of three axes."""
+    return np.dstack([drawn.mean(axis=2), central_interval(drawn, level)])
+
+
+def median_and_range(drawn: np.ndarray, level: float, axis: int = 0) -> np.ndarray:
+    """The median and the ends of the central interval, in place of an axis. Each is a value that was drawn."""
+    ordered = np.moveaxis(drawn, axis, -1).copy()
+    ordered.sort()
+    shares = [0.5, 0.5 - level / 2, 0.5 + level / 2]
+    ranks = np.quantile(np.arange(ordered.shape[-1]), shares, method="inverted_cdf")
+    points = ordered[..., ranks.astype(int)]
+    largest = ordered[..., -1:]
+    return np.moveaxis(np.where(np.isnan(largest), largest, points), -1, axis)

@@ -12,15 +12,14 @@ import pandas as pd
 
 from gjamclust.data.community import Community
 from gjamclust.errors import InputError
+from gjamclust.machine import slices
 from gjamclust.posterior.conditional import Cubature
-from gjamclust.posterior.draws import Draws
-from gjamclust.posterior.intervals import MOST_VALUES
+from gjamclust.posterior.draws import MOST_VALUES, Draws
 from gjamclust.posterior.parameters import ObservedValues, Posterior
 from gjamclust.posterior.residuals import Factors
 from gjamclust.posterior.site_effects.fitted import own_sites
 from gjamclust.posterior.site_effects.law import EffectsLaw
 from gjamclust.posterior.site_effects.parts import SPACE, draws_of_part
-from gjamclust.threads import slices
 
 _SPECIES_DRAWS = (50, 1000)
 _SITE_CELLS = 5_000_000

@@ -12,10 +12,8 @@ from scipy.spatial.distance import squareform
 
 from gjamclust.data.sites import Sites
 from gjamclust.errors import InputError
-from gjamclust.posterior.conditional import Conditioner, Cubature, Particles
-from gjamclust.posterior.draws import Draws, blocks
-from gjamclust.posterior.intervals import affordable, gather, posterior_mean
-from gjamclust.posterior.lanes import standard_normal
+from gjamclust.posterior.conditional import Conditioner, Cubature, Particles, standard_normal
+from gjamclust.posterior.draws import Draws, affordable, blocks, gather, posterior_mean
 from gjamclust_kernels.numerics.simd import LANES
 
 FACTORS = "(factors)"

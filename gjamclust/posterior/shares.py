@@ -13,11 +13,10 @@ import pandas as pd
 from gjamclust.data.community import Community
 from gjamclust.errors import InputError
 from gjamclust.formula.formula import Formula
-from gjamclust.posterior.draws import Draws, blocks
-from gjamclust.posterior.intervals import MOST_VALUES, central_interval, posterior_mean
+from gjamclust.posterior.coefficients import beyond_simpler_terms
+from gjamclust.posterior.draws import MOST_VALUES, Draws, blocks, central_interval, posterior_mean
 from gjamclust.posterior.residuals import residual_model
 from gjamclust.posterior.site_effects.parts import Parts, has_effects, part_variables
-from gjamclust.posterior.standardised import beyond_simpler_terms
 from gjamclust.tables.labels import listed, suggestion
 
 Groups = Mapping[str, Sequence[str]]

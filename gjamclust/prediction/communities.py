@@ -6,13 +6,12 @@ import numpy as np
 
 from gjamclust.data.responses import Responses
 from gjamclust.data.sites import Sites, taken
+from gjamclust.machine import in_parallel, slices
 from gjamclust.posterior.conditional import Cubature
-from gjamclust.posterior.intervals import median_and_range
+from gjamclust.posterior.draws import median_and_range
 from gjamclust.posterior.parameters import ObservedValues, Parameters
-from gjamclust.posterior.site_effects.joint import JointDraws
-from gjamclust.posterior.site_effects.law import EffectsLaw
+from gjamclust.posterior.site_effects.law import EffectsLaw, JointDraws
 from gjamclust.prediction.predictor import Predictor
-from gjamclust.threads import in_parallel, slices
 from gjamclust_kernels.numerics.random import random_keys
 
 _HELD_CELLS = 1 << 22

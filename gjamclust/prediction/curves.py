@@ -1,4 +1,7 @@
-"""The expected response along a covariate: of each species, of richness, and of each cluster."""
+"""The expected response along a covariate: of each species, of richness, and of each cluster.
+
+Community-weighted mean traits along a covariate.
+"""
 
 import functools
 from collections.abc import Iterator
@@ -9,10 +12,10 @@ import pandas as pd
 
 from gjamclust.data.community import Community
 from gjamclust.data.sites import Sites
+from gjamclust.data.traits import Traits
 from gjamclust.errors import InputError
 from gjamclust.formula.formula import Formula
-from gjamclust.posterior.draws import Draws
-from gjamclust.posterior.intervals import mean_and_interval
+from gjamclust.posterior.draws import Draws, mean_and_interval
 from gjamclust.posterior.parameters import Posterior
 from gjamclust.prediction.predictor import Predictor
 from gjamclust.prediction.request import need_presences
@@ -121,3 +124,33 @@ def _following(values: Any, focal: Any, grid: list[Any]) -> Any:
 def _grid(values: np.ndarray) -> list[float]:
     distinct = np.unique(values)
     return list(map(float, distinct if distinct.size <= 2 else np.linspace(distinct[0], distinct[-1], _GRID_POINTS)))
+
+
+_AMOUNTS = ({"count"}, {"abundance"}, {"fraction"})
+
+
+def weighs_amounts(community: Community) -> bool:
+    """Only amounts of one kind can be added over the species."""
+    return set(community.responses) in _AMOUNTS
+
+
+def weighted_traits(
+    community: Community, traits: Traits, draws: Draws, covariate: str | None, level: float, others: str
+) -> pd.DataFrame:
+    """A species weighs as much as its expected amount, or else its probability of presence. One that lacks a trait is
+    left out of that trait's mean.
+    """
+    need_presences(community, "A weighted mean of traits")
+    predictor = curve_predictor(community, draws)
+    quantity = "mean" if weighs_amounts(community) else "presence"
+    values = traits.measures()
+    known = values.notna().to_numpy().T & (np.array(community.responses) != "continuous")
+    summed = np.stack([np.where(known, values.T, 0.0), known])
+    tables = []
+    for name, grid, sites in gradients(community, covariate, others):
+        drawn = np.empty((len(sites), values.shape[1], predictor.posterior.size))
+        for rows, lanes, weights in predictor.by_lanes(sites, quantity):
+            weights = np.nan_to_num(weights[..., : lanes.stop - lanes.start])
+            drawn[rows, :, lanes] = summed[0] @ weights / np.maximum(summed[1] @ weights, 1e-300)
+        tables.append(curve_table(name, grid, values.columns.rename("trait"), mean_and_interval(drawn, level)))
+    return pd.concat(tables)

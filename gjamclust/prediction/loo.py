@@ -10,12 +10,12 @@ import pandas as pd
 from scipy.special import logsumexp
 
 from gjamclust.data.community import Community
-from gjamclust.data.structure import level_names
+from gjamclust.data.sites import level_names
 from gjamclust.errors import InputError
+from gjamclust.machine import in_parallel, slices
 from gjamclust.posterior.conditional import Bounds
 from gjamclust.posterior.parameters import ObservedValues, Parameters, Posterior
 from gjamclust.posterior.site_effects.fitted import own_sites
-from gjamclust.threads import in_parallel, slices
 
 log = logging.getLogger(__name__)
 

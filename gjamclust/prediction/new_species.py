@@ -10,18 +10,17 @@ import pandas as pd
 
 from gjamclust.data.community import Community
 from gjamclust.data.counts import LOG
-from gjamclust.data.trait_design import Candidates
-from gjamclust.data.traits import species_positions
-from gjamclust.data.tree_files import check_phylogeny, read_phylogeny
+from gjamclust.data.phylogeny import check_phylogeny, read_phylogeny
+from gjamclust.data.traits import Candidates, species_positions
 from gjamclust.errors import InputError
 from gjamclust.posterior.draws import Draws
-from gjamclust.posterior.niche_regression import NicheRegression
+from gjamclust.posterior.trait_effects import NicheRegression
 from gjamclust.settings.prediction import PredictSettings
 from gjamclust.tables.labels import listed
 from gjamclust.tables.reader import read_keyed
 from gjamclust.tables.table import Table
-from gjamclust.telling import tell
-from gjamclust_kernels.probit.constants import Constants
+from gjamclust.wording import tell
+from gjamclust_kernels.probit.observations import Constants
 
 log = logging.getLogger(__name__)
 

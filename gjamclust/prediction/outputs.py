@@ -1,20 +1,33 @@
-"""The numbers that each type of prediction gives for a site, whether they go into a table or a map."""
+"""The numbers that each type of prediction gives for a site, whether they go into a table or a map.
+
+Labelled tables of predictions.
+
+Predictions from raster layers into a GeoTIFF, a window at a time.
+"""
 
 import logging
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from gjamclust import __version__
 from gjamclust.data.community import Community
+from gjamclust.data.reading.grid import GridSites
 from gjamclust.data.sites import Sites
 from gjamclust.errors import InputError
-from gjamclust.posterior.draws import Draws
-from gjamclust.posterior.intervals import central_interval
+from gjamclust.machine import slices, usable_cores
+from gjamclust.posterior.draws import Draws, central_interval
+from gjamclust.posterior.site_effects.fitted import own_sites
 from gjamclust.prediction import communities
-from gjamclust.prediction.extrapolation import OUTSIDE, FittedRanges
-from gjamclust.prediction.predictor import EFFECTS, predictor_for
-from gjamclust.prediction.request import is_given
+from gjamclust.prediction.extrapolation import FLAGS_ADVICE, OUTSIDE, FittedRanges, RangeCheck
+from gjamclust.prediction.predictor import EFFECTS, Predictor, predictor_for
+from gjamclust.prediction.request import KnownCount, Progress, check_request, is_given, requested_sites
+from gjamclust.record import Record
 from gjamclust.settings.prediction import DrawSettings, PredictSettings
+from gjamclust.tables.rasters import check_map, open_layers, window_side, writing_map
+from gjamclust.wording import Summary
 
 log = logging.getLogger(__name__)
 
@@ -82,3 +95,113 @@ class Output:
 
 def _summary(drawn: np.ndarray, level: float) -> np.ndarray:
     return np.dstack([drawn.mean(axis=2), drawn.std(axis=2), central_interval(drawn, level)])
+
+
+_HELD_CELLS = 1 << 21
+
+
+def prediction_tables(
+    community: Community, draws: Draws, sites: Any, request: PredictSettings, options: DrawSettings, ranges: RangeCheck
+) -> Iterator[pd.DataFrame]:
+    """The predictions in the order of the sites, a few at a time. Without `sites`, they are the fitted ones.
+
+    `ranges` counts the sites.
+    """
+    check_request(community, sites, request)
+    output = Output(community, draws, request, options)
+    if request.type == "missing":
+        yield _missing_cells(output.predictor, request.interval)
+        return
+    depth = output.depth if request.type == "communities" or request.each_draw else 1
+    rows = int(np.clip(_HELD_CELLS // (depth * len(community.species)), 1, 1000 if output.conditional else 20_000))
+    chunks = requested_sites(community, sites, request, max(rows, 1000))
+    known = KnownCount(output.predictor.posterior.effects)
+    progress = Progress("sites")
+    for batch, chunk in enumerate(whole.part(part) for whole in chunks for part in slices(len(whole.labels), rows)):
+        ranges.add(chunk.sites, chunk.complete.size)
+        known.add(chunk.sites)
+        values = chunk.filled(output.values(chunk.sites, chunk.given, batch))
+        index = pd.Index(chunk.labels, name="site")
+        if output.inner is not None:
+            index = pd.MultiIndex.from_product([index, output.inner])
+        yield pd.DataFrame(values.reshape(len(index), -1), index, output.columns, copy=False)
+        progress.add(len(chunk.labels))
+    ranges.warn("" if request.type == "extrapolation" else FLAGS_ADVICE)
+    known.report()
+
+
+def _missing_cells(predictor: Predictor, level: float | None) -> pd.DataFrame:
+    """A row for each missing cell. With `level`, also the range of what would have been observed."""
+    community = predictor.posterior.community
+    missing = np.isnan(community.values)
+    if not missing.any():
+        raise InputError("The fitted table has no missing cell.")
+    incomplete = missing.any(axis=1)
+    sites = own_sites(community).take(incomplete)
+    given = community.values[incomplete]
+    columns = predictor.average(sites, ("mean", "presence"), given)
+    if level is not None:
+        ends = communities.observation_interval(predictor, sites, level, given)
+        columns |= {"lower": ends[:, 1], "upper": ends[:, 2]}
+    cells = np.nonzero(missing[incomplete])
+    index = pd.MultiIndex.from_arrays(
+        [pd.Index(sites.labels, name="site")[cells[0]], pd.Index(community.species, name="species")[cells[1]]]
+    )
+    return pd.DataFrame({name: values[cells] for name, values in columns.items()}, index)
+
+
+def write_map(
+    community: Community,
+    draws: Draws,
+    source: Any,
+    out: Any,
+    request: PredictSettings,
+    options: DrawSettings,
+    inputs: Sequence[object],
+) -> Summary:
+    """Returns the counts of cells, which the map also keeps among its tags."""
+    check_request(community, source, request)
+    if is_given(request.given):
+        raise InputError("--given joins by the sites' labels, so it needs a table of sites and not layers.")
+    output = Output(community, draws, request, options)
+    effects = output.predictor.posterior.effects
+    names = _band_names(output)
+    side = window_side(len(names))
+    with open_layers(source) as layers:
+        cells = GridSites(community, layers, request, effects is not None)
+        check_map(out, *layers.files, *inputs)
+        grid = cells.grid
+        ranges = RangeCheck(community, "cell")
+        known = KnownCount(effects)
+        progress = Progress("cells", grid.height * grid.width)
+        with writing_map(out, grid, names, side, options.jobs or usable_cores()) as written:
+            for batch, window in enumerate(grid.windows(side)):
+                chunk = cells.read(window)
+                ranges.add(chunk.sites, chunk.complete.size)
+                known.add(chunk.sites)
+                values = output.values(chunk.sites, None, batch)
+                written.write(window, chunk.complete, values.reshape(len(values), len(names)).T)
+                progress.add(chunk.complete.size)
+            written.note(map_tags(request.type, output.predictor.posterior.size, request.level, ranges))
+    cells.warn()
+    ranges.warn("" if request.type == "extrapolation" else FLAGS_ADVICE)
+    known.report()
+    return ranges.figures()
+
+
+def map_tags(kind: str, draws: int, level: float, ranges: RangeCheck) -> Record:
+    return {
+        "TIFFTAG_SOFTWARE": f"gjamclust {__version__}",
+        "type": kind,
+        "draws": draws,
+        "interval": level,
+        "cells_outside_fitted_range": ranges.figures()["outside"],
+    }
+
+
+def _band_names(output: Output) -> list[str]:
+    """The means come first and have the plain names, so that an interval only adds bands."""
+    if output.inner is None:
+        return output.columns
+    endings = [f" draw {key}" if output.inner.name == "draw" else f" {key}" for key in output.inner]
+    return [column + ending.removesuffix(" mean") for ending in endings for column in output.columns]

@@ -1,20 +1,26 @@
-"""A request for predictions: whether it makes sense, and the sites that it is about."""
+"""A request for predictions: whether it makes sense, and the sites that it is about.
+
+How many of the predicted sites have something in common with the fitted ones.
+
+Say now and then how far a long prediction has come.
+"""
 
 import dataclasses
+import logging
+import time
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from gjamclust.data.chunks import Chunk
 from gjamclust.data.community import Community
-from gjamclust.data.new_sites import read_new_sites
-from gjamclust.data.observed import read_given
+from gjamclust.data.reading.new_sites import Chunk, read_given, read_new_sites
 from gjamclust.data.sites import Sites
 from gjamclust.errors import InputError
-from gjamclust.posterior.site_effects.fitted import own_sites
+from gjamclust.posterior.site_effects.fitted import FittedEffects, own_sites
 from gjamclust.settings.prediction import PredictSettings, SiteSettings
-from gjamclust.tables.layers import is_layers
+from gjamclust.tables.rasters import is_layers
+from gjamclust.wording import tell
 
 
 def check_request(community: Community, sites: Any, request: PredictSettings) -> None:
@@ -74,3 +80,58 @@ def requested_sites(community: Community, table: Any, request: PredictSettings, 
         if effort_unknown and chunk.given is not None and not np.isnan(chunk.given[:, counts]).all():
             raise InputError("The run took row totals as the effort. To give counts, pass their totals as --effort.")
         yield chunk
+
+
+class KnownCount:
+    """Says nothing if no effects are in use."""
+
+    def __init__(self, effects: FittedEffects | None) -> None:
+        self._effects = effects
+        self._sites = 0
+        self._with_points = 0
+        self._known = np.zeros(len(effects.levels) if effects else 0, int)
+        self._unnamed = self._known.copy()
+
+    def add(self, sites: Sites) -> None:
+        if self._effects is None:
+            return
+        self._sites += len(sites)
+        for number, standing in enumerate(self._effects.standings(sites)):
+            self._known[number] += standing.known.sum()
+            self._unnamed[number] += len(sites) - standing.named.sum()
+        if sites.points is not None:
+            self._with_points += int(np.isfinite(sites.points[:, 0]).sum())
+
+    def report(self) -> None:
+        if self._effects is None:
+            return
+        for level, known, unnamed in zip(self._effects.levels, self._known, self._unnamed, strict=True):
+            text = f"{level.name}: {known:,} of {self._sites:,} sites are in a fitted unit"
+            if new := self._sites - known - unnamed:
+                text += f"; {new:,} are in a new one"
+            if unnamed:
+                text += f"; {unnamed:,} have no value, and each counts as a new one"
+            tell(f"{text}.")
+        if self._effects.places:
+            text = f"Space: {self._with_points:,} of {self._sites:,} sites have coordinates"
+            if self._with_points < self._sites:
+                text += "; the others count as far from every fitted site"
+            tell(f"{text}.")
+
+
+log = logging.getLogger(__name__)
+
+_SECONDS = 30
+
+
+class Progress:
+    def __init__(self, noun: str, total: int | None = None) -> None:
+        self._what = noun if total is None else f"of {total:,} {noun}"
+        self._done = 0
+        self._told = time.monotonic()
+
+    def add(self, count: int) -> None:
+        self._done += count
+        if time.monotonic() - self._told > _SECONDS:
+            log.info(f"Predicted {self._done:,} {self._what} so far. Fewer --draws would be quicker.")
+            self._told = time.monotonic()

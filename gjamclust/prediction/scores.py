@@ -1,9 +1,24 @@
-"""How well predictions match observations, for each species and over all of them."""
+"""How well predictions match observations, for each species and over all of them.
 
+Predictions at sites whose values are known, and their scores.
+"""
+
+import logging
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
+
+from gjamclust.data.community import Community
+from gjamclust.data.sites import ALL, Rows, Sites
+from gjamclust.errors import InputError
+from gjamclust.posterior.draws import Draws
+from gjamclust.posterior.site_effects.fitted import effects_of, own_sites
+from gjamclust.prediction.extrapolation import RangeCheck
+from gjamclust.prediction.predictor import predictor_for
+from gjamclust.prediction.request import KnownCount, given_values, is_given
+from gjamclust.settings.prediction import DrawSettings
 
 QUANTITIES = ("mean", "presence", "log_score")
 """What the scores need of a `Predictor`."""
@@ -48,3 +63,44 @@ def describe(table: pd.DataFrame) -> str:
         if count := table[score].count():
             lines.append(f"  {names[score]:<10}{mean:9.4f}   ({count:,} of {len(table):,} species)")
     return "\n".join(lines)
+
+
+log = logging.getLogger(__name__)
+
+
+def scored_predictions(
+    community: Community, draws: Draws, sites: Sites, values: np.ndarray, given: Any, options: DrawSettings
+) -> dict[str, np.ndarray]:
+    """What the scores need. `given` is a table, or True for the `values` themselves."""
+    predictor = predictor_for(community, draws, options, is_given(given))
+    return predictor.average(sites, QUANTITIES, given_values(community, given, sites, values), values)
+
+
+def fitted_scores(
+    community: Community, draws: Draws, given: Any, options: DrawSettings, rows: Rows = ALL
+) -> pd.DataFrame:
+    """A row of scores for each species, at the sites that it was fitted to."""
+    values = community.values[rows]
+    predicted = scored_predictions(community, draws, own_sites(community).take(rows), values, given, options)
+    return species_scores(community.species, community.responses, values, predicted)
+
+
+def evaluate(
+    community: Community, draws: Draws, sites: Sites, values: np.ndarray, given: Any, options: DrawSettings
+) -> pd.DataFrame:
+    """A row of scores for each species."""
+    if np.isnan(values).all():
+        raise InputError("Every cell of the occurrences to score is missing.")
+    ranges = RangeCheck(community)
+    ranges.add(sites)
+    ranges.warn()
+    if fitted := len(set(community.sites).intersection(sites.labels)):
+        log.warning(
+            f"{fitted:,} of the {len(sites):,} sites have the label of a fitted site. "
+            "If they are the same sites, the scores are too hopeful."
+        )
+    predicted = scored_predictions(community, draws, sites, values, given, options)
+    known = KnownCount(effects_of(draws) if options.effects != "none" else None)
+    known.add(sites)
+    known.report()
+    return species_scores(community.species, community.responses, values, predicted)

@@ -5,8 +5,7 @@ import math
 from collections.abc import Callable
 
 from gjamclust.errors import InputError
-from gjamclust.priors.law import ClusterLaw
-from gjamclust.priors.partition import PartitionPrior
+from gjamclust.priors.partition import ClusterLaw, PartitionPrior
 from gjamclust.settings.model import CLUSTERED
 from gjamclust.wording import counted
 

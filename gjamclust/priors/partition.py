@@ -1,14 +1,67 @@
-"""A prior on the partition of the species."""
+"""A prior on the partition of the species.
+
+The prior law of the number of clusters K, for a fixed alpha or a gamma-distributed one.
+"""
 
 import dataclasses
 import functools
+import math
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 
-from gjamclust.priors.law import ClusterLaw
 from gjamclust.record import Record
+from gjamclust_kernels.summaries import cluster_law
+
+
+class ClusterLaw:
+    """The quadratic part of the recursion, done once for a discount; each alpha then costs linear time.
+
+    A law of the number of restaurant tables comes from `tables` or `gamma_tables`, and goes to `moments` or `pmf`.
+    """
+
+    def __init__(self, species: int, atoms: int, discount: float) -> None:
+        self.species, self.atoms, self.discount = species, atoms, float(discount)
+        self._ratios, self._scratch, self._mean, self._variance = np.empty((4, species))
+        cluster_law.stirling_ratios(self.discount, self._ratios, self._scratch)
+        cluster_law.occupancy_moments(float(atoms), self._mean, self._variance)
+
+    def tables(self, alpha: float) -> np.ndarray:
+        return self._mixture(np.array([alpha], dtype=np.float64), np.ones(1))
+
+    def gamma_tables(self, shape: float, rate: float, moments_only: bool = False) -> np.ndarray:
+        """Integrate over alpha by the trapezoid rule in log alpha, whose error falls exponentially with the step.
+
+        The step must resolve the gamma density and, unless only moments are wanted, each single probability.
+        """
+        top = (shape + 9.0 * math.sqrt(shape) + 36.0) / rate
+        bottom = max((shape - 9.0 * math.sqrt(shape)) / rate, 1e-13 * min(1.0 / rate, 1.0))
+        tables_variance = 0.0 if moments_only else min(top * math.log1p(self.species / top), self.species / 4)
+        step = 0.7 / math.sqrt(shape + tables_variance + 6.0)
+        alphas = np.exp(np.arange(math.log(bottom), math.log(top) + step, step))
+        weights = step * np.exp(shape * np.log(rate * alphas) - rate * alphas - math.lgamma(shape))
+        if shape > 5.0:
+            weights /= weights.sum()
+        tables = self._mixture(alphas, weights)
+        tables[0] += max(1.0 - weights.sum(), 0.0)  # Below the grid, all species sit at one table.
+        return tables
+
+    def moments(self, tables: np.ndarray) -> tuple[float, float]:
+        """The mean and variance of K."""
+        mean = float(tables @ self._mean)
+        return mean, float(tables @ (self._variance + (self._mean - mean) ** 2))
+
+    def pmf(self, tables: np.ndarray) -> np.ndarray:
+        """P(K = 1), P(K = 2), ..., up to the smaller of the species and the atoms."""
+        pmf = np.zeros(min(self.species, self.atoms))
+        cluster_law.add_occupancy(tables[: np.flatnonzero(tables)[-1] + 1], float(self.atoms), pmf, np.zeros_like(pmf))
+        return pmf
+
+    def _mixture(self, alphas: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        tables = np.zeros(self.species)
+        cluster_law.add_tables(self._ratios, self.discount, alphas, weights, tables, self._scratch)
+        return tables
 
 
 @dataclass(frozen=True)

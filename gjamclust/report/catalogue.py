@@ -1,51 +1,43 @@
-"""Join each result to its figure. A figure's name is that of its method here, and of its files in the report."""
+"""Join each result to its figure. A figure's name is that of its method here, and of its files in the report.
 
+The figures of several runs, and the way from a figure's name to the figure.
+"""
+
+import dataclasses
 import functools
-from typing import ClassVar
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
 
-from gjamclust.data.space import axes_of
-from gjamclust.data.structure import CELLS
+from gjamclust.data.sites import CELLS, axes_of
 from gjamclust.data.traits import read_groups, read_traits
 from gjamclust.errors import InputError
-from gjamclust.posterior.clusters import traits
+from gjamclust.posterior.clusters import count
+from gjamclust.posterior.clusters import trait_ratios as traits
+from gjamclust.posterior.clusters.groups import cluster_profiles
 from gjamclust.posterior.clusters.partition import Partition
-from gjamclust.posterior.clusters.profiles import cluster_profiles
-from gjamclust.posterior.correlation import cluster_pairs, has_correlations, species_pairs
+from gjamclust.posterior.coefficients import standardised_coefficients
+from gjamclust.posterior.correlation import as_factor_model, cluster_pairs, has_correlations, species_pairs
 from gjamclust.posterior.ordination import ordinate_space
 from gjamclust.posterior.parameters import Posterior
-from gjamclust.posterior.shared_responses import as_factor_model
 from gjamclust.posterior.shares import group_of
 from gjamclust.posterior.site_effects.parts import draws_of_part, has_effects, parts_by_name
-from gjamclust.posterior.standardised import standardised_coefficients
 from gjamclust.prediction.checks import cooccurrence_check
-from gjamclust.prediction.curves import response_curves, richness_curves
-from gjamclust.prediction.weighted_traits import weighs_amounts
-from gjamclust.report.checked import CheckedSites
-from gjamclust.report.choice import MOST_SHOWN, Choice
-from gjamclust.report.figures import (
-    associations,
-    checks,
-    clusters,
-    curves,
-    dependence,
-    effects,
-    niches,
-    ordination,
-    residuals,
-    site_effects,
-    traces,
-    tree,
-)
-from gjamclust.report.figures.look import display_name
+from gjamclust.prediction.curves import response_curves, richness_curves, weighs_amounts
+from gjamclust.report.figures import checks, clusters, curves, effects, ordination
+from gjamclust.report.figures import pairs as associations
+from gjamclust.report.figures import traits as niches
 from gjamclust.report.figures.plot import Plot
+from gjamclust.report.figures.style import Look, display_name, styled
 from gjamclust.report.fitted import Fitted
-from gjamclust.report.shown import Shown
-from gjamclust.report.site_colours import site_colours
-from gjamclust.settings.groups import read_covariate_groups
+from gjamclust.report.selection import MOST_SHOWN, CheckedSites, Choice, Shown, look_of, site_colours
+from gjamclust.settings.config import files_of, read_covariate_groups
+from gjamclust.settings.declare import split
 from gjamclust.settings.results import PartitionSettings, ReportSettings
+from gjamclust.tables.reader import read_table
 
 _LEVEL = 0.95
 _REPLICATED_CELLS = 40_000_000
@@ -100,7 +92,7 @@ class RunFigures:
         return cluster_profiles(self.fit.community, self.partition, self.fit.estimates, self._trait_table)
 
     def traces(self) -> Plot:
-        return traces.traces(self.fit.traces())
+        return checks.traces(self.fit.traces())
 
     def cluster_count(self) -> Plot:
         return clusters.cluster_counts({self.fit.model: self.fit.cluster_count().table()})
@@ -109,7 +101,7 @@ class RunFigures:
         found = self.fit.estimates.optimal(self.search.loss)
         if found.n_clusters == 1:
             raise InputError("The estimate is one cluster, so there is no tree.")
-        return tree.cluster_tree(*self.fit.estimates.merges(found.loss), found.names(display_name), found.n_groups)
+        return clusters.cluster_tree(*self.fit.estimates.merges(found.loss), found.names(display_name), found.n_groups)
 
     def similarity(self) -> Plot:
         found, ordered = self.partition, self.shown.positions[self.shown.order]
@@ -210,14 +202,14 @@ class RunFigures:
         return shares.droplevel("species").T.rename_axis(index="part", columns=None)
 
     def residuals(self) -> Plot:
-        return residuals.distribution(self.checked.residuals(), self.fit.community.responses).noting(self.checked.note)
+        return checks.distribution(self.checked.residuals(), self.fit.community.responses).noting(self.checked.note)
 
     def residual_trends(self) -> Plot:
-        drawn = residuals.trends(self.checked.trends(*self.shown.posterior), self.choice.covariates)
+        drawn = checks.trends(self.checked.trends(*self.shown.posterior), self.choice.covariates)
         return self.shown.noted(drawn.noting(self.checked.note), "check_residuals")
 
     def calibration(self) -> Plot:
-        return residuals.calibration(self.checked.calibration(_LEVEL)).noting(self.checked.note)
+        return checks.calibration(self.checked.calibration(_LEVEL)).noting(self.checked.note)
 
     def totals_check(self) -> Plot:
         return checks.totals(self.fit.check_totals(draws=self._replicates))
@@ -231,7 +223,7 @@ class RunFigures:
         return self.shown.noted(checks.cooccurrence(table), "check_cooccurrence")
 
     def autocorrelation(self) -> Plot:
-        return dependence.autocorrelation(self.fit.autocorrelation())
+        return checks.autocorrelation(self.fit.autocorrelation())
 
     def level_correlations(self) -> Plot:
         community, draws = self.shown.posterior
@@ -240,14 +232,14 @@ class RunFigures:
         parts = parts_by_name(community.structure, draws)
         parts.pop(CELLS, None)
         pairs = {name: species_pairs(draws_of_part(draws, parts[name]), community.species, _LEVEL) for name in parts}
-        return self.shown.noted_map(site_effects.level_correlations(pairs, self.shown.pictured))
+        return self.shown.noted_map(ordination.level_correlations(pairs, self.shown.pictured))
 
     def spatial_scores(self) -> Plot:
         community = self.fit.community
         scores = ordinate_space(community, self.fit.draws)
         assert community.fitted_sites.points is not None
         coordinates = axes_of(community.structure, community.fitted_sites.points)
-        return site_effects.spatial_scores(scores, community.structure, coordinates)
+        return ordination.spatial_scores(scores, community.structure, coordinates)
 
     @property
     def _curve_covariates(self) -> list[str | None]:
@@ -279,3 +271,83 @@ class RunFigures:
             raise InputError("A figure of pairs needs two species or more in --show-species.")
         community, draws = self.shown.posterior
         return species_pairs(draws, community.species, _LEVEL)
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """The figures that span runs, or that need more than a run."""
+
+    NAMES: ClassVar = ("cluster_counts", "sensitivity", "cross_validation", "loo")
+    fits: Mapping[str, Fitted]
+    search: PartitionSettings
+    extras: ReportSettings
+
+    @classmethod
+    def of(cls, fits: Mapping[str, Fitted], settings: Mapping[str, Any]) -> Self:
+        return cls(fits, *split(settings, PartitionSettings, ReportSettings))
+
+    def plot(self, name: str) -> Plot:
+        """The figure of this name: one that spans the runs, or one of the only run."""
+        with styled(self.look):
+            return dataclasses.replace(getattr(self._owner(name), name)(), inputs=self.inputs)
+
+    @functools.cached_property
+    def look(self) -> Look:
+        return look_of(self.extras, [fit.community for fit in self.fits.values()])
+
+    def _owner(self, name: str) -> Self | RunFigures:
+        if name in self.NAMES:
+            return self
+        if name not in RunFigures.NAMES:
+            raise InputError(f"There is no figure {name!r}. Choose from: {', '.join(RunFigures.NAMES + self.NAMES)}.")
+        if len(self.fits) > 1:
+            raise InputError(f"The figure {name!r} shows one run. Those of several are: {', '.join(self.NAMES)}.")
+        (fit,) = self.fits.values()
+        return RunFigures(fit, self.search, self.extras)
+
+    @property
+    def inputs(self) -> list[object]:
+        """The files behind the runs and the figures."""
+        return [*files_of(self.extras).values(), *(one for fit in self.fits.values() for one in fit.inputs)]
+
+    @property
+    def clustered(self) -> dict[str, Fitted]:
+        found = {name: fit for name, fit in self.fits.items() if "cluster" in fit.draws}
+        if not found:
+            raise InputError("None of the runs has clusters to compare. The models dp, dp_c and py_c do.")
+        return found
+
+    def partitions(self) -> dict[str, Partition]:
+        return {name: fit.partition(**vars(self.search)) for name, fit in self.clustered.items()}
+
+    def table(self) -> pd.DataFrame:
+        found = self.partitions()
+        runs = {name: (fit.model, fit.cluster_count(), found[name]) for name, fit in self.clustered.items()}
+        judged = [self.fits[name].diagnostics for name in runs]
+        return count.sensitivity_table(runs).assign(
+            converged=[check.overall_shortfall <= 1 for check in judged],
+            too_few_factors=[check.too_few_factors for check in judged],
+        )
+
+    def cluster_counts(self) -> Plot:
+        return clusters.cluster_counts({name: fit.cluster_count().table() for name, fit in self.clustered.items()})
+
+    def sensitivity(self) -> Plot:
+        return clusters.sensitivity(self.table())
+
+    def cross_validation(self) -> Plot:
+        return checks.cross_validation(_scores(getattr(self.extras.cv, "scores", self.extras.cv), "cv", "log_score"))
+
+    def loo(self) -> Plot:
+        return checks.loo(_scores(self.extras.loo, "loo", "elpd_loo"))
+
+
+def _scores(source: Any, command: str, column: str) -> pd.DataFrame:
+    """What a command returned or wrote, known by a column that it always has."""
+    if source is None:
+        raise InputError(f"This figure needs the result of 'gjamclust {command}'. Pass it as --{command}.")
+    table = read_table(source, command)
+    if column not in table.columns or not any(name.endswith("difference_se") for name in table.columns):
+        raise InputError(f"{table.name} is not the table that 'gjamclust {command}' writes to --out.")
+    columns = {name: table.numbers(name) if table.is_numeric(name) else table.texts(name) for name in table.columns}
+    return pd.DataFrame(columns, pd.Index(table.labels, name=table.heading or "model"))

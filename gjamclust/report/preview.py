@@ -5,8 +5,8 @@ import os
 from pathlib import Path
 from typing import Any
 
-from gjamclust.cores import usable_cores
-from gjamclust.data.overview import Lines, as_text, overview
+from gjamclust.data.reading.overview import Lines, as_text, overview
+from gjamclust.machine import usable_cores
 from gjamclust.models.registry import Probit
 from gjamclust.runs.needs import estimate, refuse_if_too_large
 from gjamclust.settings.run import RunSettings

@@ -1,7 +1,14 @@
 """How far a run has come: what `status` prints."""
 
-from gjamclust.report.summary import convergence_lines, sampling_of, titled_lines
-from gjamclust.report.verdict import convergence_of, heading_of, verdict, worst_sentence
+from gjamclust.report.summary import (
+    convergence_lines,
+    convergence_of,
+    heading_of,
+    sampling_of,
+    titled_lines,
+    verdict,
+    worst_sentence,
+)
 from gjamclust.runs.progress import last_note
 from gjamclust.store.reader import Store
 from gjamclust.wording import Summary, time_text

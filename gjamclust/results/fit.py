@@ -11,36 +11,32 @@ import pandas as pd
 
 from gjamclust import keywords
 from gjamclust.data.community import Community
-from gjamclust.data.new_sites import index_of
-from gjamclust.data.observed import read_observed
+from gjamclust.data.reading.new_sites import index_of, read_observed
 from gjamclust.errors import InputError
 from gjamclust.models.factor import FactorModel
 from gjamclust.models.registry import Probit
 from gjamclust.models.sampler import Description
 from gjamclust.results.run import Run
 from gjamclust.settings.config import files_of
-from gjamclust.settings.declare import Spec, split
+from gjamclust.settings.declare import Spec, split, takes
 from gjamclust.settings.prediction import ChangeSettings, DrawSettings, PredictSettings, ReadingSettings
 from gjamclust.settings.results import PartitionSettings, ReportSettings
-from gjamclust.settings.signatures import takes
-from gjamclust.tables.geotiff import names_geotiff
-from gjamclust.tables.inputs import StoredInput
-from gjamclust.tables.layers import is_layers
-from gjamclust.tables.writing import check_output, write_csv
+from gjamclust.tables.rasters import is_layers, names_geotiff
+from gjamclust.tables.writing import StoredInput, check_output, write_csv
 from gjamclust.wording import Summary
 
 if TYPE_CHECKING:
-    from gjamclust.data.trait_design import Traits
+    from gjamclust.data.traits import Traits
     from gjamclust.posterior.clusters.count import ClusterCount
     from gjamclust.posterior.clusters.groups import Estimates
     from gjamclust.posterior.clusters.partition import CredibleBall, Partition
-    from gjamclust.posterior.clusters.traits import TraitRatios
+    from gjamclust.posterior.clusters.trait_ratios import TraitRatios
     from gjamclust.posterior.draws import Draws
-    from gjamclust.posterior.niche_regression import NicheRegression
     from gjamclust.posterior.ordination import Ordination
     from gjamclust.posterior.parameters import Posterior
     from gjamclust.posterior.site_effects.fitted import DrawsWithEffects
     from gjamclust.posterior.site_effects.parts import Part
+    from gjamclust.posterior.trait_effects import NicheRegression
     from gjamclust.prediction.predictor import Predictor
     from gjamclust.prediction.scenarios import Change
     from gjamclust.report.figures.plot import Plot
@@ -110,8 +106,7 @@ class Fit(Run[Probit]):
 
         `standardised` gives them for one standard deviation of each term, so that terms can be compared.
         """
-        from gjamclust.posterior.effects import coefficients
-        from gjamclust.posterior.standardised import standardised_coefficients
+        from gjamclust.posterior.coefficients import coefficients, standardised_coefficients
 
         summarise = standardised_coefficients if standardised else coefficients
         return summarise(self.community, self.draws, _level(interval))
@@ -150,7 +145,7 @@ class Fit(Run[Probit]):
         covariates that count together, or is a TOML file that does. `overall` gives the mean over the species.
         """
         from gjamclust.posterior.shares import variance_shares
-        from gjamclust.settings.groups import read_covariate_groups
+        from gjamclust.settings.config import read_covariate_groups
 
         level = None if interval is None else _level(interval)
         groups = None if covariate_groups is None else read_covariate_groups(covariate_groups)
@@ -161,7 +156,7 @@ class Fit(Run[Probit]):
 
         `standardised` gives them for one standard deviation of both, with each `Intercept` at the mean.
         """
-        from gjamclust.posterior.niches import trait_effects
+        from gjamclust.posterior.trait_effects import trait_effects
 
         if self.community.phylogeny is None:
             self._fitted_traits()
@@ -169,14 +164,14 @@ class Fit(Run[Probit]):
 
     def trait_shares(self, interval: float = 0.95) -> pd.DataFrame:
         """The share of each coefficient's variance among the species that the traits explain. It can be negative."""
-        from gjamclust.posterior.niches import trait_shares
+        from gjamclust.posterior.trait_effects import trait_shares
 
         self._fitted_traits()
         return trait_shares(self.community, self._regression(), _level(interval))
 
     def phylo_signal(self, interval: float = 0.95) -> pd.Series:
         """The share that the tree explains of what the traits leave of the coefficients: mean, sd, lower and upper."""
-        from gjamclust.posterior.niches import phylo_signal
+        from gjamclust.posterior.trait_effects import phylo_signal
 
         if self.community.phylogeny is None:
             raise InputError(f"{self._subject()} has no tree. Fit it with --tree or --taxonomy.")
@@ -184,7 +179,7 @@ class Fit(Run[Probit]):
 
     def mean_response(self, interval: float = 0.95) -> pd.DataFrame:
         """The community's mean response: a row for each term, with the coefficient of a species of average traits."""
-        from gjamclust.posterior.niches import mean_response
+        from gjamclust.posterior.trait_effects import mean_response
 
         return mean_response(self.community, self._regression(), _level(interval))
 
@@ -192,14 +187,13 @@ class Fit(Run[Probit]):
         self, covariate: str | None = None, interval: float = 0.95, others: str = "held"
     ) -> pd.DataFrame:
         """The community-weighted mean of each trait, along covariates as in `response_curves`."""
-        from gjamclust.prediction.weighted_traits import weighted_traits
+        from gjamclust.prediction.curves import weighted_traits
 
         return weighted_traits(self.community, self._fitted_traits(), self.draws, covariate, _level(interval), others)
 
     def site_effects(self, interval: float = 0.95) -> pd.DataFrame:
         """The `share` of each level and of space, the `sd` of a level's own intercepts, and the ranges, with units."""
-        from gjamclust.posterior.site_effects.parts import has_effects
-        from gjamclust.posterior.site_effects.tables import sizes_and_ranges
+        from gjamclust.posterior.site_effects.parts import has_effects, sizes_and_ranges
 
         if not has_effects(self.draws):
             raise InputError(f"{self._subject()} has no effects of --site-groups, --time or --coordinates.")
@@ -212,7 +206,7 @@ class Fit(Run[Probit]):
         `due_to="covariates"` gives instead the correlations that shared responses cause over the fitted sites.
         """
         from gjamclust.posterior.correlation import mean_correlation
-        from gjamclust.posterior.site_effects.tables import correlation_of
+        from gjamclust.posterior.site_effects.parts import correlation_of
 
         draws = self._correlated(due_to, level)
         matrix = mean_correlation(draws) if level is None else correlation_of(draws, self._part(level))
@@ -281,7 +275,7 @@ class Fit(Run[Probit]):
         the run was fitted with.
         """
         from gjamclust.data.traits import read_traits
-        from gjamclust.posterior.clusters.profiles import cluster_profiles
+        from gjamclust.posterior.clusters.groups import cluster_profiles
 
         table = None if traits is None else read_traits(traits, self.community.species)
         return cluster_profiles(self.community, self._partition(partition), self.estimates, table)
@@ -331,7 +325,7 @@ class Fit(Run[Probit]):
         Without a table of `traits`, they are those that the run was fitted with.
         """
         from gjamclust.data.traits import read_traits
-        from gjamclust.posterior.clusters.traits import grouped_traits, trait_ratios
+        from gjamclust.posterior.clusters.trait_ratios import grouped_traits, trait_ratios
 
         permutations = Spec(int, "Size of the null.", low=1, high=100_000).checked("permutations", permutations)
         seed = Spec(int, "Seed of the permutations.", low=0).checked("seed", seed)
@@ -343,7 +337,7 @@ class Fit(Run[Probit]):
     def compare_groups(self, groups: Any, **partition: Unpack["keywords.Partition"]) -> pd.DataFrame:
         """The adjusted Rand index between the optimal partition and each column of a table of known groups."""
         from gjamclust.data.traits import read_groups
-        from gjamclust.posterior.clusters.traits import group_agreement
+        from gjamclust.posterior.clusters.trait_ratios import group_agreement
 
         return group_agreement(read_groups(groups, self.community.species), self._partition(partition).labels)
 
@@ -355,7 +349,7 @@ class Fit(Run[Probit]):
         observed at its site; `given=True` takes them from the fitted table.
         """
         from gjamclust.prediction.extrapolation import RangeCheck
-        from gjamclust.prediction.tables import prediction_tables
+        from gjamclust.prediction.outputs import prediction_tables
 
         if is_layers(sites):
             raise InputError(f"{sites} names layers, whose result is a map. Use write_predictions('map.tif', layers).")
@@ -370,8 +364,7 @@ class Fit(Run[Probit]):
         Returns how many sites were predicted, left blank, and outside the fitted range.
         """
         from gjamclust.prediction.extrapolation import RangeCheck
-        from gjamclust.prediction.maps import write_map
-        from gjamclust.prediction.tables import prediction_tables
+        from gjamclust.prediction.outputs import prediction_tables, write_map
         from gjamclust.tables.numeric_csv import write_numbers
 
         request, options = split(settings, PredictSettings, DrawSettings)
@@ -426,7 +419,7 @@ class Fit(Run[Probit]):
 
         `given=True` predicts each species from the others in the scored table.
         """
-        from gjamclust.prediction.evaluation import evaluate, fitted_scores
+        from gjamclust.prediction.scores import evaluate, fitted_scores
 
         reading, options = split(settings, ReadingSettings, DrawSettings)
         check_output(out, occurrences, sites, given, *self.inputs)
@@ -456,7 +449,7 @@ class Fit(Run[Probit]):
     @takes(DrawSettings)
     def residuals(self, normal: bool = False, **settings: Unpack["keywords.Draws"]) -> pd.DataFrame:
         """Randomised quantile residuals, sites by species: uniform under a right model, or else `normal` scores."""
-        from gjamclust.prediction.quantiles import quantile_residuals
+        from gjamclust.prediction.checks import quantile_residuals
 
         values = quantile_residuals(self._predictor(settings), normal)
         return pd.DataFrame(values, pd.Index(self.community.sites, name="site"), self.species.rename(None))
@@ -464,14 +457,14 @@ class Fit(Run[Probit]):
     @takes(DrawSettings)
     def check_residuals(self, **settings: Unpack["keywords.Draws"]) -> pd.DataFrame:
         """Each species' mean residual in bins of its predictions and of each covariate, with a test for a trend."""
-        from gjamclust.prediction.quantiles import residual_trends
+        from gjamclust.prediction.checks import residual_trends
 
         return residual_trends(self._predictor(settings))
 
     @takes(DrawSettings)
     def check_calibration(self, interval: float = 0.95, **settings: Unpack["keywords.Draws"]) -> pd.DataFrame:
         """The share of presences among the fitted cells with each predicted probability, and the range expected."""
-        from gjamclust.prediction.calibration import calibration_check
+        from gjamclust.prediction.checks import calibration_check
 
         return calibration_check(self._predictor(settings), _level(interval))
 
@@ -518,15 +511,15 @@ class Fit(Run[Probit]):
     @takes(PartitionSettings, ReportSettings)
     def plot(self, name: str, **settings: Unpack["keywords.Report"]) -> "Plot":
         """One figure of the report, by the name of its file. The keywords are those of `report`."""
-        from gjamclust.report.comparison import Comparison
+        from gjamclust.report.catalogue import Comparison
 
         return Comparison.of({run_name(self): self}, settings).plot(name)
 
     @takes(PartitionSettings, ReportSettings)
     def report(self, out: Any, **settings: Unpack["keywords.Report"]) -> Path:
         """Write the report into the folder `out`, and return the path of its page. See `write_report`."""
-        from gjamclust.report.chapters import write_report
-        from gjamclust.report.comparison import Comparison
+        from gjamclust.report.catalogue import Comparison
+        from gjamclust.report.sections import write_report
 
         return write_report(Comparison.of({run_name(self): self}, settings), out)
 
@@ -556,7 +549,7 @@ class Fit(Run[Probit]):
     def _with_effects(self, draws: "Draws") -> "Draws":
         from gjamclust.posterior.site_effects.fitted import DrawsWithEffects
         from gjamclust.posterior.site_effects.parts import has_effects
-        from gjamclust.store.states import chain_states
+        from gjamclust.store.reader import chain_states
 
         if not has_effects(draws):
             return draws
@@ -567,7 +560,7 @@ class Fit(Run[Probit]):
 
     def _correlated(self, due_to: str, level: str | None) -> "Draws":
         """The draws whose residual correlations are those asked for."""
-        from gjamclust.posterior.shared_responses import as_factor_model
+        from gjamclust.posterior.correlation import as_factor_model
 
         if Spec(str, "The cause.", choices=("residuals", "covariates")).checked("due_to", due_to) == "residuals":
             return self.draws
@@ -588,8 +581,7 @@ class Fit(Run[Probit]):
 
     def _regression(self) -> "NicheRegression":
         """Made again if the draws are read anew."""
-        from gjamclust.posterior.niche_regression import NicheRegression
-        from gjamclust.posterior.niches import caveat
+        from gjamclust.posterior.trait_effects import NicheRegression, caveat
 
         if self._regressed is None and (text := caveat(self.community)):
             log.warning(f"Warning: {text}")
@@ -624,7 +616,7 @@ class Fit(Run[Probit]):
             figures = {"n_clusters": count.figures(), "groups": dict(groups)}
             described |= Description(figures, {"Groups": str(groups), "Clusters": str(count)})
         if self.community.structure and self._length:
-            from gjamclust.report.design import of_effects
+            from gjamclust.report.dependence import of_effects
 
             described |= of_effects(self.community.structure, self._draws)
         return described | self._of_dependence()

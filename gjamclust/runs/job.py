@@ -14,19 +14,17 @@ from gjamclust.record import Record
 from gjamclust.runs.chain import Chain
 from gjamclust.runs.needs import refuse_if_too_large
 from gjamclust.runs.progress import Progress
-from gjamclust.runs.stopping import Stop, interruptibly
+from gjamclust.runs.signals import Stop, interruptibly
 from gjamclust.runs.workers import Workers
 from gjamclust.settings.run import ResumeSettings, RunSettings
-from gjamclust.store.locking import locked
-from gjamclust.store.naming import check_destination, create, gather_parts
+from gjamclust.store.naming import check_destination, create, gather_parts, locked
 from gjamclust.store.parts import elsewhere
 from gjamclust.store.plan import Plan, draw_bytes, make_plan
 from gjamclust.store.reader import Scratch, Store, locate
 from gjamclust.store.runfile import new_header
 from gjamclust.store.writer import Writer
-from gjamclust.tables.drafts import WriteError
-from gjamclust.tables.inputs import StoredInput, paths_among
-from gjamclust.tables.writing import check_file
+from gjamclust.tables.atomic import WriteError
+from gjamclust.tables.writing import StoredInput, check_file, paths_among
 from gjamclust.wording import counted, resume_command
 
 log = logging.getLogger(__name__)

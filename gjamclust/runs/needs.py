@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gjamclust.errors import InputError
-from gjamclust.memory import require_memory
+from gjamclust.machine import require_memory
 from gjamclust.models.sampler import Sampler
 from gjamclust.store.plan import Plan, draw_bytes
 from gjamclust.wording import size_text

@@ -12,7 +12,7 @@ from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, CancelledError, 
 from gjamclust.errors import GjamclustError
 from gjamclust.runs.chain import Chain
 from gjamclust.runs.job import Job
-from gjamclust.runs.stopping import Abandoned, Stop
+from gjamclust.runs.signals import Abandoned, Stop
 from gjamclust.runs.workers import Workers
 from gjamclust.wording import counted, resume_command
 

@@ -7,7 +7,7 @@ from gjamclust.errors import GjamclustError
 from gjamclust.models.sampler import Sampler
 from gjamclust.runs.job import Job, reopen, revised_plan, start, tidy
 from gjamclust.runs.runner import drive
-from gjamclust.runs.stopping import Stop
+from gjamclust.runs.signals import Stop
 from gjamclust.runs.workers import Workers, open_workers
 from gjamclust.settings.run import ResumeSettings, RunSettings, WorkSettings
 from gjamclust.store.reader import Store

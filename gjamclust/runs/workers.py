@@ -11,11 +11,10 @@ from concurrent.futures import Executor, wait
 from dataclasses import dataclass
 from typing import Any
 
-from gjamclust.cores import physical_cores, usable_cores
 from gjamclust.errors import GjamclustError, InputError
+from gjamclust.machine import one_blas_thread, physical_cores, thread_pool, usable_cores
 from gjamclust.models.sampler import Sampler, Team
 from gjamclust.settings.run import WorkSettings
-from gjamclust.threads import one_blas_thread, thread_pool
 
 _CONNECT_SECONDS = 15
 _REMINDER_SECONDS = 300

@@ -6,10 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from gjamclust.data.sites import Sites
-from gjamclust.data.structure import Structure, levels_of, places_of
+from gjamclust.data.sites import Sites, Structure, levels_of, places_of
 from gjamclust.errors import InputError
-from gjamclust.memory import require_memory
+from gjamclust.machine import require_memory
 from gjamclust.settings.declare import option
 from gjamclust.settings.simulate import CommunitySettings
 

@@ -14,8 +14,7 @@ import h5py
 import numpy as np
 
 from gjamclust.record import Record
-from gjamclust.store.files import FORMAT_VERSION, reading
-from gjamclust.store.records import read_record
+from gjamclust.store.hdf5 import FORMAT_VERSION, read_record, reading
 
 
 def labels_crc32(labels: Sequence[str]) -> int:

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from gjamclust.errors import GjamclustError
-from gjamclust.store.files import crc32
+from gjamclust.store.hdf5 import crc32
 from gjamclust.tables.writing import HDF5_SIGNATURE
 
 _MARK = b"gjamclust crc32 "

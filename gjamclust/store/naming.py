@@ -1,24 +1,78 @@
-"""Give a run its name. The run that had the name is kept until the new one has finished."""
+"""Give a run its name. The run that had the name is kept until the new one has finished.
+
+Be the only writer of a run.
+"""
 
 import contextlib
+import errno
 import functools
 import logging
 import os
 import secrets
 import shutil
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
+
+import filelock
 
 from gjamclust.errors import InputError
 from gjamclust.models.sampler import Sampler
 from gjamclust.record import Record
 from gjamclust.store.integrity import looks_like_run
-from gjamclust.store.locking import locked
 from gjamclust.store.parts import Parts, folder_of
 from gjamclust.store.reader import Store, locate, run_id
 from gjamclust.store.runfile import write_run_file
-from gjamclust.tables.drafts import WriteError, drafting, flush_drive, patiently, publish, remove
+from gjamclust.tables.atomic import WriteError, drafting, flush_drive, patiently, publish, remove
 from gjamclust.tables.writing import check_file, discard
+
+_NO_FLOCK = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP, errno.ENOTSUP)
+
+
+class TakenError(InputError):
+    """A live process is writing the run."""
+
+
+def _acquire(lock: filelock.BaseFileLock, folder: Path, name: str) -> None:
+    try:
+        with contextlib.suppress(FileNotFoundError):  # The last holder has just removed the folder.
+            folder.mkdir(parents=True, exist_ok=True)
+            lock.acquire()
+        if not lock.is_locked:
+            folder.mkdir(parents=True, exist_ok=True)
+            lock.acquire()
+    except filelock.Timeout:
+        raise TakenError(
+            f"Another process is writing {name}, and the run is locked. Let it finish or stop it first; "
+            "'gjamclust status' shows its progress."
+        ) from None
+    except (OSError, NotImplementedError) as error:
+        if isinstance(error, OSError) and error.errno not in _NO_FLOCK:
+            raise InputError(f"Cannot write {name}: {error.strerror}.") from error
+        _remove_if_empty(folder)
+        raise InputError(f"Cannot lock {name}: its file system has no flock. Write the run elsewhere.") from None
+
+
+def _remove_if_empty(folder: Path) -> None:
+    with contextlib.suppress(OSError):
+        if os.listdir(folder) == ["lock"]:
+            (folder / "lock").unlink()
+        folder.rmdir()
+
+
+@contextlib.contextmanager
+def locked(path: str | os.PathLike[str], name: str | None = None) -> Iterator[None]:
+    """The system frees the lock when its holder dies, so it is never stale. A marker file in its place could be."""
+    folder = folder_of(locate(path))
+    lock = filelock.FileLock(folder / "lock", timeout=0, thread_local=False, fallback_to_soft=False)
+    _acquire(lock, folder, name or os.fspath(path))
+    try:
+        yield
+    finally:
+        _remove_if_empty(folder)  # Once it is released, the lock file may be another's.
+        lock.release()
+        with contextlib.suppress(OSError):  # Windows and NFS keep an open file in its folder.
+            folder.rmdir()
+
 
 log = logging.getLogger(__name__)
 

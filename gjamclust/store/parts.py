@@ -10,9 +10,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gjamclust.record import Record
-from gjamclust.store.files import crc32, reading, writing
-from gjamclust.store.records import read_record, write_record
-from gjamclust.tables.drafts import WriteError, drafting, patiently, publish, remove
+from gjamclust.store.hdf5 import crc32, read_record, reading, write_record, writing
+from gjamclust.tables.atomic import WriteError, drafting, patiently, publish, remove
 
 _NAME = re.compile(r"(\w+)-(draws|state)-(\d+)-(\d+)-(\d+)-([0-9a-f]{8})\.h5")
 

@@ -1,4 +1,7 @@
-"""Read a run, finished or not: its file, and the parts beside it."""
+"""Read a run, finished or not: its file, and the parts beside it.
+
+The newest state of each chain of a run.
+"""
 
 import bisect
 import contextlib
@@ -10,7 +13,7 @@ import os
 import shutil
 import tempfile
 import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
@@ -19,16 +22,16 @@ import h5py
 import numpy as np
 
 from gjamclust.errors import GjamclustError, InputError
+from gjamclust.models.sampler import State
 from gjamclust.posterior.convergence import Convergence, judge
 from gjamclust.posterior.quantities import Quantities, stored_quantities
 from gjamclust.record import Record
-from gjamclust.store.files import FORMAT_VERSION, reading
+from gjamclust.store.hdf5 import FORMAT_VERSION, read_record, reading
 from gjamclust.store.integrity import verify
 from gjamclust.store.parts import Part, Parts, covering, elsewhere, folder_of
 from gjamclust.store.plan import Plan
-from gjamclust.store.records import read_record
-from gjamclust.tables.drafts import SCRATCH_PREFIX, patiently
-from gjamclust.tables.inputs import StoredInput, paths_among
+from gjamclust.tables.atomic import SCRATCH_PREFIX, patiently
+from gjamclust.tables.writing import StoredInput, paths_among
 
 _Result = TypeVar("_Result")
 log = logging.getLogger(__name__)
@@ -313,3 +316,29 @@ class StoredTrace:
                 some = rows[done : done + span]
                 out[done : done + span] = self[chain, some[0] : some[-1] + 1][:: rows.step][cells]
         return out
+
+
+def usable_states(store: Store, chain: int) -> list[Part]:
+    """The checkpoints that follow no missing draw, oldest first."""
+    reached, stored = store.plan.schedule.draws_after, store.stored(chain)
+    return [part for part in store.select("state", chain) if store.merged <= reached(part.stop) <= stored]
+
+
+def newest_state(store: Store, chain: int) -> State | None:
+    if states := usable_states(store, chain):
+        return states[-1].read()
+    return store.record(f"state/{chain}") if store.merged else None
+
+
+def chain_states(store: Store) -> Iterator[State]:
+    """One at a time, since each holds a value for every cell. A writer may be going on beside it."""
+    for chain in range(store.plan.chains):
+        state = None
+        for _ in range(5):
+            with contextlib.suppress(FileNotFoundError):
+                if state := newest_state(store, chain):
+                    break
+            store = store.again()
+        if state is None:
+            raise InputError(f"Chain {chain + 1} of {store.name} has no checkpoint yet. Let it go on, or resume it.")
+        yield state

@@ -18,12 +18,11 @@ from gjamclust.posterior.convergence import Convergence
 from gjamclust.posterior.draws import Draws
 from gjamclust.posterior.quantities import diagnosis
 from gjamclust.record import Record
-from gjamclust.store.files import FORMAT_VERSION, writing
+from gjamclust.store.hdf5 import FORMAT_VERSION, write_record, writing
 from gjamclust.store.inspection import labels_crc32
 from gjamclust.store.integrity import seal
 from gjamclust.store.plan import Plan
-from gjamclust.store.records import write_record
-from gjamclust.tables.drafts import drafting
+from gjamclust.tables.atomic import drafting
 
 _CHUNK_BYTES = 1 << 17
 _COPY_BYTES = 1 << 22

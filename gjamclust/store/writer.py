@@ -13,10 +13,9 @@ from gjamclust.posterior.convergence import Convergence
 from gjamclust.record import Record
 from gjamclust.store.parts import Part, covering
 from gjamclust.store.plan import Plan
-from gjamclust.store.reader import Store
+from gjamclust.store.reader import Store, newest_state, usable_states
 from gjamclust.store.runfile import described, environment, write_run_file
-from gjamclust.store.states import newest_state, usable_states
-from gjamclust.tables.drafts import flush_drive, publish, remove
+from gjamclust.tables.atomic import flush_drive, publish, remove
 from gjamclust.wording import resume_command
 
 SEGMENT_BYTES = 1 << 22

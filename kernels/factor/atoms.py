@@ -16,7 +16,7 @@ from gjamclust_kernels.jit import inline, inner
 from gjamclust_kernels.numerics import vectors
 from gjamclust_kernels.numerics.linalg import cholesky, copy_matrix, solve_upper, wishart
 from gjamclust_kernels.numerics.random import normal, uniform
-from gjamclust_kernels.tally import count
+from gjamclust_kernels.sweeps import count
 
 _SCATTER_STEPS = (0.15, 0.4, 1.2)
 """Standard deviations of the random-walk steps on logit rho."""

@@ -18,8 +18,7 @@ from gjamclust_kernels.numerics import gaussian, simd
 from gjamclust_kernels.numerics.random import split
 from gjamclust_kernels.numerics.simd import LANES, Vector, fma, load, store
 from gjamclust_kernels.numerics.vector_normal import fill_normal
-from gjamclust_kernels.probit.constants import Constants
-from gjamclust_kernels.probit.observations import TWO_CLASSES, Observations
+from gjamclust_kernels.probit.observations import TWO_CLASSES, Constants, Observations
 from gjamclust_kernels.probit.thresholds import stretch
 
 FULLER_RELAXATION = 0.98

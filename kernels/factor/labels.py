@@ -40,7 +40,7 @@ from gjamclust_kernels.numerics.random import split, uniform
 from gjamclust_kernels.numerics.simd import LANES
 from gjamclust_kernels.numerics.vector_normal import fill_normal
 from gjamclust_kernels.probit.observations import Observations
-from gjamclust_kernels.tally import count
+from gjamclust_kernels.sweeps import count
 from gjamclust_kernels.team import Member, meet
 
 UNCLUSTERED = 0

@@ -16,7 +16,7 @@ from gjamclust_kernels.jit import inline, inner
 from gjamclust_kernels.numerics import simd, vector_normal
 from gjamclust_kernels.numerics.linalg import cholesky, copy_matrix
 from gjamclust_kernels.numerics.simd import LANES, aligned_zeros, fma, load, padded, store
-from gjamclust_kernels.numerics.weights import exponentiate
+from gjamclust_kernels.numerics.vectors import exponentiate
 
 
 class PartitionWork(NamedTuple):

@@ -16,7 +16,7 @@ from gjamclust_kernels.factor.state import Columns
 from gjamclust_kernels.jit import inner
 from gjamclust_kernels.numerics import gaussian, vectors
 from gjamclust_kernels.numerics.simd import LANES, aligned_zeros, entry, fma, load, padded, store
-from gjamclust_kernels.numerics.weights import exponentiate
+from gjamclust_kernels.numerics.vectors import exponentiate
 
 
 class Proposal(NamedTuple):

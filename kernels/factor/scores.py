@@ -7,12 +7,12 @@ import numpy as np
 from gjamclust_kernels.factor.state import NOISE, RELAXATION, Columns, Sites, Species, set_mean
 from gjamclust_kernels.jit import inner
 from gjamclust_kernels.numerics import vectors
-from gjamclust_kernels.numerics.by_unit import add_by_unit
 from gjamclust_kernels.numerics.linalg import cholesky, solve_lower, solve_upper
 from gjamclust_kernels.numerics.products import combine, cross
 from gjamclust_kernels.numerics.random import subkey
 from gjamclust_kernels.numerics.simd import aligned_zeros
 from gjamclust_kernels.numerics.vector_normal import fill_normal
+from gjamclust_kernels.numerics.vectors import add_by_unit
 from gjamclust_kernels.probit.latent import mirror, refresh
 from gjamclust_kernels.probit.observations import TWO_CLASSES, Observations, cells_of
 

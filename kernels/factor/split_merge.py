@@ -15,7 +15,7 @@ from gjamclust_kernels.factor.urn import Urn, log_gain
 from gjamclust_kernels.jit import inner
 from gjamclust_kernels.numerics.linalg import cholesky, copy_matrix, solve_lower
 from gjamclust_kernels.numerics.random import distinct_pair, shuffle, uniform
-from gjamclust_kernels.tally import count
+from gjamclust_kernels.sweeps import count
 
 
 class SplitWork(NamedTuple):

@@ -13,9 +13,9 @@ import numpy as np
 
 from gjamclust_kernels.jit import inline
 from gjamclust_kernels.numerics import vectors
-from gjamclust_kernels.numerics.by_unit import gather_levels
 from gjamclust_kernels.numerics.products import combine
 from gjamclust_kernels.numerics.simd import LANES, aligned_zeros, padded
+from gjamclust_kernels.numerics.vectors import gather_levels
 
 RELAXATION = 0.9
 """An over-relaxed Gaussian block moves to mean - RELAXATION (x - mean) + NOISE * (a draw of x - mean) (Adler 1981)."""

@@ -17,7 +17,7 @@ from gjamclust_kernels.jit import inner
 from gjamclust_kernels.numerics import simd, vectors
 from gjamclust_kernels.numerics.random import normal, uniform
 from gjamclust_kernels.numerics.simd import LANES, load
-from gjamclust_kernels.tally import count
+from gjamclust_kernels.sweeps import count
 
 _STRETCH_STEPS = (0.05, 0.2, 0.8)
 """Standard deviations of the random-walk steps on logit rho, each taken four times."""

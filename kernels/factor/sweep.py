@@ -24,10 +24,10 @@ from gjamclust_kernels.factor.atoms import (
 from gjamclust_kernels.factor.basis import Basis, Shift, carry_tile, move_basis, new_basis
 from gjamclust_kernels.factor.labels import UNCLUSTERED, Allocation, LabelWork, move_labels, new_label_work
 from gjamclust_kernels.factor.recording import Trace, record_effects, record_partition
+from gjamclust_kernels.factor.site_effects import field_scores, intercepts, pairs, steps, units
+from gjamclust_kernels.factor.site_effects.recording import record_structure, set_total_variance
 from gjamclust_kernels.factor.split_merge import SplitWork, new_split_work, split_or_merge
 from gjamclust_kernels.factor.state import RELAXATION, Columns, FactorConstants, Sites, Species, set_mean, set_offsets
-from gjamclust_kernels.factor.structure import field_scores, intercepts, pairs, steps, units
-from gjamclust_kernels.factor.structure.recording import record_structure, set_total_variance
 from gjamclust_kernels.factor.terms import (
     DiagonalPrior,
     Turn,
@@ -44,11 +44,9 @@ from gjamclust_kernels.numerics.random import subkey
 from gjamclust_kernels.numerics.simd import LANES, aligned_zeros
 from gjamclust_kernels.probit import thresholds
 from gjamclust_kernels.probit.coefficient_prior import CoefficientPrior, Pool, update_pool
-from gjamclust_kernels.probit.constants import Constants
-from gjamclust_kernels.probit.niches import Niches, record_signal, update_niches
-from gjamclust_kernels.probit.observations import TWO_CLASSES, Observations
-from gjamclust_kernels.sweeps import Sweeps, is_held, is_stored
-from gjamclust_kernels.tally import HITS, TRIALS, clear_tally, record_rates
+from gjamclust_kernels.probit.observations import TWO_CLASSES, Constants, Observations
+from gjamclust_kernels.probit.trait_prior import Niches, record_signal, update_niches
+from gjamclust_kernels.sweeps import HITS, TRIALS, Sweeps, clear_tally, is_held, is_stored, record_rates
 from gjamclust_kernels.team import Member, meet, share
 
 LABEL_HOLD = 100

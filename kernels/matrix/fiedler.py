@@ -11,7 +11,7 @@ import numpy as np
 
 from gjamclust_kernels.jit import inline, inner, lean
 from gjamclust_kernels.numerics.random import categorical, gamma
-from gjamclust_kernels.tally import count
+from gjamclust_kernels.sweeps import count
 
 INSIDE = 0
 OUTSIDE = 1

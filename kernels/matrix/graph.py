@@ -23,8 +23,7 @@ from gjamclust_kernels.matrix.precision import (
 from gjamclust_kernels.matrix.regression import Approximation, RegressionWork, new_regression_work, update_regression
 from gjamclust_kernels.matrix.tau import TauTarget, scale_scatter, update_tau
 from gjamclust_kernels.numerics.random import subkey, uniform
-from gjamclust_kernels.sweeps import Sweeps, is_held, is_stored
-from gjamclust_kernels.tally import clear_tally, count, record_rates
+from gjamclust_kernels.sweeps import Sweeps, clear_tally, count, is_held, is_stored, record_rates
 
 BLOCK_HOLD = 10
 """The most sweeps for which the starting blocks are held while Omega forms."""

@@ -2,6 +2,11 @@
 
 The target is det(Omega)^(n/2) exp(-sum_{i<j} [S_ij omega_ij + r_ij |omega_ij| + ridge omega_ij^2 / 2]), where S is
 the scatter matrix of n rows that are N(0, C). It is log-concave along every entry.
+
+The prior of the unrestricted correlation matrix: normal partial correlations, with a learned variance.
+
+p(Omega, delta) is proportional to p(delta) 1[Omega > 0] prod_{i<j} N(omega_ij; 0, 1 / delta), and p(delta) is
+exponential. The truncation applies to the joint density, so no unknown constant enters (as in Wang 2012).
 """
 
 import math
@@ -11,7 +16,7 @@ import numpy as np
 
 from gjamclust_kernels.jit import inline, inner, lean
 from gjamclust_kernels.numerics.linalg import add_outer, cholesky, copy_matrix, solve
-from gjamclust_kernels.numerics.random import shuffle, uniform
+from gjamclust_kernels.numerics.random import gamma, shuffle, uniform
 
 INVERT_EVERY = 20
 """Sweeps between two factorisations, which stop rounding errors from piling up in C."""
@@ -192,3 +197,15 @@ def record_correlation(matrix: np.ndarray, sign: float, out: np.ndarray) -> None
         for k in range(i + 1, len(matrix)):
             out[pair] = sign * matrix[i, k] / math.sqrt(matrix[i, i] * matrix[k, k])
             pair += 1
+
+
+@lean
+def draw_ridge(stream: np.ndarray, omega: np.ndarray, mean_per_species: float) -> float:
+    """A Gibbs draw of delta."""
+    species = len(omega)
+    pairs = species * (species - 1) // 2
+    rate = 1.0 / (mean_per_species * species)
+    for j in range(species):
+        for k in range(j):
+            rate += 0.5 * omega[j, k] ** 2
+    return gamma(stream, 1.0 + 0.5 * pairs) / rate

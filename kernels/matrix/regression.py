@@ -14,7 +14,7 @@ from gjamclust_kernels.jit import inline, inner, lean
 from gjamclust_kernels.matrix.precision import Precision
 from gjamclust_kernels.matrix.tau import TauTarget
 from gjamclust_kernels.numerics.random import normal, uniform
-from gjamclust_kernels.tally import count
+from gjamclust_kernels.sweeps import count
 
 
 class Approximation(NamedTuple):

@@ -17,10 +17,9 @@ from gjamclust_kernels.numerics.random import split, uniform
 from gjamclust_kernels.numerics.simd import LANES, aligned_zeros, load, padded, store
 from gjamclust_kernels.numerics.vector_normal import fill_normal
 from gjamclust_kernels.probit import thresholds
-from gjamclust_kernels.probit.constants import Constants
 from gjamclust_kernels.probit.likelihood import expand
-from gjamclust_kernels.probit.observations import Cells, Observations
-from gjamclust_kernels.tally import count
+from gjamclust_kernels.probit.observations import Cells, Constants, Observations
+from gjamclust_kernels.sweeps import count
 
 
 class SpeciesRows(NamedTuple):

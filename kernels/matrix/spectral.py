@@ -14,7 +14,7 @@ from gjamclust_kernels.jit import inner, kernel
 from gjamclust_kernels.matrix.precision import Precision, RowWork, Target, update_row
 from gjamclust_kernels.numerics.linalg import copy_matrix
 from gjamclust_kernels.numerics.random import shuffle, uniform
-from gjamclust_kernels.tally import count
+from gjamclust_kernels.sweeps import count
 
 BATCH = 4
 """Rows that are accepted together, at the price of one set of eigenvalues."""

@@ -10,7 +10,7 @@ import numpy as np
 
 from gjamclust_kernels.jit import inner, lean
 from gjamclust_kernels.matrix import correlated, fiedler, precision
-from gjamclust_kernels.matrix.ridge import draw_ridge
+from gjamclust_kernels.matrix.precision import draw_ridge
 from gjamclust_kernels.matrix.shift import ShiftWork, new_shift_work, shift_beta
 from gjamclust_kernels.matrix.species import (
     BetaWork,
@@ -28,12 +28,10 @@ from gjamclust_kernels.numerics.random import split, subkey
 from gjamclust_kernels.numerics.simd import aligned_zeros, padded
 from gjamclust_kernels.probit import latent, thresholds
 from gjamclust_kernels.probit.coefficient_prior import CoefficientPrior, Pool, update_pool
-from gjamclust_kernels.probit.constants import Constants
-from gjamclust_kernels.probit.niches import Niches, record_signal, update_niches
-from gjamclust_kernels.probit.observations import Observations, cells_of
+from gjamclust_kernels.probit.observations import Constants, Observations, cells_of
 from gjamclust_kernels.probit.recording import Marginals, Units, record_species
-from gjamclust_kernels.sweeps import Sweeps, is_held, is_stored
-from gjamclust_kernels.tally import clear_tally, record_rates
+from gjamclust_kernels.probit.trait_prior import Niches, record_signal, update_niches
+from gjamclust_kernels.sweeps import Sweeps, clear_tally, is_held, is_stored, record_rates
 
 PRIOR_HOLD = 100
 """The most sweeps for which the parameters of Omega's prior are held while Omega forms."""

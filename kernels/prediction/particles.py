@@ -31,7 +31,7 @@ from gjamclust_kernels.numerics.simd import (
     uniforms,
     where,
 )
-from gjamclust_kernels.numerics.weights import normalise
+from gjamclust_kernels.numerics.vectors import normalise
 
 _SMALLEST_VARIANCE = 1e-6
 _SMALLEST_SHARE = 1.0 / 30.0

@@ -18,7 +18,7 @@ from gjamclust_kernels.numerics.interval_mass import is_narrow, log_chance, log_
 from gjamclust_kernels.numerics.linalg import cholesky, solve_lower, solve_upper
 from gjamclust_kernels.numerics.normal import LOG_SQRT_2PI
 from gjamclust_kernels.numerics.simd import LANES, Vector, fma, load, maximum, minimum, splat, store, total, where
-from gjamclust_kernels.numerics.weights import normalise
+from gjamclust_kernels.numerics.vectors import normalise
 
 FAR = 1e9
 """Stands for an infinite end."""

@@ -17,7 +17,7 @@ import numpy as np
 from gjamclust_kernels.jit import inner
 from gjamclust_kernels.numerics.linalg import draw_from_precision, wishart
 from gjamclust_kernels.numerics.random import gamma, normal, uniform
-from gjamclust_kernels.probit.constants import Constants
+from gjamclust_kernels.probit.observations import Constants
 
 
 class CoefficientPrior(NamedTuple):

@@ -2,6 +2,8 @@
 
 Sites are cut into equal tiles, padded with missing cells. Each species has a row of `thresholds` in a chain's state:
 its cut points, the first of which is 0, or the one factor that takes its bounds to the scale of z.
+
+The constants of the priors that all probit models share. A run stores them.
 """
 
 import math
@@ -90,3 +92,21 @@ def interval(cells: Cells, i: int, mean: Vector) -> tuple[Vector, Vector, Vector
     high = simd.minimum(high - mean, 1e6)
     flip = low > -high
     return where(flip, -1.0, 1.0), where(flip, -high, low), where(flip, -low, high), width
+
+
+class Constants(NamedTuple):
+    tail: float
+    """The degrees of freedom of the coefficients' t distribution."""
+    mean_variance: float
+    """The prior variance of each entry of mu."""
+    degrees: float
+    scale: float
+    """V is inverse Wishart with terms + `degrees` degrees of freedom and scale psi I. A fixed psi is `scale`."""
+    scale_mean: float
+    """With 0, psi is fixed. Else psi - scale / terms is exponential with this mean."""
+    gap_shape: float
+    gap_rate: float
+    """The gaps between cut points are Gamma."""
+    finest: float
+    widest: float
+    """A residual sd s has, in log s, a density proportional to exp(-(s / widest)^2 / 2 - 1 / (s finest)^2 / 2)."""

@@ -11,10 +11,9 @@ import numpy as np
 
 from gjamclust_kernels.jit import inner, lean
 from gjamclust_kernels.numerics.random import integer, normal, scale_variate, uniform
-from gjamclust_kernels.probit.constants import Constants
 from gjamclust_kernels.probit.likelihood import expand
-from gjamclust_kernels.probit.observations import SCALED, TWO_CLASSES, Observations, cells_of
-from gjamclust_kernels.tally import count
+from gjamclust_kernels.probit.observations import SCALED, TWO_CLASSES, Constants, Observations, cells_of
+from gjamclust_kernels.sweeps import count
 
 _MOST_GAPS = 4
 """The most gaps that one call of `step` moves."""

@@ -8,8 +8,8 @@ import numpy as np
 from gjamclust_kernels.jit import lean
 from gjamclust_kernels.numerics.random import gamma
 from gjamclust_kernels.probit.coefficient_prior import CoefficientPrior, Pool
-from gjamclust_kernels.probit.constants import Constants
-from gjamclust_kernels.probit.niches import Niches, update_niches
+from gjamclust_kernels.probit.observations import Constants
+from gjamclust_kernels.probit.trait_prior import Niches, update_niches
 from gjamclust_kernels.probit.tree import draw_noise
 
 

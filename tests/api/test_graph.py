@@ -9,7 +9,7 @@ import gjamclust as gc
 from gjamclust.cli.main import main
 from gjamclust.graphical.delta import Candidate, choose_delta, search
 from gjamclust.graphical.measurements import load_measurements
-from gjamclust.settings.graph import GraphSettings
+from gjamclust.settings.networks import GraphSettings
 
 SHORT = {"draws": 30, "warmup": 50, "thin": 2, "chains": 2, "seed": 1, "jobs": 1}
 NAMES = ["007", "=1+1", "$a_$", "<b>x</b>", "pH", "Carex ×alpina", "g", "h"]

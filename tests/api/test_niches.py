@@ -11,7 +11,7 @@ import gjamclust
 from gjamclust.cli.main import main
 from gjamclust.errors import InputError
 from gjamclust.models.probit import CONSTANTS
-from gjamclust.posterior.niche_regression import NicheRegression
+from gjamclust.posterior.trait_effects import NicheRegression
 from gjamclust.prediction.new_species import new_species
 from gjamclust.settings.prediction import PredictSettings
 from gjamclust.simulation.community import simulate_community

@@ -10,7 +10,7 @@ import pytest
 import gjamclust as gc
 from gjamclust.cli.main import main
 from gjamclust.errors import InputError
-from gjamclust.prediction import tables as prediction_tables
+from gjamclust.prediction import outputs as prediction_tables
 
 SHORT = {"chains": 1, "warmup": 100, "thin": 1, "draws": 100, "seed": 1}
 SHORT_OPTIONS = [text for name, value in SHORT.items() for text in (f"--{name}", value)]

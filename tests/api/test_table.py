@@ -7,7 +7,7 @@ from scipy import stats
 import gjamclust
 from gjamclust.cli.main import main
 from gjamclust.results.fit import Fit
-from gjamclust.results.tables import table_methods
+from gjamclust.results.run import table_methods
 
 
 @pytest.fixture(scope="module")

@@ -3,8 +3,8 @@
 import numpy as np
 import pandas as pd
 
-from gjamclust.data.loading import load_community
-from gjamclust.data.new_sites import read_new_sites
+from gjamclust.data.reading.new_sites import read_new_sites
+from gjamclust.data.reading.survey import load_community
 from gjamclust.settings.data import DataSettings
 from gjamclust.settings.prediction import SiteSettings
 

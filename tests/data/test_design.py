@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gjamclust.data.design import estimable
+from gjamclust.data.terms import estimable
 
 
 @given(

@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from gjamclust.data.observed import read_observed
-from gjamclust.data.reading import Reading
+from gjamclust.data.community import Reading
+from gjamclust.data.reading.new_sites import read_observed
 from gjamclust.data.traits import read_traits
 from gjamclust.errors import InputError
 from gjamclust.tables.reader import read_keyed

@@ -6,10 +6,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from gjamclust.data.loading import load_community
-from gjamclust.data.new_sites import read_new_sites
-from gjamclust.data.observed import read_observed
-from gjamclust.data.reading import Reading
+from gjamclust.data.community import Reading
+from gjamclust.data.reading.new_sites import read_new_sites, read_observed
+from gjamclust.data.reading.survey import load_community
 from gjamclust.data.traits import read_groups, read_traits
 from gjamclust.errors import InputError
 from gjamclust.settings.config import read_config

@@ -3,7 +3,7 @@ import pytest
 
 from gjamclust.errors import InputError
 from gjamclust.store.naming import check_destination
-from gjamclust.tables import drafts
+from gjamclust.tables import atomic
 from gjamclust.tables.writing import (
     check_output,
     check_outputs,
@@ -80,7 +80,7 @@ def test_a_table_that_excel_holds_is_refused_before_any_work(tmp_path, monkeypat
         raise PermissionError(13, "Permission denied")
 
     (tmp_path / "table.csv").touch()
-    monkeypatch.setattr(drafts, "PATIENCE_SECONDS", 0.01)
+    monkeypatch.setattr(atomic, "PATIENCE_SECONDS", 0.01)
     monkeypatch.setattr(type(tmp_path), "open", held)
     with pytest.raises(InputError, match="Close the program that has it open"):
         check_output(tmp_path / "table.csv")

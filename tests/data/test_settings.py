@@ -1,8 +1,7 @@
 import pytest
 
 from gjamclust.errors import InputError
-from gjamclust.settings.graph import GraphOutput
-from gjamclust.settings.markov import MarkovSettings
+from gjamclust.settings.networks import GraphOutput, MarkovSettings
 from gjamclust.settings.prediction import PredictSettings
 
 

@@ -5,7 +5,7 @@ from scipy import stats
 
 import gjamclust as gc
 from gjamclust.cli.main import main
-from gjamclust.data.loading import load_community
+from gjamclust.data.reading.survey import load_community
 from gjamclust.data.responses import SCALED, link_bounds
 from gjamclust.settings.data import DataSettings
 from gjamclust.simulation.community import simulate_community

@@ -12,11 +12,10 @@ from hypothesis import strategies as st
 
 import gjamclust as gc
 from gjamclust.data.community import Community
-from gjamclust.data.loading import load_community
-from gjamclust.data.new_sites import read_new_sites
-from gjamclust.data.placing import with_shared_levels
-from gjamclust.data.space import axes_of
-from gjamclust.data.structure import CELLS
+from gjamclust.data.reading.levels import with_shared_levels
+from gjamclust.data.reading.new_sites import read_new_sites
+from gjamclust.data.reading.survey import load_community
+from gjamclust.data.sites import CELLS, axes_of
 from gjamclust.errors import InputError
 from gjamclust.settings.config import read_config
 from gjamclust.settings.data import DataSettings

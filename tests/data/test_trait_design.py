@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from gjamclust.data.trait_design import MOST_CANDIDATES, Traits, load_traits
+from gjamclust.data.traits import MOST_CANDIDATES, Traits, load_traits
 from gjamclust.errors import InputError
 from gjamclust.tables.reader import read_table
 

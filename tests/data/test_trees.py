@@ -8,9 +8,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gjamclust.data.tree_files import check_phylogeny, read_phylogeny
+from gjamclust.data.phylogeny import check_phylogeny, read_phylogeny
 from gjamclust.errors import InputError
-from gjamclust.simulation.niches import yule_tree
+from gjamclust.simulation.community import yule_tree
 from tests.models.niche_prior import shared_lengths
 
 SPECIES = ["Poa a", "Poa_b", "it's", "Carex"]

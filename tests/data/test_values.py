@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from gjamclust.data.extremes import first_code
-from gjamclust.data.observed import read_given, read_observed
+from gjamclust.data.reading.codes import first_code
+from gjamclust.data.reading.new_sites import read_given, read_observed
 from gjamclust.errors import InputError
 from gjamclust.formula.formula import Formula
 from tests.data.surveys import COUNTS, PLOTS, SITES, assert_cells, load, new_sites, records

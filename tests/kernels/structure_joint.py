@@ -5,10 +5,10 @@ import functools
 import numpy as np
 from scipy import linalg
 
-from gjamclust.models import factor_chain, site_layout
+from gjamclust.models import factor, site_layout
 from gjamclust_kernels.factor import sweep
-from gjamclust_kernels.factor.structure import field
-from gjamclust_kernels.factor.structure.levels import set_precision
+from gjamclust_kernels.factor.site_effects import field
+from gjamclust_kernels.factor.site_effects.levels import set_precision
 from tests.kernels.updates import alone
 from tests.models.factor_prior import CASES, draw_state, small_model
 from tests.models.structure_prior import SITES, level_covariance, site_precision, structured
@@ -40,7 +40,7 @@ class Joint:
         if space:
             state["factor_spatial_share"][:] = 0.4, 0.8
             state["factor_spatial_range"][:] = 0.8, 3.0
-        self.chain = chain = factor_chain.unpack(state, model.prior, "urn", model.site_layout.units)
+        self.chain = chain = factor.unpack(state, model.prior, "urn", model.site_layout.units)
         self.prior, self.levels, self.parts, self.space, self.work, _ = site_layout.unpack(
             model.site_layout, state, chain, 0
         )

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from scipy import special, stats
 
 from gjamclust_kernels.numerics import normal, products
-from gjamclust_kernels.numerics.by_unit import gather_levels
+from gjamclust_kernels.numerics.vectors import gather_levels
 from gjamclust_kernels.probit.latent import mirror, refresh
 from gjamclust_kernels.probit.likelihood import expand
 from gjamclust_kernels.probit.observations import CLASSES, SCALED, TWO_CLASSES, Cells

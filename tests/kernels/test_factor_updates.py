@@ -11,7 +11,7 @@ import pytest
 from scipy import special, stats
 from scipy.linalg import block_diag
 
-from gjamclust.models import factor_chain
+from gjamclust.models import factor as factor_chain
 from gjamclust_kernels.factor import (
     atoms,
     basis,

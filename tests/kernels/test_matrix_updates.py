@@ -5,16 +5,14 @@ import pytest
 from scipy import special, stats
 from scipy.linalg import block_diag
 
-from gjamclust.models.probit import CONSTANTS
-from gjamclust.models.probit_data import prepare
+from gjamclust.models.probit import CONSTANTS, prepare
 from gjamclust_kernels.matrix import correlated, fiedler, regression, shift, species
-from gjamclust_kernels.matrix.precision import Precision
-from gjamclust_kernels.matrix.ridge import draw_ridge
+from gjamclust_kernels.matrix.precision import Precision, draw_ridge
 from gjamclust_kernels.matrix.tau import TauTarget, update_tau
 from gjamclust_kernels.numerics.simd import aligned_zeros
 from gjamclust_kernels.probit.coefficient_prior import CoefficientPrior
 from gjamclust_kernels.probit.observations import TWO_CLASSES, Cells
-from gjamclust_kernels.tally import HITS, TRIALS
+from gjamclust_kernels.sweeps import HITS, TRIALS
 from tests.kernels.updates import lattice, misfit, normal_misfit, repeated, tally_row
 from tests.models.factor_prior import community_of
 

@@ -9,18 +9,10 @@ from scipy import linalg
 
 from gjamclust_kernels.factor import effects, scores, terms
 from gjamclust_kernels.factor.basis import new_basis
+from gjamclust_kernels.factor.site_effects import field, field_scores, intercepts, pairs, regression, spatial_map, units
+from gjamclust_kernels.factor.site_effects import intercepts as whitening
+from gjamclust_kernels.factor.site_effects import regression as grams
 from gjamclust_kernels.factor.state import Columns
-from gjamclust_kernels.factor.structure import (
-    field,
-    field_scores,
-    grams,
-    intercepts,
-    pairs,
-    regression,
-    spatial_map,
-    units,
-    whitening,
-)
 from gjamclust_kernels.probit.observations import SCALED
 from tests.kernels.structure_joint import FACTORS, LINKED, PLOT, SPECIES, TERMS, TIME, TREND_VARIANCE, Joint
 from tests.kernels.updates import alone, lattice, misfit, normal_misfit, repeated, tally_row

@@ -51,4 +51,4 @@ def layers():
 
 @pytest.fixture(autouse=True)
 def _small_windows(monkeypatch):
-    monkeypatch.setattr("gjamclust.tables.geotiff._WINDOW_VALUES", 1)
+    monkeypatch.setattr("gjamclust.tables.rasters._WINDOW_VALUES", 1)

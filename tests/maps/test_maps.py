@@ -12,7 +12,7 @@ from scipy.special import ndtr
 
 import gjamclust as gc
 from gjamclust.cli.main import main
-from gjamclust.data.space import axes_of
+from gjamclust.data.sites import axes_of
 from gjamclust.errors import InputError
 from gjamclust.formula.formula import Formula
 from tests.maps.rasters import SHORT, UTM, as_table, assert_same, from_origin, read_map, save, save_folder

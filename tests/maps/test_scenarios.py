@@ -63,7 +63,7 @@ def test_the_draws_give_the_mean_the_interval_and_the_expected_richness(counts, 
 def test_change_is_taken_draw_by_draw(fit, survey, monkeypatch):
     monkeypatch.setattr("gjamclust.posterior.parameters._BLOCK_DRAWS", 40)
     monkeypatch.setattr("gjamclust.prediction.scenarios._CHUNK_SITES", 64)
-    monkeypatch.setattr("gjamclust.prediction.change._TASK_SITES", 5)
+    monkeypatch.setattr("gjamclust.prediction.scenarios._TASK_SITES", 5)
     sites = survey[1]
     warmer = sites.assign(temp=sites["temp"] + 2)
     found = fit.change(sites, warmer[::-1], interval=0.8, jobs=2)

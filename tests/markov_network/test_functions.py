@@ -7,7 +7,7 @@ from scipy import special
 
 from gjamclust import markov_network as network
 from gjamclust.errors import InputError
-from gjamclust.markov_network import exact, states
+from gjamclust.markov_network import exact
 from gjamclust.markov_network.parameters import size
 from tests.markov_network import enumeration
 
@@ -38,8 +38,8 @@ def errors(theta, presences, design, wrong=1.0):
 @pytest.mark.parametrize("tile", [None, 1, 1000, 1 << 20])
 def test_log_z_matches_forty_digit_sums_by_products_and_in_logs_with_any_tile(shared, monkeypatch, tile):
     if tile:
-        monkeypatch.setattr(states, "SMALLEST_SUM", np.inf)
-        monkeypatch.setattr(states, "TILE", tile)
+        monkeypatch.setattr(exact, "SMALLEST_SUM", np.inf)
+        monkeypatch.setattr(exact, "TILE", tile)
     for case in pd.read_csv(shared / "reference/markov_logz.csv").itertuples():
         assert network.log_partition(np.array(case.theta.split(), float)) == pytest.approx(case.log_z, rel=1e-12)
 
@@ -56,11 +56,11 @@ def test_enumeration_catches_a_slightly_wrong_theta():
 
 @pytest.mark.parametrize(
     ("module", "name", "value"),
-    [(states, "SMALLEST_SUM", np.inf), (exact, "_TABLE_SPECIES", 0), (exact, "_BLOCK_CELLS", 1)],
+    [(exact, "SMALLEST_SUM", np.inf), (exact, "_TABLE_SPECIES", 0), (exact, "_BLOCK_CELLS", 1)],
 )
 def test_every_way_of_summing_agrees(monkeypatch, module, name, value):
     monkeypatch.setattr(module, name, value)
-    monkeypatch.setattr(states, "TILE", 40)
+    monkeypatch.setattr(exact, "TILE", 40)
     assert max(errors(*random_case(7, 2))) < 1e-12
 
 

@@ -33,30 +33,30 @@ FAULTS = {
         "math.log(empty_when_merged + 3 * FAULT * (empty_when_merged > 0))",
     ),
     "ranges without det E": (
-        "structure.regression",
+        "site_effects.regression",
         "log_dets[k] - _factorise(gram, k, work)",
         "log_dets[k] - (1 - FAULT) * _factorise(gram, k, work)",
     ),
     "ranges without the repeated sites": (
-        "structure.field",
+        "site_effects.field",
         "-0.5 * hoods.repeats",
         "-0.5 * (1 - FAULT) * hoods.repeats",
     ),
     "the Wishart map in space": (
-        "structure.steps",
+        "site_effects.steps",
         "if is_spatial(space):\n        draw_spatial_map",
         "if is_spatial(space) and not FAULT:\n        draw_spatial_map",
     ),
-    "a rotation with the wrong sign": ("structure.spatial_map", "across = -0.5 *", "across = (FAULT - 0.5) *"),
+    "a rotation with the wrong sign": ("site_effects.spatial_map", "across = -0.5 *", "across = (FAULT - 0.5) *"),
     "tau without its Jacobian": (
-        "structure.intercepts",
+        "site_effects.intercepts",
         "value += math.log(sd) -",
         "value += (1 - FAULT) * math.log(sd) -",
     ),
-    "weights without 1 - rho": ("niches", "/ (1.0 - state.signal[0])", "/ (1.0 - (1 - FAULT) * state.signal[0])"),
-    "rho without det K": ("niches", "-0.5 * len(matrix) * log_det", "-0.5 * (1 - FAULT) * len(matrix) * log_det"),
-    "V without Gamma": ("niches", "len(state.chosen) + traits", "len(state.chosen) + traits * (1 - FAULT)"),
-    "unknown traits drawn from the prior": ("niches", "[k] = -0.5 *", "[k] = -0.5 * (1 - FAULT) *"),
+    "weights without 1 - rho": ("trait_prior", "/ (1.0 - state.signal[0])", "/ (1.0 - (1 - FAULT) * state.signal[0])"),
+    "rho without det K": ("trait_prior", "-0.5 * len(matrix) * log_det", "-0.5 * (1 - FAULT) * len(matrix) * log_det"),
+    "V without Gamma": ("trait_prior", "len(state.chosen) + traits", "len(state.chosen) + traits * (1 - FAULT)"),
+    "unknown traits drawn from the prior": ("trait_prior", "[k] = -0.5 *", "[k] = -0.5 * (1 - FAULT) *"),
 }
 """The module, its text, and what replaces that. FAULT is 1 while this fault is on, so one compilation serves all."""
 _active = [-1]

@@ -6,9 +6,9 @@ import dendropy
 import numpy as np
 import pandas as pd
 
-from gjamclust.data.trait_design import load_traits
-from gjamclust.data.tree_files import read_phylogeny
-from gjamclust_kernels.probit.niches import MOST_SIGNAL
+from gjamclust.data.phylogeny import read_phylogeny
+from gjamclust.data.traits import load_traits
+from gjamclust_kernels.probit.trait_prior import MOST_SIGNAL
 
 NEWICK = "(((sp0:0.2,sp1:0.2,sp5:0.3):0.5,sp2:0):0.4,((sp3:0.6,sp4:0.5):0,other:1):0.5);"
 """It has a polytomy, branches of length 0 and an extra tip, and is not ultrametric."""

@@ -5,7 +5,7 @@ import dataclasses
 import numpy as np
 from scipy.spatial.distance import cdist
 
-from gjamclust.data.structure import CELLS, Structure
+from gjamclust.data.sites import CELLS, Structure
 
 SITES = 14
 PLOTS = list("aabbccddeeffgg")

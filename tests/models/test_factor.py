@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gjamclust.data.design import whiten
 from gjamclust.data.responses import RESPONSES
+from gjamclust.data.terms import whiten
 from gjamclust.errors import InputError
 from gjamclust.models.factor import FactorModel
 from gjamclust.models.sampler import Schedule

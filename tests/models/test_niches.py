@@ -9,12 +9,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from benchmarks.sbc.full import coefficient_prior, ridge_prior
-from gjamclust.models import niches
+from gjamclust.models import trait_prior
 from gjamclust.models.probit import coefficient_prior_of
 from gjamclust.models.registry import build
 from gjamclust.models.sampler import Schedule
 from gjamclust.settings.model import ModelSettings
-from gjamclust_kernels.probit import niches as kernels
+from gjamclust_kernels.probit import trait_prior as kernels
 from gjamclust_kernels.probit.tree import Tree, draw_down, new_messages, pass_up
 from tests.models.factor_prior import TIGHT, community_of
 from tests.models.faults import fault
@@ -65,7 +65,7 @@ def test_the_draw_down_has_the_dense_law_at_all_nodes_and_at_tips_without_data()
 
 @functools.cache
 def prior_sample(traits, tree):
-    data = niches.lay_out(with_niches(community_of(np.ones((3, 6)), np.ones((3, 1))), traits, tree))
+    data = trait_prior.lay_out(with_niches(community_of(np.ones((3, 6)), np.ones((3, 1))), traits, tree))
     rng = np.random.default_rng(0)
     return data, [niche_statistics(data, draw_pool(rng, TIGHT, 6, 2, data)) for _ in range(6000)]
 
@@ -76,7 +76,7 @@ def worst_z(traits=True, tree=True):
     rng, stream = np.random.default_rng(1), np.ones(1, np.uint64)
     state = draw_pool(rng, TIGHT, 6, 2, data)
     prior, pool = coefficient_prior_of(state)
-    own, chain = niches.unpack(data, state, np.zeros(0)), []
+    own, chain = trait_prior.unpack(data, state, np.zeros(0)), []
     for _ in range(12_000):
         state["beta"] = prior.means + draw_rows(rng, prior.precision, 6) / np.sqrt(prior.weights)[:, None]
         kernels.update_niches(own, prior, pool, state["beta"], TIGHT, stream)

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from scipy import special, stats
 
-from gjamclust.models import factor_chain
+from gjamclust.models import factor
 from gjamclust.models.factor import FactorModel
 from gjamclust.models.sampler import Schedule
 from gjamclust.settings.model import ModelSettings
@@ -74,7 +74,7 @@ def _five_species(room_count=1):
     model = small_model({"model": "dp", "factors": 2, "atoms": 4}, ("presence",) * 5)
     state = model.init(1, 0) | {"loadings": LOADINGS, "atom_precision": np.linalg.inv(COVARIANCE)}
     state |= {"scatter": np.array([0.2]), "rooms": np.array([room_count])}
-    return factor_chain.unpack(state, model.prior, "urn"), np.zeros((200_000, 5), int), np.ones(1, np.uint64)
+    return factor.unpack(state, model.prior, "urn"), np.zeros((200_000, 5), int), np.ones(1, np.uint64)
 
 
 @pytest.mark.parametrize("room_count", [1, 2])

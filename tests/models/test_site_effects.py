@@ -9,13 +9,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.spatial.distance import cdist
 
-from gjamclust.data.structure import Structure
-from gjamclust.models import factor_chain, full_draws, neighbours, site_layout
+from gjamclust.data.sites import Structure
+from gjamclust.models import factor, site_effects, site_layout
 from gjamclust.models.factor import FactorModel
 from gjamclust.models.sampler import Schedule
 from gjamclust.settings.model import ModelSettings
 from gjamclust_kernels.factor import atoms, sweep, terms
-from gjamclust_kernels.factor.structure import steps
+from gjamclust_kernels.factor.site_effects import steps
 from gjamclust_kernels.numerics.random import von_mises
 from tests.kernels.updates import alone, misfit, repeated
 from tests.models.factor_prior import CASES, draw_state, small_model
@@ -64,9 +64,9 @@ def test_the_spatial_prior_is_the_dense_one_with_all_earlier_places_as_neighbour
 
 @pytest.mark.parametrize("most_ordered", [10, 5000])
 def test_neighbours_are_the_nearest_earlier_places(monkeypatch, most_ordered):
-    monkeypatch.setattr(neighbours, "_MOST_ORDERED", most_ordered)
+    monkeypatch.setattr(site_effects, "_MOST_ORDERED", most_ordered)
     points = np.random.default_rng(1).standard_cauchy((300, 2))
-    found, order = neighbours.earlier_neighbours(points, 4), neighbours._order(points)
+    found, order = site_effects.earlier_neighbours(points, 4), site_effects._order(points)
     for rank, place in enumerate(order):
         nearest = order[np.argsort(cdist(points[[place]], points[order[:rank]])[0])[:4]]
         assert found[place].tolist() == [*nearest, *[300] * (4 - len(nearest))]
@@ -75,7 +75,7 @@ def test_neighbours_are_the_nearest_earlier_places(monkeypatch, most_ordered):
 def test_step_3_changes_no_latent_mean():
     model = small(cells=True)
     state = model.init(1, 0) | draw_state(np.random.default_rng(1), model)
-    chain = factor_chain.unpack(state, model.prior, "urn", model.site_layout.units)
+    chain = factor.unpack(state, model.prior, "urn", model.site_layout.units)
     structure = site_layout.unpack(model.site_layout, state, chain, 0)
     work = sweep.new_work(chain, SITES, 1, 2)
     predictors = chain.sites.predictors[0]
@@ -121,15 +121,15 @@ def test_a_stored_draw_is_on_the_scale_of_the_total_variance():
 
 
 def test_full_draws_span_the_chain_and_belong_to_their_sweeps(monkeypatch):
-    monkeypatch.setattr(full_draws, "SLOTS", 10)
+    monkeypatch.setattr(site_effects, "SLOTS", 10)
     model, schedule = small(), Schedule(5, 2)
     states = [model.advance(model.init(1, chain), schedule.sweeps_for(80), schedule)[0] for chain in range(2)]
-    kept = full_draws.full_draws(states, 39)
+    kept = site_effects.full_draws(states, 39)
     assert kept.draw.tolist() == [7, 15, 23, 31] * 2 and kept.chain.tolist() == [0] * 4 + [1] * 4
     then = model.advance(model.init(1, 1), schedule.sweeps_for(16), schedule)[0]
     np.testing.assert_array_equal(kept.unit_intercepts[5], then["unit_intercepts"])
     np.testing.assert_allclose(
-        kept.site_scores[5], full_draws.residual_scores(model.site_effects, model.data.design, then), rtol=1e-6
+        kept.site_scores[5], site_effects.residual_scores(model.site_effects, model.data.design, then), rtol=1e-6
     )
 
 

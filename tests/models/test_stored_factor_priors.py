@@ -12,7 +12,7 @@ from gjamclust.models.factor import FactorModel
 from gjamclust.models.sampler import Schedule
 from gjamclust.settings.model import ModelSettings
 from gjamclust_kernels.factor.state import FactorConstants
-from gjamclust_kernels.probit.constants import Constants
+from gjamclust_kernels.probit.observations import Constants
 from tests.models.structure_prior import structured
 from tests.models.test_factor import survey
 

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from gjamclust.models.factor import FactorModel
-from gjamclust.models.full_draws import residual_scores
 from gjamclust.models.sampler import Schedule
+from gjamclust.models.site_effects import residual_scores
 from tests.models.factor_prior import CASES, MIXED, TwoTiles, draw_state, observe, small_model
 from tests.models.faults import fault
 from tests.models.geweke import LIMIT, statistics, worst_z

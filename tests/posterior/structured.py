@@ -6,10 +6,8 @@ import numpy as np
 from scipy import linalg
 from scipy.spatial.distance import cdist
 
-from gjamclust.data.sites import Sites
-from gjamclust.data.structure import CELLS
-from gjamclust.models.full_draws import FullDraws
-from gjamclust.models.site_effects import SiteEffects
+from gjamclust.data.sites import CELLS, Sites
+from gjamclust.models.site_effects import FullDraws, SiteEffects
 from gjamclust.models.site_layout import lay_out
 from gjamclust.posterior.site_effects.fitted import DrawsWithEffects, FittedEffects
 from tests.models.structure_prior import POINTS, SITES, draw_structure, site_precision, structured

@@ -8,12 +8,10 @@ from scipy import special, stats
 
 from gjamclust.errors import InputError
 from gjamclust.posterior import correlation
+from gjamclust.posterior.correlation import as_factor_model
 from gjamclust.posterior.parameters import Posterior
-from gjamclust.posterior.shared_responses import as_factor_model
-from gjamclust.prediction.calibration import calibration
-from gjamclust.prediction.checks import totals_check
+from gjamclust.prediction.checks import PREDICTION, calibration, quantile_residuals, residual_trends, totals_check
 from gjamclust.prediction.predictor import Predictor
-from gjamclust.prediction.quantiles import PREDICTION, quantile_residuals, residual_trends
 from gjamclust.simulation.community import simulate_community
 
 COMMUNITY, TRUTH = simulate_community(

@@ -10,7 +10,7 @@ from scipy import stats
 
 import gjamclust as gc
 from gjamclust.cli.main import main
-from gjamclust.models.truncated import truncated_mean
+from gjamclust.models.count_power import truncated_mean
 from gjamclust.posterior.dependence import ALARM, group_pairs, moran, near_pairs
 
 SHORT = {"model": "lvm", "factors": 2, "chains": 1, "warmup": 100, "draws": 40, "thin": 2, "seed": 1, "jobs": 1}

@@ -8,9 +8,8 @@ from scipy import stats
 from gjamclust.data.community import Community
 from gjamclust.data.sites import Sites
 from gjamclust.errors import InputError
-from gjamclust.prediction.comparison import HeldOut, compare
-from gjamclust.prediction.folds import assign_folds
-from gjamclust.settings.grids import candidates
+from gjamclust.prediction.cv import HeldOut, assign_folds, compare
+from gjamclust.settings.batch import candidates
 from gjamclust.settings.prediction import FoldSettings
 
 

@@ -6,14 +6,13 @@ from hypothesis import strategies as st
 from scipy.cluster import hierarchy
 
 from gjamclust.posterior import associations
-from gjamclust.posterior.clusters import merging
-from gjamclust.posterior.clusters.groups import Estimates, clarity
-from gjamclust.posterior.clusters.loss import adjusted_rand
-from gjamclust.posterior.clusters.mixing import mates_rhat
-from gjamclust.posterior.clusters.profiles import cluster_profiles
+from gjamclust.posterior.clusters import groups
+from gjamclust.posterior.clusters.groups import Estimates, clarity, cluster_profiles
+from gjamclust.posterior.clusters.search import adjusted_rand
 from gjamclust.posterior.convergence import MATES_RHAT
 from gjamclust.posterior.correlation import species_pairs
-from gjamclust.report.figures.associations import correlation, strongest_then_first
+from gjamclust.posterior.diagnostics import mates_rhat
+from gjamclust.report.figures.pairs import correlation, strongest_then_first
 from gjamclust.simulation.community import simulate_community
 
 
@@ -45,15 +44,15 @@ def test_clusters_join_as_by_wards_method_on_the_rows_of_the_correlations(seed, 
     labels = np.r_[np.arange(clusters), random.integers(clusters, size=15)]
     principal = associations.principal_loadings(random.normal(size=(clusters, 3))[labels][:, :, None])
     tree = hierarchy.linkage(principal @ principal.T, "ward")
-    pairs, costs = merging.merges(principal, labels)
+    pairs, costs = groups.merges(principal, labels)
     np.testing.assert_allclose(costs, tree[15:, 2] ** 2 / 2, rtol=1e-6)
     for most in range(1, clusters + 1):
-        assert adjusted_rand(merging.cut(labels, pairs, most), hierarchy.fcluster(tree, most, "maxclust")) == 1
+        assert adjusted_rand(groups.cut(labels, pairs, most), hierarchy.fcluster(tree, most, "maxclust")) == 1
 
 
 def test_clusters_that_are_all_alike_still_join():
     labels = np.arange(9)
-    assert len(set(merging.cut(labels, merging.merges(np.full((9, 2), 0.3), labels)[0], 4))) == 4
+    assert len(set(groups.cut(labels, groups.merges(np.full((9, 2), 0.3), labels)[0], 4))) == 4
 
 
 def test_a_cap_joins_a_species_to_its_like_and_not_to_the_largest_cluster():

@@ -6,8 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gjamclust.posterior.clusters.count import ClusterCount
-from gjamclust.posterior.clusters.loss import adjusted_rand, distances
 from gjamclust.posterior.clusters.partition import Partition
+from gjamclust.posterior.clusters.search import adjusted_rand, distances
 from gjamclust.priors.calibration import calibrate
 
 

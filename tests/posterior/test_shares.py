@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from gjamclust.data.loading import load_community
+from gjamclust.data.reading.survey import load_community
 from gjamclust.errors import InputError
 from gjamclust.posterior.residuals import RESIDUAL
 from gjamclust.posterior.shares import variance_shares

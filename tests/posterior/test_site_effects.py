@@ -9,7 +9,7 @@ from gjamclust.data.sites import Sites
 from gjamclust.posterior import correlation, ordination
 from gjamclust.posterior.draws import blocks, picked
 from gjamclust.posterior.parameters import ObservedValues, Posterior
-from gjamclust.posterior.site_effects import tables
+from gjamclust.posterior.site_effects import parts
 from gjamclust.posterior.site_effects.fitted import own_sites
 from gjamclust.posterior.site_effects.parts import SITE, SPACE
 from gjamclust.prediction import communities, loo
@@ -172,7 +172,7 @@ def test_correlations_and_variances_by_part_are_those_of_the_model():
     for level, (matrix, tau) in enumerate(zip(draw["level_map"], draw["level_sd"], strict=True)):
         expected[level] = loadings @ matrix.T @ matrix @ loadings.T + np.diag((tau / sd) ** 2)
     for part, matrix in expected.items():
-        np.testing.assert_allclose(tables.correlation_of(run.draws, part), matrix, atol=1e-6)
+        np.testing.assert_allclose(parts.correlation_of(run.draws, part), matrix, atol=1e-6)
     np.testing.assert_allclose(sum(expected.values()), correlation.mean_correlation(run.draws), atol=1e-6)
 
 

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 import gjamclust as gc
-from gjamclust.posterior.standardised import standardised_coefficients
+from gjamclust.posterior.coefficients import standardised_coefficients
 
 SHORT = {"model": "sdm", "chains": 1, "warmup": 20, "draws": 30, "thin": 1, "seed": 1, "jobs": 1, "site_groups": "none"}
 

@@ -7,9 +7,10 @@ import pandas as pd
 import pytest
 from scipy import special, stats
 
-from gjamclust.data.loading import load_community
+from gjamclust.data.reading.survey import load_community
 from gjamclust.data.sites import Sites
-from gjamclust.posterior import correlation, effects, intervals
+from gjamclust.posterior import coefficients, correlation
+from gjamclust.posterior import draws as intervals
 from gjamclust.posterior.ordination import ordinate
 from gjamclust.posterior.residuals import FACTORS, RESIDUAL
 from gjamclust.posterior.shares import variance_shares
@@ -58,7 +59,7 @@ def test_correlations_match_the_full_matrices(case, stored):
 
 def test_coefficients_match_numpy(case):
     community, _, draws, _ = case
-    table = effects.coefficients(community, draws, 0.9)
+    table = coefficients.coefficients(community, draws, 0.9)
     np.testing.assert_allclose(table, summary_of(draws["beta"].reshape(120, -1)), atol=1e-12)
     assert table.index[4] == (community.species[1], "x1")
 

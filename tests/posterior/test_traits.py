@@ -4,8 +4,8 @@ import pytest
 from scipy import stats
 
 from gjamclust.errors import InputError
-from gjamclust.posterior.clusters.traits import group_agreement, grouped_traits, trait_distances, trait_ratios
-from gjamclust.settings.groups import read_trait_groups
+from gjamclust.posterior.clusters.trait_ratios import group_agreement, grouped_traits, trait_distances, trait_ratios
+from gjamclust.settings.config import read_trait_groups
 
 TRAITS = pd.DataFrame(
     {"height": [1.0, 2.0, 4.0, 8.0, 16.0, np.nan], "depth": [0.0, 1, 1, 2, 3, np.nan], "family": list("aabbcc")},

@@ -4,7 +4,7 @@ import numpy as np
 from matplotlib.backends.backend_agg import RendererAgg
 from matplotlib.transforms import Affine2D
 
-from gjamclust.report.figures.look import MM, styled
+from gjamclust.report.figures.style import MM, styled
 
 
 class _TextRecorder(RendererAgg):

@@ -9,7 +9,7 @@ import pytest
 import gjamclust as gc
 from gjamclust.report.catalogue import RunFigures
 from gjamclust.report.findings import findings
-from gjamclust.report.references import references
+from gjamclust.report.page import references
 from gjamclust.settings.results import PartitionSettings, ReportSettings
 
 SHORT = {"model": "lvm", "factors": 1, "chains": 1, "warmup": 200, "draws": 200, "thin": 2, "seed": 1, "jobs": 1}

@@ -11,11 +11,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import gjamclust as gc
-from gjamclust.posterior import intervals
-from gjamclust.posterior.clusters import traits
+from gjamclust.posterior import draws as intervals
+from gjamclust.posterior.clusters import trait_ratios
 from gjamclust.posterior.clusters.partition import Partition
 from gjamclust.posterior.ordination import Ordination
-from gjamclust.report import budget, catalogue, shown
+from gjamclust.report import catalogue, selection
+from gjamclust.report import page as budget
 from gjamclust.report.figures.ordination import ordination
 from gjamclust.tables.writing import write_csv
 
@@ -49,7 +50,7 @@ def test_a_bad_choice_of_species_is_named(fits, asked, message):
 
 
 def test_a_large_report_says_what_it_leaves_out_and_its_recipes_work(fits, tmp_path, monkeypatch):
-    for module in (catalogue, shown):
+    for module in (catalogue, selection):
         monkeypatch.setattr(module, "MOST_SHOWN", 6)
     monkeypatch.setattr(budget, "MOST_BYTES", 200_000)
     monkeypatch.chdir(tmp_path)
@@ -82,14 +83,18 @@ def test_an_image_does_not_grow_with_the_species():
 
 
 def test_clusters_and_traits_hold_no_matrix_of_species(monkeypatch):
-    monkeypatch.setattr(traits, "MOST_TESTED", 300)
+    monkeypatch.setattr(trait_ratios, "MOST_TESTED", 300)
     random, truth = np.random.default_rng(0), np.arange(3000) % 7
     draws = np.where(random.random((10, 3000)) < 0.1, 7, truth)
     heights = {"height": pd.DataFrame(truth + random.normal(size=3000))}
 
     def summarise(count):
         found = Partition.estimate({"cluster": draws[None, :, :count]}, list(map(str, range(count))))
-        return found, found.table(), traits.trait_ratios({"height": heights["height"][:count]}, found.labels, 19, 0)
+        return (
+            found,
+            found.table(),
+            trait_ratios.trait_ratios({"height": heights["height"][:count]}, found.labels, 19, 0),
+        )
 
     summarise(10)  # Loads the kernels.
     tracemalloc.start()

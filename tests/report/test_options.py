@@ -11,7 +11,7 @@ import gjamclust as gc
 from gjamclust.cli.main import main
 from gjamclust.data.community import Community
 from gjamclust.data.sites import Sites
-from gjamclust.report.choice import Choice
+from gjamclust.report.selection import Choice
 from gjamclust.settings.results import ReportSettings
 from tests.report.printing import drawn_texts
 

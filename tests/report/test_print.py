@@ -5,11 +5,9 @@ import pandas as pd
 import pytest
 
 import gjamclust as gc
-from gjamclust.report.catalogue import RunFigures
-from gjamclust.report.comparison import Comparison
-from gjamclust.report.figures.layout import new_figure
-from gjamclust.report.figures.look import MM, Look, styled
-from gjamclust.report.figures.network import network
+from gjamclust.report.catalogue import Comparison, RunFigures
+from gjamclust.report.figures.pairs import network
+from gjamclust.report.figures.style import MM, Look, new_figure, styled
 from gjamclust.settings.results import PartitionSettings, ReportSettings
 from tests.report.printing import drawn_texts, faults
 

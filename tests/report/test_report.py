@@ -15,9 +15,7 @@ import pytest
 import gjamclust as gc
 from gjamclust.cli.main import main
 from gjamclust.report.catalogue import RunFigures
-from gjamclust.report.chapters import _verdict
-from gjamclust.report.sections.clusters import _profiles
-from gjamclust.report.sections.items import Items
+from gjamclust.report.sections import Items, _profiles, _verdict
 from gjamclust.settings.results import PartitionSettings, ReportSettings
 
 NEED_OTHER_PARTS = ("level_correlations", "spatial_scores", "fourth_corner", "tree_responses", "weighted_traits")

@@ -13,7 +13,7 @@ from gjamclust.cli.main import main
 from gjamclust.errors import InputError
 from gjamclust.models import registry
 from gjamclust.runs import batch
-from gjamclust.store.locking import locked
+from gjamclust.store.naming import locked
 from gjamclust.store.reader import run_id
 
 FIRST, SECOND = Path("study/py_c_seed-1.h5"), Path("study/py_c_seed-2.h5")

@@ -12,7 +12,7 @@ from benchmarks.common import CONFIGS
 from gjamclust.cli.main import main
 from gjamclust.errors import InputError
 from gjamclust.settings.batch import read_batch
-from gjamclust.store.locking import locked
+from gjamclust.store.naming import locked
 
 SHORT = ["--warmup", "10", "--draws", "12", "--seed", "3"]
 BATCH = """

@@ -10,12 +10,14 @@ import psutil
 import pytest
 import threadpoolctl
 
-from gjamclust import cgroups, cores, threads
+from gjamclust import machine as cgroups
+from gjamclust import machine as cores
+from gjamclust import machine as threads
 from gjamclust.api.fitting import sample
 from gjamclust.errors import InputError
-from gjamclust.memory import free_memory
+from gjamclust.machine import free_memory
 from gjamclust.runs import needs
-from gjamclust.runs.pace import Pace
+from gjamclust.runs.chain import Pace
 from gjamclust.runs.workers import open_workers
 from gjamclust.settings.run import RunSettings, WorkSettings
 from tests.runs.toy import Toy

@@ -17,7 +17,7 @@ from gjamclust.api.fitting import sample, sample_all
 from gjamclust.errors import GjamclustError, InputError
 from gjamclust.models.sampler import Cost, Schedule
 from gjamclust.runs import progress, workers
-from gjamclust.runs.pace import Pace
+from gjamclust.runs.chain import Pace
 from gjamclust.settings.run import RunSettings, WorkSettings, seconds_in
 from gjamclust.store.plan import make_plan
 from gjamclust.store.reader import Store

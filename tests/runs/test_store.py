@@ -19,9 +19,9 @@ from gjamclust.cli.main import main
 from gjamclust.errors import GjamclustError, InputError
 from gjamclust.settings.run import RunSettings
 from gjamclust.store import writer
+from gjamclust.store.hdf5 import read_record, write_record
 from gjamclust.store.reader import Store
-from gjamclust.store.records import read_record, write_record
-from gjamclust.tables import drafts
+from gjamclust.tables import atomic
 from tests.runs.toy import Toy, beta, expected, spying, start
 
 DRAWS = 150
@@ -61,14 +61,14 @@ def sweeps_to_finish(path, monkeypatch):
 
 def test_death_at_each_step_of_writing_loses_no_draw(eager, tmp_path, monkeypatch):
     """The folder is copied just before and after each rename, as a kill at that instant would leave it."""
-    live, copies, replace = tmp_path / "live", [], drafts.Path.replace
+    live, copies, replace = tmp_path / "live", [], atomic.Path.replace
 
     def snapshot():
         if (live / "run.h5").exists():
             copies.append(shutil.copytree(live, tmp_path / str(len(copies))))
 
     with monkeypatch.context() as patch:
-        patch.setattr(drafts.Path, "replace", lambda old, new: (snapshot(), replace(old, new), snapshot()))
+        patch.setattr(atomic.Path, "replace", lambda old, new: (snapshot(), replace(old, new), snapshot()))
         patch.setattr(writer, "_JOIN_AFTER", 2)
         sample(Toy(), RunSettings(out=live / "run.h5", draws=25, chains=2, seed=1))
         gc.resume(live / "run.h5", draws=30)
@@ -142,7 +142,7 @@ def test_a_full_disk_at_the_start_keeps_the_run_that_was_to_be_replaced(path, mo
         raise OSError(errno.ENOSPC, "No space left on device")
 
     sample(Toy(), RunSettings(out=path, draws=DRAWS, chains=2, seed=1))
-    monkeypatch.setattr(drafts.os, "fsync", full)
+    monkeypatch.setattr(atomic.os, "fsync", full)
     with pytest.raises(GjamclustError, match="No space left on device"):
         sample(Toy(), RunSettings(out=path, overwrite=True))
     np.testing.assert_array_equal(beta(gc.load(path)), WHOLE)

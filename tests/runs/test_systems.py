@@ -15,15 +15,15 @@ import numpy as np
 import pytest
 
 import gjamclust as gc
-from gjamclust import memory
+from gjamclust import machine
 from gjamclust.api.fitting import sample
 from gjamclust.cli.main import main
 from gjamclust.errors import GjamclustError, InputError
 from gjamclust.posterior import diagnostics
-from gjamclust.runs import watchdog
+from gjamclust.runs import signals
 from gjamclust.settings.run import RunSettings, seconds_in
 from gjamclust.store.reader import DamagedError
-from gjamclust.tables import drafts
+from gjamclust.tables import atomic
 from gjamclust.wording import resume_command
 from tests.runs.toy import Toy, beta, expected, spying, start
 
@@ -32,7 +32,7 @@ WHOLE = expected(Toy(), 1, 2, 40)
 
 @pytest.fixture(autouse=True)
 def _impatient(monkeypatch):
-    monkeypatch.setattr(drafts, "PATIENCE_SECONDS", 0.2)
+    monkeypatch.setattr(atomic, "PATIENCE_SECONDS", 0.2)
 
 
 def fit(path, sampler=None):
@@ -133,7 +133,7 @@ def test_sampling_needs_no_tmpdir_and_a_reader_names_it(path, tmp_path, monkeypa
 def test_macos_flushes_the_drive_before_the_parts_go(path, monkeypatch):
     start(path, draws=40, chains=2)
     had_parts = []
-    monkeypatch.setattr(drafts, "sys", type("sys", (), {"platform": "darwin"}))
+    monkeypatch.setattr(atomic, "sys", type("sys", (), {"platform": "darwin"}))
     monkeypatch.setattr(fcntl, "F_FULLFSYNC", 51, raising=False)
     monkeypatch.setattr(fcntl, "fcntl", lambda *_: had_parts.append(bool(list(path.parent.glob("*/*draws*")))))
     gc.resume(path)
@@ -157,9 +157,9 @@ def test_closing_the_window_makes_a_checkpoint(path, monkeypatch, event):
         if event == "terminal":
             signal.raise_signal(signal.SIGHUP)
         else:
-            assert watchdog._console_closing(2)
+            assert signals._console_closing(2)
 
-    monkeypatch.setattr(watchdog, "time", type("time", (), {"sleep": id}))
+    monkeypatch.setattr(signals, "time", type("time", (), {"sleep": id}))
     number, received = signal.SIGHUP if event == "terminal" else signal.SIGTERM, []
     previous = signal.signal(number, lambda *_: received.append(number))
     try:
@@ -206,7 +206,7 @@ def test_a_signal_ends_compiled_code_and_a_second_ends_a_checkpoint(checkpointin
 
 def test_a_table_too_large_for_memory_is_refused_before_it_is_made(tmp_path, monkeypatch, capsys):
     (tmp_path / "long.csv").write_text("site,species\n" + "".join(f"s{i},sp{i}\n" for i in range(1000)))
-    monkeypatch.setattr(memory, "free_memory", lambda: 10**6)
+    monkeypatch.setattr(machine, "free_memory", lambda: 10**6)
     assert main(["check", str(tmp_path / "long.csv")]) == 2
     assert main(["simulate", "--sites", "1000", "--species", "1000", "--out", str(tmp_path / "new")]) == 2
     assert capsys.readouterr().err.count("1 MB is available") == 2

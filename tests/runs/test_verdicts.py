@@ -62,7 +62,7 @@ def test_a_run_waits_for_its_partition_unless_that_is_hopeless(draws, rest, part
 
 
 def test_a_slow_partition_has_its_own_verdict(monkeypatch):
-    monkeypatch.setattr("gjamclust.posterior.clusters.mixing.mates_rhat", lambda labels: np.array([1.6]))
+    monkeypatch.setattr("gjamclust.posterior.diagnostics.mates_rhat", lambda labels: np.array([1.6]))
     truth = gc.simulate(100, 6, seed=1)
     fit = gc.fit(truth.occurrences, seed=1, max_draws=2500)
     assert fit.converged and fit.partition_converged is False and fit.summary()["stopped_by"] == "slow_partition"

@@ -1,10 +1,17 @@
-"""The number of clusters K, before and after seeing the data."""
+"""The number of clusters K, before and after seeing the data.
 
+How the clusters differ between runs.
+"""
+
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from gjamclust.posterior.clusters.partition import Partition
+from gjamclust.posterior.clusters.search import adjusted_rand
 from gjamclust.posterior.draws import Draws, blocks
 from gjamclust.priors.partition import PartitionPrior
 
@@ -66,3 +73,23 @@ class ClusterCount:
             f"{text} The data contradict the prior: they ask for {side} clusters, and the prior gave {median} or "
             f"{side} a probability of {tail.sum():.1g}. Refit under other priors to see what depends on it."
         )
+
+
+def sensitivity_table(runs: Mapping[str, tuple[str, ClusterCount, Partition]]) -> pd.DataFrame:
+    """A row for each run, from its model's name, its law of K and its optimal partition."""
+    rows = {
+        name: {
+            "model": model,
+            **count.figures(),
+            "estimate": partition.n_clusters,
+            "contradicts_prior": count.contradicts_prior,
+        }
+        for name, (model, count, partition) in runs.items()
+    }
+    return pd.DataFrame.from_dict(rows, orient="index").rename_axis("run")
+
+
+def agreement(partitions: Mapping[str, Partition]) -> pd.DataFrame:
+    """The adjusted Rand index between each two runs, over the species that both have."""
+    labels: Any = pd.DataFrame({name: pd.Series(found.labels, found.species) for name, found in partitions.items()})
+    return labels.corr(adjusted_rand, min_periods=2).rename_axis("run")

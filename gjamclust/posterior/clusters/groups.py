@@ -1,6 +1,10 @@
 """Which clusters are groups, and how clear they are.
 
 A cluster is only a set of species with alike loadings. It may be one species, or many whose loadings are all near 0.
+
+Coarser partitions: join clusters in order of how alike their species' correlations are.
+
+What each cluster is: its members, how they answer the covariates, their traits, and where they are found.
 """
 
 import dataclasses
@@ -8,14 +12,70 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
+from gjamclust.data.community import Community
+from gjamclust.data.reading.values import row_blocks
 from gjamclust.posterior import associations
-from gjamclust.posterior.clusters import merging
 from gjamclust.posterior.clusters.partition import GROUP, KINDS, LONE, UNASSOCIATED, Partition
 from gjamclust.posterior.clusters.search import by_size
-from gjamclust.posterior.draws import Draws
-from gjamclust.posterior.intervals import gather
+from gjamclust.posterior.draws import Draws, gather, posterior_mean
 from gjamclust.wording import Summary, counted, joined_by_and
+
+
+def merges(principal: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Ward's (1963) method on the rows of the mean correlations L L', starting from these clusters.
+
+    Returns the pairs of clusters in the order in which they join, and what each join adds to the sum of squares.
+    The first of a pair is the lower number, and stands for the union from then on.
+    SciPy's linkage cannot start from clusters, and its distances would take 1.6 GB at 20,000 species, so this follows
+    a chain of nearest neighbours (Murtagh 1983).
+    """
+    rows = principal.astype(np.float64) * np.linalg.norm(principal, axis=0)  # As far apart as the rows of L L'.
+    centres = cluster_means(rows, labels)
+    sizes = np.bincount(labels).astype(np.float64)
+    squares = (centres**2).sum(axis=1)
+    pairs: list[list[int]] = []
+    costs: list[float] = []
+    reached = np.zeros(len(sizes))
+    chain: list[int] = []
+    while len(pairs) < len(sizes) - 1:
+        chain = chain or [0]
+        last = chain[-1]
+        added = (squares + squares[last] - 2 * (centres @ centres[last])) / (1 / sizes + 1 / sizes[last])
+        added[last] = np.inf
+        added[chain[:-2]] = np.inf  # Rounding among equal costs must not close a loop.
+        nearest = int(added.argmin())
+        if len(chain) == 1 or added[nearest] < added[chain[-2]]:
+            chain.append(nearest)
+            continue
+        reached_by_both = max(added[chain[-2]], *reached[chain[-2:]])  # Nor put a join before its parts.
+        kept, gone = sorted([chain.pop(), chain.pop()])
+        pairs.append([kept, gone])
+        costs.append(reached_by_both)
+        reached[kept] = reached_by_both
+        centres[kept] = np.average(centres[[kept, gone]], axis=0, weights=sizes[[kept, gone]])
+        sizes[kept] += sizes[gone]
+        squares[kept] = centres[kept] @ centres[kept]
+        squares[gone] = np.inf
+    order = np.argsort(costs, kind="stable")
+    return np.array(pairs, np.int64).reshape(-1, 2)[order], np.array(costs)[order]
+
+
+def cut(labels: np.ndarray, pairs: np.ndarray, most: int) -> np.ndarray:
+    """The labels once enough of the pairs have joined to leave `most` clusters. They are not consecutive."""
+    union = np.arange(len(pairs) + 1)
+    for kept, gone in pairs[: max(len(union) - most, 0)][::-1]:
+        union[gone] = union[kept]
+    return np.asarray(union[labels])
+
+
+def cluster_means(values: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """The mean of the rows in each cluster."""
+    sizes = np.bincount(labels)
+    sums = np.add.reduceat(values[np.argsort(labels, kind="stable")], np.cumsum(sizes) - sizes)
+    return np.asarray((sums.T / sizes.astype(sums.dtype)).T)
+
 
 _MOST_WITHIN = 0.6
 """Groups are claimed only if the share of the loadings' variance within clusters is surely (95%) no more than this."""
@@ -46,7 +106,7 @@ class Estimates:
     def merges(self, loss: str = "vi") -> tuple[np.ndarray, np.ndarray]:
         """See `merging.merges`."""
         if loss not in self._merges:
-            self._merges[loss] = merging.merges(self._principal, self.optimal(loss).labels)
+            self._merges[loss] = merges(self._principal, self.optimal(loss).labels)
         return self._merges[loss]
 
     def partition(self, loss: str = "vi", most: int | None = None) -> Partition:
@@ -56,15 +116,15 @@ class Estimates:
         if found.n_clusters <= most:
             return found
         if (loss, most) not in self._capped:
-            labels = merging.cut(found.labels, self.merges(loss)[0], most)
+            labels = cut(found.labels, self.merges(loss)[0], most)
             self._capped[loss, most] = self._classified(dataclasses.replace(found, labels=labels, merged=True))
         return self._capped[loss, most]
 
     def within(self, labels: np.ndarray) -> np.ndarray:
         """The posterior mean correlation between the members of each cluster. NaN for a cluster of one."""
         sizes = np.bincount(labels)
-        of_mean = _mean_squares(merging.cluster_means(self._loadings, labels))
-        of_members = merging.cluster_means(_mean_squares(self._loadings), labels)
+        of_mean = _mean_squares(cluster_means(self._loadings, labels))
+        of_members = cluster_means(_mean_squares(self._loadings), labels)
         return np.asarray((sizes * of_mean - of_members) / np.where(sizes > 1, sizes - 1, np.nan))
 
     def _classified(self, found: Partition) -> Partition:
@@ -82,7 +142,7 @@ class Estimates:
 
     def strongest(self, labels: np.ndarray) -> np.ndarray:
         """The size of each cluster's strongest mean correlation with another."""
-        means = merging.cluster_means(self._principal, labels)
+        means = cluster_means(self._principal, labels)
         return np.array([np.delete(np.abs(means @ mean), k).max(initial=0) for k, mean in enumerate(means)])
 
 
@@ -130,3 +190,72 @@ def _census(figures: dict[str, Any]) -> str:
     if figures["unassociated"]:
         parts.append(f"{figures['unassociated']:,} species associated with nothing")
     return f"The estimate has {joined_by_and(parts)}."
+
+
+TYPICAL_SITES = 5
+
+
+def cluster_profiles(
+    community: Community, found: Partition, estimates: Estimates, traits: pd.DataFrame | None = None
+) -> pd.DataFrame:
+    """A row for each cluster. `traits` has a row for each species, and stands in for the community's own."""
+    if traits is None and community.traits is not None:
+        traits = community.traits.table
+    means, prevalence = _means_and_prevalence(community)
+    clusters = found.table().assign(prevalence=prevalence).groupby("cluster")
+    table = pd.DataFrame(
+        {
+            "kind": np.array(KINDS)[found.kinds],
+            "size": clusters.size(),
+            "certainty": clusters["certainty"].mean(),
+            "correlation": estimates.within(found.labels),
+            "prevalence": clusters["prevalence"].mean(),
+        }
+    )
+    responses = cluster_means(posterior_mean(estimates.draws, "beta")[:, 1:], found.labels)
+    parts = [table, pd.DataFrame(responses, table.index, community.terms[1:]).add_prefix("response_")]
+    if traits is not None:
+        parts.append(_typical_traits(traits, found.labels + 1).add_prefix("trait_"))
+    return pd.concat(parts, axis=1).assign(
+        typical_sites=_typical_sites(community, means, found.labels), members=found.members()
+    )
+
+
+def _means_and_prevalence(community: Community) -> tuple[np.ndarray, np.ndarray]:
+    """Each species' mean value, and its share of sites with a value above 0, which a continuous one does not have."""
+    seen, total, present = np.zeros((3, len(community.species)))
+    for _, block in row_blocks(community.values):
+        seen += (~np.isnan(block)).sum(axis=0)
+        total += np.nansum(block, axis=0, dtype=np.float64)
+        present += (block > 0).sum(axis=0)
+    present[np.array(community.responses) == "continuous"] = np.nan
+    return total / np.maximum(seen, 1), present / np.maximum(seen, 1)
+
+
+def _typical_sites(community: Community, means: np.ndarray, labels: np.ndarray) -> list[str]:
+    """The sites where the share of the members that are above their mean most exceeds that of all species."""
+    best = np.empty((labels.max() + 1, 0))
+    sites = np.empty(best.shape, np.int64)
+    for start, block in row_blocks(community.values):
+        above = (block > means).astype(np.float64)
+        excess = cluster_means(above.T, labels) - above.mean(axis=1)
+        best = np.hstack([best, excess])
+        sites = np.hstack([sites, np.broadcast_to(start + np.arange(len(block)), excess.shape)])
+        kept = np.argsort(-best, axis=1, kind="stable")[:, :TYPICAL_SITES]
+        best = np.take_along_axis(best, kept, axis=1)
+        sites = np.take_along_axis(sites, kept, axis=1)
+    typical = np.where(best > 0, sites, -1).tolist()
+    return [", ".join(community.sites[site] for site in row if site >= 0) for row in typical]
+
+
+def _typical_traits(traits: pd.DataFrame, clusters: np.ndarray) -> pd.DataFrame:
+    """The mean of each number, and the commonest level of each category. Names, which never repeat, are left out."""
+    columns = {}
+    for name, values in traits.items():
+        if values.dtype.kind == "f":
+            columns[name] = values.groupby(clusters).mean()
+        elif values.dropna().duplicated().any():
+            counts = pd.DataFrame({"cluster": clusters, "level": values.to_numpy()}).value_counts(sort=False)
+            commonest = counts.sort_values(ascending=False, kind="stable").reset_index().drop_duplicates("cluster")
+            columns[name] = commonest.set_index("cluster")["level"]
+    return pd.DataFrame(columns, pd.RangeIndex(1, clusters.max() + 1, name="cluster"))

@@ -10,11 +10,10 @@ import pandas as pd
 from scipy.cluster import hierarchy
 from scipy.spatial.distance import squareform
 
-from gjamclust.posterior.clusters import loss as partition_loss
+from gjamclust.machine import slices
+from gjamclust.posterior.clusters import search as partition_loss
 from gjamclust.posterior.clusters.search import by_size, search
-from gjamclust.posterior.draws import Draws
-from gjamclust.posterior.intervals import gather
-from gjamclust.threads import slices
+from gjamclust.posterior.draws import Draws, gather
 from gjamclust.wording import counted
 
 MOST_CELLS = 4_000_000

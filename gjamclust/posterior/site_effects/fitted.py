@@ -1,4 +1,7 @@
-"""The fitted units and places with the draws of their effects, and where any site stands among them."""
+"""The fitted units and places with the draws of their effects, and where any site stands among them.
+
+The posterior of some of a run's species, held in memory.
+"""
 
 import dataclasses
 import logging
@@ -9,16 +12,16 @@ from typing import Self
 
 import numpy as np
 from scipy.spatial import KDTree
+from scipy.spatial.distance import squareform
 
 from gjamclust.data.community import Community
-from gjamclust.data.sites import Sites
-from gjamclust.data.structure import Level, Places
+from gjamclust.data.sites import Level, Places, Sites
 from gjamclust.errors import InputError
 from gjamclust.models.factor import FactorModel
-from gjamclust.models.full_draws import FullDraws, full_draws
-from gjamclust.models.sampler import State
+from gjamclust.models.sampler import State, Variable
+from gjamclust.models.site_effects import FullDraws, full_draws
 from gjamclust.models.site_layout import SiteLayout
-from gjamclust.posterior.draws import Draws, VariableDraws, picked
+from gjamclust.posterior.draws import MOST_VALUES, Draws, VariableDraws, affordable, gather, picked
 from gjamclust.posterior.site_effects.parts import has_effects
 from gjamclust.wording import counted
 
@@ -186,3 +189,30 @@ def effects_of(draws: Draws) -> FittedEffects | None:
         return None
     assert isinstance(draws, DrawsWithEffects), "These draws have lost the effects of their units and places."
     return draws.effects
+
+
+_MOST_DRAWS = 1000
+_FEWEST_DRAWS = 100
+
+
+def draws_of_species(draws: Draws, variables: Mapping[str, Variable], kept: np.ndarray) -> Draws:
+    """Evenly spaced draws as one chain, for the species at these rising positions."""
+    share = kept.size / draws["beta"].shape[2]
+    width = share * sum(np.prod(trace.shape[2:]) for trace in draws.values())
+    limit = int(np.clip(MOST_VALUES // width, _FEWEST_DRAWS, _MOST_DRAWS))
+    count = min(affordable(draws, name, limit) for name in draws)
+    found = {}
+    for name in draws:
+        match variables[name].dims:
+            case ("species", *_):
+                values = gather(draws, name, count, kept)
+            case ("pair",):
+                pairs = squareform(np.arange(draws[name].shape[2]))
+                values = gather(draws, name, count, squareform(pairs[np.ix_(kept, kept)]))
+            case _:
+                values = gather(draws, name, count)
+        found[name] = values[None]
+    if not isinstance(draws, DrawsWithEffects):
+        return found
+    by_species = [name for name in draws if variables[name].dims[:1] == ("species",)]
+    return DrawsWithEffects(found, lambda: draws.effects.with_species(kept, by_species))

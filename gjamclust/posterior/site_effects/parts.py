@@ -2,6 +2,8 @@
 
 A run stores the loadings Omega^(1/2) lambda_j / sqrt(V_j), where Omega = I + sum_l L_l'L_l is the covariance of the
 scores and V_j = 1 + lambda_j' Omega lambda_j + sum_l tau_l^2 is the variance of z_j.
+
+Summaries of the levels and of space.
 """
 
 from collections.abc import Mapping
@@ -9,10 +11,12 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+import pandas as pd
 
-from gjamclust.data.structure import CELLS, Structure, level_names
+from gjamclust.data.sites import CELLS, Structure, level_names
 from gjamclust.errors import InputError
-from gjamclust.posterior.draws import Derived, Draws
+from gjamclust.posterior.correlation import mean_correlation
+from gjamclust.posterior.draws import COLUMNS, Derived, Draws, blocks, gather, summarise
 from gjamclust.posterior.residuals import EFFECT_VARIABLES, RESIDUAL, Factors
 from gjamclust.tables.labels import listed, suggestion
 
@@ -132,3 +136,43 @@ def draws_of_part(draws: Draws, part: Part) -> Draws:
         return Parts(block).loadings_of(part).astype(np.float32)
 
     return {"beta": draws["beta"], "loadings": Derived(draws["loadings"].shape, read)}
+
+
+_SHARE = "of the residual variance"
+
+
+def sizes_and_ranges(structure: Structure, draws: Draws, level: float) -> pd.DataFrame:
+    """A row for each level or space, and each of its quantities. Shares are means over the species."""
+    rows = {}
+    for number, name in enumerate(level_names(structure)):
+        rows[name, "share"] = gather(draws, "level_share", part=number), _SHARE
+        rows[name, "sd"] = gather(draws, "level_sd", part=number), "sds of a species' own noise"
+        if name == structure.time and number == len(structure.groups):
+            rows[name, "range"] = gather(draws, "time_range"), _unit(structure, [name])
+    if "spatial_share" in draws:
+        rows[SPACE, "share"] = gather(draws, "spatial_share"), _SHARE
+        unit = "km" if structure.lonlat else _unit(structure, list(structure.coordinates))
+        rows[SPACE, "range"] = gather(draws, "spatial_range"), unit
+    sampled = np.array([values for values, _ in rows.values()])
+    table = pd.DataFrame(
+        summarise(sampled, level), pd.MultiIndex.from_tuples(rows, names=["level", "quantity"]), COLUMNS
+    )
+    table.insert(1, "median", np.median(sampled, axis=1))
+    return table.drop(columns="p_positive").assign(unit=[unit for _, unit in rows.values()])
+
+
+def _unit(structure: Structure, columns: list[str]) -> str:
+    return "days" if columns[0] in structure.date_forms else f"as {' and '.join(columns)}"
+
+
+def correlation_of(draws: Draws, part: Part) -> np.ndarray:
+    """The posterior mean of one part of R. The site's diagonal has the species' own noise, so the parts add up to R."""
+    chains, length, species = draws["beta"].shape[:3]
+    variances = np.zeros(species)
+    for parts in map(Parts, blocks(draws, part_variables(draws))):
+        variances += parts.variance_of(part).sum(axis=0)
+        if part == SITE:
+            variances += parts.noise.sum(axis=0)
+    matrix = mean_correlation(draws_of_part(draws, part))
+    np.fill_diagonal(matrix, variances / (chains * length))
+    return matrix

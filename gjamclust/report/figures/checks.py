@@ -1,13 +1,43 @@
-"""Figures that set the data against replicates from the posterior."""
+"""Figures that set the data against replicates from the posterior.
+
+Figures that set each cell against its prediction: residuals and calibration.
+
+How alike the residuals of two sites are, by the distance between them.
+
+Figures that compare models by their held-out scores.
+
+The chains' draws of a few quantities.
+"""
+
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
 from matplotlib.ticker import MaxNLocator
+from scipy.special import ndtri
+from scipy.stats import false_discovery_control
 
-from gjamclust.report.figures import look
-from gjamclust.report.figures.layout import legend, new_figure, panels
-from gjamclust.report.figures.look import styled
+from gjamclust.prediction.checks import PREDICTION
+from gjamclust.report.figures import style
+from gjamclust.report.figures import style as look
 from gjamclust.report.figures.plot import Plot
+from gjamclust.report.figures.style import (
+    are_levels,
+    display_name,
+    legend,
+    name_levels,
+    new_figure,
+    panel_width,
+    panels,
+    plain,
+    shortened,
+    styled,
+    wrapped,
+)
+from gjamclust.wording import counted
 
 _MOST_BARS = 100
 _MOST_PAIRS = 20_000
@@ -20,12 +50,12 @@ def richness(table: pd.DataFrame) -> Plot:
     bars = table.groupby(table.index // width * width).sum()
     axes, edges = figure.subplots(), np.r_[bars.index, bars.index[-1] + width] - 0.5
     keys = {
-        "Observed": axes.scatter(edges[1:] - width / 2, bars["observed"], 12, look.BLACK, linewidths=0, zorder=3),
-        "Replicates: mean": axes.stairs(bars["mean"], edges, baseline=None, color=look.BLUE, zorder=2),
+        "Observed": axes.scatter(edges[1:] - width / 2, bars["observed"], 12, style.BLACK, linewidths=0, zorder=3),
+        "Replicates: mean": axes.stairs(bars["mean"], edges, baseline=None, color=style.BLUE, zorder=2),
     }
     if width == 1:  # Ranges do not add up.
         lower = bars["lower"].to_numpy()
-        keys["95% range"] = axes.stairs(bars["upper"], edges, baseline=lower, fill=True, color=look.SKY, alpha=0.4)
+        keys["95% range"] = axes.stairs(bars["upper"], edges, baseline=lower, fill=True, color=style.SKY, alpha=0.4)
     axes.set(xlabel="Species at a site", ylabel="Sites")
     axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True))
     legend(figure, keys)
@@ -41,9 +71,9 @@ def cooccurrence(table: pd.DataFrame) -> Plot:
     shown = table.iloc[:: -(-len(table) // _MOST_PAIRS)]
     size = np.clip(3000 / len(shown), 2, 20)
     left.scatter(shown["mean"], shown["observed"], size, linewidths=0, alpha=0.5)
-    left.axline((0, 0), slope=1, color=look.BLACK, linewidth=0.8)
+    left.axline((0, 0), slope=1, color=style.BLACK, linewidth=0.8)
     left.set(xlabel="Sites shared in replicates", ylabel="Sites shared in the data")
-    right.hist(table["p_value"], 20, range=(0, 1), color=look.SKY)
+    right.hist(table["p_value"], 20, range=(0, 1), color=style.SKY)
     right.set(xlabel="Share of replicates with more shared sites", ylabel="Pairs")
     caption = (
         f"Each point is a pair of species{'' if len(shown) == len(table) else ', from an even sample of them'}. "
@@ -61,13 +91,13 @@ def totals(table: pd.DataFrame) -> Plot:
         outside = (rows["observed"] < rows["lower"]) | (rows["observed"] > rows["upper"])
         keys = {}
         for label, some, colour in (
-            ("95% range of the replicates holds the data", rows[~outside], look.BLUE),
-            ("It does not", rows[outside], look.VERMILION),
+            ("95% range of the replicates holds the data", rows[~outside], style.BLUE),
+            ("It does not", rows[outside], style.VERMILION),
         ):
             axes.vlines(some["observed"], some["lower"], some["upper"], colour, linewidth=0.6, alpha=0.5)
             keys[label] = axes.scatter(some["observed"], some["mean"], 8, colour, linewidths=0)
         span = rows["observed"].min(), rows["observed"].max()
-        axes.plot(span, span, color=look.BLACK, linewidth=0.8)
+        axes.plot(span, span, color=style.BLACK, linewidth=0.8)
         if statistic == "total" and span[0] >= 0 and span[1] > 100 * max(span[0], 1):
             axes.set(xscale="symlog", yscale="symlog")
             axes.set_ylim(bottom=min(rows["lower"].min(), 0))
@@ -80,3 +110,200 @@ def totals(table: pd.DataFrame) -> Plot:
         "drawn from the posterior. Points above the diagonal are overpredicted."
     )
     return Plot(figure, table, "Predictive check of zeros and totals", caption)
+
+
+_TAILS = np.array([0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.15, 0.2, 0.3, 0.4])
+_FALSE_DISCOVERIES = 0.05
+_MOST_PANELS = 12
+_MOST_NAMED = 5
+
+
+@styled()
+def distribution(residuals: np.ndarray, responses: tuple[str, ...]) -> Plot:
+    """`residuals` are uniform, sites by species."""
+    shares = np.r_[_TAILS, 0.5, 1 - _TAILS[::-1]]
+    table = pd.DataFrame(index=pd.Index(ndtri(shares), name="expected"))
+    figure, (left, right) = panels(2, 2, 3.5, 2.6)
+    keys = {}
+    for number, response in enumerate(dict.fromkeys(responses)):
+        values = residuals[:, np.array(responses) == response]
+        values = values[~np.isnan(values)]
+        table[response] = ndtri(np.quantile(values, shares))
+        style = look.series_style(number)
+        left.stairs(*np.histogram(values, 20, (0, 1), density=True), baseline=None, **style)
+        (keys[response],) = right.plot(table[response], marker=look.MARKERS[number], markersize=2.5, **style)
+    left.axhline(1, color=look.GREY, linewidth=0.8, zorder=0)
+    left.set(xlabel="Quantile residual", ylabel="Density", ylim=(0, max(left.get_ylim()[1], 1.5)))
+    right.axline((0, 0), slope=1, color=look.GREY, linewidth=0.8, zorder=0)
+    right.set(xlabel="Normal quantile", ylabel="Residual, as a normal score")
+    legend(figure, keys)
+    caption = (
+        "Randomised quantile residuals (Dunn and Smyth 1996) of the fitted cells, by type of response. They follow the "
+        "grey lines if the model has the right distribution. With few sites they are a little too narrow, as the "
+        "model has seen them. Those of presences look right even under a poor model."
+    )
+    return Plot(figure, table, "Distribution of the residuals", caption)
+
+
+@styled()
+def trends(table: pd.DataFrame, asked: Sequence[str] | None) -> Plot:
+    """`asked` are the covariates to draw. By default they are those with the clearest trends."""
+    tests = table["p_value"].groupby(level=["against", "species"], sort=False).first().fillna(1.0)
+    clear = tests[false_discovery_control(tests) < _FALSE_DISCOVERIES].sort_values()
+    named = list(clear.index.unique("species")[:_MOST_NAMED])
+    least = tests.groupby(level="against", sort=False).min()
+    shown = least.index[least.rank(method="first") <= _MOST_PANELS]
+    if asked is not None:
+        shown = pd.Index([PREDICTION, *asked])
+    figure, grid = panels(len(shown), 3, 2.36, 1.8)
+    for axes, against in zip(grid, shown, strict=True):
+        flagged = clear.index[clear.index.get_level_values("against") == against].get_level_values("species")
+        _trend_panel(axes, table.loc[against], flagged, named)
+        axes.set_xlabel("Rank of the prediction" if against == PREDICTION else wrapped(against, panel_width(axes)))
+        axes.set_title(f"{len(flagged):,} of {len(tests[against]):,} with a trend")
+    figure.supylabel("Mean residual, as a normal score", fontsize="medium")
+    if named:
+        legend(figure, {name: grid[0].plot([], [], color=look.PALETTE[k])[0] for k, name in enumerate(named)})
+    caption = (
+        "A line for each species, through its mean residuals in bins of sites. Lines in black or colour have a trend, "
+        f"by a chi-squared test at a false discovery rate of {_FALSE_DISCOVERIES:.0%}; the legend names the clearest. "
+        "A hump or a trough asks for a curved term, such as poly(x, 2)."
+    )
+    if len(shown) < len(least):
+        caption += f" The CSV also has {counted(len(least) - len(shown), 'other panel')}."
+    return Plot(figure, table, "Residuals against predictions and covariates", caption)
+
+
+def _trend_panel(axes: Axes, bins: pd.DataFrame, flagged: pd.Index, named: list[str]) -> None:
+    """Levels of a category are not joined."""
+    categories = are_levels(bins["value"])
+    if categories:
+        places, levels = pd.factorize(bins["value"], sort=True)
+        bins = bins.assign(value=places)
+        name_levels(axes, list(levels))
+    points = bins[["value", "mean"]].to_numpy(float)
+    layers = [(~bins.index.isin(flagged), "0.75", 0.4), (bins.index.isin(flagged), look.BLACK, 0.5)]
+    layers += [(bins.index == name, look.PALETTE[k], 1.4) for k, name in enumerate(named) if name in flagged]
+    for rows, colour, width in layers:
+        if categories:
+            axes.scatter(points[rows, 0], points[rows, 1], 8 * width, colour, linewidths=0)
+        elif rows.any():
+            species = bins.index[rows]
+            lines = np.split(points[rows], np.flatnonzero(species[1:] != species[:-1]) + 1)
+            axes.add_collection(LineCollection(lines, colors=colour, linewidths=width, zorder=1))
+    axes.axhline(0, color=look.BLACK, linewidth=0.8, linestyle=":")
+    axes.autoscale_view()
+
+
+@styled()
+def calibration(table: pd.DataFrame) -> Plot:
+    figure = new_figure(4.5, 3.6)
+    axes = figure.subplots()
+    keys = {
+        "Observed": axes.scatter(table["predicted"], table["observed"], 14, look.BLACK, linewidths=0, zorder=3),
+        "95% range if calibrated": axes.vlines(
+            table["predicted"], table["lower"], table["upper"], look.SKY, linewidth=4
+        ),
+    }
+    axes.axline((0, 0), slope=1, color=look.GREY, linewidth=0.8, zorder=0)
+    axes.set(xlabel="Predicted probability of presence", ylabel="Share present", xlim=(-0.02, 1.02), ylim=(-0.02, 1.02))
+    legend(figure, keys)
+    caption = (
+        "The cells of the fitted sites, pooled over species by their predicted probability. Points that are steeper "
+        "than the diagonal are usual with few sites, where the prior moderates predictions of the fitted data."
+    )
+    return Plot(figure, table, "Calibration of presences", caption)
+
+
+@styled()
+def autocorrelation(table: pd.DataFrame) -> Plot:
+    figure = new_figure(6.0, 3.2)
+    axes = figure.subplots()
+    keys = {}
+    for number, (given, rows) in enumerate(table.groupby("given", sort=False)):
+        keys[f"Beyond the {given}"] = axes.errorbar(
+            rows.index.get_level_values("distance"),
+            rows["moran"],
+            2 * rows["se"],
+            color=style.PALETTE[number],
+            marker=style.MARKERS[number],
+            markersize=4,
+            capsize=2,
+        )
+    distances = table.index.get_level_values("distance")
+    if distances.min() > 0:
+        axes.set_xscale("log")
+    else:
+        nearest = distances[distances > 0].min() if distances.any() else 1.0
+        axes.set_xscale("symlog", linthresh=10 ** np.floor(np.log10(nearest)), linscale=0.7)
+    axes.axhline(0, color=style.GREY, linewidth=0.8, zorder=0)
+    axes.set(xlabel=f"Distance ({plain(table['unit'].iloc[0], 60)})", ylabel="Moran's I of the residuals")
+    legend(figure, keys)
+    caption = (
+        "The correlation between the residuals of two sites, averaged over the species. Without dependence it lies "
+        "near 0, or a little below where effects were fitted. The bars are two standard errors for independent sites, "
+        "so they show whether a point differs from 0, and not whether two points differ."
+    )
+    return Plot(figure, table, "Residual autocorrelation", caption)
+
+
+def _differences(axes: Axes, difference: pd.Series, error: pd.Series, label: str) -> None:
+    rows = np.arange(len(difference))
+    axes.errorbar(difference, rows, xerr=2 * error.fillna(0), fmt="o", capsize=2)
+    axes.axvline(0, color=style.GREY, linewidth=0.8, zorder=0)
+    axes.set_yticks(
+        rows, [shortened(name, 0.3 * axes.figure.bbox.width / axes.figure.dpi) for name in difference.index]
+    )
+    axes.set(xlabel=label, ylim=(len(rows) - 0.5, -0.5))
+    axes.locator_params("x", nbins=4)
+
+
+@styled()
+def cross_validation(scores: pd.DataFrame) -> Plot:
+    titles = {"log_score": "Log score", "auc": "AUC", "tjur_r2": "Tjur R²"}
+    drawn = [name for name in titles if f"{name}_difference" in scores and scores[name].notna().any()]
+    figure, grid = panels(len(drawn), 3, 3.0, 0.8 + 0.3 * len(scores), sharey=True)
+    for axes, name in zip(grid, drawn, strict=True):
+        _differences(axes, scores[f"{name}_difference"], scores[f"{name}_difference_se"], f"{titles[name]} difference")
+    caption = "Held-out scores, less those of the model with the best log score, with two standard errors."
+    return Plot(figure, scores, "Cross-validation", caption)
+
+
+@styled()
+def loo(totals: pd.DataFrame) -> Plot:
+    figure = new_figure(5.5, 1.2 + 0.3 * len(totals))
+    if len(totals) > 1:
+        _differences(figure.subplots(), totals["difference"], totals["difference_se"], "elpd, less that of the best")
+    else:
+        _differences(figure.subplots(), totals["elpd_loo"], totals["elpd_loo_se"], "elpd")
+    caption = (
+        "The expected log predictive density of a site left out (PSIS-LOO), summed over sites, with two standard "
+        "errors. Higher is better. Where many sites have a high Pareto k, trust cross-validation instead."
+    )
+    return Plot(figure, totals, "Leave-one-site-out", caption)
+
+
+_MOST_CHAINS = 8
+
+
+@styled()
+def traces(table: pd.DataFrame) -> Plot:
+    figure, grid = panels(table.shape[1], 2 if table.shape[1] <= 12 else 3, 3.6, 1.5, sharex=True)
+    keys = {}
+    for axes, (name, trace) in zip(grid, table.items(), strict=True):
+        for number, (chain, values) in enumerate(list(trace.groupby("chain"))[:_MOST_CHAINS]):
+            style: dict[str, Any] = {"color": look.PALETTE[number], "marker": "." if len(values) < 30 else ""}
+            (keys[f"Chain {chain}"],) = axes.plot(values.droplevel("chain"), linewidth=0.5, alpha=0.75, **style)
+        kind, _, labels = str(name).partition(": ")
+        lines = filter(None, [kind, ", ".join(map(display_name, labels.split(", ")))])
+        title = "\n".join(shortened(line, panel_width(axes) + 0.1) for line in lines)
+        axes.set_title(title, size=look.SMALLEST_TYPE)
+        axes.tick_params(labelbottom=True)
+        axes.xaxis.set_major_locator(MaxNLocator(4, integer=True, min_n_ticks=1))
+    for axes in grid[-2:]:
+        axes.set_xlabel("Draw")
+    legend(figure, keys)
+    for key in figure.legends[0].get_lines():
+        key.set(linewidth=2, alpha=1)
+    caption = "Chains that have converged overlap, and none drifts. The worst is the one farthest from the rule."
+    return Plot(figure, table, "Traces", caption)

@@ -14,12 +14,20 @@ from matplotlib.ticker import MaxNLocator
 
 from gjamclust.data.community import Community
 from gjamclust.prediction.curves import EVERY_SPECIES
-from gjamclust.report.figures import look
-from gjamclust.report.figures.along import are_levels, draw_curve, name_levels
-from gjamclust.report.figures.layout import largest, legend, panel_width, panels
-from gjamclust.report.figures.look import styled
+from gjamclust.report.figures import style as look
 from gjamclust.report.figures.plot import Plot
-from gjamclust.report.figures.text import shortened, wrapped
+from gjamclust.report.figures.style import (
+    are_levels,
+    draw_curve,
+    largest,
+    legend,
+    name_levels,
+    panel_width,
+    panels,
+    shortened,
+    styled,
+    wrapped,
+)
 
 _MOST_PANELS = 12
 _MOST_CURVES = len(look.MARKERS)

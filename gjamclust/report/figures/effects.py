@@ -11,19 +11,27 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 from gjamclust.formula.formula import INTERCEPT
 from gjamclust.posterior.correlation import excludes_zero
 from gjamclust.posterior.residuals import RESIDUAL
-from gjamclust.report.figures import look
-from gjamclust.report.figures.heatmap import LEAST_REACH, heatmap
-from gjamclust.report.figures.layout import largest, legend, new_figure
-from gjamclust.report.figures.look import display_name, figure_width, styled
+from gjamclust.report.figures import style
+from gjamclust.report.figures.pairs import LEAST_REACH, heatmap
 from gjamclust.report.figures.plot import Plot
-from gjamclust.report.figures.text import wrapped
-from gjamclust.report.figures.ticks import name_ticks, names_width, rows_height
+from gjamclust.report.figures.style import (
+    display_name,
+    figure_width,
+    largest,
+    legend,
+    name_ticks,
+    names_width,
+    new_figure,
+    rows_height,
+    styled,
+    wrapped,
+)
 
 _MOST_PANELS = 12
 _MOST_COLUMNS = 24
 _MOST_COVARIATES = 6
 _NARROWEST_PANEL = 0.85
-_SIGNS = {"Positive": look.POSITIVE, "Negative": look.NEGATIVE, "Interval includes 0": look.GREY}
+_SIGNS = {"Positive": style.POSITIVE, "Negative": style.NEGATIVE, "Interval includes 0": style.GREY}
 _UNITS = "in residual standard deviations for each unit of the term"
 _STANDARD_UNITS = (
     "in residual standard deviations for one standard deviation of the term. A square or an interaction counts only "
@@ -55,7 +63,7 @@ def coefficients(
     height = max(0.85 * rows_height(len(species)), 0.8) if len(species) < 50 else rows_height(len(species))
     beside = names_width(species, height) + 0.1
     columns = max(int((figure_width() - beside) / _NARROWEST_PANEL), 1)
-    bands = max(int((look.PAGE_HEIGHT - 0.4) / (height + 0.9)), 1)
+    bands = max(int((style.PAGE_HEIGHT - 0.4) / (height + 0.9)), 1)
     drawn, note = _terms(table, terms, min(columns * bands, _MOST_PANELS))
     bands = -(-len(drawn) // columns)
     columns = -(-len(drawn) // bands)
@@ -68,7 +76,7 @@ def coefficients(
     room = (figure.get_figwidth() - beside) / columns - 0.1
     for axes, term in zip(grid, drawn, strict=False):
         _draw_intervals(axes, means[term], lower[term], upper[term])
-        axes.set_title(wrapped(term, room, look.SMALLEST_TYPE), size=look.SMALLEST_TYPE)
+        axes.set_title(wrapped(term, room, style.SMALLEST_TYPE), size=style.SMALLEST_TYPE)
         if axes.get_subplotspec().is_first_col():
             name_ticks(axes.yaxis, species, height)
     for unused in grid[len(drawn) :]:
@@ -81,7 +89,7 @@ def coefficients(
 
 def _draw_intervals(axes: Axes, means: pd.Series, lower: pd.Series, upper: pd.Series) -> None:
     rows = np.arange(len(means))
-    colours = list(np.select([lower > 0, upper < 0], [look.POSITIVE, look.NEGATIVE], look.GREY))
+    colours = list(np.select([lower > 0, upper < 0], [style.POSITIVE, style.NEGATIVE], style.GREY))
     axes.barh(rows[1::2], 1, 1, color="0.95", transform=axes.get_yaxis_transform(), zorder=0)
     axes.hlines(rows, lower, upper, colours, linewidth=0.9)
     axes.scatter(means, rows, 9 if len(rows) < 66 else 5, colours, linewidths=0, zorder=3)
@@ -97,7 +105,7 @@ def _draw_intervals(axes: Axes, means: pd.Series, lower: pd.Series, upper: pd.Se
 @styled()
 def coefficient_grid(table: pd.DataFrame, species: Sequence[str], terms: Sequence[str] | None, sort: bool) -> Plot:
     """`table` is standardised, so that one scale of colours serves all terms."""
-    drawn, note = _terms(table, terms, round(_MOST_COLUMNS * min(figure_width() / look.PAGE_WIDTH, 1) ** 1.5))
+    drawn, note = _terms(table, terms, round(_MOST_COLUMNS * min(figure_width() / style.PAGE_WIDTH, 1) ** 1.5))
     means = _by_term(table["mean"], species, drawn)
     if sort:
         centred = (means - means.mean()).to_numpy()
@@ -127,7 +135,7 @@ def variance_shares(table: pd.DataFrame, species: Sequence[str], asked: Sequence
     if shown.shape[1] < covariates.shape[1]:
         shown = shown.assign(**{"Other covariates": covariates.drop(columns=shown.columns).sum(axis=1)})
     greys = np.linspace(0.25, 0.65, len(residuals) - 1) if len(residuals) > 2 else [0.5] * (len(residuals) - 1)
-    colours = [*look.PALETTE[: shown.shape[1]], *map(str, greys), "0.9"]
+    colours = [*style.PALETTE[: shown.shape[1]], *map(str, greys), "0.9"]
     shown = shown.join(table[residuals])
     order = table.index[np.lexsort((table[RESIDUAL], -covariates.sum(axis=1)))]
     rows = shown.loc[order[order.isin(species)] if sort else list(species)]

@@ -16,7 +16,7 @@ from matplotlib.figure import Figure
 from matplotlib.transforms import Bbox
 
 from gjamclust.errors import InputError
-from gjamclust.report.figures.look import MISSING_GLYPH, MM, styled
+from gjamclust.report.figures.style import MISSING_GLYPH, MM, styled
 from gjamclust.tables.writing import check_outputs, replacing, together, write_csv
 
 log = logging.getLogger(__name__)

@@ -1,0 +1,344 @@
+"""Which columns of the occurrences hold what. Options decide, then headings, then labels; real doubt is a question.
+
+The columns that --species-columns stands for.
+"""
+
+import dataclasses
+import fnmatch
+import re
+import shlex
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from itertools import filterfalse
+
+import numpy as np
+
+from gjamclust.data.reading.codes import ANSWERS, Codes
+from gjamclust.data.reading.grouping import column_names
+from gjamclust.errors import InputError
+from gjamclust.settings.data import DataSettings
+from gjamclust.tables import labels
+from gjamclust.tables.cells import MISSING, NotANumber, Notation, label
+from gjamclust.tables.labels import (
+    find,
+    listed,
+    names_labels,
+    names_sites,
+    names_species,
+    names_values,
+    shown,
+    suggestion,
+)
+from gjamclust.tables.reader import Reader
+from gjamclust.tables.table import Table
+
+
+def chosen_species(head: Table, spec: str, named: Collection[str]) -> set[str]:
+    """The columns of a list of names, ranges and patterns, without those that an option names."""
+    columns = set(head.columns)
+    chosen: set[str] = set()
+    for part in column_names(spec, columns):
+        ends = column_names(part, columns, ":")
+        if part in columns or (len(ends) != 2 and not re.search(r"[*?]", part)):
+            name = part if part in columns else head.columns[head.position(part)]
+            if name in named:
+                raise InputError(
+                    f"{head.name}: {shown(name)} is in --species-columns, but the formula or another option names it "
+                    "too. If these are two columns, rename one."
+                )
+            chosen.add(name)
+        elif len(ends) == 2:
+            first, last = sorted(map(head.position, ends))
+            chosen.update(head.columns[first : last + 1])
+        elif matches := _matching(part, head.columns):
+            chosen.update(matches)
+        else:
+            raise InputError(f"{head.name}: no column matches {part!r}. The columns are: {listed(head.columns, 30)}.")
+    if not (species := chosen.difference(named)):
+        raise InputError(f"{head.name}: --species-columns leaves no species, as other options name those columns.")
+    return species
+
+
+def _matching(pattern: str, names: Sequence[str]) -> list[str]:
+    """As with a name, the case counts unless nothing would match."""
+    expression = fnmatch.translate(pattern.replace("[", "[[]"))
+    exact, loose = (list(filter(re.compile(expression, flag).match, names)) for flag in (re.NOFLAG, re.IGNORECASE))
+    return exact or loose
+
+
+_MOTHUR = ("label", "Group", "numOtus")
+_OF_SPECIES = ("layer", "stratum", "code")
+_FEATURE = re.compile(r"(?i:asv|esv|z?otu)[ _.-]?\d+|[ACGTN]{30,}|[0-9a-f]{32}")
+_MAYBE_SPECIES = re.compile(r"[A-Z][a-z]+[ _.][a-z]{3,}\b.*|(?i:sp|species|taxon|seq)[ _.-]?\d+")
+_WHICH_LAYOUT = "Pass --layout wide if the rows are sites, or --layout transposed if they are species."
+
+
+@dataclass(frozen=True)
+class Known:
+    """What the other inputs say."""
+
+    sites: Collection[str] = frozenset()
+    """The labels of the sites table."""
+    site_columns: Collection[str] = ()
+    named: Collection[str] = ()
+    """The columns that the formula or an option names."""
+    species: Collection[str] = frozenset()
+    """Those of the run for which the table is read. The fit has answered all questions, so none is asked again."""
+    fitted: DataSettings = DataSettings()
+    """That run's options, which hold if the table has the columns that they name."""
+    others: Collection[str] = ()
+    """The columns that the run left out."""
+
+
+@dataclass(frozen=True)
+class Layout:
+    kind: str
+    """One of `LAYOUTS`, or "either" until all labels have been seen."""
+    key: str | None
+    """The column that labels the rows, if any does: with species if the table is transposed, else with sites."""
+    species: str | None = None
+    """Of long records, as is the next."""
+    value: str | None = None
+    others: Sequence[str] = ()
+    """The columns of a wide or transposed table that hold no values."""
+
+
+def layout_of(reader: Reader, settings: DataSettings, known: Known) -> Layout:
+    if not reader.head.columns:
+        raise InputError(f"{reader.head.name}: there is only one column. The site label comes first, then the species.")
+    if known.species:
+        settings = _as_fitted(reader, settings, known)
+    if settings.record_columns:
+        return _named_records(reader, settings.record_columns)
+    head = reader.head.keyed_by(_key(reader, settings, known))
+    kind = settings.layout or ("wide" if settings.species_columns else _kind(head, known))
+    if kind == "long":
+        return _records(head, settings, known)
+    if kind == "transposed":
+        return _transposed(head, settings, known)
+    key = None if settings.label_column == "none" else head.heading
+    return Layout(kind, key, others=_beside_species(head, settings, known))
+
+
+def _as_fitted(reader: Reader, settings: DataSettings, known: Known) -> DataSettings:
+    fitted, header = known.fitted, reader.header
+    if settings.record_columns or settings.species_columns or settings.label_column:
+        return settings
+    records = column_names(fitted.record_columns or "", header)
+    if records and settings.layout in (None, "long") and all(find(name, header) for name in records):
+        return dataclasses.replace(settings, record_columns=fitted.record_columns)
+    if fitted.label_column == "none" and header[0] not in (*known.species, *known.others):
+        return settings
+    return dataclasses.replace(settings, label_column=fitted.label_column)
+
+
+def _key(reader: Reader, settings: DataSettings, known: Known) -> str | None:
+    head = reader.head
+    if settings.label_column == "none":
+        return None
+    if settings.label_column and (named := find(settings.label_column, reader.header)):
+        return named
+    if set(_MOTHUR[1:]) <= set(reader.header):
+        return "Group"
+    following = head.columns[0]
+    free = reader.numbered and not settings.species_columns and following not in known.named
+    if free and _is_text(head.cells[:, 0], head.notation):
+        return following
+    if labels.site_headings(reader.header) == [head.columns[-1]] and starts_with_values(head):
+        return head.columns[-1]
+    return reader.usual_key(known.named)
+
+
+def starts_with_values(head: Table) -> bool:
+    """Whether the first column has numbers that are not named as labels, and are not whole and rising."""
+    numbers = np.array([head.notation.number_or_nan(name) for name in head.labels])
+    if not head.heading or names_labels(head.heading) or np.isnan(numbers).any():
+        return False
+    return not ((numbers % 1 == 0).all() and (np.diff(numbers) > 0).all())
+
+
+def _is_text(cells: np.ndarray, notation: Notation) -> bool:
+    """Whether these cells hold a word, and no value."""
+    notation = dataclasses.replace(notation, codes=Codes(percent=True))
+    words = False
+    for text in filterfalse(MISSING.__contains__, map(label, cells)):
+        try:
+            notation.number(text)
+            return False
+        except NotANumber:
+            words = words or bool(re.search(r"[^\W\d]\w", text))
+    return words
+
+
+def _answer_columns(head: Table) -> set[str]:
+    """The columns of nothing but yes and no."""
+    if head.cells.dtype != object:
+        return set()
+    return {name for name, cells in zip(head.columns, head.cells.T, strict=True) if _is_answers(cells)}
+
+
+def _is_answers(cells: np.ndarray) -> bool:
+    texts = filterfalse(MISSING.__contains__, map(label, cells))
+    return next(texts, "").casefold() in ANSWERS and all(text.casefold() in ANSWERS for text in texts)
+
+
+def _text_columns(head: Table) -> set[str]:
+    """Beside values that are written otherwise, a column of yes and no may as well be a covariate."""
+    if head.cells.dtype != object:
+        return set()
+    columns = list(zip(head.columns, head.cells.T, strict=True))
+    texts = {name for name, cells in columns if _is_text(cells, head.notation)}
+    if answers := _answer_columns(head):
+        notation = dataclasses.replace(head.notation, codes=Codes(percent=True))
+        others = (cell for name, cells in columns if name not in texts and name not in answers for cell in cells)
+        if any(abs(notation.number_or_nan(cell)) > 0 for cell in others if label(cell).casefold() not in ANSWERS):
+            return texts | answers
+    return texts
+
+
+def _most(names: Sequence[str], kind: Collection[str] | re.Pattern[str]) -> bool:
+    found = map(kind.fullmatch, names) if isinstance(kind, re.Pattern) else (name in kind for name in names)
+    return 2 * sum(map(bool, found)) > len(names)
+
+
+def _kind(head: Table, known: Known) -> str:
+    """By the heading of the labels, then by where the sites table's labels stand, then by what the labels look like."""
+    if not head.labelled:
+        return "wide"
+    by_site = names_sites(head.heading) and head.heading.casefold() != "id"
+    texts = _text_columns(head)
+    sites_across = not by_site and _most([name for name in head.columns if name not in texts], known.sites)
+    sites_down = _most(head.labels, known.sites)
+    features_down = not (by_site or sites_down or known.species) and _most(head.labels, _FEATURE)
+    if names_species(head.heading) or features_down:
+        if any(map(names_sites, head.columns)) and not sites_across:
+            return "long"
+        return "wide" if sites_down and not sites_across else "transposed"
+    if sites_across:
+        return "either" if any(name in known.sites for name in head.labels) and not texts else "transposed"
+    if _holds_records(head):
+        return "long"
+    if by_site or sites_down:
+        return "wide"
+    if known.species:
+        across = any(name in known.species for name in head.columns)
+        return "transposed" if not across and any(name in known.species for name in head.labels) else "wide"
+    if _most(head.labels, _MAYBE_SPECIES) and not (
+        _most(head.columns, _MAYBE_SPECIES) or _most(head.columns, _FEATURE)
+    ):
+        raise InputError(f"{head.name}: the rows {listed(head.labels, 3)} look like species. {_WHICH_LAYOUT}")
+    return "wide"
+
+
+def _holds_records(head: Table) -> bool:
+    narrow = len(head.columns) <= 2
+    repeats = len(set(head.labels)) < len(head)
+    if species := labels.species_heading(head.columns):
+        return narrow or repeats or head.number_share(species) < 1 or any(map(names_sites, head.columns))
+    return narrow and repeats and (head.number_share(head.columns[0]) < 1 or any(map(names_values, head.columns[1:])))
+
+
+def orientation(name: str, rows: Collection[str], columns: Collection[str], sites: Collection[str]) -> str:
+    """For a table with labels of sites on both sides, as when sites and species are numbered."""
+    rows, columns, sites = set(rows), set(columns), set(sites)
+    if (rows <= sites and not columns <= sites) or rows == sites != columns:
+        return "wide"
+    if columns == sites and not rows <= sites:
+        return "transposed"
+    raise InputError(f"{name}: both the row labels and the column names are labels of sites. {_WHICH_LAYOUT}")
+
+
+def _transposed(head: Table, settings: DataSettings, known: Known) -> Layout:
+    if settings.label_column == "none":
+        return Layout("transposed", None)
+    later = labels.species_heading(head.columns)
+    chosen = find(settings.label_column or "", [head.heading]) or names_species(head.heading)
+    if later and head.heading and not chosen and not _most(head.labels, _FEATURE):
+        head = head.keyed_by(later)
+    texts = _text_columns(head)
+    others = [name for name in head.columns if name in texts or name.casefold() in _OF_SPECIES or names_species(name)]
+    return Layout("transposed", head.heading, others=[name for name in others if name not in known.sites])
+
+
+def _beside_species(head: Table, settings: DataSettings, known: Known) -> list[str]:
+    """Once a wide table holds anything but labels and species, only the user can say where the species begin."""
+    if settings.species_columns:
+        species = chosen_species(head, settings.species_columns, known.named)
+        return [name for name in head.columns if name not in species]
+    mothur = _MOTHUR if "numOtus" in head.columns else ()
+    aside = [name for name in head.columns if labels.names_remarks(name) or name in mothur]
+    aside = [name for name in aside if name not in known.species]
+    if known.species:
+        return [name for name in head.columns if name in known.others or name in aside]
+    head = head.select([j for j, name in enumerate(head.columns) if name not in aside])
+    texts = _text_columns(head)
+    strangers = [
+        name
+        for name in head.columns
+        if name in texts or name in known.named or names_sites(name) or labels.names_survey(name)
+    ]
+    covariates = {name.casefold() for name in known.site_columns if not name.isdecimal()}
+    shared = [name for name in head.columns if name.casefold() in covariates]
+    if 0 < len(shared) < len(head.columns):
+        strangers = list(dict.fromkeys([*strangers, *shared]))
+    if not (strangers or shared) or len(texts) == len(head.columns):
+        return aside
+    places = [head.columns.index(name) for name in strangers]
+    between = [name for name in head.columns if name not in strangers]
+    rest = head.columns[max(places, default=-1) + 1 :] or head.columns[: min(places)] or between or head.columns
+    finding = f"there are columns that seem to be no species: {listed(strangers)}"
+    if not strangers:
+        finding = "the sites table has the same columns"
+    span = f"{rest[0]}:{rest[-1]}" if len(rest[0] + rest[-1]) < 100 else "FIRST:LAST"
+    if answers := sorted(_answer_columns(head).intersection(strangers)):
+        span = "FIRST:LAST"
+        finding += f". Include any of {listed(answers)} whose yes and no are presences and absences"
+    other_layouts = " For records, pass --record-columns; for a row for each species, --layout transposed."
+    raise InputError(
+        f"{head.name}: {finding}. Say which are species, as in --species-columns {shlex.quote(span)} for all from the "
+        f"one to the other.{head.advice if any(map(names_labels, strangers)) else ''}{other_layouts if texts else ''}"
+    )
+
+
+def _named_records(reader: Reader, spec: str) -> Layout:
+    header = reader.header
+    names = column_names(spec, header)
+    if absent := [name for name in names if not find(name, header)]:
+        raise InputError(
+            f"{reader.head.name}: --record-columns names {listed(absent)}, but there is no such column."
+            f"{suggestion(absent, header)} The columns are: {listed(header, 30)}."
+        )
+    if len(names) not in (2, 3) or len(set(names)) < len(names):
+        raise InputError(f"--record-columns takes two or three columns, SITE,SPECIES[,VALUE], not {spec!r}.")
+    site, species, *value = names
+    return Layout("long", site, species, next(iter(value), None))
+
+
+def _records(head: Table, settings: DataSettings, known: Known) -> Layout:
+    """Three columns may have any names if the user has said that they are records."""
+    header = [head.heading, *head.columns]
+    trusted = settings.layout == "long" or bool(known.species)
+    species = labels.species_heading(header) or header[1]
+    rest = [name for name in header if name != species]
+    sites = [head.heading] if find(settings.label_column or "", [head.heading]) else labels.site_headings(rest)
+    if not sites and (trusted or len(header) <= 3 or _most(head.keyed_by(rest[0]).labels, known.sites)):
+        sites = rest[:1]
+    transposed = " If there is a row for each species, pass --layout transposed." if len(header) > 3 else ""
+    if len(sites) != 1:
+        option = shlex.quote(f"SITE,{species}[,VALUE]")
+        raise InputError(
+            f"{head.name}: the sites of the records could be in any of {listed(sites or rest)}. "
+            f"Name the columns, as in --record-columns {option}.{transposed}"
+        )
+    rest.remove(sites[0])
+    values = list(filter(names_values, rest)) or list(filter(labels.names_status, rest))
+    if (trusted and len(rest) == 1) or rest == ["0"]:  # What pandas calls a stacked table's values.
+        values = rest
+    if rest and len(values) != 1:
+        pair = f"{sites[0]},{species}"
+        raise InputError(
+            f"{head.name}: do the values of the records stand in {'one of ' * (len(rest) > 1)}"
+            f"{listed(values or rest)}? If so, name the column in --record-columns {shlex.quote(pair + ',VALUE')}. "
+            f"If each record is a presence, pass --record-columns {shlex.quote(pair)}.{transposed}"
+        )
+    return Layout("long", sites[0], species, next(iter(values), None))

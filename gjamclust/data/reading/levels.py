@@ -1,0 +1,326 @@
+"""Put the sites of a fit in their groups, times and places.
+
+Put new sites in the groups, times and places of a fit.
+
+Columns along which a fit's residuals may be alike, though it was not told of them. A run keeps them to test.
+"""
+
+import dataclasses
+import logging
+import re
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import numpy as np
+
+from gjamclust.data import sites as space
+from gjamclust.data.community import Community
+from gjamclust.data.reading import grouping
+from gjamclust.data.sites import CELLS, Level, Sites, Structure, levels_of
+from gjamclust.errors import InputError
+from gjamclust.settings.data import DataSettings
+from gjamclust.tables.dates import holds_dates, read_dates
+from gjamclust.tables.labels import find, listed, two_spellings
+from gjamclust.tables.table import Table
+
+MOST_GROUPINGS = 20
+_FEWEST_UNITS = 3
+_TIME = re.compile(r"(.*[\W_]|sampling|sample|survey|event)?(year|yr|date|time|day|doy)([\W_].*)?", re.IGNORECASE)
+_AXIS = r"(.*[\W_]|coord|utm|point)?({})([\W_].*|coord|utm)?|utm_?{}"
+_PAIRS = (
+    (re.compile(_AXIS.format("x|easting", "e"), re.I), re.compile(_AXIS.format("y|northing", "n"), re.I)),
+    (space.LONGITUDE, space.LATITUDE),
+)
+
+Suspects = dict[str, dict[str, np.ndarray]]
+
+
+def suspects_of(table: Table, structure: Structure, sites: Sites, effort: str | None) -> Suspects:
+    """By kind, and then by the columns' names as an option takes them.
+
+    `groups` (text), `numbers` and `time` have a code for each site. `coordinates` and `lonlat` have points, or NaN.
+    """
+    suspects: Suspects = {kind: {} for kind in ("groups", "numbers", "time", "coordinates", "lonlat")}
+    axes = _coordinate_columns(table)
+    if axes and not structure.coordinates:
+        suspects |= _of_points(table, axes)
+    times = _time_columns(table, structure.columns)
+    trends = [column for column in times if isinstance(sites.covariates.get(column), np.ndarray)]
+    excluded = {*sites.covariates, *axes, *structure.coordinates, effort or ""}.difference(trends)
+    categories = [column for column in sites.covariates.values() if not isinstance(column, np.ndarray)]
+    fitted = [level.index for level in levels_of(structure, sites)]
+    seen = {grouping.codes_of(column).tobytes() for column in categories + fitted}
+    found = dict(grouping.groupings(table, _FEWEST_UNITS, excluded))
+    kinds = {column: "numbers" if table.number_share(column) == 1 else "groups" for column in found}
+    kinds |= {column: "time" for column in times if column in found and not structure.time}
+    for column in sorted(found, key=lambda column: kinds[column] == "numbers"):
+        if found[column].tobytes() not in seen and len(seen) < len(categories + fitted) + MOST_GROUPINGS:
+            seen.add(found[column].tobytes())
+            suspects[kinds[column]][column] = found[column]
+    for column, values in times.items():
+        if 2 * len(np.unique(values)) > len(table) and not structure.coordinates:
+            suspects["coordinates"][grouping.quoted(column)] = values[:, None]
+    return {kind: columns for kind, columns in suspects.items() if columns}
+
+
+def _of_points(table: Table, axes: list[str]) -> Suspects:
+    points = np.column_stack([table.numbers(column) for column in axes])
+    usable = np.isfinite(points).all(axis=1)
+    points[~usable] = np.nan
+    known = points[usable]
+    if (known == known[:1]).all():
+        return {}
+    degrees = space.looks_like_degrees(axes, known) and np.abs(known[:, 1]).max() <= 90
+    return {"lonlat" if degrees else "coordinates": {",".join(map(grouping.quoted, axes)): points}}
+
+
+def _coordinate_columns(table: Table) -> list[str]:
+    """The first two columns of numbers that are named like x and y, or like longitude and latitude."""
+    for patterns in _PAIRS:
+        named = [[column for column in table.columns if pattern.fullmatch(column)] for pattern in patterns]
+        axes = [columns[0] for columns in named if columns and table.columns.count(columns[0]) == 1]
+        if len(set(axes)) == 2 and all(table.number_share(column) == 1 for column in axes):
+            return axes
+    return []
+
+
+def _time_columns(table: Table, used: Collection[str]) -> dict[str, np.ndarray]:
+    """Those that are named like a time, and that `--time` could read."""
+    times = {}
+    for column in filter(_TIME.fullmatch, table.columns):
+        try:
+            values = read_dates(table, column)[0] if holds_dates(table, column) else table.numbers(column)
+        except InputError:
+            continue
+        if column not in used and np.isfinite(values).all():
+            times[column] = values
+    return times
+
+
+log = logging.getLogger(__name__)
+
+MAX_LEVELS = 10
+MAX_UNITS = 100_000
+
+
+def asked_structure(settings: DataSettings, table: Table) -> Structure:
+    """What the settings and the formula name, before any cell is read."""
+    lists = grouping.without_groups(settings.formula or "1")[1]
+    if lists and settings.site_groups == "none":
+        raise InputError(f"The formula has (1|{lists[0]}), but --site-groups is none. Remove one of the two.")
+    if settings.site_groups not in (None, "none"):
+        lists.insert(0, settings.site_groups)
+
+    def spelt(column: str) -> str:
+        return find(column, table.columns) or column
+
+    named = [tuple(map(spelt, columns)) for columns in grouping.named_levels(lists, table.columns).values()]
+    levels = {":".join(columns): columns for columns in named}
+    structure = Structure(
+        groups=tuple(levels),
+        joined={name: list(columns) for name, columns in levels.items() if len(columns) > 1},
+        time=settings.time and spelt(settings.time),
+        coordinates=tuple(map(spelt, grouping.column_names(settings.coordinates or "", table.columns))),
+        lonlat=settings.lonlat,
+        cell_size=settings.cell_size,
+        neighbours=settings.neighbours,
+    )
+    if structure and settings.sites is None:
+        raise InputError(f"The design uses {listed(structure.columns)}. Pass the table that has them as --sites.")
+    if settings.coordinates:
+        _check_axes(structure.coordinates, settings.lonlat)
+    return structure
+
+
+def _check_axes(columns: Sequence[str], lonlat: bool) -> None:
+    if len(set(columns)) < len(columns) or len(columns) not in ((2,) if lonlat else (1, 2)):
+        wanted = "longitude and latitude, with --lonlat" if lonlat else "one column or two, as in x,y"
+        raise InputError(f"--coordinates names {listed(columns)}, but takes {wanted}.")
+    if lonlat and (space.LATITUDE.fullmatch(columns[0]) or space.LONGITUDE.fullmatch(columns[1])):
+        raise InputError(f"With --lonlat the longitude comes first: pass --coordinates {columns[1]},{columns[0]}.")
+
+
+def place_fitted(structure: Structure, settings: DataSettings, table: Table, sites: Sites) -> tuple[Structure, Sites]:
+    """Complete the structure that was asked for, and the sites, from their rows of the sites table."""
+    for column in structure.columns:
+        table.filled(column)
+    forms: dict[str, str] = {}
+    times = None
+    if structure.time:
+        times = _fitted_axis(table, structure.time, forms)
+    points = None
+    if structure.coordinates:
+        points = _fitted_points(structure, table, forms, settings.planar)
+        structure = dataclasses.replace(structure, origin=space.origin_of(structure, points))
+    structure = dataclasses.replace(structure, date_forms=forms)
+    if settings.site_groups is None and not structure.groups:
+        found = grouping.found_levels(table, sites.covariates, [] if times is None else [times])
+        structure = dataclasses.replace(structure, groups=tuple(found), found=found)
+    units: dict[str, Any] = {}
+    for name in structure.groups:
+        labels = zip(grouping.unit_labels(table, structure.columns_of(name)), table.labels, strict=True)
+        units[name] = [unit or f"(site {site})" for unit, site in labels]  # Only a found column may have blanks.
+    if points is not None and structure.cell_size:
+        units[CELLS] = space.squares(structure, points, structure.cell_size)
+    sites = dataclasses.replace(sites, units=units, times=times, points=points)
+    _check_levels(levels_of(structure, sites), sites, table.name)
+    return structure, dataclasses.replace(sites, suspects=suspects_of(table, structure, sites, settings.effort))
+
+
+def with_shared_levels(communities: Sequence[Community]) -> list[Community]:
+    """The same sites under several formulas, each with the levels that were found for any of them."""
+    donors = {name: community for community in communities for name in community.structure.found}
+    shared = []
+    for community in communities:
+        found = dict(community.structure.found)
+        groups = list(community.structure.groups)
+        units = dict(community.fitted_sites.units)
+        for name, donor in donors.items():
+            labels = donor.fitted_sites.units[name]
+            codes = grouping.codes_of(labels)
+            if not any(np.array_equal(codes, grouping.codes_of(units[own])) for own in groups):
+                groups.append(name)
+                units[name] = labels
+                found[name] = donor.structure.found[name]
+        structure = dataclasses.replace(community.structure, groups=tuple(groups), found=found)
+        sites = dataclasses.replace(community.fitted_sites, units=units)
+        shared.append(dataclasses.replace(community, fitted_sites=sites, structure=structure))
+    return shared
+
+
+def _fitted_axis(table: Table, column: str, forms: dict[str, str]) -> np.ndarray:
+    """Numbers, or dates as days. The form of dates goes into `forms`."""
+    if not holds_dates(table, column):
+        return table.finite(column, limit=space.FARTHEST)
+    days, forms[column] = read_dates(table, column)
+    return days
+
+
+def _fitted_points(structure: Structure, table: Table, forms: dict[str, str], planar: bool) -> np.ndarray:
+    columns = structure.coordinates
+    if len(columns) == 1:
+        points = _fitted_axis(table, columns[0], forms)[:, None]
+    else:
+        points = np.column_stack([table.finite(column, limit=space.FARTHEST) for column in columns])
+    if structure.lonlat:
+        space.check_degrees(table, columns, points)
+        points = space.on_sphere(points)
+    elif not planar and space.looks_like_degrees(columns, points):
+        raise InputError(
+            f"{table.name}: are {columns[0]!r} and {columns[1]!r} in degrees? If they are, pass --lonlat, with the "
+            "longitude first. If they are distances on a map, pass --planar."
+        )
+    if (points == points[0]).all():
+        raise InputError(f"{table.name}: all sites have the same {listed(columns)}. Leave out --coordinates.")
+    return points
+
+
+def _check_levels(levels: Sequence[Level], sites: Sites, source: str) -> None:
+    if len(levels) > MAX_LEVELS:
+        raise InputError(
+            f"{source}: the levels {listed((level.name for level in levels), 20)} are more than the limit of "
+            f"{MAX_LEVELS}. Name fewer in --site-groups."
+        )
+    first: dict[bytes, str] = {}
+    for level in levels:
+        _check_size(level, source)
+        if level.kind != "groups":
+            continue
+        if (twin := first.setdefault(grouping.codes_of(level.index).tobytes(), level.name)) != level.name:
+            raise InputError(f"{source}: {twin!r} and {level.name!r} group the sites alike. Keep one as a level.")
+        if level.name in sites.covariates:
+            log.warning(
+                f"Warning: {level.name} is both a level and a covariate of the formula, so the two share one effect. "
+                "Keep both only for a trend with departures from it."
+            )
+        if pair := two_spellings(level.units.tolist()):
+            log.warning(f"Warning: {pair[0]!r} and {pair[1]!r} in {level.name} are taken as two units.")
+
+
+def _check_size(level: Level, source: str) -> None:
+    count = len(level.units)
+    name, if_one, if_many = {
+        "groups": (f"the level {level.name!r}", "Leave it out", "Name a column that sites share"),
+        "time": (f"the time {level.name!r}", "Leave out --time", "Times that hardly repeat belong in --coordinates"),
+        "cells": ("the level of cells", "Lower --cell-size", "Raise --cell-size"),
+    }[level.kind]
+    if count == 1:
+        raise InputError(f"{source}: {name} has one unit, which holds every fitted site. {if_one}.")
+    if count == len(level.index):
+        raise InputError(f"{source}: {name} has no two sites in one unit. {if_many}.")
+    if count > MAX_UNITS:
+        raise InputError(f"{source}: {name} has {count:,} units, more than the limit of {MAX_UNITS:,}. {if_many}.")
+    if count < grouping.FEW_UNITS:
+        log.warning(f"Warning: {name} has only {count} units, so the prior sets much of its variance.")
+
+
+class Placer:
+    """Places new sites as the fitted ones were. A column that is absent, or a blank cell, leaves that part unknown."""
+
+    def __init__(self, structure: Structure, fitted: Sites) -> None:
+        self._structure = structure
+        self._units = {name: _KnownUnits(name, fitted.units[name]) for name in structure.groups}
+
+    def __call__(self, table: Table, sites: Sites) -> Sites:
+        structure = self._structure
+        if find(table.heading, structure.columns) and not find(table.heading, table.columns):  # A row for each plot.
+            cells = np.column_stack([np.array(table.labels, object), table.cells])
+            table = dataclasses.replace(table, columns=(table.heading, *table.columns), cells=cells)
+        present = {column for column in structure.columns if find(column, table.columns)}
+        units: dict[str, Any] = {}
+        for name in structure.groups:
+            columns = structure.columns_of(name)
+            if present.issuperset(columns):
+                units[name] = self._units[name].matched(grouping.unit_labels(table, columns), table)
+        times = None
+        if structure.time and structure.time in present:
+            times = self._axis(table, structure.time)
+        points = None
+        if present.intersection(structure.coordinates):
+            points = np.column_stack([self._axis(table, column) for column in structure.coordinates])
+            points[np.isnan(points).any(axis=1)] = np.nan
+            if structure.lonlat:
+                space.check_degrees(table, structure.coordinates, points)
+                points = space.on_sphere(points)
+            if structure.cell_size:
+                units[CELLS] = space.squares(structure, points, structure.cell_size)
+        return dataclasses.replace(sites, units=units, times=times, points=points)
+
+    def _axis(self, table: Table, column: str) -> np.ndarray:
+        if column in self._structure.date_forms:
+            return read_dates(table, column, self._structure.date_forms[column])[0]
+        return table.finite(column, limit=space.FARTHEST)
+
+
+def _plain_numbers(unit: str) -> str:
+    """A label without what a spreadsheet or pandas adds to whole numbers, or takes from them: 007 and 7.00 are 7."""
+    return re.sub(r"(?<![^:])0*(\d+)(?:[.,]0+)?(?![^:])", r"\1", unit)
+
+
+def _loosely(unit: str) -> str:
+    return " ".join(_plain_numbers(unit).casefold().split())
+
+
+class _KnownUnits:
+    """A fitted unit that is written in another way must not pass for a new one."""
+
+    def __init__(self, level: str, labels: Sequence[str]) -> None:
+        self._level = level
+        self._alike: dict[str, list[str]] = defaultdict(list)
+        for unit in sorted(set(labels)):
+            self._alike[_loosely(unit)].append(unit)
+
+    def matched(self, labels: list[str | None], table: Table) -> list[str | None]:
+        fitted: dict[str | None, str] = {}
+        for unit in filter(None, dict.fromkeys(labels)):
+            alike = self._alike.get(_loosely(unit), [unit])
+            if unit in alike:
+                continue
+            if len(alike) > 1 or _plain_numbers(unit) != _plain_numbers(alike[0]):
+                raise InputError(
+                    f"{table.place(labels.index(unit), self._level)}: {unit!r} is not a fitted unit, but looks like "
+                    f"{listed(alike)}. Write it as in the fit, or give a new unit a name of its own."
+                )
+            fitted[unit] = alike[0]
+        return [fitted.get(unit, unit) for unit in labels]

@@ -1,0 +1,359 @@
+"""Occurrences joined to their sites: the first step of a fit, and of scoring one on other data.
+
+From the user's tables and settings to one checked `Community`.
+"""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from gjamclust.data.community import Community, Reading, without_tables
+from gjamclust.data.phylogeny import check_phylogeny, read_phylogeny
+from gjamclust.data.reading import values as checks
+from gjamclust.data.reading.codes import refuse_codes
+from gjamclust.data.reading.grouping import column_names, named_levels, without_groups
+from gjamclust.data.reading.layout import Known
+from gjamclust.data.reading.levels import asked_structure, place_fitted
+from gjamclust.data.reading.occurrences import LABEL_ADVICE, Occurrences, read_occurrences
+from gjamclust.data.reading.overview import tell_overview
+from gjamclust.data.reading.values import count_missing, row_blocks
+from gjamclust.data.sites import Sites
+from gjamclust.data.terms import check_design
+from gjamclust.data.traits import load_traits
+from gjamclust.errors import InputError
+from gjamclust.formula.formula import Formula, covariates_of
+from gjamclust.formula.syntax import names_in
+from gjamclust.settings.data import DataSettings
+from gjamclust.tables.labels import find, listed, names_labels, natural_key, positions, shown, suggestion
+from gjamclust.tables.reader import Reader, column_with, labelled_by
+from gjamclust.tables.table import Table, conditions, matching
+
+
+@dataclass(frozen=True, eq=False)
+class Survey:
+    occurrences: Occurrences
+    sites: Table
+    """A row for each site of the occurrences, in their order. Without a sites table it has no columns."""
+    chosen: np.ndarray
+    """The mask of `where`."""
+    ignored_rows: int = 0
+    """Rows of the sites table without occurrences."""
+    empty_sites: int = 0
+    """Sites that long records leave out, and that were added as empty."""
+
+
+def read_survey(settings: DataSettings, known: Known | None = None) -> Survey:
+    """The order is that of the occurrences, so the order of the sites table changes nothing.
+
+    `known` is what a run knows, if the survey is read to score it.
+    """
+    if settings.occurrences is None:
+        raise InputError("No occurrences are given. Name the table, or set occurrences in the config file.")
+    table, sites = _tables(settings, known or Known())
+    if sites is None:
+        if settings.where is not None:
+            raise InputError("--where chooses rows of the sites table. Pass --sites too.")
+        bare = Table(table.name, "site", table.sites, (), np.empty((len(table.sites), 0)))
+        return Survey(table, bare, np.ones(len(bare), bool))
+    if not (table.labelled and sites.labelled):
+        table, sites = _paired_in_order(table, sites)
+    joined = sites.rows_for(table.sites, f"sites of {table.name}")
+    recorded = len(joined)
+    if table.implied_zeros and recorded < len(sites) and settings.unrecorded_sites != "ignore":
+        table = _with_empty_sites(table, sites, settings)
+        joined = sites.rows_for(table.sites, "sites")
+    return Survey(table, joined, matching(joined, settings.where), len(sites) - len(joined), len(joined) - recorded)
+
+
+def _tables(settings: DataSettings, known: Known) -> tuple[Occurrences, Table | None]:
+    """Each helps to read the other: the sites' labels show the layout, and the occurrences' the column to join by."""
+    beside = None if settings.sites is None else Reader(settings.sites, "sites")
+    reader = Reader(settings.occurrences, "occurrences")
+    headers = [*reader.header, *(beside.header if beside else ())]
+    if (name := settings.label_column) not in (None, "none") and not find(name, headers):
+        raise InputError(
+            f"--label-column is {shown(name)}, but no table has such a column.{suggestion([name], headers)} "
+            f"The columns are: {listed(headers, 30)}."
+        )
+    known = dataclasses.replace(known, named={*known.named, *_named_columns(settings, (beside or reader).header)})
+    if beside is None:
+        table = read_occurrences(reader, settings, known)
+        return table, table.others if settings.species_columns or known.fitted.species_columns else None
+    sites = dataclasses.replace(beside.whole(), advice=LABEL_ADVICE if beside.head.labelled else "")
+    asked = settings.label_column or known.fitted.label_column
+    if asked == "none" and settings.label_column is None and sites.heading not in known.named:
+        asked = None
+    key = None if asked == "none" else find(asked or "", beside.header[bool(not sites.heading) :])
+    settled = asked == "none" or key is not None or not sites.labelled
+    key = key if settled and sites.labelled else beside.usual_key(known.named)
+    keyed = sites.keyed_by(key)
+    known = dataclasses.replace(known, sites=set(keyed.labels if keyed.labelled else ()), site_columns=keyed.columns)
+    table = read_occurrences(reader, settings, known)
+    if not settled:
+        key = _joining_column(sites, str(key), beside.numbered, table)
+    sites = labelled_by(sites, key)
+    species = set(table.species)
+    if table.others is not None and species <= set(sites.columns):  # The one table was given twice.
+        sites = sites.select([j for j, column in enumerate(sites.columns) if column not in species])
+    return table, sites
+
+
+def _joining_column(sites: Table, usual: str, numbered: bool, table: Occurrences) -> str:
+    """After row numbers, the column that is named as the occurrences' labels are. Else the one that holds them."""
+    heading = None if table.layout.kind == "transposed" else table.layout.key
+    if numbered and heading and heading in sites.columns:
+        return heading
+    if numbered and not heading and usual != "site" and len(set(sites.keyed_by(usual).labels)) < len(sites):
+        usual = ""
+    return column_with(sites, table.sites, usual) if table.labelled else usual
+
+
+def _named_columns(settings: DataSettings, header: Sequence[str]) -> set[str]:
+    """The columns that the formula or an option names, which are never species."""
+    formula, groups = without_groups(settings.formula or "1")
+    levels = named_levels([*groups, settings.site_groups or ""], header)
+    names = [settings.time, *column_names(settings.coordinates or "", header)]
+    names += [column for name, columns in levels.items() if name != "none" for column in columns]
+    names += [column for column, _, _ in conditions(settings.where) if not names_labels(column)]
+    names += [settings.effort] * (settings.effort != "total")
+    return names_in(formula, header) | {found for name in names if name and (found := find(name, header))}
+
+
+def settle_empty_cells(table: Occurrences, meaning: str | None, responses: Sequence[str]) -> None:
+    """Blanks are missing, unless they are declared to be zeros or the table has no other way to show an absence."""
+    zeros_expected = set(responses) != {"continuous"}
+    if meaning == "zero":
+        for _, block in row_blocks(table.values):
+            block[np.isnan(block)] = 0
+    if meaning is not None or not zeros_expected or any((block == 0).any() for _, block in row_blocks(table.values)):
+        return
+    if missing := count_missing(table.values):
+        raise InputError(
+            f"{table.name}: {missing:,} cells are blank or NA and none is 0, so they may be absences. "
+            "Pass --empty-cells zero if they are, or --empty-cells missing if they were not surveyed."
+        )
+
+
+def _paired_in_order(table: Occurrences, sites: Table) -> tuple[Occurrences, Table]:
+    """A table without labels takes those of the other."""
+    if len(table.sites) != len(sites):
+        raise InputError(
+            f"{table.name} has {len(table.sites):,} rows and {sites.name} has {len(sites):,}. "
+            "With no labels to join by, both need the same rows in the same order."
+        )
+    labels: Any = table.sites if table.labelled else sites.labels
+    return dataclasses.replace(table, sites=labels), dataclasses.replace(sites, labels=labels)
+
+
+def _with_empty_sites(table: Occurrences, sites: Table, settings: DataSettings) -> Occurrences:
+    unrecorded = (positions(sites.labels, table.sites) < 0) & matching(sites, settings.where)
+    names = sorted((sites.labels[row] for row in np.flatnonzero(unrecorded).tolist()), key=natural_key)
+    if not names:
+        return table
+    if settings.unrecorded_sites is None:
+        raise InputError(
+            f"{table.name} has no record for {len(names):,} sites of {sites.name}: {listed(names)}. Pass "
+            "--unrecorded-sites empty if they were surveyed and nothing was found, or --unrecorded-sites ignore."
+        )
+    values = np.pad(table.values, ((0, len(names)), (0, 0)))
+    return dataclasses.replace(table, sites=[*table.sites, *names], values=values)
+
+
+def read_effort(survey: Survey, column: str, counted: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """The effort at these rows: a column of the sites, or the total over the species that the mask `counted` marks."""
+    if column != "total":
+        return effort_column(survey.sites.take(rows), column)
+    table = survey.occurrences
+    blocks = row_blocks(table.values)
+    totals = np.concatenate([np.nansum(block[:, counted], axis=1, dtype=np.float64) for _, block in blocks])[rows]
+    if not totals.all():
+        empty = [table.sites[row] for row in rows[totals == 0]]
+        raise InputError(
+            f"{table.name}: --effort total is 0 where nothing was counted: {listed(empty)}. "
+            "Remove these sites, or take the effort from a column."
+        )
+    return totals
+
+
+def effort_column(sites: Table, column: str) -> np.ndarray:
+    effort = sites.numbers(column)
+    if not (usable := (effort > 0) & (effort < np.inf)).all():
+        row = int(usable.argmin())
+        state = "missing" if np.isnan(effort[row]) else f"{effort[row]:g}"
+        raise InputError(f"{sites.place(row, column)}: the effort is {state}. Give a number above 0, or drop the site.")
+    return effort
+
+
+MIN_SITES = 3
+MAX_SPECIES = 20_000
+
+
+Screen = Callable[[Survey, DataSettings], None]
+"""A model's own demands on the table as it was read. It raises before any general remedy can be offered.
+
+Such a model names its own constant species.
+"""
+
+
+def load_community(settings: DataSettings, screen: Screen | None = None, quiet: bool = False) -> Community:
+    return load_with_sites(settings, quiet, screen)[0]
+
+
+def load_with_sites(
+    settings: DataSettings, quiet: bool = False, screen: Screen | None = None, told: bool = False
+) -> tuple[Community, Table]:
+    """Also the rows of the sites table for the fitted sites, with every column, such as one that defines folds.
+
+    `quiet` leaves the overview to the caller. `told` says that an earlier loading has given the notes on the tree.
+    """
+    survey = read_survey(settings)
+    if settings.sites is None and survey.sites.columns:
+        settings = dataclasses.replace(settings, sites=settings.occurrences, formula=settings.formula or "1")
+    text = _formula_text(settings, survey.sites)
+    structure = asked_structure(settings, survey.sites)
+    written = _responses(settings, survey)
+    reading = _reading(settings, survey, written)
+    survey = _with_values(survey, settings, written, screen)
+    table, responses = survey.occurrences, tuple("fraction" if kind == "percent" else kind for kind in written)
+
+    rows, incomplete = _fitted_rows(settings, survey, text, structure.columns)
+    sites = survey.sites.take(rows)
+    formula = Formula.fit(text, sites)
+    measured = [column for column in formula.covariates if column not in formula.levels]
+    measured += filter(None, [reading.effort_column, structure.time, *structure.coordinates])
+    for column in [] if settings.keep_extremes else measured:
+        refuse_codes(sites, column)
+    design = formula.design(sites)
+    check_design(design, formula.terms, sites.name)
+    counted = np.array(responses) == "count"
+    effort = None if settings.effort is None else read_effort(survey, settings.effort, counted, rows)
+    fitted = Sites(tuple(sites.labels), design, effort, formula.values(sites))
+    structure, fitted = place_fitted(structure, settings, sites, fitted)
+
+    rare = checks.count_presences(table.values) < settings.min_presences
+    values = table.values if len(rows) == len(table.values) else table.values[rows]
+    reasons = checks.unfittable(values, responses)
+    scarce = "never found" if settings.min_presences == 1 else f"fewer than {settings.min_presences} presences"
+    reasons |= {int(column): scarce for column in np.flatnonzero(rare)}
+    dropped = {table.species[column]: reasons[column] for column in sorted(reasons)}
+    kept = [column for column in range(len(responses)) if column not in reasons]
+    _check_species_count(len(kept), dropped, table.name)
+    name, species = table.name, tuple(table.species[column] for column in kept)
+    responses = tuple(responses[column] for column in kept)
+    del survey, table  # Else three copies of a large table would be alive at once.
+    values = values.take(kept, axis=1) if dropped else values
+    checks.check_classes(name, species, values, responses)
+    reading = dataclasses.replace(
+        reading,
+        dropped_sites=incomplete,
+        dropped_species=[list(pair) for pair in dropped.items()],
+        missing_cells=checks.count_missing(values),
+        species_everywhere=[] if screen else [species[j] for j in np.flatnonzero(checks.everywhere(values, responses))],
+    )
+    community = Community(fitted, species, values, responses, formula.terms, formula.to_record(), reading, structure)
+    community = _with_traits_and_tree(community, settings, told)
+    if not quiet:
+        tell_overview(community)
+    return community, sites
+
+
+def _with_values(survey: Survey, settings: DataSettings, written: tuple[str, ...], screen: Screen | None) -> Survey:
+    """With occurrences that are numbers of their response types."""
+    table = survey.occurrences
+    if settings.binarize:
+        table = dataclasses.replace(table, values=checks.binarized(table.values))
+    checks.decode(table, written, checks.uses_cover_codes(table, written))
+    if screen:
+        screen(dataclasses.replace(survey, occurrences=table), settings)
+    settle_empty_cells(table, settings.empty_cells, written)
+    checks.check_values(table, written)
+    if not settings.keep_extremes:
+        checks.check_measurements(table, written)
+    return dataclasses.replace(survey, occurrences=checks.as_fractions(table, written))
+
+
+def _with_traits_and_tree(community: Community, settings: DataSettings, told: bool) -> Community:
+    traits = None
+    if settings.traits is not None:
+        traits = load_traits(settings.traits, settings.trait_formula, community.species, settings.keep_extremes)
+    if phylogeny := read_phylogeny(settings.tree, settings.taxonomy, community.species):
+        check_phylogeny(phylogeny, community.species, settings.missing_tips, told)
+    return dataclasses.replace(community, traits=traits, phylogeny=phylogeny)
+
+
+def _formula_text(settings: DataSettings, sites: Table) -> str:
+    if settings.sites is not None and settings.formula is None:
+        raise InputError(
+            f"--sites needs --formula, or --formula 1 for no covariates. {sites.name} has: {listed(sites.columns, 40)}."
+        )
+    text = "1" if settings.formula is None else without_groups(settings.formula)[0]
+    if settings.sites is None and (needed := covariates_of(text, sites)):
+        raise InputError(f"The formula uses {listed(needed)}. Pass the table that has the covariates as --sites.")
+    return text
+
+
+def _responses(settings: DataSettings, survey: Survey) -> tuple[str, ...]:
+    responses = checks.read_responses(settings.response, survey.occurrences.species)
+    if settings.binarize:
+        responses = ("presence",) * len(responses)
+    if settings.effort is not None and "count" not in responses:
+        raise InputError(
+            "--effort scales counts, but no species is fitted as a count. "
+            "Pass --response count, or put the effort in the formula."
+        )
+    if settings.effort not in (None, "total") and settings.sites is None:
+        raise InputError(f"--effort {settings.effort} names a column of the sites table. Pass --sites too.")
+    return responses
+
+
+def _fitted_rows(
+    settings: DataSettings, survey: Survey, formula: str, placing: list[str]
+) -> tuple[np.ndarray, list[str]]:
+    """The rows to fit, and the labels of those dropped as incomplete."""
+    incomplete = np.zeros(len(survey.sites), bool)
+    if settings.drop_incomplete_sites:
+        effort = [settings.effort] if settings.effort and settings.effort != "total" else []
+        for column in covariates_of(formula, survey.sites) + effort + placing:
+            incomplete |= survey.chosen & np.array([not text for text in survey.sites.texts(column)])
+    rows = np.flatnonzero(survey.chosen & ~incomplete)
+    if len(rows) < MIN_SITES:
+        raise InputError(f"{survey.occurrences.name}: a fit needs {MIN_SITES} sites or more, but has {len(rows)}.")
+    return rows, [survey.sites.labels[row] for row in np.flatnonzero(incomplete).tolist()]
+
+
+def _check_species_count(count: int, dropped: dict[str, str], name: str) -> None:
+    if not count:
+        reasons = " or ".join(dict.fromkeys(dropped.values()))
+        raise InputError(f"{name}: no species is left to fit ({reasons}). Check the table and --min-presences.")
+    if count > MAX_SPECIES:
+        raise InputError(
+            f"{name}: {count:,} species are more than the limit of {MAX_SPECIES:,}. "
+            "Raise --min-presences, or pass --layout transposed if the columns are sites."
+        )
+
+
+def _reading(settings: DataSettings, survey: Survey, written: tuple[str, ...]) -> Reading:
+    """All but what becomes of the sites and species later."""
+    table, layout = survey.occurrences, survey.occurrences.layout
+    record_columns = [name for name in (layout.key, layout.species, layout.value) if name is not None]
+    return Reading(
+        without_tables(settings),
+        site_columns=list(survey.sites.columns),
+        site_label=survey.sites.heading if survey.sites.labelled else None,
+        layout_read=layout.kind,
+        row_label=layout.key if table.labelled else None,
+        record_columns_read=record_columns if layout.kind == "long" else [],
+        other_columns=list(layout.others),
+        cover_codes=checks.uses_cover_codes(table, written),
+        percent_species=[name for name, kind in zip(table.species, written, strict=True) if kind == "percent"],
+        merged_records=table.repeats,
+        nameless_records=table.nameless,
+        sites_read=len(table.sites),
+        species_read=len(table.species),
+        sites_outside_where=int((~survey.chosen).sum()),
+        ignored_rows=survey.ignored_rows,
+        empty_sites=survey.empty_sites,
+    )

@@ -1,0 +1,181 @@
+"""Which response type each species has, and whether its values suit that type."""
+
+import dataclasses
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gjamclust.data.reading import codes
+from gjamclust.data.reading.codes import code_message, first_code
+from gjamclust.data.reading.occurrences import Occurrences, compact
+from gjamclust.errors import InputError
+from gjamclust.settings.data import WRITTEN_RESPONSES
+from gjamclust.tables.reader import read_keyed
+
+MAX_CLASSES = 30
+_TYPES = ", ".join(WRITTEN_RESPONSES)
+_RULES = {  # Lowest, highest, whether whole, and the same in words.
+    "presence": (0, 1, True, "0 or 1"),
+    "ordinal": (0, 1e6, True, "a whole number from 0 up"),
+    "count": (0, 1e12, True, "a whole number from 0 to 1e12"),
+    "fraction": (0, 1, False, "from 0 to 1"),
+    "percent": (0, 100, False, "from 0 to 100"),
+    "abundance": (0, 1e30, False, "from 0 to 1e30"),
+    "continuous": (-1e30, 1e30, False, "finite, and within 1e30 of 0"),
+}
+
+
+def row_blocks(values: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
+    """Views of a few rows with the number of the first, so that no temporary is as large as the table."""
+    size = max((1 << 18) // max(values.shape[1], 1), 1)
+    return ((start, values[start : start + size]) for start in range(0, len(values), size))
+
+
+def read_responses(response: Any, species: Sequence[str]) -> tuple[str, ...]:
+    """One type per species, from a type's name, a list in the species' order, a mapping, or a table."""
+    if isinstance(response, str) and response in WRITTEN_RESPONSES:
+        return (response,) * len(species)
+    if isinstance(response, str | os.PathLike) and not (Path(response).suffix or os.path.exists(response)):
+        raise InputError(f"--response {Path(response).name!r} is neither a file nor a type. The types are: {_TYPES}.")
+    if isinstance(response, list | tuple | np.ndarray):
+        if len(response) != len(species):
+            raise InputError(f"response lists {len(response)} types for {len(species)} species. Give one for each.")
+        response = dict(zip(species, response, strict=True))
+    table = read_keyed(response, "response", species).rows_for(species, "species")
+    column = table.columns[0] if len(table.columns) == 1 else "response"
+    types = tuple(text.casefold() for text in table.texts(column))
+    for row, name in enumerate(types):
+        if name not in WRITTEN_RESPONSES:
+            raise InputError(f"{table.place(row, column)}: {name!r} is no type. Choose from: {_TYPES}.")
+    return types
+
+
+def _misfits(values: np.ndarray, responses: Sequence[str]) -> Iterator[tuple[int, int]]:
+    low, high, whole = (np.array([_RULES[response][k] for response in responses]) for k in range(3))
+    low, high = low.astype(values.dtype), high.astype(values.dtype)
+    for start, block in row_blocks(values):
+        wrong = (block < low) | (block > high) | (whole & (block > np.floor(block)))
+        if wrong.any():
+            row, column = np.argwhere(wrong)[0]
+            yield start + row, column
+
+
+def check_values(table: Occurrences, responses: Sequence[str], fitted: bool = False) -> None:
+    """`fitted` says that a run has settled the types, so that another type is no remedy."""
+    for row, column in _misfits(table.values, responses):
+        response, value = responses[column], table.values[row, column]
+        remedy = "Correct it."
+        if not fitted:
+            suitable = [name for name in _RULES if not any(_misfits(table.values[:, [column]], [name]))]
+            suitable = [name for name in suitable if name != "continuous" or value < 0]
+            remedy = f"Correct it, or pass --response {' or '.join(suitable)}" if suitable else "Correct it"
+            remedy += ", or --binarize to keep only presences." if response == "presence" and value > 0 else "."
+        raise InputError(
+            f"{table.place(row, column)}: the value is {value:.10g}, but the response '{response}' must be "
+            f"{_RULES[response][3]}. {remedy}"
+        )
+
+
+def uses_cover_codes(table: Occurrences, responses: Sequence[str]) -> bool:
+    return "ordinal" in responses and not set(table.codes) <= {codes.PRESENT}
+
+
+def decode(table: Occurrences, responses: Sequence[str], cover: bool, fitted: bool = False) -> None:
+    """Put numbers in place of the codes. With `cover`, ordinal values are on the Braun-Blanquet scale."""
+    if not (table.codes or cover):
+        return
+    types = np.array(responses)
+    scale = np.array(sorted(codes.COVER_CLASSES))
+    classes = np.array([codes.COVER_CLASSES[value] for value in scale])
+    for start, block in row_blocks(table.values):
+        block[np.isin(block, codes.PRESENCE_MARKS) & (types == "presence")] = 1
+        graded = (types == "ordinal") & cover & ~np.isnan(block)
+        wrong = np.where(graded, ~np.isin(block, scale), np.isin(block, list(table.codes)))
+        if wrong.any():
+            row, column = np.argwhere(wrong)[0]
+            fault = _code_fault(float(block[row, column]), responses[column], fitted)
+            raise InputError(f"{table.place(start + row, column)}: {fault}")
+        block[graded] = classes[np.searchsorted(scale, block[graded])]
+
+
+def _code_fault(value: float, response: str, fitted: bool) -> str:
+    if value not in codes.SPELLINGS:
+        return f"{value:.10g} is not on the Braun-Blanquet scale (r, +, 1, 2m, 2a, 2b, 3, 4, 5) of other cells."
+    remedy = "Pass --response ordinal for ordered classes, or --binarize for presences."
+    if value == codes.PRESENT:
+        remedy = "Fill in the number, or pass --binarize to fit presences."
+    if fitted:
+        remedy = "Write it as in the fitted table."
+    return f"the value is {codes.SPELLINGS[value]}, which the response '{response}' cannot take. {remedy}"
+
+
+def as_fractions(table: Occurrences, responses: Sequence[str]) -> Occurrences:
+    """Divide the percentages by 100."""
+    percent = np.array(responses) == "percent"
+    if not percent.any():
+        return table
+    return dataclasses.replace(table, values=compact(table.values / np.where(percent, 100.0, 1.0)))
+
+
+def check_measurements(table: Occurrences, responses: Sequence[str]) -> None:
+    """Refuse what is within its type's range, but probably means something else."""
+    types = np.array(responses)
+    if "percent" in responses and np.fmax.reduce(table.values, axis=0)[types == "percent"].max() <= 1:
+        raise InputError(
+            f"{table.name}: no percentage is above 1, so they look like fractions. If they are, pass --response "
+            "fraction. If not, pass --keep-extremes."
+        )
+    for column in np.flatnonzero(types == "continuous").tolist():
+        if (row := first_code(table.values[:, column])) is not None:
+            raise InputError(code_message(table.place(row, column), table.values[row, column]))
+
+
+def everywhere(values: np.ndarray, responses: Sequence[str]) -> np.ndarray:
+    """A mask of the species that are present, and in one class, wherever they were looked for."""
+    lowest, highest = np.fmin.reduce(values, axis=0), np.fmax.reduce(values, axis=0)
+    return (lowest > 0) & (lowest == highest) & np.isin(responses, ("presence", "ordinal"))
+
+
+def binarized(values: np.ndarray) -> np.ndarray:
+    """Negative and infinite values stay, for `check_values` to name: they are often codes for missing."""
+    for _, block in row_blocks(values):
+        block[(block > 0) & (block < np.inf)] = 1
+    return compact(values) if values.dtype != np.float32 else values
+
+
+def count_presences(values: np.ndarray) -> np.ndarray:
+    """For each species, the number of sites with a value other than 0."""
+    return np.sum([(np.abs(block) > 0).sum(axis=0) for _, block in row_blocks(values)], axis=0)
+
+
+def count_missing(values: np.ndarray) -> int:
+    return sum(int(np.isnan(block).sum()) for _, block in row_blocks(values))
+
+
+def unfittable(values: np.ndarray, responses: Sequence[str]) -> dict[int, str]:
+    """The species, by position, that no model can take at these sites, and why.
+
+    A constant presence, class, count or censored value is an interval of the latent normal, which is harmless.
+    One exact value at every site would have a scale of zero.
+    """
+    lowest, highest = np.fmin.reduce(values, axis=0), np.fmax.reduce(values, axis=0)
+    reasons = {}
+    for column, (response, low, high) in enumerate(zip(responses, lowest, highest, strict=True)):
+        exact = {"continuous": True, "abundance": low > 0, "fraction": 0 < low < 1}.get(response, False)
+        if np.isnan(low):
+            reasons[column] = "missing at every fitted site"
+        elif exact and low == high:
+            reasons[column] = "constant at the fitted sites"
+    return reasons
+
+
+def check_classes(name: str, species: Sequence[str], values: np.ndarray, responses: Sequence[str]) -> None:
+    for column in np.flatnonzero(np.array(responses) == "ordinal").tolist():
+        if (classes := int(np.isfinite(np.unique(values[:, column])).sum())) > MAX_CLASSES:
+            raise InputError(
+                f"{name}, species {species[column]!r}: {classes} classes are more than the limit of {MAX_CLASSES} "
+                "for an ordinal response. Merge classes, or pass --response count or abundance."
+            )

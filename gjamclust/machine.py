@@ -1,0 +1,158 @@
+"""How many cores this process may use.
+
+The limits that a container or a batch scheduler has put on this process through Linux's control groups.
+
+The memory that is left. A system that promises more than it has kills without a word, so ask first.
+
+Keep within --jobs threads, BLAS included, and deal independent pieces of work out to them.
+"""
+
+import contextlib
+import functools
+import math
+import os
+import sys
+import threading
+from collections.abc import Callable, Collection, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path, PurePosixPath
+from typing import Any, TypeVar
+
+import psutil
+from threadpoolctl import ThreadpoolController
+
+from gjamclust.errors import InputError
+from gjamclust.wording import size_text
+
+_MEMBERSHIP = Path("/proc/self/cgroup")
+_ROOT = Path("/sys/fs/cgroup")
+
+
+def _folders(controller: str) -> Iterator[Path]:
+    """The process's group and those above it, in versions 1 and 2. A container may show only some of them."""
+    with contextlib.suppress(OSError):
+        for line in _MEMBERSHIP.read_text().splitlines():
+            _, controllers, name = line.split(":", 2)
+            if not controllers or controller in controllers.split(","):
+                group = PurePosixPath(name.lstrip("/"))
+                yield from (_ROOT / controllers / level for level in (group, *group.parents))
+
+
+def _limits(controller: str, *files: str) -> Iterator[list[int]]:
+    """The numbers in these files, for each group that sets a limit. Other groups hold "max" or -1."""
+    for folder in _folders(controller):
+        with contextlib.suppress(OSError, ValueError):
+            numbers = [int(word) for file in files for word in (folder / file).read_text().split()]
+            if min(numbers) > 0:
+                yield numbers
+
+
+def cpu_quotas() -> list[float]:
+    """In cores."""
+    found = [*_limits("cpu", "cpu.max"), *_limits("cpu", "cpu.cfs_quota_us", "cpu.cfs_period_us")]
+    return [quota / period for quota, period in found]
+
+
+def memory_limits() -> list[int]:
+    """In bytes."""
+    return [limit for file in ("memory.max", "memory.limit_in_bytes") for (limit,) in _limits("memory", file)]
+
+
+_CPUS = Path("/sys/devices/system/cpu")
+
+
+def usable_cores() -> int:
+    """The threads that may run at once, within the affinity mask, a container's quota and SLURM's allocation."""
+    limits = [len(_allowed_cpus()), *map(math.ceil, cpu_quotas())]
+    if (allocated := os.environ.get("SLURM_CPUS_PER_TASK", "")).isdecimal():
+        limits.append(int(allocated))
+    return max(min(limits), 1)
+
+
+def physical_cores() -> int:
+    """`usable_cores`, with the hyperthreads of a core counted once."""
+    try:
+        cores = len({(_CPUS / f"cpu{cpu}/topology/thread_siblings_list").read_text() for cpu in _allowed_cpus()})
+    except OSError:
+        cores = psutil.cpu_count(logical=False) or usable_cores()
+    return min(cores, usable_cores())
+
+
+def _allowed_cpus() -> Collection[int]:
+    if hasattr(os, "sched_getaffinity"):
+        return os.sched_getaffinity(0)
+    return range(os.cpu_count() or 1)
+
+
+def free_memory() -> int:
+    """What this process may still take, within the limits of a batch scheduler, a container or `ulimit`."""
+    process, machine = psutil.Process(), psutil.virtual_memory()
+    used, free = process.memory_info(), machine.available
+    with contextlib.suppress(RuntimeError, OSError):  # Windows may have its performance counters switched off.
+        free += psutil.swap_memory().free
+    if sys.platform == "darwin":  # Its swap grows on demand, so little of it is ever free.
+        free = max(free, machine.total - used.rss)
+    limits = [free, *(limit - used.rss for limit in memory_limits())]
+    if hasattr(psutil, "RLIMIT_AS") and (addresses := process.rlimit(psutil.RLIMIT_AS)[0]) > 0:
+        limits.append(addresses - used.vms)
+    return max(min(limits), 0)
+
+
+def require_memory(size: int, subject: str, remedy: str) -> None:
+    if size > (free := free_memory()):
+        raise InputError(
+            f"{subject} needs about {size_text(size)} of memory, and {size_text(free)} is available. "
+            f"Give the job more memory, or {remedy}."
+        )
+
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+@functools.cache
+def _blas() -> ThreadpoolController:
+    import scipy.linalg  # noqa: F401  It brings a second BLAS, which must be loaded to be limited.
+
+    return ThreadpoolController()
+
+
+class _OneBlasThread(contextlib.ContextDecorator):
+    """Limits BLAS to one thread while anyone is inside.
+
+    Some libraries are limited for each thread and some for the whole process. So each thread sets the limit as it
+    enters, and whichever leaves last restores what the first one found.
+    """
+
+    def __init__(self) -> None:
+        self._turn = threading.Lock()
+        self._limits: list[Any] = []
+
+    def __enter__(self) -> None:
+        with self._turn:
+            self._limits.append(_blas().limit(limits=1).__enter__())
+
+    def __exit__(self, *details: object) -> None:
+        with self._turn:
+            self._limits.pop().__exit__(*details)
+
+
+one_blas_thread = _OneBlasThread()
+
+
+@contextlib.contextmanager
+def thread_pool(threads: int) -> Iterator[ThreadPoolExecutor]:
+    """A pool in whose threads BLAS starts no others."""
+    with one_blas_thread, ThreadPoolExecutor(threads, "gjamclust", lambda: _blas().limit(limits=1)) as pool:
+        yield pool
+
+
+def in_parallel(work: Callable[[Item], Result], items: Sequence[Item], jobs: int | None) -> list[Result]:
+    """The results in order, with at most `jobs` threads busy, BLAS included."""
+    with thread_pool(jobs or usable_cores()) as pool:
+        return list(pool.map(work, items))
+
+
+def slices(length: int, size: float) -> list[slice]:
+    step = max(int(size), 1)
+    return [slice(start, min(start + step, length)) for start in range(0, length, step)]

@@ -1,0 +1,147 @@
+"""What the traits and the tree explain of the species' responses, as tables.
+
+The regression of the reported coefficients on the traits and the tree.
+
+The sampler's own Gamma holds the loadings fixed, and so misses what the traits do through them. Instead each stored
+draw of the coefficients is regressed anew, by the same update. Nothing of this feeds back into the fit.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import pandas as pd
+
+from gjamclust.data.community import Community
+from gjamclust.data.terms import whiten
+from gjamclust.formula.formula import Formula
+from gjamclust.models import trait_prior
+from gjamclust.models.probit import coefficient_prior_of, start_pool
+from gjamclust.models.trait_prior import candidates_of
+from gjamclust.posterior.coefficients import standardising
+from gjamclust.posterior.draws import COLUMNS, FEWEST_DRAWS, MOST_VALUES, Derived, Draws, affordable, blocks, summarise
+from gjamclust_kernels.probit.observations import Constants
+from gjamclust_kernels.summaries.niche_regression import Regressions, regress
+
+_FIRST_ROUNDS = 30
+_LATER_ROUNDS = 2
+_MEAN_VARIANCE = 1e8
+"""The reported intercept of a continuous response can be any number of standard deviations, so mu's prior is flat."""
+
+
+@dataclass(frozen=True, eq=False)
+class NicheRegression:
+    """A draw along the first axis of each array. Terms and traits are in the user's units."""
+
+    effects: np.ndarray
+    """Gamma: (draw, term of the traits, term of the sites), with both intercepts."""
+    signals: np.ndarray
+    shares: np.ndarray
+    """What the traits explain of the variance among species: of all slopes together, and then of each term."""
+    departures: np.ndarray
+    """(draw, new species, term): how far each lies from what its traits predict."""
+
+    @classmethod
+    def of(cls, community: Community, draws: Draws, constants: Constants, seed: int, new: Sequence[str] = ()) -> Self:
+        candidates = trait_prior.candidates_of(community)
+        to_terms = whiten(community.design)
+        to_traits = whiten(candidates.means).T
+        traits = candidates.design @ to_traits
+        parts = []
+        for beta, found in _regressions(community, draws, constants, seed, new):
+            residuals = beta - traits[found.chosen] @ found.effects
+            shares = 1 - _variances(residuals, to_terms) / _variances(beta, to_terms)
+            parts.append((to_traits @ found.effects @ to_terms, found.signals, shares, found.departures @ to_terms))
+        return cls(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+def _variances(whitened: np.ndarray, to_terms: np.ndarray) -> np.ndarray:
+    """Over the species: the sum for the whitened slopes, then that of each of the user's terms. NaN in place of 0."""
+    variances = np.c_[whitened[..., 1:].var(axis=1).sum(axis=1), (whitened @ to_terms).var(axis=1)]
+    return np.where(variances > 0, variances, np.nan)
+
+
+def _regressions(
+    community: Community, draws: Draws, constants: Constants, seed: int, new: Sequence[str]
+) -> Iterator[tuple[np.ndarray, Regressions]]:
+    """Blocks of whitened coefficients with their regressions. Each chain starts afresh."""
+    design = community.design
+    to_whitened = design.T @ (design @ whiten(design).T) / len(design)
+    species = len(community.species)
+    terms = to_whitened.shape[1]
+    data = trait_prior.lay_out(community, new)
+    traits = 1 + data.candidates.shape[1]
+    constants = constants._replace(mean_variance=_MEAN_VARIANCE)
+    trace = draws["beta"]
+    chains = trace.shape[0]
+    limit = affordable(draws, "beta", max(MOST_VALUES // (terms * (len(new) + traits)), FEWEST_DRAWS))
+    block_size = max(MOST_VALUES // (10 * species * max(terms, traits)), 1)
+    for chain in range(chains):
+        generator = np.random.default_rng([seed, chain, 1])
+        stream = generator.integers(2**64, size=1, dtype=np.uint64)
+        state = start_pool(np.asarray(trace[chain, 0]) @ to_whitened, constants, data, generator)
+        prior, pool = coefficient_prior_of(state)
+        unpacked = trait_prior.unpack(data, state, np.zeros(0))
+        own = Derived((1, *trace.shape[1:]), lambda _, window, chain=chain: trace[chain, window])  # type: ignore[misc]
+        for number, block in enumerate(blocks({"beta": own}, ["beta"], -(-limit // chains), block_size)):
+            beta = block["beta"] @ to_whitened
+            count = len(beta)
+            rounds = np.full(count, _LATER_ROUNDS)
+            if number == 0:
+                rounds[0] = _FIRST_ROUNDS
+            found = Regressions(
+                effects=np.zeros((count, traits, terms)),
+                signals=np.zeros(count),
+                chosen=np.zeros((count, species), np.int64),
+                departures=np.zeros((count, len(new), terms)),
+            )
+            regress(unpacked, prior, pool, beta, rounds, constants, stream, found)
+            yield beta, found
+
+
+ALL_SLOPES = "(all slopes)"
+
+
+def caveat(community: Community) -> str:
+    """What to know before reading these tables, if anything."""
+    if len(set(community.responses)) == 1:
+        return ""
+    return (
+        "The species have several response types, and intercepts compare only within one type. The rows of the term "
+        "Intercept and any phylogenetic signal may therefore reflect the types."
+    )
+
+
+def _table(values: np.ndarray, index: pd.Index, level: float) -> pd.DataFrame:
+    """`values` has a draw along its first axis, and the rest in the order of the index."""
+    return pd.DataFrame(summarise(values.reshape(len(values), -1).T.copy(), level), index, COLUMNS)
+
+
+def trait_effects(community: Community, found: NicheRegression, level: float, standardised: bool) -> pd.DataFrame:
+    formula = community.traits.formula if community.traits else Formula()
+    effects = found.effects.mT
+    if standardised:
+        terms = _centring(Formula.from_record(community.formula), community.design)
+        effects = terms.T @ effects @ _centring(formula, candidates_of(community).means)
+    index = pd.MultiIndex.from_product([community.terms, formula.terms], names=["term", "trait"])
+    return _table(effects, index, level)
+
+
+def _centring(formula: Formula, design: np.ndarray) -> np.ndarray:
+    """Coefficients times this matrix are the value at the mean row, and then the standardised slopes."""
+    return np.column_stack([design.mean(axis=0), standardising(formula, design)])
+
+
+def mean_response(community: Community, found: NicheRegression, level: float) -> pd.DataFrame:
+    typical = candidates_of(community).means.mean(axis=0)
+    return _table(typical @ found.effects, pd.Index(community.terms, name="term"), level)
+
+
+def trait_shares(community: Community, found: NicheRegression, level: float) -> pd.DataFrame:
+    table = _table(found.shares, pd.Index([ALL_SLOPES, *community.terms], name="term"), level)
+    return table if len(community.terms) > 1 else table.drop(ALL_SLOPES)
+
+
+def phylo_signal(found: NicheRegression, level: float) -> pd.Series:
+    return _table(found.signals, pd.Index(["phylo_signal"]), level).iloc[0].drop("p_positive")

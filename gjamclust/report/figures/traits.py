@@ -1,0 +1,174 @@
+"""Figures of what the traits and the tree explain."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
+from matplotlib.colors import ListedColormap
+from matplotlib.patches import Patch
+
+from gjamclust.data.phylogeny import Phylogeny
+from gjamclust.formula.formula import INTERCEPT
+from gjamclust.posterior.correlation import excludes_zero
+from gjamclust.report.figures import style
+from gjamclust.report.figures.pairs import heatmap
+from gjamclust.report.figures.plot import Plot
+from gjamclust.report.figures.style import (
+    are_levels,
+    draw_curve,
+    figure_width,
+    largest,
+    legend,
+    name_levels,
+    name_ticks,
+    names_width,
+    new_figure,
+    panel_width,
+    panels,
+    rows_height,
+    styled,
+    wrapped,
+)
+
+_MOST_TERMS = 24
+_MOST_COVARIATES = 4
+_MOST_TRAITS = 6
+_LONGEST_LEVEL = 0.5
+"""In inches. Longer names would squeeze the low panels."""
+_SIGNS = {"Negative": style.NEGATIVE, "Interval includes 0": "0.94", "Positive": style.POSITIVE}
+
+
+def _grid(values: pd.Series) -> pd.DataFrame:
+    """The first level of the index by the second, in their own order."""
+    rows, columns = (values.index.unique(level) for level in range(2))
+    return pd.DataFrame(values.to_numpy().reshape(len(rows), len(columns)), rows, columns)
+
+
+def _terms(clear: pd.DataFrame, asked: Sequence[str] | None) -> tuple[list[str], str]:
+    """Those asked for, or the columns with the most `clear` effects, and a sentence if that leaves any out."""
+    if asked or clear.shape[1] <= _MOST_TERMS:
+        return list(asked or clear.columns), ""
+    note = f" These are the {_MOST_TERMS} terms with the most clear effects; the CSV has all."
+    return list(largest(clear.sum(), _MOST_TERMS)), note
+
+
+def intercepts_compare(responses: Sequence[str]) -> bool:
+    """Whether a higher intercept means a commoner species. Each type of response has its own zero."""
+    return len(set(responses)) == 1 and responses[0] != "continuous"
+
+
+def fourth_corner(table: pd.DataFrame, asked: Sequence[str] | None, responses: Sequence[str]) -> Plot:
+    """`table` has the standardised effects. `asked` are the terms that the user chose."""
+    means = _grid(table["mean"]).T.drop(INTERCEPT)
+    clear = _grid(excludes_zero(table)).T.drop(INTERCEPT)
+    terms, note = _terms(clear, asked)
+    label = "Change in the standardised coefficient for one sd of the trait"
+    figure = heatmap(means[terms], label, unit="traits", marks=clear[terms].to_numpy())
+    intercepts = "Intercept says nothing of how common they are, as the responses do not share a zero"
+    if intercepts_compare(responses):
+        intercepts = "Under Intercept, it means that they are commoner at an average site"
+    caption = (
+        "How each trait (rows) changes the response to each term (columns), given the other traits, after Ovaskainen "
+        "et al. (2017). Red means that species with more of the trait respond more positively. "
+        f"{intercepts}. Dots mark 95% intervals that exclude 0.{note}"
+    )
+    return Plot(figure, table, "Traits and responses (the fourth corner)", caption)
+
+
+@styled()
+def tree_responses(tree: Phylogeny, table: pd.DataFrame, asked: Sequence[str] | None, signal: pd.Series) -> Plot:
+    """`table` has the coefficients to show, of the tips of `tree` and perhaps of other species."""
+    rows = _rows(tree)
+    species = [tree.tips[tip] for tip in np.argsort(rows[: len(tree.tips)])]
+    signs = _grid(np.sign(table["mean"]) * excludes_zero(table)).loc[species]
+    terms, note = _terms(signs.abs(), asked)
+    height = rows_height(len(species))
+    beside = names_width(species, height)
+    width = figure_width(beside + 2.2 + 0.3 * len(terms))
+    across = min(0.3 * len(terms), 0.65 * (width - beside))
+    figure = new_figure(width, height + names_width(terms, across) + 0.4)
+    figure.set_layout_engine("constrained", wspace=0, w_pad=0.02)
+    branches, cells = figure.subplots(1, 2, width_ratios=[width - beside - across, across])
+    _draw_branches(branches, tree, rows)
+    colours = ListedColormap(list(_SIGNS.values()))
+    cells.imshow(signs[terms], colours, vmin=-1, vmax=1, interpolation="none", aspect="auto")
+    cells.vlines(np.arange(1, len(terms)) - 0.5, 0, 1, "white", linewidth=0.8, transform=cells.get_xaxis_transform())
+    cells.spines[:].set_visible(False)
+    cells.yaxis.tick_right()
+    cells.yaxis.set_label_position("right")
+    name_ticks(cells.yaxis, species, height)
+    name_ticks(cells.xaxis, terms, across, "terms")
+    legend(figure, {name: Patch(color=colour) for name, colour in _SIGNS.items()})
+    caption = (
+        f"The {tree.kind} of the species, and the signs of the standardised coefficients whose 95% intervals exclude "
+        f"0. The phylogenetic signal is {signal['mean']:.2f} ({signal['lower']:.2f} to {signal['upper']:.2f}).{note}"
+    )
+    return Plot(figure, table.loc[species], "Responses of relatives", caption)
+
+
+def _rows(tree: Phylogeny) -> np.ndarray:
+    """The row of each node: a tip's own, and the middle of a clade's children. Small clades come first."""
+    parents = tree.parents[:-1]
+    sizes = tree.counts_below(np.arange(len(tree.tips)))
+    taken = np.zeros(len(sizes))
+    starts = np.zeros(len(sizes))
+    for node in np.argsort(sizes[:-1], kind="stable"):
+        starts[node] = taken[parents[node]]
+        taken[parents[node]] += sizes[node]
+    for node in reversed(range(len(parents))):
+        starts[node] += starts[parents[node]]
+    low = np.where(np.arange(len(sizes)) < len(tree.tips), starts, np.inf)
+    high = np.where(np.isinf(low), -np.inf, low)
+    for node, parent in enumerate(parents):
+        middle = (low[node] + high[node]) / 2
+        low[parent] = min(low[parent], middle)
+        high[parent] = max(high[parent], middle)
+    return np.asarray((low + high) / 2)
+
+
+def _draw_branches(axes: Axes, tree: Phylogeny, rows: np.ndarray) -> None:
+    tips = len(tree.tips)
+    depths = tree.depths
+    corners = [
+        [(depths[parent], rows[parent]), (depths[parent], rows[node]), (depths[node], rows[node])]
+        for node, parent in enumerate(tree.parents[:-1])
+    ]
+    axes.add_collection(LineCollection(corners, colors="0.15", linewidths=float(np.clip(80 / tips, 0.15, 0.8))))
+    axes.hlines(rows[:tips], depths[:tips], depths.max(), "0.8", linewidth=0.3)
+    axes.set(xlim=(-0.01 * depths.max(), depths.max()), ylim=(tips - 0.5, -0.5))
+    axes.set_axis_off()
+
+
+@styled()
+def weighted_traits(table: pd.DataFrame, spreads: pd.Series, amounts: bool) -> Plot:
+    """`spreads` has each trait's standard deviation over the species."""
+    means = table.groupby(["covariate", "trait"], sort=False)["mean"]
+    change = _grid(means.max() - means.min()) / spreads
+    covariates = largest(change.sum(axis=1), _MOST_COVARIATES)
+    traits = largest(change.loc[covariates].sum(), _MOST_TRAITS)
+    figure, grid = panels(len(covariates) * len(traits), len(covariates), 2.4, 1.45)
+    curves = dict(list(table.groupby(["trait", "covariate"], sort=False)))
+    for axes, (trait, covariate) in zip(grid, pd.MultiIndex.from_product([traits, covariates]), strict=True):
+        curve = curves[trait, covariate]
+        draw_curve(axes, curve, style.BLUE)
+        if are_levels(curve["value"]):
+            name_levels(axes, curve["value"].tolist(), _LONGEST_LEVEL)
+        else:
+            axes.locator_params("x", nbins=4)
+            axes.ticklabel_format(axis="x", scilimits=(-3, 5))
+        shown = table.loc[covariates].xs(trait, level="trait")
+        axes.update_datalim([(0, shown["lower"].min()), (0, shown["upper"].max())], updatex=False)
+        axes.locator_params("y", nbins=4)
+        axes.set_xlabel(wrapped(covariate, 0.8 * panel_width(axes), style.SMALLEST_TYPE), size=style.SMALLEST_TYPE)
+        if (place := axes.get_subplotspec()) and (place.is_first_col() or covariate == covariates[0]):
+            axes.set_ylabel(wrapped(trait, 0.8, style.SMALLEST_TYPE), size=style.SMALLEST_TYPE)
+    weight = "its expected amount" if amounts else "its probability of presence"
+    caption = (
+        f"The mean trait of the species along each covariate, each weighted by {weight}, with 95% intervals. For a "
+        "level of a category, it is the share of the community that has it."
+    )
+    if len(covariates) * len(traits) < change.size:
+        caption += " These are the traits and covariates with the largest changes; the CSV has all."
+    return Plot(figure, table, "Community-weighted mean traits", caption)

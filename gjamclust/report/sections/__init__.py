@@ -1,1 +1,0 @@
-"""The sections of the report, by subject. Each function returns the parts of one."""

@@ -1,0 +1,294 @@
+"""Which species and covariates the figures of a run show: as the user asks, or else as a page has room for.
+
+The species in a run's tables of pairs and of curves, which of many species cannot hold all.
+
+The report's scores and residuals at the fitted sites. Of a large table, it takes a sample of the sites.
+
+The column of the sites that colours the ordination.
+
+What the figures call the species, covariates, levels and terms.
+"""
+
+import functools
+import logging
+import os
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from gjamclust.data.community import Community
+from gjamclust.data.reading.values import count_presences
+from gjamclust.data.traits import spaced
+from gjamclust.errors import InputError
+from gjamclust.formula.formula import Formula
+from gjamclust.posterior.clusters.partition import Partition, seriate
+from gjamclust.posterior.correlation import mean_correlation
+from gjamclust.posterior.draws import Draws
+from gjamclust.posterior.parameters import Posterior
+from gjamclust.posterior.site_effects.fitted import draws_of_species
+from gjamclust.prediction.checks import calibration_check, quantile_residuals, residual_trends
+from gjamclust.prediction.predictor import Predictor
+from gjamclust.prediction.scores import fitted_scores
+from gjamclust.report.figures.plot import Plot
+from gjamclust.report.figures.style import MM, MOST_LABELS, Look
+from gjamclust.report.fitted import Fitted
+from gjamclust.settings.declare import option
+from gjamclust.settings.prediction import DrawSettings
+from gjamclust.settings.results import ReportSettings
+from gjamclust.tables.cells import label
+from gjamclust.tables.labels import listed, positions, suggestion
+from gjamclust.tables.reader import read_table
+from gjamclust.tables.sheets import file_and_sheet
+from gjamclust.tables.writing import StoredInput
+
+MOST_SHOWN = 500
+"""Tables of pairs and of response curves have at most this many species or clusters."""
+SELECTED = 40
+"""The species that a figure shows when it cannot name all."""
+
+
+class Choice:
+    """Checks the user's options as it is made, so that a fault in one stops a report before any work."""
+
+    def __init__(self, community: Community, asked: ReportSettings) -> None:
+        self._community = community
+        formula = Formula.from_record(community.formula)
+        self.asked_species = _positions(asked.show_species, "show_species", "species", community.species)
+        if self.asked_species is not None and self.asked_species.size > MOST_SHOWN:
+            raise InputError(f"--show-species takes at most {MOST_SHOWN} species, not {self.asked_species.size:,}.")
+        self.covariates: list[str] | None = None
+        """Those asked for. Without them, a figure shows those that matter most."""
+        self.terms: list[str] | None = None
+        """Those made from any of the `covariates`."""
+        found = _positions(asked.show_covariates, "show_covariates", "covariate", formula.covariates)
+        if found is not None:
+            self.covariates = [formula.covariates[position] for position in found]
+            made = list(zip(community.terms, formula.term_covariates, strict=True))
+            self.terms = list(dict.fromkeys(term for name in self.covariates for term, used in made if name in used))
+
+    @functools.cached_property
+    def commonest(self) -> np.ndarray:
+        """The positions of all species, by falling number of sites, and then by falling total."""
+        values = self._community.values
+        return np.lexsort((-np.nansum(values, axis=0), -count_presences(values)))
+
+    def selection(self, ranked: np.ndarray | None = None) -> np.ndarray:
+        """The positions of the species to name: those asked for, all, or the first of those `ranked`."""
+        if self.asked_species is not None:
+            return self.asked_species
+        if len(self._community.species) <= MOST_LABELS:
+            return np.arange(len(self._community.species))
+        return (self.commonest if ranked is None else ranked)[:SELECTED]
+
+    @property
+    def species(self) -> list[str]:
+        """The names of the `selection`."""
+        return [self._community.species[position] for position in self.selection()]
+
+    def note(self, rule: str = "the commonest") -> str:
+        """A sentence for a caption, if the `selection` leaves species out."""
+        shown, count = self.selection().size, len(self._community.species)
+        if shown == count:
+            return ""
+        which = f"{rule}; --show-species chooses others" if self.asked_species is None else "those asked for"
+        return f"The figure has {shown} of the {count:,} species: {which}."
+
+    def across_groups(self, groups: np.ndarray) -> np.ndarray:
+        """All positions, so that any first few are the commonest species of each group, and of those in none (0).
+
+        Each gets a share that grows as the root of its size. The species in none get no more than the largest group.
+        """
+        sizes = np.bincount(groups)
+        sizes[0] = min(sizes[0], sizes[1:].max(initial=1))
+        ranked = pd.Series(groups[self.commonest])
+        depth = (ranked.groupby(ranked).cumcount() + 0.5) / np.sqrt(sizes[ranked])
+        return np.asarray(self.commonest[np.argsort(depth.to_numpy(), kind="stable")])
+
+
+def _positions(asked: Any, setting: str, noun: str, known: Sequence[str]) -> np.ndarray | None:
+    """Of what an option names, in its order."""
+    if asked is None:
+        return None
+    names = [asked]
+    if isinstance(asked, str) and asked not in known:
+        names = asked.split(",")
+    elif isinstance(asked, Iterable) and not isinstance(asked, str):
+        names = list(asked)
+    labels = list(dict.fromkeys(map(label, names)))
+    found = positions(labels, known)
+    if unknown := [name for name, position in zip(labels, found, strict=True) if position < 0]:
+        hint = suggestion(unknown, known) or f" It has: {listed(known) or 'none'}."
+        raise InputError(f"{option(setting)}: the run has no {noun} {listed(unknown)}.{hint}")
+    if not labels:
+        raise InputError(f"{option(setting)} is empty. Name at least one {noun}, or leave it out.")
+    return found
+
+
+class Shown:
+    def __init__(self, fit: Fitted, choice: Choice, partition: Callable[[], Partition] | None) -> None:
+        """`partition` is None for a run without clusters. It is searched for only if it is needed."""
+        self._fit = fit
+        self._choice = choice
+        self._partition = partition
+        self._asked = choice.asked_species is not None
+        self._rule = "the commonest of each group, and of those in none" if partition else "the commonest"
+
+    @functools.cached_property
+    def positions(self) -> np.ndarray:
+        """Among the species of the run, rising."""
+        if self._asked:
+            return np.sort(self._choice.selection())
+        count = len(self._fit.species)
+        return np.arange(count) if count <= MOST_SHOWN else np.sort(self._ranked[:MOST_SHOWN])
+
+    @property
+    def species(self) -> pd.Index:
+        return self._fit.species[self.positions]
+
+    def __len__(self) -> int:
+        return self.positions.size
+
+    @functools.cached_property
+    def posterior(self) -> tuple[Community, Draws]:
+        fit, kept = self._fit, self.positions
+        if kept.size == len(fit.species):
+            return fit.community, fit.draws
+        return fit.community.with_species(kept), draws_of_species(fit.draws, fit.sampler.variables, kept)
+
+    @property
+    def groups(self) -> np.ndarray | None:
+        return self._partition().groups[self.positions] if self._partition else None
+
+    @functools.cached_property
+    def order(self) -> np.ndarray:
+        """An order of the `positions` in which alike species are side by side."""
+        correlation = mean_correlation(self.posterior[1])
+        return self._partition().order(self.positions, correlation) if self._partition else seriate(correlation)
+
+    @functools.cached_property
+    def pictured(self) -> np.ndarray:
+        """The part of the `order` that a map of pairs has room to name."""
+        return self.order[np.isin(self.positions[self.order], self._choice.selection(self._ranked))]
+
+    def noted(self, drawn: Plot, method: str) -> Plot:
+        """Say which species a figure's table leaves out, and which method of `Fit` has them."""
+        if len(self) == len(self._fit.species):
+            return drawn
+        return drawn.noting(
+            f"The CSV has {len(self):,} of the {len(self._fit.species):,} species: "
+            f"{'those asked for' if self._asked else self._rule}. In Python, fit.{method}() has all, if memory allows."
+        )
+
+    def noted_map(self, drawn: Plot, method: str = "correlation_pairs") -> Plot:
+        """Also say which species are `pictured`."""
+        return self.noted(drawn.noting("" if self._asked else self._choice.note(self._rule)), method)
+
+    @functools.cached_property
+    def _ranked(self) -> np.ndarray:
+        return self._choice.across_groups(self._partition().groups) if self._partition else self._choice.commonest
+
+
+MOST_CELLS = 2_000_000
+
+
+class CheckedSites:
+    def __init__(self, community: Community, draws: Draws, draw_count: int) -> None:
+        self._community = community
+        self._draws = draws
+        self._draw_count = draw_count
+        sites = len(community.sites)
+        count = min(MOST_CELLS // len(community.species), sites)
+        self._rows = np.sort(np.random.default_rng(0).choice(sites, count, replace=False))
+        self.which = f"the {sites:,} fitted sites"
+        self.note = ""
+        if count < sites:
+            self.which = f"a random {count:,} of {self.which}"
+            self.note = f"It uses {self.which}."
+
+    def scores(self) -> pd.DataFrame:
+        return fitted_scores(self._community, self._draws, None, DrawSettings(draws=self._draw_count), self._rows)
+
+    def residuals(self) -> np.ndarray:
+        return quantile_residuals(self._predictor(self._community, self._draws), rows=self._rows)
+
+    def trends(self, community: Community, draws: Draws) -> pd.DataFrame:
+        """Of some of the species."""
+        return residual_trends(self._predictor(community, draws), self._rows)
+
+    def calibration(self, level: float) -> pd.DataFrame:
+        return calibration_check(self._predictor(self._community, self._draws), level, self._rows)
+
+    def _predictor(self, community: Community, draws: Draws) -> Predictor:
+        return Predictor(Posterior(community, draws, self._draw_count))
+
+
+def site_colours(community: Community, asked: ReportSettings, inputs: Sequence[object]) -> pd.Series | None:
+    if (column := asked.colour_by) is None:
+        return None
+    kept = {**community.fitted_sites.units, **community.covariates}
+    if asked.sites is None and column in kept:
+        return pd.Series(kept[column], community.sites, name=column)
+    source = _sites_file(community, inputs) if asked.sites is None else asked.sites
+    if source is None:
+        raise InputError(
+            f"--colour-by: the run has no column {column!r}.{suggestion([column], kept)} Pass a table of the sites "
+            "that has it as --sites."
+        )
+    table = read_table(source, "sites").rows_for(community.sites, "fitted sites")
+    values = table.numbers(column) if table.is_numeric(column) else [text or None for text in table.levels(column)]
+    return pd.Series(values, community.sites, name=column)
+
+
+def _sites_file(community: Community, inputs: Sequence[object]) -> str | None:
+    """The table of sites that the run was made from, if it is still to be found."""
+    typed, sheet = file_and_sheet(str(community.reading.settings.sites))
+    places = [place for one in inputs if isinstance(one, StoredInput) for place in (one.from_run, one.path) if place]
+    found = next((place for place in places if os.path.basename(place) == typed.name and os.path.isfile(place)), None)
+    return f"{found}#{sheet}" if found and sheet else found
+
+
+log = logging.getLogger(__name__)
+
+
+def look_of(asked: ReportSettings, communities: Iterable[Community]) -> Look:
+    """A covariate's display name also holds inside its terms, and a species' for either spelling of a space."""
+    given = _display_names(asked.display_names)
+    loose = {spaced(name): text for name, text in given.items()}
+    names: dict[str, str] = {}
+    known: set[str] = set()
+    for community in communities if given else ():
+        formula = Formula.from_record(community.formula)
+        known.update(community.species, formula.covariates)
+        names |= {name: loose[spaced(name)] for name in community.species if spaced(name) in loose}
+        names |= _term_names(formula, given)
+    names |= given
+    if hint := suggestion([name for name in given if name not in known], known.difference(names)):
+        log.warning(f"Warning: --display-names has names that the run lacks.{hint}")
+    return Look(asked.width and asked.width * MM, names)
+
+
+def _term_names(formula: Formula, names: Mapping[str, str]) -> dict[str, str]:
+    found = {}
+    for term, used in zip(formula.terms, formula.term_covariates, strict=True):
+        parts = [*used, *(level for name in used for level in formula.levels.get(name, ()))]
+        if renamed := sorted((part for part in parts if part in names), key=len, reverse=True):
+            whole = rf"(?<![\w.])(?:{'|'.join(map(re.escape, renamed))})(?![\w.(])"
+            found[term] = re.sub(whole, lambda part: names[part[0]], term)
+    return found
+
+
+def _display_names(source: Any) -> dict[str, str]:
+    if source is None:
+        return {}
+    if isinstance(source, Mapping | pd.Series):
+        return {label(name): label(text) for name, text in source.items() if label(text)}
+    table = read_table(source, "display names")
+    if len(table.columns) != 1:
+        raise InputError(
+            f"{table.name}: display names take two columns under a row of headings: the name in the data, and the "
+            f"name to print. This table has {len(table.columns) + 1}."
+        )
+    return {name: text for name, text in zip(table.labels, table.texts(table.columns[0]), strict=True) if text}

@@ -1,0 +1,365 @@
+"""The rows of a CSV, TSV or xlsx file, from its header on.
+
+The rows of one sheet of an xlsx workbook.
+"""
+
+import contextlib
+import csv
+import io
+import itertools
+import logging
+import os
+import re
+import statistics
+import warnings
+from collections import Counter
+from collections.abc import Generator, Iterable, Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+from xml.etree import ElementTree
+
+import numpy as np
+
+from gjamclust.decoding import read_text
+from gjamclust.errors import InputError
+from gjamclust.tables.cells import MISSING, Notation, label
+from gjamclust.tables.labels import listed, names_labels, names_sites, shown
+from gjamclust.wording import tell
+
+log = logging.getLogger(__name__)
+
+_XML = "{http://schemas.openxmlformats.org/spreadsheetml/2006/main}"
+
+
+def workbook_rows(path: Path, title: str | None, name: str) -> Generator[tuple[int, list[Any]], None, None]:
+    """The number and the cells of each row that is not empty. Without a `title`, of the only sheet with a table."""
+    try:
+        import openpyxl
+    except ImportError:
+        raise InputError(
+            f'{name}: to read xlsx, run pip install ".[xlsx]" in the checkout of gjamclust. Or save it as CSV.'
+        ) from None
+    try:
+        file = path.open("rb")
+    except OSError as error:
+        raise InputError(f"{name}: cannot be read ({error.strerror}). Check the path.") from None
+    with file, _understanding(name):
+        with warnings.catch_warnings(action="ignore"):  # About styles and extensions that it does not keep.
+            book = openpyxl.load_workbook(file, read_only=True, data_only=True)
+        sheet = _chosen_sheet(book, title, name)
+        header, width, blanks = 0, 0, False
+        for number, row in _filled(sheet):
+            if header:
+                blanks = blanks or len(row) < width or "" in row
+            elif sum(cell != "" for cell in row) > 1:
+                header, width = number, len(row)
+            yield number, row
+        if blanks:
+            _explain_blanks(sheet, header, name)
+
+
+@contextlib.contextmanager
+def _understanding(name: str) -> Iterator[None]:
+    """openpyxl has no error of its own for a file that it does not understand, and raises a dozen others."""
+    try:
+        yield
+    except (InputError, MemoryError):
+        raise
+    except Exception:
+        raise InputError(
+            f"{name}: not an xlsx workbook that can be read. Save it again as an Excel Workbook (not Strict Open XML) "
+            "or as CSV. If it is text, give it the ending .csv."
+        ) from None
+
+
+def _filled(sheet: Any) -> Iterator[tuple[int, list[Any]]]:
+    sheet.reset_dimensions()  # Some programs write wrong ones.
+    for number, row in enumerate(sheet.iter_rows(values_only=True), 1):
+        if any(map(label, row)):
+            yield number, ["" if cell is None else cell for cell in row]
+
+
+def _chosen_sheet(book: Any, title: str | None, name: str) -> Any:
+    if title is not None:
+        titles = [sheet.title for sheet in book.worksheets]
+        if title not in titles:
+            raise InputError(f"{name}: there is no such sheet of cells. The sheets are: {listed(titles)}.")
+        return book[title]
+    visible = [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"]
+    tables = [sheet for sheet in visible if any(len(row) > 1 for _, row in itertools.islice(_filled(sheet), 30))]
+    if len(tables) > 1:
+        titles = [sheet.title for sheet in tables]
+        raise InputError(
+            f"{name}: several sheets hold a table: {listed(titles)}. Name one, as in '{name}#{titles[0]}'."
+        )
+    return (tables or book.worksheets)[0]
+
+
+def _explain_blanks(sheet: Any, header: int, name: str) -> None:
+    """Name the cells that look filled in Excel and are blank in the file. openpyxl's streaming reader hides both."""
+    from openpyxl.utils import range_boundaries
+
+    formulas, merged = [], []
+    with sheet._get_source() as source:
+        for _, element in ElementTree.iterparse(source):
+            if element.tag == f"{_XML}row":
+                formulas += [cell.get("r", "?") for cell in element if _lacks_result(cell)]
+                element.clear()
+            elif element.tag == f"{_XML}mergeCell" and range_boundaries(element.attrib["ref"])[3] > header:
+                merged.append(element.attrib["ref"])
+    if formulas:
+        log.warning(
+            f"{name}: formulas without a stored result are read as blank: {listed(formulas)}. "
+            "Open the workbook in Excel or LibreOffice, and save it."
+        )
+    if merged:
+        log.warning(
+            f"{name}: merged cells are read as blank, all but the first: {listed(merged)}. Unmerge and fill them."
+        )
+
+
+def _lacks_result(cell: ElementTree.Element) -> bool:
+    """A result that is empty text has the type `str`."""
+    return cell.find(f"{_XML}f") is not None and not cell.findtext(f"{_XML}v") and cell.get("t") != "str"
+
+
+Row = tuple[int, list[Any]]
+"""A line number and its cells."""
+
+SAMPLE_ROWS = 200
+_OTHER_FORMATS = (".xls", ".ods", ".rds", ".rdata", ".rda", ".h5", ".gz", ".zip", ".parquet", ".biom", ".qza")
+
+
+class Block(NamedTuple):
+    """Some rows of a table."""
+
+    first: list[Any]
+    """The cells of the first column."""
+    cells: np.ndarray
+    """The other columns: floats, or objects as they were read."""
+    lines: list[int] | None = None
+
+
+def file_and_sheet(name: str) -> tuple[Path, str | None]:
+    book_and_sheet = re.fullmatch(r"(.*\.xls[xm])#(.+)", name, re.IGNORECASE)
+    location, title = book_and_sheet.groups() if book_and_sheet else (name, None)
+    return Path(os.path.expanduser(location)), title
+
+
+class Sheet:
+    """A table in a file, whose body can be read once. `name` is a path, or BOOK.xlsx#SHEET."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        path, title = file_and_sheet(name)
+        if path.suffix.lower() in _OTHER_FORMATS:
+            raise InputError(f"{name}: {path.suffix} files are not read. Save the table as CSV or xlsx.")
+        self._separator = ""
+        self._lines: Iterator[str] = iter(())
+        self._rows: Iterator[Row]
+        if path.suffix.lower() in (".xlsx", ".xlsm"):
+            self._rows = workbook_rows(path, title, name)
+        else:
+            lines = io.TextIOWrapper(io.BytesIO(read_text(path).encode()), "utf-8", newline="")
+            start = list(itertools.islice(lines, SAMPLE_ROWS))
+            self._separator = _separator(start, path)
+            self._lines = itertools.chain(start, lines)
+            self._rows = self._split(self._lines, 0)
+        self._read_start()
+
+    def _split(self, lines: Iterable[str], before: int, most: float = np.inf) -> Iterator[Row]:
+        """The rows that are not empty, up to the one in which `most` lines have been read."""
+        reader = csv.reader(lines, delimiter=self._separator, skipinitialspace=True)
+        try:
+            for row in reader:
+                self._line = before + reader.line_num
+                if any(map(str.strip, row)):
+                    yield self._line, row
+                if reader.line_num >= most:
+                    return
+        except csv.Error as error:
+            raise InputError(
+                f"{self.name}: not a readable table ({error}). Look for a quote that is never closed."
+            ) from None
+
+    def _read_start(self) -> None:
+        start = list(itertools.islice(self._rows, SAMPLE_ROWS))
+        if len(start) < 2:
+            raise InputError(f"{self.name}: the table is empty. It needs a header and at least one row.")
+        position = _header_position([row for _, row in start])
+        (line, cells), *body = start[position:]
+        header = [label(cell) for cell in cells]
+        types = body.pop(0)[1] if body and label(body[0][1][0]) == "#q2:types" else []
+        self.categories = frozenset(
+            name for name, kind in zip(header, types, strict=False) if label(kind).casefold() == "categorical"
+        )
+        if not body:
+            raise InputError(f"{self.name}: no rows follow the header on line {line}.")
+        if position:
+            tell(f"{self.name}: the header is on line {line}, and the text above it is skipped.")
+        if self._separator and _lacks_corner(header, [row for _, row in body]):
+            header = ["", *header]
+        while len(header) > 1 and not header[-1]:
+            header.pop()
+        self._width = len(header)
+        self._start = list(self._aligned(body))
+        self._filled = [j for j, text in enumerate(header) if text or any(label(row[j]) for _, row in self._start)]
+        if unnamed := [j for j in self._filled[1:] if not header[j]]:
+            raise self._unnamed(unnamed[0])
+        self.header = [header[j] for j in self._filled]
+        self.sample = self._block(self._start)
+        self._judged = self.sample.cells[:, :100].ravel().tolist()
+        self.notation = Notation.of(self._judged, self._separator)
+        self._contrary: str | None = None
+        """A number whose decimal mark is not the notation's."""
+        self._revised = self.notation
+        """What the notation would be with that number among the first."""
+        self._doubtful: set[str] = set()
+        """The marks that stand before three last digits, and so might group thousands."""
+
+    def _unnamed(self, column: int) -> InputError:
+        return InputError(f"{self.name}: column {column + 1} has no name in the header. Name it or remove it.")
+
+    def _watch(self, text: str) -> None:
+        """Refuse cells, one to a line, that would have changed a number if they had stood among the first."""
+        marks = {mark for mark in ".," if mark in text}
+        self._doubtful |= {mark for mark in marks - self._doubtful if re.search(rf"\{mark}\d{{3}}[ \r]*$", text, re.M)}
+        if self._contrary is None and (others := marks - {self.notation.decimal_mark}):
+            other = others.pop()
+            cells = (cell for cell in dict.fromkeys(text.splitlines()) if other in cell)
+            self._contrary = next((cell for cell in cells if Notation.of([cell], "") == Notation(other, True)), None)
+            if self._contrary is not None:
+                self._revised = Notation.of([*self._judged, self._contrary], self._separator)
+        for number in [f"1{mark}234" for mark in sorted(self._doubtful) if self._contrary is not None]:
+            read = self.notation.number_or_nan(number)
+            if not np.isnan(read) and read != self._revised.number_or_nan(number):
+                raise InputError(
+                    f"{self.name}: the decimal mark of {shown(self._contrary or '')} leaves in doubt whether numbers "
+                    f"like {number} have decimals or thousands. Use one decimal mark, and no thousands separators."
+                )
+
+    def _aligned(self, rows: Iterable[Row]) -> Iterator[Row]:
+        width = self._width
+        for line, row in rows:
+            if len(row) != width:
+                if any(map(label, row[width:])) or (self._separator and len(row) < width):
+                    raise InputError(
+                        f"{self.name}, line {line}: the row that starts with {shown(label(row[0]))} has {len(row)} "
+                        f"cells, but the header names {width}. Give each column a name and a cell, and remove notes "
+                        "under the table."
+                    )
+                row = row[:width] + [""] * (width - len(row))
+            yield line, row
+
+    def _block(self, rows: Iterable[Row]) -> Block:
+        flat: list[Any] = []  # Keeping the rows as lists would have the garbage collector walk them all.
+        lines = []
+        for line, row in rows:
+            flat += row
+            lines.append(line)
+        cells = np.fromiter(flat, object, len(flat)).reshape(len(lines), self._width)
+        if len(self._filled) < self._width:
+            for column in np.setdiff1d(np.arange(self._width), self._filled).tolist():
+                if any(map(label, cells[:, column].tolist())):
+                    raise self._unnamed(column)
+            cells = cells[:, self._filled]
+        return Block(cells[:, 0].tolist(), cells[:, 1:], lines)
+
+    def blocks(self, size: int, numeric: bool) -> Iterator[Block]:
+        """With `numeric`, a block comes as floats where all but its first column are plain numbers."""
+        for block in self._blocks(size, numeric):
+            if block.cells.dtype == object:
+                cells = block.cells.ravel().tolist()
+                self._watch("\n".join(cells if self._separator else (cell for cell in cells if isinstance(cell, str))))
+            yield block
+
+    def _blocks(self, size: int, numeric: bool) -> Iterator[Block]:
+        if not (numeric and self._separator and len(self._filled) == self._width):
+            rows: Iterator[Row] = itertools.chain(self._start, self._aligned(self._rows))
+            while (block := self._block(itertools.islice(rows, size))).first:
+                yield block
+            return
+        yield self.sample
+        while lines := list(itertools.islice(self._lines, size)):
+            if parsed := _parsed(lines, self._separator, self._width - 1, self.notation):
+                if parsed[1].dtype == np.float64:  # Single digits have no marks.
+                    body = "".join(line.partition(self._separator)[2] for line in lines)
+                    self._watch(body.replace(self._separator, "\n"))
+                yield Block(*parsed, list(range(self._line + 1, self._line + len(lines) + 1)))
+                self._line += len(lines)
+                continue
+            rows = self._split(itertools.chain(lines, self._lines), self._line, len(lines))
+            if (block := self._block(self._aligned(rows))).first:
+                yield block
+
+
+def _parsed(lines: list[str], separator: str, width: int, notation: Notation) -> tuple[list[str], np.ndarray] | None:
+    """The labels and the numbers of these lines, or None if any of them is more than a label and plain numbers."""
+    import pandas as pd
+
+    labels, bodies = [], []
+    for line in lines:
+        first, _, body = line.rstrip("\r\n").partition(separator)
+        first = first[1:-1] if re.fullmatch('".*"', first) else first
+        if '"' in first or not first.strip() or body.count(separator) != width - 1:
+            return None
+        labels.append(first)
+        bodies.append(body)
+    text = f"{separator.join(bodies)}\n".encode()
+    if len(text) == 2 * len(lines) * width and (digits := text[::2]).isdigit():  # Presences need no parser.
+        return labels, (np.frombuffer(digits, np.uint8) - np.float32(ord("0"))).reshape(len(lines), width)
+    if b"\0" in text:
+        return None
+    try:  # As one long column, since pandas pays for each column.
+        values = pd.read_csv(
+            io.BytesIO(text.replace(separator.encode(), b"\n")),
+            sep=separator,
+            names=["value"],
+            dtype=np.float64,
+            decimal=notation.decimal_mark,
+            na_values=list(MISSING),
+            keep_default_na=False,
+            skip_blank_lines=False,
+            quoting=csv.QUOTE_NONE,
+            low_memory=False,
+        )
+        return labels, values.to_numpy().reshape(len(lines), width)
+    except ValueError:
+        return None
+
+
+def _separator(lines: list[str], path: Path) -> str:
+    """The mark that cuts the most lines into the same number of cells."""
+    bare = [line for line in re.sub(r'"[^"]*"', '"', "".join(lines)).splitlines() if line.strip()]
+    if bare and re.match(r'" +[^\s,;|]', bare[-1]):  # R's write.table
+        return " "
+    agreement = {}
+    for mark in "\t;,|":
+        counts = Counter(count for line in bare if (count := line.count(mark)))
+        if 2 * counts.total() >= len(bare) > 0:
+            agreement[mark] = max(counts.values())
+    return max(agreement, key=agreement.__getitem__, default="," if path.suffix.lower() == ".csv" else " ")
+
+
+def _header_position(sample: list[list[Any]]) -> int:
+    """Skip titles and notes, which fill few of the columns."""
+    counts = [sum(1 for cell in row if label(cell)) for row in sample]
+    usual = statistics.median_high(counts)
+    for position, row in enumerate(sample[:30]):
+        first = label(row[0])
+        widest = counts[position] > max(counts[:position], default=min(usual, 2) - 1)
+        if widest and 2 * counts[position] > usual and names_labels(first):
+            return position
+    return next(
+        position
+        for position, row in enumerate(sample)
+        if 2 * counts[position] > usual or len(row) == counts[position] == usual - 1 or not label(row[0])
+        if counts[position] >= usual - 1 or not label(row[0]).startswith("#")
+    )
+
+
+def _lacks_corner(header: list[str], rows: list[list[str]]) -> bool:
+    """R's write.table gives the row names no heading. A header that starts with "site" can only follow row numbers."""
+    if not header[0] or any(len(row) != len(header) + 1 for row in rows) or not any(label(row[-1]) for row in rows):
+        return False
+    return not names_sites(header[0]) or all(row[0].isdecimal() for row in rows) or rows[0][1][:1].isalpha()

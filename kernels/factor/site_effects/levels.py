@@ -1,0 +1,134 @@
+"""The levels of a survey, each of which puts every site in one unit: a plot, an observer, a year.
+
+z_ij has the offset sum_l u_l[g, j], and omega_i the prior mean G'x_i + sum_l L_l' xi_l[g], where g is site i's unit.
+Each column of xi_l is N(0, J^-1), and of u_l N(0, tau_l^2 J^-1). Each entry of L_l is N(0, kappa_l^2 / r).
+J is I for groups. For time it is the tridiagonal inverse of exp(-|t - t'| / T) (Rue and Held 2005).
+
+The units of all levels are numbered together, and tables have one spare row of zeros after them.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from gjamclust_kernels.factor.state import Sites, Species
+from gjamclust_kernels.jit import inline, inner
+from gjamclust_kernels.numerics import vectors
+from gjamclust_kernels.numerics.products import combine
+from gjamclust_kernels.numerics.vectors import add_by_unit
+
+
+class StructurePrior(NamedTuple):
+    """The constants of the prior for groups, time and space. A run stores them."""
+
+    level_sd: float
+    map_sd: float
+    """The scales of the half-normal priors of tau and of kappa."""
+    time_centre: float
+    time_spread: float
+    """log T is normal."""
+    spatial_cap: float
+    """Each factor's spatial share is uniform from 0 to this."""
+    range_centre: float
+    range_spread: float
+    """The log of each factor's range is normal."""
+
+
+class Levels(NamedTuple):
+    starts: np.ndarray
+    """Each level's first unit, and then the number of units."""
+    linked: int
+    """How many levels, from the first, have factors."""
+    time: int
+    """The level of time, or -1."""
+    counts: np.ndarray
+    """Sites per unit."""
+    gaps: np.ndarray
+    """From the time before. Infinite for a level's first unit, and for groups."""
+    factors: np.ndarray
+    """xi, units by factors. u is `Sites.intercepts`."""
+    maps: np.ndarray
+    """L, by level."""
+    sds: np.ndarray
+    """tau."""
+    map_sds: np.ndarray
+    """kappa."""
+    time_range: np.ndarray
+    """[T]."""
+    carry: np.ndarray
+    """The prior correlation of each unit with the one before."""
+    diagonal: np.ndarray
+    below: np.ndarray
+    """J[g, g] and J[g, g - 1]."""
+
+
+@inline
+def units_of(levels: Levels, level: int) -> range:
+    return range(levels.starts[level], levels.starts[level + 1])
+
+
+@inner
+def set_precision(levels: Levels, level: int, time_range: float) -> float:
+    """Set a level's J for this T, and return its log determinant."""
+    log_det = 0.0
+    for g in units_of(levels, level):
+        levels.carry[g] = 0.0
+        levels.diagonal[g] = 1.0
+        levels.below[g] = 0.0
+        if levels.gaps[g] < math.inf:
+            carry = math.exp(-levels.gaps[g] / time_range)
+            precision = -1.0 / math.expm1(-2.0 * levels.gaps[g] / time_range)
+            levels.carry[g] = carry
+            levels.diagonal[g] = precision
+            levels.diagonal[g - 1] += carry * carry * precision
+            levels.below[g] = -carry * precision
+            log_det += math.log(precision)
+    return log_det
+
+
+@inline
+def times_precision(levels: Levels, table: np.ndarray, g: int, column: int) -> float:
+    """(J table)[g, column]."""
+    value = levels.diagonal[g] * table[g, column] + levels.below[g + 1] * table[g + 1, column]
+    return value + levels.below[g] * table[max(g - 1, 0), column]
+
+
+@inner
+def prior_product(levels: Levels, level: int, left: np.ndarray, a: int, right: np.ndarray, b: int) -> float:
+    """left[:, a]' J right[:, b], over one level."""
+    value = 0.0
+    for g in units_of(levels, level):
+        value += left[g, a] * times_precision(levels, right, g, b)
+    return value
+
+
+@inner
+def map_units(levels: Levels, level: int, factors: np.ndarray, out: np.ndarray) -> None:
+    """out = factors @ L, over one level."""
+    size = levels.maps.shape[1]
+    for g in units_of(levels, level):
+        for k in range(size):
+            value = 0.0
+            for h in range(size):
+                value += factors[g, h] * levels.maps[level, h, k]
+            out[g, k] = value
+
+
+@inner
+def set_residual_scores(
+    species: Species, sites: Sites, levels: Levels, unit_scores: np.ndarray, out: np.ndarray, first: int
+) -> None:
+    """Write eps, the scores less their prior mean, into the rows of each tile of `out` from `first` on."""
+    terms, factors, _ = species.columns
+    for level in range(levels.linked):
+        map_units(levels, level, levels.factors, unit_scores)
+    for tile in range(len(out)):
+        predictors = sites.predictors[tile]
+        for k in range(factors):
+            row = out[tile, first + k]
+            combine(species.trends[k], predictors[:terms], row, False)
+            vectors.scale(row, -1.0)
+            vectors.add(row, 1.0, predictors[terms + k])
+            for level in range(levels.linked):
+                add_by_unit(row, sites.units[level, tile], unit_scores, k, -1.0)

@@ -1,0 +1,122 @@
+"""Step 3 with several levels: level against level, nested or crossed (Papaspiliopoulos, Roberts and Zanella 2020).
+
+Link the units of two levels that share a site. Within each connected part, what is added to all units of the one can be
+taken from all units of the other, and no latent mean changes.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from gjamclust_kernels.factor.site_effects.levels import Levels, times_precision
+from gjamclust_kernels.jit import inner
+from gjamclust_kernels.numerics import vectors
+from gjamclust_kernels.numerics.linalg import cholesky, solve, square
+from gjamclust_kernels.numerics.random import normal, split
+from gjamclust_kernels.numerics.simd import aligned_zeros, padded
+from gjamclust_kernels.numerics.vector_normal import fill_normal
+
+
+class Parts(NamedTuple):
+    """Part n has the sides 2 n and 2 n + 1, one in each level. A side's units are in rising order."""
+
+    levels: np.ndarray
+    starts: np.ndarray
+    units: np.ndarray
+
+
+class PairWork(NamedTuple):
+    intercept_step: np.ndarray
+    squares: np.ndarray
+    """L'L, by level."""
+    steps: np.ndarray
+    """Of xi, by side."""
+    matrix: np.ndarray
+    excess: np.ndarray
+
+
+def new_pair_work(factors: int, species: int, levels: int) -> PairWork:
+    return PairWork(
+        intercept_step=aligned_zeros((padded(species),)),
+        squares=np.zeros((levels, factors, factors)),
+        steps=np.zeros((2, factors)),
+        matrix=np.zeros((factors, factors)),
+        excess=np.zeros(factors),
+    )
+
+
+@inner
+def _weight(levels: Levels, parts: Parts, side: int) -> float:
+    """1'J 1, where 1 marks a side's units."""
+    value = 0.0
+    previous = -2
+    for g in parts.units[parts.starts[side] : parts.starts[side + 1]]:
+        value += levels.diagonal[g]
+        if g == previous + 1:
+            value += 2.0 * levels.below[g]
+        previous = g
+    return value
+
+
+@inner
+def trade_level_intercepts(
+    levels: Levels, parts: Parts, intercepts: np.ndarray, species: int, work: PairWork, stream: np.ndarray
+) -> None:
+    """Draw h for u_a += h and u_b -= h in each part, from its Gaussian conditional law."""
+    step = work.intercept_step
+    for first in range(0, parts.levels.size, 2):
+        precision = 0.0
+        for side in range(first, first + 2):
+            precision += _weight(levels, parts, side) / levels.sds[parts.levels[side]] ** 2
+        fill_normal(split(stream), step)
+        vectors.scale(step, 1.0 / math.sqrt(precision))
+        for j in range(species, step.size):
+            step[j] = 0.0
+        for side in range(first, first + 2):
+            gain = (2 * (side - first) - 1) / (precision * levels.sds[parts.levels[side]] ** 2)
+            for g in parts.units[parts.starts[side] : parts.starts[side + 1]]:
+                for j in range(species):
+                    step[j] += gain * times_precision(levels, intercepts, g, j)
+        for side in range(first, first + 2):
+            for g in parts.units[parts.starts[side] : parts.starts[side + 1]]:
+                vectors.add(intercepts[g], 1 - 2 * (side - first), step)
+
+
+@inner
+def trade_level_factors(levels: Levels, parts: Parts, work: PairWork, stream: np.ndarray) -> None:
+    """Add h_a to xi_a and h_b to xi_b in each part, such that L_a'h_a + L_b'h_b = 0.
+
+    Both are drawn freely and then conditioned on that constraint (Rue 2001).
+    """
+    factors = len(work.excess)
+    for level in range(levels.linked):
+        square(levels.maps[level], work.squares[level])
+    for first in range(0, parts.levels.size, 2):
+        if parts.levels[first + 1] >= levels.linked:
+            continue
+        for a in range(factors):
+            work.excess[a] = 0.0
+            for b in range(a + 1):
+                work.matrix[a, b] = 0.0
+        for side in range(first, first + 2):
+            level = parts.levels[side]
+            variance = 1.0 / _weight(levels, parts, side)
+            for a in range(factors):
+                step = math.sqrt(variance) * normal(stream)
+                for g in parts.units[parts.starts[side] : parts.starts[side + 1]]:
+                    step -= variance * times_precision(levels, levels.factors, g, a)
+                work.steps[side - first, a] = step
+                for b in range(factors):
+                    work.excess[b] += step * levels.maps[level, a, b]
+                    work.matrix[a, b] += variance * work.squares[level, a, b]
+        cholesky(work.matrix, factors)
+        solve(work.matrix, work.excess, factors)
+        for side in range(first, first + 2):
+            variance = 1.0 / _weight(levels, parts, side)
+            for a in range(factors):
+                step = work.steps[side - first, a]
+                for b in range(factors):
+                    step -= variance * levels.maps[parts.levels[side], a, b] * work.excess[b]
+                for g in parts.units[parts.starts[side] : parts.starts[side + 1]]:
+                    levels.factors[g, a] += step

@@ -1,0 +1,271 @@
+"""Traits and a tree in the pooled prior of the coefficients, after Ovaskainen et al. (2017).
+
+    beta_j = mu + Gamma't_j + a_j + u_j,   u_j ~ N(0, (1 - rho) V / w_j),   a gains N(0, rho l V) along a branch
+    each of the q rows of Gamma ~ N(0, V / q),   rho uniform on (0, MOST_SIGNAL)
+
+mu, V, psi and w are as in `coefficient_prior`. Given a at the inner nodes the species are independent, so the other
+updates still see only a mean and a weight for each.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from gjamclust_kernels.jit import inner, lean
+from gjamclust_kernels.numerics.linalg import (
+    cholesky,
+    copy_matrix,
+    draw_from_precision,
+    solve_lower,
+    solve_upper,
+    wishart,
+)
+from gjamclust_kernels.numerics.random import categorical, gamma, uniform
+from gjamclust_kernels.probit.coefficient_prior import CoefficientPrior, Pool, move_scale
+from gjamclust_kernels.probit.observations import Constants
+from gjamclust_kernels.probit.tree import Messages, Tree, draw_down, draw_noise, new_messages, pass_up
+
+MOST_SIGNAL = 0.999
+"""Beyond this, float32 cannot tell a species from its sister."""
+
+
+class NicheData(NamedTuple):
+    candidates: np.ndarray
+    """Rows of whitened traits, without the 1. A species with an unknown trait has several, equally likely."""
+    first: np.ndarray
+    """Species j has the rows from first[j] up to first[j + 1]."""
+    tree: Tree
+    has_tree: bool
+    """Without one, `tree` is a star and rho stays 0."""
+
+
+class NicheState(NamedTuple):
+    effects: np.ndarray
+    """Gamma: (trait, term)."""
+    signal: np.ndarray
+    """rho, as one element."""
+    own_weights: np.ndarray
+    """w."""
+    chosen: np.ndarray
+    """Each species' present row of the candidates."""
+
+
+class NicheWork(NamedTuple):
+    messages: Messages
+    inherited: np.ndarray
+    """a: (node, term)."""
+    factor: np.ndarray
+    """The Cholesky factor of V^-1."""
+    cross: np.ndarray
+    """The cross products of the traits, the 1 and the coefficients, in that order."""
+    row: np.ndarray
+    log_weights: np.ndarray
+
+
+class Niches(NamedTuple):
+    data: NicheData
+    state: NicheState
+    work: NicheWork
+    signals: np.ndarray
+    """The stored draws of rho. Empty without a tree."""
+
+
+def new_niches(data: NicheData, state: NicheState, signals: np.ndarray) -> Niches:
+    traits, terms = state.effects.shape
+    columns = traits + 1 + terms
+    work = NicheWork(
+        messages=new_messages(data.tree, columns),
+        inherited=np.zeros((len(data.tree.parents), terms)),
+        factor=np.zeros((terms, terms)),
+        cross=np.zeros((columns, columns)),
+        row=np.zeros(terms),
+        log_weights=np.zeros(np.diff(data.first).max()),
+    )
+    return Niches(data, state, work, signals)
+
+
+@inner
+def _expected(mean: np.ndarray, effects: np.ndarray, traits: np.ndarray, term: int) -> float:
+    """An entry of mu + Gamma't."""
+    value = mean[term]
+    for k in range(len(traits)):
+        value += traits[k] * effects[k, term]
+    return value
+
+
+@inner
+def _distance(factor: np.ndarray, offset: np.ndarray) -> float:
+    """offset' V^-1 offset."""
+    squares = 0.0
+    for a in range(len(factor)):
+        value = 0.0
+        for b in range(a, len(factor)):
+            value += factor[b, a] * offset[b]
+        squares += value * value
+    return squares
+
+
+@inner
+def _set_residuals(niches: Niches, mean: np.ndarray, beta: np.ndarray) -> None:
+    """Make E = B - mu - T Gamma the data of the passes."""
+    data, state, work, _ = niches
+    for j in range(len(state.chosen)):
+        traits = data.candidates[state.chosen[j]]
+        for a in range(len(mean)):
+            work.messages.means[j, a] = beta[j, a] - _expected(mean, state.effects, traits, a)
+
+
+@inner
+def _set_scatter(niches: Niches, signal: float, scale: float, out: np.ndarray) -> float:
+    """Set the lower triangle of `out` to A = psi I + E'K^-1 E + q Gamma'Gamma. Return log det K."""
+    data, state, work, _ = niches
+    traits, terms = state.effects.shape
+    log_det = pass_up(data.tree, signal, state.own_weights, work.messages, out)
+    for a in range(terms):
+        out[a, a] += scale
+        for k in range(traits):
+            for b in range(a + 1):
+                out[a, b] += traits * state.effects[k, a] * state.effects[k, b]
+    return log_det
+
+
+@inner
+def _log_density(niches: Niches, signal: float, scale: float, degrees: float, matrix: np.ndarray) -> float:
+    """Of rho with a and V integrated out: det(K)^(-p / 2) det(A)^(-degrees / 2)."""
+    log_det = _set_scatter(niches, signal, scale, matrix)
+    return -0.5 * len(matrix) * log_det - degrees * cholesky(matrix, len(matrix))
+
+
+@inner
+def _draw_signal(niches: Niches, scale: float, degrees: float, matrix: np.ndarray, stream: np.ndarray) -> None:
+    """Slice sampling that shrinks from the whole range (Neal 2003)."""
+    signal = niches.state.signal
+    level = _log_density(niches, signal[0], scale, degrees, matrix) + math.log(uniform(stream))
+    low = 0.0
+    high = MOST_SIGNAL
+    while high - low > 1e-12:
+        trial = low + (high - low) * uniform(stream)
+        if _log_density(niches, trial, scale, degrees, matrix) > level:
+            signal[0] = trial
+            return
+        if trial < signal[0]:
+            low = trial
+        else:
+            high = trial
+
+
+@inner
+def _draw_effects(
+    niches: Niches, pool: Pool, precision: np.ndarray, beta: np.ndarray, mean_variance: float, stream: np.ndarray
+) -> None:
+    """Draw mu with a and Gamma integrated out, and then Gamma.
+
+    Let L L' be the cross products of (T, 1), with q added to the traits' diagonal, and H = L^-1 (T, 1)'K^-1 B. The
+    rows of L'(Gamma; mu) are then independent and N(row of H, V), except that the last also has the prior of mu.
+    """
+    data, state, work, _ = niches
+    traits, terms = state.effects.shape
+    size = traits + 1
+    cross = work.cross
+    for j in range(len(state.chosen)):
+        for k in range(traits):
+            work.messages.means[j, k] = data.candidates[state.chosen[j], k]
+        work.messages.means[j, traits] = 1.0
+        for a in range(terms):
+            work.messages.means[j, size + a] = beta[j, a]
+    pass_up(data.tree, state.signal[0], state.own_weights, work.messages, cross)
+    for k in range(traits):
+        cross[k, k] += traits
+    cholesky(cross, size)
+    for a in range(terms):
+        solve_lower(cross, cross[size + a], size)
+
+    last = cross[traits, traits]
+    for a in range(terms):
+        pool.mean[a] = 0.0
+        for b in range(terms):
+            pool.mean[a] += precision[a, b] * last * cross[size + b, traits]
+            pool.matrix[a, b] = last * last * precision[a, b] + (a == b) / mean_variance
+    draw_from_precision(stream, pool.matrix, pool.mean, terms)
+
+    for k in range(traits):
+        draw_noise(stream, work.factor, work.row)
+        for a in range(terms):
+            cross[size + a, k] += work.row[a]
+    for a in range(terms):
+        cross[size + a, traits] = last * pool.mean[a]
+        solve_upper(cross, cross[size + a], size)
+        for k in range(traits):
+            state.effects[k, a] = cross[size + a, k]
+
+
+@inner
+def _draw_own_weights(niches: Niches, tail: float, stream: np.ndarray) -> None:
+    _, state, work, _ = niches
+    terms = len(work.row)
+    for j in range(len(state.own_weights)):
+        for a in range(terms):
+            work.row[a] = work.messages.means[j, a] - work.inherited[j, a]
+        distance = _distance(work.factor, work.row) / (1.0 - state.signal[0])
+        state.own_weights[j] = 2.0 * gamma(stream, 0.5 * (tail + terms)) / (tail + distance)
+
+
+@inner
+def _hand_over(niches: Niches, prior: CoefficientPrior, mean: np.ndarray, beta: np.ndarray, stream: np.ndarray) -> None:
+    """With a integrated out at the tips, draw the unknown traits, and set each species' mean and weight."""
+    data, state, work, _ = niches
+    signal = state.signal[0]
+    for j in range(len(state.chosen)):
+        above = work.inherited[data.tree.parents[j]]
+        prior.weights[j] = 1.0 / (signal * data.tree.lengths[j] + (1.0 - signal) / state.own_weights[j])
+        count = data.first[j + 1] - data.first[j]
+        if count > 1:
+            for k in range(count):
+                traits = data.candidates[data.first[j] + k]
+                for a in range(len(mean)):
+                    work.row[a] = beta[j, a] - above[a] - _expected(mean, state.effects, traits, a)
+                work.log_weights[k] = -0.5 * prior.weights[j] * _distance(work.factor, work.row)
+            state.chosen[j] = data.first[j] + categorical(stream, work.log_weights[:count])
+        traits = data.candidates[state.chosen[j]]
+        for a in range(len(mean)):
+            prior.means[j, a] = above[a] + _expected(mean, state.effects, traits, a)
+
+
+@lean
+def update_niches(
+    niches: Niches, prior: CoefficientPrior, pool: Pool, beta: np.ndarray, constants: Constants, stream: np.ndarray
+) -> None:
+    """Takes the place of `update_pool`. `beta` is (species, terms or more)."""
+    data, state, work, _ = niches
+    traits, terms = state.effects.shape
+    degrees = terms + constants.degrees + len(state.chosen) + traits
+
+    # 1. rho, and 2. V and psi. Until step 4, a is integrated out.
+    _set_residuals(niches, pool.mean, beta)
+    if data.has_tree:
+        _draw_signal(niches, pool.scale[0], degrees, pool.matrix, stream)
+    _set_scatter(niches, state.signal[0], pool.scale[0], pool.matrix)
+    wishart(stream, degrees, pool.matrix, pool.root, prior.precision)
+    move_scale(prior, pool, constants, stream)
+    copy_matrix(work.factor, prior.precision)
+    cholesky(work.factor, terms)
+
+    # 3. mu and Gamma.
+    _draw_effects(niches, pool, prior.precision, beta, constants.mean_variance, stream)
+
+    # 4. a.
+    _set_residuals(niches, pool.mean, beta)
+    if data.has_tree:
+        pass_up(data.tree, state.signal[0], state.own_weights, work.messages, pool.matrix)
+        draw_down(stream, data.tree, state.signal[0], work.messages, work.factor, work.inherited)
+
+    # 5. w, and the unknown traits.
+    _draw_own_weights(niches, constants.tail, stream)
+    _hand_over(niches, prior, pool.mean, beta, stream)
+
+
+@inner
+def record_signal(niches: Niches, draw: int) -> None:
+    if niches.data.has_tree:
+        niches.signals[draw] = niches.state.signal[0]
