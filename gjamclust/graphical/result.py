@@ -51,28 +51,28 @@ def precision_estimate(draws: Draws) -> np.ndarray:
     return (inverse + inverse.T) / (2 * units)
 
 
-def partial_correlations(draws: Draws, names: Sequence[str], level: float) -> pd.DataFrame:
+def partial_correlations(draws: Draws, names: Sequence[str], probability: float) -> pd.DataFrame:
     index = pd.MultiIndex.from_tuples(list(itertools.combinations(names, 2)), names=["variable_1", "variable_2"])
-    return pd.DataFrame(summarise_variable(draws, "partial_correlation", level), index, COLUMNS)
+    return pd.DataFrame(summarise_variable(draws, "partial_correlation", probability), index, COLUMNS)
 
 
-def describe_results(pairs: pd.DataFrame, labels: pd.Series, level: float) -> Description:
+def describe_results(pairs: pd.DataFrame, labels: pd.Series, probability: float) -> Description:
     sizes, clear = np.bincount(labels)[1:].tolist(), int(excludes_zero(pairs).sum())
     rows = {
         "Blocks": f"{len(sizes)}, of sizes {', '.join(map(str, sizes))}" if len(sizes) > 1 else "none",
-        "Links": f"the {100 * level:g}% interval excludes 0 for {clear:,} of {len(pairs):,} partial correlations",
+        "Links": f"the {100 * probability:g}% interval excludes 0 for {clear:,} of {len(pairs):,} partial correlations",
     }
-    return Description({"blocks": len(sizes), "block_sizes": sizes, "links": clear, "interval": level}, rows)
+    return Description({"blocks": len(sizes), "block_sizes": sizes, "links": clear, "interval": probability}, rows)
 
 
 @styled()
-def partial_correlation_map(pairs: pd.DataFrame, blocks: pd.Series, level: float) -> Plot:
+def partial_correlation_map(pairs: pd.DataFrame, blocks: pd.Series, probability: float) -> Plot:
     """`pairs` is the upper triangle in the order of `blocks`."""
     order = np.argsort(blocks.to_numpy(), kind="stable")
     boxes = blocks.to_numpy()[order] if blocks.max() > 1 else None
     square = sure_below(pairs["mean"], excludes_zero(pairs), order)
     figure = pair_map(square, blocks.index[order], "Partial correlation", boxes, "variables")
-    key = f"Above the diagonal, all posterior means.\nBelow it, those whose {100 * level:g}% interval excludes 0."
+    key = f"Above the diagonal, all posterior means.\nBelow it, those whose {100 * probability:g}% interval excludes 0."
     figure.axes[0].set_title(key)
     caption = f"{' '.join(key.split())} {'No blocks were found' if boxes is None else 'Boxes are the blocks'}."
     return Plot(figure, pairs, "Partial correlations", caption)

@@ -40,34 +40,36 @@ _METHODS = {
 CAUTION = "An association is not proof of an interaction: any environment that the formula leaves out acts like one."
 
 
-def _table(labels: dict[str, Any], fit: Estimate, places: Any, draws: np.ndarray | None, level: float) -> pd.DataFrame:
+def _table(
+    labels: dict[str, Any], fit: Estimate, places: Any, draws: np.ndarray | None, probability: float
+) -> pd.DataFrame:
     """Wald intervals, or central credible intervals if there are draws."""
     estimate, error = fit.theta[places], fit.errors[places]
-    reach = ndtri(0.5 + level / 2) * error
+    reach = ndtri(0.5 + probability / 2) * error
     columns = {**labels, "estimate": estimate, "se": error, "lower": estimate - reach, "upper": estimate + reach}
     if draws is not None:
-        columns |= zip(COLUMNS, summarise(draws.reshape(len(draws), -1).T.copy(), level).T, strict=True)
+        columns |= zip(COLUMNS, summarise(draws.reshape(len(draws), -1).T.copy(), probability).T, strict=True)
     return pd.DataFrame({**columns, "method": fit.method}).set_index(list(labels))
 
 
-def interactions(community: Community, fit: Estimate, draws: Draws | None, level: float) -> pd.DataFrame:
+def interactions(community: Community, fit: Estimate, draws: Draws | None, probability: float) -> pd.DataFrame:
     names, (first, second) = np.array(community.species, dtype=object), pairs(len(community.species))
     labels = {"species_1": names[first], "species_2": names[second]}
-    return _table(labels, fit, slice(-first.size, None), gather(draws, "interaction") if draws else None, level)
+    return _table(labels, fit, slice(-first.size, None), gather(draws, "interaction") if draws else None, probability)
 
 
-def coefficient_table(community: Community, fit: Estimate, draws: Draws | None, level: float) -> pd.DataFrame:
+def coefficient_table(community: Community, fit: Estimate, draws: Draws | None, probability: float) -> pd.DataFrame:
     species, terms = (np.array(names, dtype=object) for names in (community.species, community.terms))
     labels = {"species": species.repeat(terms.size), "term": np.tile(terms, species.size)}
     places = np.arange(terms.size * species.size).reshape(terms.size, -1).T.ravel()
-    return _table(labels, fit, places, gather(draws, "coefficient") if draws else None, level)
+    return _table(labels, fit, places, gather(draws, "coefficient") if draws else None, probability)
 
 
-def interval_name(table: pd.DataFrame, level: float) -> str:
-    return f"{100 * level:g}% {'credible' if 'mean' in table else 'Wald'} interval"
+def interval_name(table: pd.DataFrame, probability: float) -> str:
+    return f"{100 * probability:g}% {'credible' if 'mean' in table else 'Wald'} interval"
 
 
-def describe(fit: Estimate, table: pd.DataFrame, level: float) -> Description:
+def describe(fit: Estimate, table: pd.DataFrame, probability: float) -> Description:
     """The method, and the table of interactions."""
     positive, negative = int((table["lower"] > 0).sum()), int((table["upper"] < 0).sum())
     figures = {
@@ -76,7 +78,7 @@ def describe(fit: Estimate, table: pd.DataFrame, level: float) -> Description:
         "log_likelihood": fit.log_likelihood,
         "log_posterior": fit.log_posterior,
         "gap": fit.gap,
-        "interval": level,
+        "interval": probability,
         "pairs": len(table),
         "positive": positive,
         "negative": negative,
@@ -90,13 +92,13 @@ def describe(fit: Estimate, table: pd.DataFrame, level: float) -> Description:
     rows = {
         "Method": method,
         "Pairs": f"{positive:,} positive and {negative:,} negative of {len(table):,}, "
-        f"by the {interval_name(table, level)}. {CAUTION}",
+        f"by the {interval_name(table, probability)}. {CAUTION}",
     }
     return Description(figures, rows)
 
 
-def interaction_network(matrix: pd.DataFrame, table: pd.DataFrame, level: float) -> Plot:
-    clear, interval = excludes_zero(table), interval_name(table, level)
+def interaction_network(matrix: pd.DataFrame, table: pd.DataFrame, probability: float) -> Plot:
+    clear, interval = excludes_zero(table), interval_name(table, probability)
     shown = squareform(clear.to_numpy())
     caption = f"A link is an interaction whose {interval} excludes 0. {CAUTION}"
     if len(matrix) > MOST_LABELS and shown.any():  # Without the unlinked species, the names may fit.

@@ -12,17 +12,17 @@ from gjamclust.formula.formula import Formula
 from gjamclust.posterior.draws import COLUMNS, Draws, summarise_variable
 
 
-def coefficients(community: Community, draws: Draws, level: float) -> pd.DataFrame:
+def coefficients(community: Community, draws: Draws, probability: float) -> pd.DataFrame:
     index = pd.MultiIndex.from_product([community.species, community.terms], names=["species", "term"])
-    return pd.DataFrame(summarise_variable(draws, "beta", level), index, COLUMNS)
+    return pd.DataFrame(summarise_variable(draws, "beta", probability), index, COLUMNS)
 
 
-def standardised_coefficients(community: Community, draws: Draws, level: float) -> pd.DataFrame:
+def standardised_coefficients(community: Community, draws: Draws, probability: float) -> pd.DataFrame:
     if len(community.terms) == 1:
         raise InputError("The run has no covariates, so there are no standardised coefficients.")
     index = pd.MultiIndex.from_product([community.species, community.terms[1:]], names=["species", "term"])
     change = standardising(Formula.from_record(community.formula), community.design)
-    return pd.DataFrame(summarise_variable(draws, "beta", level, change), index, COLUMNS)
+    return pd.DataFrame(summarise_variable(draws, "beta", probability, change), index, COLUMNS)
 
 
 def beyond_simpler_terms(formula: Formula, design: np.ndarray) -> np.ndarray:

@@ -30,17 +30,17 @@ def mean_correlation(draws: Draws) -> np.ndarray:
     return mean
 
 
-def species_pairs(draws: Draws, species: Sequence[str], level: float) -> pd.DataFrame:
+def species_pairs(draws: Draws, species: Sequence[str], probability: float) -> pd.DataFrame:
     """One row for each pair of species. The mean is over all draws, like that of `mean_correlation`."""
-    summaries = _summaries(draws, None, level)
+    summaries = _summaries(draws, None, probability)
     summaries[:, COLUMNS.index("mean")] = squareform(mean_correlation(draws), checks=False)
     return _pair_table(summaries, species, "species")
 
 
-def cluster_pairs(draws: Draws, labels: np.ndarray, level: float, kept: np.ndarray | None = None) -> pd.DataFrame:
+def cluster_pairs(draws: Draws, labels: np.ndarray, probability: float, kept: np.ndarray | None = None) -> pd.DataFrame:
     """For each pair of clusters, or of those `kept`, the posterior of the mean correlation between their members."""
     clusters = pd.Index(np.unique(labels) if kept is None else kept)
-    return _pair_table(_summaries(draws, clusters.get_indexer(pd.Index(labels)), level), clusters + 1, "cluster")
+    return _pair_table(_summaries(draws, clusters.get_indexer(pd.Index(labels)), probability), clusters + 1, "cluster")
 
 
 def excludes_zero(table: pd.DataFrame) -> pd.Series:
@@ -57,7 +57,7 @@ def _pair_table(summaries: np.ndarray, names: Sequence[str] | pd.Index, unit: st
     )
 
 
-def _summaries(draws: Draws, labels: np.ndarray | None, level: float) -> np.ndarray:
+def _summaries(draws: Draws, labels: np.ndarray | None, probability: float) -> np.ndarray:
     """Summarise the upper triangle a row at a time, so that the draws of all pairs are never formed at once."""
     species = draws["beta"].shape[2]
     size = species if labels is None else int(labels.max()) + 1
@@ -65,7 +65,7 @@ def _summaries(draws: Draws, labels: np.ndarray | None, level: float) -> np.ndar
     if size < 2:
         return np.empty((0, len(COLUMNS)))
     pieces = residual_model(draws).pair_correlations(draws, labels, limit)
-    return np.concatenate([summarise(piece, level) for piece in pieces])
+    return np.concatenate([summarise(piece, probability) for piece in pieces])
 
 
 def as_factor_model(community: Community, draws: Draws) -> Draws:

@@ -107,7 +107,7 @@ def posterior_mean(draws: Draws, name: str) -> np.ndarray:
     return np.asarray(sum(block[name].sum(axis=0, dtype=float) for block in blocks(draws, [name])) / (chains * length))
 
 
-def summarise_variable(draws: Draws, name: str, level: float, times: np.ndarray | None = None) -> np.ndarray:
+def summarise_variable(draws: Draws, name: str, probability: float, times: np.ndarray | None = None) -> np.ndarray:
     """The `COLUMNS` of each cell of a variable, in the order of its dimensions. The mean is over all draws.
 
     With a matrix `times`, they are those of the variable times that matrix.
@@ -118,7 +118,7 @@ def summarise_variable(draws: Draws, name: str, level: float, times: np.ndarray 
         if times is not None:
             cells = cells @ times.astype(cells.dtype)
         cells = cells.reshape(count, -1).T
-        found += [summarise(cells[rows].copy(), level) for rows in slices(len(cells), _SORTED_CELLS)]
+        found += [summarise(cells[rows].copy(), probability) for rows in slices(len(cells), _SORTED_CELLS)]
         del cells
     summaries = np.concatenate(found)
     mean = posterior_mean(draws, name)
@@ -126,31 +126,31 @@ def summarise_variable(draws: Draws, name: str, level: float, times: np.ndarray 
     return summaries
 
 
-def summarise(values: np.ndarray, level: float) -> np.ndarray:
+def summarise(values: np.ndarray, probability: float) -> np.ndarray:
     """The `COLUMNS` of each row of draws. Sorts the rows."""
-    ends = central_interval(values, level)
+    ends = central_interval(values, probability)
     return np.c_[values.mean(axis=1), values.std(axis=1), ends, np.count_nonzero(values > 0, axis=1) / values.shape[1]]
 
 
-def central_interval(values: np.ndarray, level: float) -> np.ndarray:
+def central_interval(values: np.ndarray, probability: float) -> np.ndarray:
     """The two ends, in place of the last axis. Sorts along that axis in place, which beats np.quantile."""
     values.sort()
-    positions = (values.shape[-1] - 1) * np.array([1 - level, 1 + level]) / 2
+    positions = (values.shape[-1] - 1) * np.array([1 - probability, 1 + probability]) / 2
     below = values[..., np.floor(positions).astype(int)]
     above = values[..., np.ceil(positions).astype(int)]
     return np.asarray(below + positions % 1 * (above - below))
 
 
-def mean_and_interval(drawn: np.ndarray, level: float) -> np.ndarray:
+def mean_and_interval(drawn: np.ndarray, probability: float) -> np.ndarray:
     """In place of the last of three axes."""
-    return np.dstack([drawn.mean(axis=2), central_interval(drawn, level)])
+    return np.dstack([drawn.mean(axis=2), central_interval(drawn, probability)])
 
 
-def median_and_range(drawn: np.ndarray, level: float, axis: int = 0) -> np.ndarray:
+def median_and_range(drawn: np.ndarray, probability: float, axis: int = 0) -> np.ndarray:
     """The median and the ends of the central interval, in place of an axis. Each is a value that was drawn."""
     ordered = np.moveaxis(drawn, axis, -1).copy()
     ordered.sort()
-    shares = [0.5, 0.5 - level / 2, 0.5 + level / 2]
+    shares = [0.5, 0.5 - probability / 2, 0.5 + probability / 2]
     ranks = np.quantile(np.arange(ordered.shape[-1]), shares, method="inverted_cdf")
     points = ordered[..., ranks.astype(int)]
     largest = ordered[..., -1:]

@@ -25,9 +25,13 @@ _MOST_DRAWS = 2000
 
 
 def variance_shares(
-    community: Community, draws: Draws, level: float | None = None, groups: Groups | None = None, overall: bool = False
+    community: Community,
+    draws: Draws,
+    probability: float | None = None,
+    groups: Groups | None = None,
+    overall: bool = False,
 ) -> pd.DataFrame:
-    """Species by parts. With a `level`, each species has three rows. `overall` gives the mean over species instead."""
+    """Species by parts. With a `probability`, each species has three rows. `overall` gives the mean over species instead."""
     covariates = _Covariates(community, groups or {})
     mean = posterior_mean(draws, "beta")
     sums: dict[str, np.ndarray] = {}
@@ -40,7 +44,7 @@ def variance_shares(
     if overall:
         shares = shares.mean(axis=0, keepdims=True)
         index = pd.Index(["(mean)"], name="species")
-    if level is None:
+    if probability is None:
         return pd.DataFrame(shares, index, columns)
 
     limit = int(np.clip(MOST_VALUES // (2 * shares.size), _FEWEST_DRAWS, _MOST_DRAWS))
@@ -49,7 +53,7 @@ def variance_shares(
         residual = np.dstack(list(parts.values()))
         both = np.array([_normalised(covariates.variances(beta, known), residual) for known in (mean, beta)])
         drawn.append((both.mean(axis=2, keepdims=True) if overall else both).astype(np.float32))
-    ends = central_interval(np.moveaxis(np.concatenate(drawn, axis=1), 1, -1), level)
+    ends = central_interval(np.moveaxis(np.concatenate(drawn, axis=1), 1, -1), probability)
     lower = np.minimum(ends[..., 0].min(axis=0), shares)
     upper = np.maximum(ends[..., 1].max(axis=0), shares)
     rows = pd.MultiIndex.from_product([index, ["mean", "lower", "upper"]], names=["species", "statistic"])

@@ -113,19 +113,19 @@ def caveat(community: Community) -> str:
     )
 
 
-def _table(values: np.ndarray, index: pd.Index, level: float) -> pd.DataFrame:
+def _table(values: np.ndarray, index: pd.Index, probability: float) -> pd.DataFrame:
     """`values` has a draw along its first axis, and the rest in the order of the index."""
-    return pd.DataFrame(summarise(values.reshape(len(values), -1).T.copy(), level), index, COLUMNS)
+    return pd.DataFrame(summarise(values.reshape(len(values), -1).T.copy(), probability), index, COLUMNS)
 
 
-def trait_effects(community: Community, found: NicheRegression, level: float, standardised: bool) -> pd.DataFrame:
+def trait_effects(community: Community, found: NicheRegression, probability: float, standardised: bool) -> pd.DataFrame:
     formula = community.traits.formula if community.traits else Formula()
     effects = found.effects.mT
     if standardised:
         terms = _centring(Formula.from_record(community.formula), community.design)
         effects = terms.T @ effects @ _centring(formula, candidates_of(community).means)
     index = pd.MultiIndex.from_product([community.terms, formula.terms], names=["term", "trait"])
-    return _table(effects, index, level)
+    return _table(effects, index, probability)
 
 
 def _centring(formula: Formula, design: np.ndarray) -> np.ndarray:
@@ -133,15 +133,15 @@ def _centring(formula: Formula, design: np.ndarray) -> np.ndarray:
     return np.column_stack([design.mean(axis=0), standardising(formula, design)])
 
 
-def mean_response(community: Community, found: NicheRegression, level: float) -> pd.DataFrame:
+def mean_response(community: Community, found: NicheRegression, probability: float) -> pd.DataFrame:
     typical = candidates_of(community).means.mean(axis=0)
-    return _table(typical @ found.effects, pd.Index(community.terms, name="term"), level)
+    return _table(typical @ found.effects, pd.Index(community.terms, name="term"), probability)
 
 
-def trait_shares(community: Community, found: NicheRegression, level: float) -> pd.DataFrame:
-    table = _table(found.shares, pd.Index([ALL_SLOPES, *community.terms], name="term"), level)
+def trait_shares(community: Community, found: NicheRegression, probability: float) -> pd.DataFrame:
+    table = _table(found.shares, pd.Index([ALL_SLOPES, *community.terms], name="term"), probability)
     return table if len(community.terms) > 1 else table.drop(ALL_SLOPES)
 
 
-def phylo_signal(found: NicheRegression, level: float) -> pd.Series:
-    return _table(found.signals, pd.Index(["phylo_signal"]), level).iloc[0].drop("p_positive")
+def phylo_signal(found: NicheRegression, probability: float) -> pd.Series:
+    return _table(found.signals, pd.Index(["phylo_signal"]), probability).iloc[0].drop("p_positive")

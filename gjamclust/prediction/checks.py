@@ -55,7 +55,7 @@ def _replicated_presences(posterior: Posterior, seed: int) -> Iterator[np.ndarra
     return _replicates(posterior, seed, lambda values: (values > 0)[:, counted])
 
 
-def totals_check(posterior: Posterior, level: float = 0.95, seed: int = 0) -> pd.DataFrame:
+def totals_check(posterior: Posterior, probability: float = 0.95, seed: int = 0) -> pd.DataFrame:
     """Each species' zeros and total: `observed`, the replicates' `mean`, `lower` and `upper`, and `p_value`.
 
     That is the share of replicates with more, ties counting half. Continuous species have no row of zeros.
@@ -67,7 +67,7 @@ def totals_check(posterior: Posterior, level: float = 0.95, seed: int = 0) -> pd
     community = posterior.community
     observed = summary(community.values)[0]
     replicated = np.array([pieces.sum(axis=0) for pieces in _replicates(posterior, seed, summary)])
-    _, lower, upper = median_and_range(replicated, level)
+    _, lower, upper = median_and_range(replicated, probability)
     columns = {"observed": observed, "mean": replicated.mean(axis=0), "lower": lower, "upper": upper}
     columns["p_value"] = (1.0 + np.sign(replicated - observed).mean(axis=0)) / 2
     index = pd.MultiIndex.from_product([["zeros", "total"], community.species], names=["statistic", "species"])
@@ -75,7 +75,7 @@ def totals_check(posterior: Posterior, level: float = 0.95, seed: int = 0) -> pd
     return pd.DataFrame(columns, index)[np.r_[has_zeros, np.ones_like(has_zeros)]]
 
 
-def richness_check(posterior: Posterior, level: float = 0.95, seed: int = 0) -> pd.DataFrame:
+def richness_check(posterior: Posterior, probability: float = 0.95, seed: int = 0) -> pd.DataFrame:
     """How many sites have each richness: `observed`, and the replicates' `mean`, `lower` and `upper`."""
     counted = with_presences(posterior)
 
@@ -84,7 +84,7 @@ def richness_check(posterior: Posterior, level: float = 0.95, seed: int = 0) -> 
 
     observed = histogram(posterior.community.values[:, counted] > 0)
     replicated = np.array([histogram(found) for found in _replicated_presences(posterior, seed)])
-    _, lower, upper = median_and_range(replicated, level)
+    _, lower, upper = median_and_range(replicated, probability)
     table = pd.DataFrame({"observed": observed, "mean": replicated.mean(axis=0), "lower": lower, "upper": upper})
     shown = np.flatnonzero(observed + upper)
     return table.iloc[shown.min() : shown.max() + 1].rename_axis("richness")
@@ -126,14 +126,14 @@ def cooccurrence_check(posterior: Posterior, seed: int = 0) -> pd.DataFrame:
 _EDGES = np.array([0.02, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95])
 
 
-def calibration_check(predictor: Predictor, level: float, rows: Rows = ALL) -> pd.DataFrame:
+def calibration_check(predictor: Predictor, probability: float, rows: Rows = ALL) -> pd.DataFrame:
     """At the fitted sites."""
     community, counted = predictor.posterior.community, with_presences(predictor.posterior)
     chances = predictor.average(own_sites(community).take(rows), ("presence",))["presence"]
-    return calibration(community.values[rows][:, counted], chances[:, counted], level)
+    return calibration(community.values[rows][:, counted], chances[:, counted], probability)
 
 
-def calibration(values: np.ndarray, chances: np.ndarray, level: float) -> pd.DataFrame:
+def calibration(values: np.ndarray, chances: np.ndarray, probability: float) -> pd.DataFrame:
     """Cells pooled by their probability of presence: its mean, the share `observed`, and the range that it should have.
 
     The range allows for the correlation between the species of a site, by a variance that is summed over sites.
@@ -156,7 +156,7 @@ def calibration(values: np.ndarray, chances: np.ndarray, level: float) -> pd.Dat
     bias = errors.sum(axis=0) / count
     predicted = expected.sum(axis=0) / count
     variance = np.maximum(((errors - bias * cells) ** 2).sum(axis=0), count * predicted * (1.0 - predicted))
-    reach = ndtri(0.5 + level / 2) * np.sqrt(variance) / count
+    reach = ndtri(0.5 + probability / 2) * np.sqrt(variance) / count
     columns = {
         "cells": count,
         "predicted": predicted,

@@ -82,14 +82,14 @@ def communities(
 
 
 def observation_interval(
-    predictor: Predictor, sites: Sites, level: float, given: np.ndarray | None = None, batch: int = 0
+    predictor: Predictor, sites: Sites, probability: float, given: np.ndarray | None = None, batch: int = 0
 ) -> np.ndarray:
     """Sites by median, lower and upper end, by species."""
-    return communities(predictor, sites, given, batch, lambda drawn: median_and_range(drawn, level, axis=1))
+    return communities(predictor, sites, given, batch, lambda drawn: median_and_range(drawn, probability, axis=1))
 
 
 def richness(
-    predictor: Predictor, sites: Sites, level: float, given: np.ndarray | None = None, batch: int = 0
+    predictor: Predictor, sites: Sites, probability: float, given: np.ndarray | None = None, batch: int = 0
 ) -> np.ndarray:
     """The number of species that a survey would find: sites by mean, sd, median, lower and upper end.
 
@@ -99,7 +99,7 @@ def richness(
 
     def summary(drawn: np.ndarray) -> np.ndarray:
         found = np.count_nonzero((drawn > 0) & counted, axis=2)
-        return np.column_stack([found.mean(axis=1), found.std(axis=1), median_and_range(found, level, axis=1)])
+        return np.column_stack([found.mean(axis=1), found.std(axis=1), median_and_range(found, probability, axis=1)])
 
     table = communities(predictor, sites, given, batch, summary)
     if given is None:  # The mean then needs no simulation.

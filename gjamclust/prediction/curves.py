@@ -30,19 +30,24 @@ _STATISTICS = ["mean", "lower", "upper"]
 
 
 def response_curves(
-    community: Community, draws: Draws, covariate: str | None, level: float, others: str = "held"
+    community: Community, draws: Draws, covariate: str | None, probability: float, others: str = "held"
 ) -> pd.DataFrame:
     """The expected response of each species along each covariate."""
     predictor = curve_predictor(community, draws)
     species = pd.Index(community.species, name="species")
     return pd.concat(
-        curve_table(name, grid, species, predictor.interval(sites, "mean", level).mT)
+        curve_table(name, grid, species, predictor.interval(sites, "mean", probability).mT)
         for name, grid, sites in gradients(community, covariate, others)
     )
 
 
 def richness_curves(
-    community: Community, draws: Draws, clusters: np.ndarray | None, covariate: str | None, level: float, others: str
+    community: Community,
+    draws: Draws,
+    clusters: np.ndarray | None,
+    covariate: str | None,
+    probability: float,
+    others: str,
 ) -> pd.DataFrame:
     """The expected number of species along each covariate: of all, and of each of the species' `clusters`."""
     need_presences(community, "A curve of richness")
@@ -53,7 +58,7 @@ def richness_curves(
     sizes = pd.Series({name: members.sum() for name, members in groups.items() if members.any()}).rename_axis("group")
     members = np.array([groups[name] for name in sizes.index])
 
-    summary = functools.partial(mean_and_interval, level=level)
+    summary = functools.partial(mean_and_interval, probability=probability)
     table = pd.concat(
         curve_table(name, grid, sizes.index, predictor.expected_richness(sites, members, summary))
         for name, grid, sites in gradients(community, covariate, others)
@@ -135,7 +140,7 @@ def weighs_amounts(community: Community) -> bool:
 
 
 def weighted_traits(
-    community: Community, traits: Traits, draws: Draws, covariate: str | None, level: float, others: str
+    community: Community, traits: Traits, draws: Draws, covariate: str | None, probability: float, others: str
 ) -> pd.DataFrame:
     """A species weighs as much as its expected amount, or else its probability of presence. One that lacks a trait is
     left out of that trait's mean.
@@ -152,5 +157,5 @@ def weighted_traits(
         for rows, lanes, weights in predictor.by_lanes(sites, quantity):
             weights = np.nan_to_num(weights[..., : lanes.stop - lanes.start])
             drawn[rows, :, lanes] = summed[0] @ weights / np.maximum(summed[1] @ weights, 1e-300)
-        tables.append(curve_table(name, grid, values.columns.rename("trait"), mean_and_interval(drawn, level)))
+        tables.append(curve_table(name, grid, values.columns.rename("trait"), mean_and_interval(drawn, probability)))
     return pd.concat(tables)

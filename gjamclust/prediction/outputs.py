@@ -93,8 +93,8 @@ class Output:
         return predictor.average(sites, (kind,), given)[kind]
 
 
-def _summary(drawn: np.ndarray, level: float) -> np.ndarray:
-    return np.dstack([drawn.mean(axis=2), drawn.std(axis=2), central_interval(drawn, level)])
+def _summary(drawn: np.ndarray, probability: float) -> np.ndarray:
+    return np.dstack([drawn.mean(axis=2), drawn.std(axis=2), central_interval(drawn, probability)])
 
 
 _HELD_CELLS = 1 << 21
@@ -130,8 +130,8 @@ def prediction_tables(
     known.report()
 
 
-def _missing_cells(predictor: Predictor, level: float | None) -> pd.DataFrame:
-    """A row for each missing cell. With `level`, also the range of what would have been observed."""
+def _missing_cells(predictor: Predictor, probability: float | None) -> pd.DataFrame:
+    """A row for each missing cell. With `probability`, also the range of what would have been observed."""
     community = predictor.posterior.community
     missing = np.isnan(community.values)
     if not missing.any():
@@ -140,8 +140,8 @@ def _missing_cells(predictor: Predictor, level: float | None) -> pd.DataFrame:
     sites = own_sites(community).take(incomplete)
     given = community.values[incomplete]
     columns = predictor.average(sites, ("mean", "presence"), given)
-    if level is not None:
-        ends = communities.observation_interval(predictor, sites, level, given)
+    if probability is not None:
+        ends = communities.observation_interval(predictor, sites, probability, given)
         columns |= {"lower": ends[:, 1], "upper": ends[:, 2]}
     cells = np.nonzero(missing[incomplete])
     index = pd.MultiIndex.from_arrays(
@@ -189,12 +189,12 @@ def write_map(
     return ranges.figures()
 
 
-def map_tags(kind: str, draws: int, level: float, ranges: RangeCheck) -> Record:
+def map_tags(kind: str, draws: int, probability: float, ranges: RangeCheck) -> Record:
     return {
         "TIFFTAG_SOFTWARE": f"gjamclust {__version__}",
         "type": kind,
         "draws": draws,
-        "interval": level,
+        "interval": probability,
         "cells_outside_fitted_range": ranges.figures()["outside"],
     }
 

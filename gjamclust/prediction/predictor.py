@@ -156,11 +156,11 @@ class Predictor:
         table = self._shared_out(work, len(sites), given, len(quantities), size)
         return dict(zip(quantities, table.swapaxes(0, 1), strict=True))
 
-    def interval(self, sites: Sites, quantity: str, level: float, given: np.ndarray | None = None) -> np.ndarray:
+    def interval(self, sites: Sites, quantity: str, probability: float, given: np.ndarray | None = None) -> np.ndarray:
         """The mean, and the ends of the central credible interval: sites by 3 by species."""
 
         def summary(draws: np.ndarray) -> np.ndarray:
-            return mean_and_interval(draws, level).mT
+            return mean_and_interval(draws, probability).mT
 
         return self._summarised(sites, quantity, given, summary, 3)
 

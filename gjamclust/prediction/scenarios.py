@@ -49,9 +49,9 @@ _TASK_SITES = 1024
 class Changes:
     """Takes the sites a chunk at a time, and keeps only each species' sums under each draw."""
 
-    def __init__(self, predictor: Predictor, level: float) -> None:
+    def __init__(self, predictor: Predictor, probability: float) -> None:
         self._predictor = predictor
-        self._level = level
+        self._level = probability
         self._species = np.zeros((predictor.species, 3, predictor.posterior.size))
 
     def add(self, before: Sites, after: Sites, areas: np.ndarray) -> np.ndarray:

@@ -97,9 +97,9 @@ class PartitionPrior:
     def variance(self) -> float:
         return float(self.pmf @ (np.arange(1, self.pmf.size + 1) - self.mean) ** 2)
 
-    def interval(self, level: float = 0.95) -> tuple[int, int]:
+    def interval(self, probability: float = 0.95) -> tuple[int, int]:
         """The central interval of K."""
-        low, high = np.searchsorted(np.cumsum(self.pmf)[:-1], [(1 - level) / 2, (1 + level) / 2]) + 1
+        low, high = np.searchsorted(np.cumsum(self.pmf)[:-1], [(1 - probability) / 2, (1 + probability) / 2]) + 1
         return int(low), int(high)
 
     def to_dict(self) -> Record:

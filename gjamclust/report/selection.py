@@ -218,8 +218,8 @@ class CheckedSites:
         """Of some of the species."""
         return residual_trends(self._predictor(community, draws), self._rows)
 
-    def calibration(self, level: float) -> pd.DataFrame:
-        return calibration_check(self._predictor(self._community, self._draws), level, self._rows)
+    def calibration(self, probability: float) -> pd.DataFrame:
+        return calibration_check(self._predictor(self._community, self._draws), probability, self._rows)
 
     def _predictor(self, community: Community, draws: Draws) -> Predictor:
         return Predictor(Posterior(community, draws, self._draw_count))

@@ -137,14 +137,14 @@ class Partition:
         places = np.argsort(seriate(averages.T @ affinity @ averages))
         return np.lexsort((-self._affinities[0][chosen], places[labels], self.kinds[self.labels[chosen]]))
 
-    def credible_ball(self, level: float = 0.95) -> CredibleBall:
-        radius = float(np.quantile(self._distances, level, method="inverted_cdf"))
+    def credible_ball(self, probability: float = 0.95) -> CredibleBall:
+        radius = float(np.quantile(self._distances, probability, method="inverted_cdf"))
         inside = np.flatnonzero(self._distances <= radius + 1e-9)
         inside = inside[np.argsort(-self._distances[inside], kind="stable")]
         counts = np.array([np.count_nonzero(np.bincount(draw)) for draw in self.draws[inside]])
         chosen = {"coarsest": inside[counts.argmin()], "finest": inside[counts.argmax()], "farthest": inside[0]}
         bounds = {name: by_size(self.draws[draw]) + 1 for name, draw in chosen.items()}
-        return CredibleBall(level, radius, pd.DataFrame(bounds, self.species))
+        return CredibleBall(probability, radius, pd.DataFrame(bounds, self.species))
 
     def figures(self) -> dict[str, Any]:
         ball = self.credible_ball()

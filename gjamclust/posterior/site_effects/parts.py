@@ -141,7 +141,7 @@ def draws_of_part(draws: Draws, part: Part) -> Draws:
 _SHARE = "of the residual variance"
 
 
-def sizes_and_ranges(structure: Structure, draws: Draws, level: float) -> pd.DataFrame:
+def sizes_and_ranges(structure: Structure, draws: Draws, probability: float) -> pd.DataFrame:
     """A row for each level or space, and each of its quantities. Shares are means over the species."""
     rows = {}
     for number, name in enumerate(level_names(structure)):
@@ -155,7 +155,7 @@ def sizes_and_ranges(structure: Structure, draws: Draws, level: float) -> pd.Dat
         rows[SPACE, "range"] = gather(draws, "spatial_range"), unit
     sampled = np.array([values for values, _ in rows.values()])
     table = pd.DataFrame(
-        summarise(sampled, level), pd.MultiIndex.from_tuples(rows, names=["level", "quantity"]), COLUMNS
+        summarise(sampled, probability), pd.MultiIndex.from_tuples(rows, names=["level", "quantity"]), COLUMNS
     )
     table.insert(1, "median", np.median(sampled, axis=1))
     return table.drop(columns="p_positive").assign(unit=[unit for _, unit in rows.values()])
