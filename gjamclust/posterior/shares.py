@@ -31,7 +31,10 @@ def variance_shares(
     groups: Groups | None = None,
     overall: bool = False,
 ) -> pd.DataFrame:
-    """Species by parts. With a `probability`, each species has three rows. `overall` gives the mean over species instead."""
+    """Return the variance shares, as species by parts.
+
+    With a `probability`, each species has three rows. `overall` gives the mean over species instead.
+    """
     covariates = _Covariates(community, groups or {})
     mean = posterior_mean(draws, "beta")
     sums: dict[str, np.ndarray] = {}

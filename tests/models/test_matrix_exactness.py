@@ -15,8 +15,8 @@ from gjamclust.settings.model import ModelSettings
 from gjamclust_kernels.matrix.correlated import draw_correlated_part, new_marginal_prior, set_marginal_prior
 from gjamclust_kernels.matrix.precision import Precision, new_row_work, new_target, update_row
 from gjamclust_kernels.matrix.species import set_residuals, stretch_species
+from tests.graphical.test_graph import quantities, worst
 from tests.models.factor_prior import community_of
-from tests.models.test_graph import quantities, worst
 from tests.montecarlo import two_sample_z
 
 SITES, NEVER = 5, Schedule(10**9, 1)

@@ -11,8 +11,8 @@ from gjamclust.models.registry import build
 from gjamclust.models.sampler import Schedule
 from gjamclust.settings.model import ModelSettings
 from gjamclust.simulation.community import simulate_community
-from tests.models import test_markov
-from tests.models.test_graph import correlated_model
+from tests.graphical.test_graph import correlated_model
+from tests.markov_network import test_sampler as test_markov
 
 SCHEDULE = Schedule(warmup=6, thin=2)
 NEW_IN_FORMAT_2 = ("constants", "matrix_constants", "block_constants", "tau_rate")

@@ -15,7 +15,7 @@ from gjamclust.cli.main import main
 from gjamclust.data.sites import axes_of
 from gjamclust.errors import InputError
 from gjamclust.formula.formula import Formula
-from tests.maps.rasters import SHORT, UTM, as_table, assert_same, from_origin, read_map, save, save_folder
+from tests.prediction.maps.rasters import SHORT, UTM, as_table, assert_same, from_origin, read_map, save, save_folder
 
 
 def mapped(fit, source, **options):

@@ -23,7 +23,7 @@ SITES = pd.DataFrame(
     INDEX,
 )
 RECORDS = COUNTS.rename_axis(columns="species").stack().rename("count").loc[lambda count: count > 0].reset_index()
-CONFIGS = Path(__file__).parents[2] / "configs"
+CONFIGS = Path(__file__).parents[3] / "configs"
 
 
 def load(occurrences=COUNTS, sites=SITES, formula="x + soil", response="count", **settings):

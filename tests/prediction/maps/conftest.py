@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 import gjamclust as gc
-from tests.maps.rasters import SHORT
+from tests.prediction.maps.rasters import SHORT
 
 
 @pytest.fixture(scope="package")

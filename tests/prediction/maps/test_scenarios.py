@@ -9,7 +9,7 @@ import gjamclust as gc
 from benchmarks.maps import changes
 from gjamclust.cli.main import main
 from gjamclust.errors import InputError
-from tests.maps.rasters import SHORT, as_table, assert_same, from_origin, read_map, save_folder
+from tests.prediction.maps.rasters import SHORT, as_table, assert_same, from_origin, read_map, save_folder
 
 
 def test_sites_out_of_range_are_counted_by_covariate(fit, survey, tmp_path, caplog):
