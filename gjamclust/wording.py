@@ -1,7 +1,4 @@
-"""Summaries, sizes, times and commands as a user reads them.
-
-Say how the input was understood, in Python as on the command line.
-"""
+"""What a user reads: notes, warnings, summaries, sizes, times and commands."""
 
 import logging
 import os
@@ -11,8 +8,26 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+log = logging.getLogger("gjamclust")
+
 NO_RESUMING = "Resuming would fail in the same place"
-"""Stands in the error of a run to which nothing may suggest `resume`."""
+"""The words by which a run's stored error says that `resume` must not be suggested."""
+
+
+def tell(text: str) -> None:
+    """Tell the user how the input was understood, in Python as on the command line.
+
+    The note is logged as information. Where nobody has set up logging, which would hide it, it goes to standard error.
+    """
+    if log.hasHandlers() or log.level:
+        log.info("%s", text)
+    elif sys.stderr is not None:
+        print(text, file=sys.stderr)
+
+
+def warn(text: str) -> None:
+    """Log a warning for the user, with the prefix "Warning: "."""
+    log.warning("Warning: %s", text)
 
 
 class Summary(dict[str, Any]):
@@ -27,6 +42,7 @@ class Summary(dict[str, Any]):
 
 
 def size_text(size: float) -> str:
+    """Return a number of bytes in the unit that suits it, such as "1.5 MB"."""
     for unit in ("bytes", "kB", "MB", "GB"):
         if size < 999.5:
             return f"{size:.3g} {unit}"
@@ -35,48 +51,42 @@ def size_text(size: float) -> str:
 
 
 def time_text(seconds: float) -> str:
+    """Return a duration in seconds, minutes, hours or days, whichever suits it."""
     if seconds < 100:
         return f"{seconds:.0f} s"
     if seconds < 6000:
         return f"{seconds / 60:.0f} min"
-    return f"{seconds / 3600:.1f} h" if seconds < 172800 else f"{seconds / 86400:,.1f} days"
+    if seconds < 172800:
+        return f"{seconds / 3600:.1f} h"
+    return f"{seconds / 86400:,.1f} days"
 
 
 def counted(count: int, noun: str) -> str:
+    """Return the count with its noun, which takes an s unless the count is 1."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def first_few(items: Sequence[str], limit: int, show: Callable[[str], str] = str) -> str:
-    """At most `limit` items, and how many more there are."""
+    """Return the first `limit` items, each as `show` prints it, and how many more there are."""
     more = f" and {len(items) - limit:,} more" if len(items) > limit else ""
     return ", ".join(map(show, items[:limit])) + more
 
 
 def joined_by_and(parts: Sequence[str]) -> str:
+    """Return the parts as "a, b and c"."""
     return " and ".join(filter(None, [", ".join(parts[:-1]), parts[-1]]))
 
 
 def command_line(*words: str) -> str:
-    """A command of gjamclust, quoted for this system's shell."""
+    """Return the gjamclust command with these words, quoted for this system's shell."""
     if sys.platform == "win32":  # Its shells take single quotes for part of the name.
         return " ".join(word if re.fullmatch(r"[\w.:/\\-]+", word) else f'"{word}"' for word in ("gjamclust", *words))
     return shlex.join(["gjamclust", *words])
 
 
 def resume_command(name: str | None, draws: int | None = None) -> str:
-    """The command that continues a run. One without a file can be continued only from Python."""
+    """Return the command that continues the run in the file `name`, or the Python call if it has no file."""
     if name is None:
         return f"gjamclust.resume(fit{f', draws={draws}' if draws else ''})"
     name = os.path.join(".", name) if name.startswith("-") else name
     return command_line("resume", name, *(["--draws", str(draws)] if draws else []))
-
-
-log = logging.getLogger("gjamclust")
-
-
-def tell(text: str) -> None:
-    """Log it as information. Where nobody has set up logging, which would hide that, write it to standard error."""
-    if log.hasHandlers() or log.level:
-        log.info("%s", text)
-    elif sys.stderr is not None:
-        print(text, file=sys.stderr)
