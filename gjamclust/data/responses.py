@@ -1,60 +1,306 @@
-"""The one mechanism behind all response types: an observation is an interval, or a value, of a latent normal.
+"""The response types. Under each, an observation is an interval, or a value, of a latent normal z.
 
-Write z for the latent value on the correlation scale, so that z ~ N(x'beta, 1) at a new site.
+z is on the correlation scale, so that z ~ N(x'beta, 1) at a new site.
 
-- `presence` and `ordinal` have classes. The k-th class that a species shows holds the z between its cut points
-  k - 1 and k. Its first cut point is 0.
-- The other types have a scale: `scale * z` is on the link scale, where `link_bounds` places the observations.
-- The link of a count is a power of its rate (see `counts`). With the log, the rate is exp(link) up to a ceiling, the
-  species' largest observed rate, and the tangent line beyond. No fitted count lies above the ceiling, so the
-  posterior is that of a log link, but the mean is not ruled by a lognormal tail that nobody saw.
+- A type with classes cuts z. The k-th class that a species shows holds the z between its cut points k - 1 and k.
+  Its first cut point is 0.
+- A scaled type multiplies z by the species' scale. The product is the link, on which `link_bounds` places a value.
+
+All that differs between types is in their classes below. Other code asks for a property, and never compares a name.
 """
 
+import abc
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
 
-from gjamclust.data.community import Community
 from gjamclust.data.counts import LOG, CountLink
 from gjamclust.settings.data import RESPONSES as RESPONSES
 
 SCALED = ("count", "continuous", "abundance", "fraction")
+Ends = tuple[np.ndarray, np.ndarray]
+"""The lower and the upper end of each observation."""
 
 
-def classes(response: str, values: np.ndarray) -> np.ndarray:
-    """The classes that the model gives one species: those seen, and at least two."""
-    seen = np.unique(values[~np.isnan(values)]).astype(np.float64)
-    if response == "presence" or seen.size == 0:
+class ResponseType(abc.ABC):
+    """What a species' values may be, and how they stand for z."""
+
+    name: str
+    kernel_code: int
+    """Its number in the kernels of expectations."""
+    lowest: float = 0
+    highest: float
+    allowed: str
+    """The values that it takes, in words."""
+    scaled = False
+    """Whether each species has a scale, in place of cut points."""
+    discrete = False
+    """Whether the values are whole, so that each has a probability and none a density."""
+    has_presences = True
+    """Whether a value above 0 means present, and 0 absent."""
+    present_above_zero = True
+    """Whether a species is present just where z > 0, whatever its scale."""
+    binary = False
+    """Whether a value says no more than present or absent."""
+    graded = False
+    """Whether the data say which classes a species has."""
+    counted = False
+    """Whether the effort and the link of counts apply."""
+    additive = False
+    """Whether the values are amounts, which can be added up over species."""
+    divisor = 1.0
+    """The values are divided by it as they are read."""
+
+    @property
+    def fitted_name(self) -> str:
+        """The name of the type that the values have once they are read."""
+        return self.name
+
+    def classes(self, values: np.ndarray) -> np.ndarray:
+        """Return the classes of a species with these values. Unless the type is graded, they are 0 and 1."""
         return np.array([0.0, 1.0])
-    return seen if seen.size > 1 else np.array([0.0, max(seen[0], 1.0)])
+
+    def ceiling(self, values: np.ndarray, effort: np.ndarray | None, count_link: CountLink) -> float:
+        """Return the link beyond which a species with these values grows linearly. Only counts have a finite one."""
+        return np.inf
+
+    def is_exact(self, value: float) -> bool:
+        """Return whether this value fixes z, rather than an interval of it."""
+        return False
+
+    @abc.abstractmethod
+    def bounds(self, values: np.ndarray, effort: np.ndarray | None, fitted: "Responses", species: int) -> Ends:
+        """Return the ends of one fitted species' values: links if the type is scaled, else indices into its edges."""
+
+    @abc.abstractmethod
+    def observe(
+        self, link: np.ndarray, edges: np.ndarray, effort: np.ndarray | None, fitted: "Responses", species: np.ndarray
+    ) -> np.ndarray:
+        """Return the values of the fitted species at these positions, given `link` (draw, site, species).
+
+        The link of a type with classes is z itself, and `edges` (draw, species, edge) cuts it.
+        """
 
 
-def link_bounds(
-    response: str, values: np.ndarray, effort: np.ndarray | None, count_link: CountLink = LOG
-) -> tuple[np.ndarray, np.ndarray]:
-    """The interval on the link scale of each value of one scaled species. Equal ends are an exact value.
+class Ordinal(ResponseType):
+    """Ordered classes."""
 
-    A count is the effort times the rate, rounded to the nearest whole number. An abundance is the link censored at 0,
-    and a fraction is censored at 1 too. A missing value allows the whole line.
+    name = "ordinal"
+    kernel_code = 1
+    highest = 1e6
+    allowed = "a whole number from 0 up"
+    discrete = True
+    graded = True
+
+    def classes(self, values: np.ndarray) -> np.ndarray:
+        """Return the classes that are seen, and at least two."""
+        seen = np.unique(values[~np.isnan(values)]).astype(np.float64)
+        if seen.size > 1:
+            return seen
+        return np.array([0.0, seen.max(initial=1.0)])
+
+    def bounds(self, values: np.ndarray, effort: np.ndarray | None, fitted: "Responses", species: int) -> Ends:
+        """Return the edges around each value's class. An unfitted class is the nearest, but no presence becomes 0."""
+        classes = fitted.classes[species, : fitted.class_counts[species]]
+        rank = np.searchsorted((classes[1:] + classes[:-1]) / 2, values)
+        if classes[0] == 0:
+            rank[(values > 0) & (rank == 0)] = 1
+        missing = np.isnan(values)
+        return np.where(missing, 0, rank), np.where(missing, len(classes), rank + 1)
+
+    def observe(
+        self, link: np.ndarray, edges: np.ndarray, effort: np.ndarray | None, fitted: "Responses", species: np.ndarray
+    ) -> np.ndarray:
+        cuts_passed = sum(link > edges[:, None, :, cut] for cut in range(1, edges.shape[-1] - 1))
+        return fitted.classes[species, cuts_passed]
+
+
+class Presence(Ordinal):
+    """The two classes 0 and 1, whichever of them are seen."""
+
+    name = "presence"
+    kernel_code = 0
+    highest = 1
+    allowed = "0 or 1"
+    binary = True
+    graded = False
+
+    def classes(self, values: np.ndarray) -> np.ndarray:
+        return np.array([0.0, 1.0])
+
+
+class Scaled(ResponseType):
+    """The link itself, but censored at and below `floor`, and at and above `top`."""
+
+    scaled = True
+    floor = -np.inf
+    top = np.inf
+
+    def is_exact(self, value: float) -> bool:
+        return bool(self.floor < value < self.top)
+
+    def link_bounds(self, values: np.ndarray, effort: np.ndarray | None, count_link: CountLink = LOG) -> Ends:
+        """Return the links that give each of one species' values. Equal ends are exact, and NaN allows any link."""
+        values = values.astype(np.float64)
+        return np.where(values > self.floor, values, -np.inf), np.where(values < self.top, values, np.inf)
+
+    def bounds(self, values: np.ndarray, effort: np.ndarray | None, fitted: "Responses", species: int) -> Ends:
+        return self.link_bounds(values, effort)
+
+    def observe(
+        self, link: np.ndarray, edges: np.ndarray, effort: np.ndarray | None, fitted: "Responses", species: np.ndarray
+    ) -> np.ndarray:
+        return np.clip(link, self.floor, self.top)
+
+
+class Continuous(Scaled):
+    """A measurement of either sign, in which 0 is nothing special."""
+
+    name = "continuous"
+    kernel_code = 3
+    lowest = -1e30
+    highest = 1e30
+    allowed = "finite, and within 1e30 of 0"
+    has_presences = False
+    present_above_zero = False
+
+
+class Abundance(Scaled):
+    """An amount such as biomass, censored at 0."""
+
+    name = "abundance"
+    kernel_code = 4
+    highest = 1e30
+    allowed = "from 0 to 1e30"
+    additive = True
+    floor = 0.0
+
+
+class Fraction(Scaled):
+    """A share such as cover, censored at 0 and at 1."""
+
+    name = "fraction"
+    kernel_code = 5
+    highest = 1
+    allowed = "from 0 to 1"
+    additive = True
+    floor = 0.0
+    top = 1.0
+
+
+class Percent(Fraction):
+    """A fraction that is written times 100. No fitted species has this type."""
+
+    name = "percent"
+    fitted_name = Fraction.name
+    highest = 100
+    allowed = "from 0 to 100"
+    divisor = 100.0
+
+
+class Count(Scaled):
+    """The effort times a rate, rounded to a whole number. The link is a power of the rate: see `CountLink`.
+
+    With the log, the rate is exp(link) up to a ceiling, the species' largest observed rate, and the tangent line
+    beyond. No fitted count lies above the ceiling, so the posterior is that of a log link, but the mean is not ruled
+    by a lognormal tail that nobody saw.
     """
-    low, high = values.astype(np.float64), values.astype(np.float64)
-    if response == "count":
-        low, high = count_link.bounds(low, effort)
-    if response in ("abundance", "fraction"):
-        low[values <= 0] = -np.inf
-    if response == "fraction":
-        high[values >= 1] = np.inf
-    missing = np.isnan(values)
-    low[missing], high[missing] = -np.inf, np.inf
-    return low, high
+
+    name = "count"
+    kernel_code = 2
+    highest = 1e12
+    allowed = "a whole number from 0 to 1e12"
+    discrete = True
+    present_above_zero = False
+    counted = True
+    additive = True
+
+    def is_exact(self, value: float) -> bool:
+        return False
+
+    def link_bounds(self, values: np.ndarray, effort: np.ndarray | None, count_link: CountLink = LOG) -> Ends:
+        low, high = count_link.bounds(values.astype(np.float64), effort)
+        return low, np.where(np.isnan(values), np.inf, high)
+
+    def ceiling(self, values: np.ndarray, effort: np.ndarray | None, count_link: CountLink) -> float:
+        if count_link.power:
+            return np.inf
+        tops = self.link_bounds(values, effort)[1]
+        tops = tops[np.isfinite(tops)]
+        return float(tops.max()) if tops.size else 0.0
+
+    def bounds(self, values: np.ndarray, effort: np.ndarray | None, fitted: "Responses", species: int) -> Ends:
+        ends = np.array(self.link_bounds(values, effort, fitted.count_link.take(species)))
+        ceiling = fitted.ceilings[species]
+        beyond = ends > ceiling
+        ends[beyond] = ceiling + np.expm1(ends[beyond] - ceiling)
+        return ends[0], ends[1]
+
+    def observe(
+        self, link: np.ndarray, edges: np.ndarray, effort: np.ndarray | None, fitted: "Responses", species: np.ndarray
+    ) -> np.ndarray:
+        ceiling = fitted.ceilings[species]
+        rate = fitted.count_link.take(species).rate(np.minimum(link, ceiling))
+        rate *= 1.0 + np.maximum(link - ceiling, 0.0)
+        if effort is not None:
+            rate = rate * effort[:, None]
+        return np.asarray(np.rint(rate))
+
+
+TYPES: dict[str, ResponseType] = {
+    kind.name: kind for kind in (Presence(), Ordinal(), Count(), Fraction(), Percent(), Abundance(), Continuous())
+}
+"""Every type that a user can name, from the fewest values allowed to the most."""
 
 
 @dataclass(frozen=True, eq=False)
-class Responses:
-    """What the fitted data fix of each species' response, for going between observations and the latent scale."""
+class ResponseTypes:
+    """The types of some species, in their order. Each property is that of `ResponseType`, for all species at once."""
 
-    types: np.ndarray
+    names: Sequence[str]
+
+    def __iter__(self) -> Iterator[ResponseType]:
+        return (TYPES[name] for name in self.names)
+
+    def __getitem__(self, species: int) -> ResponseType:
+        return TYPES[self.names[species]]
+
+    @property
+    def kernel_codes(self) -> np.ndarray:
+        return np.array([kind.kernel_code for kind in self])
+
+    @cached_property
+    def scaled(self) -> np.ndarray:
+        return np.array([kind.scaled for kind in self], bool)
+
+    @cached_property
+    def discrete(self) -> np.ndarray:
+        return np.array([kind.discrete for kind in self], bool)
+
+    @cached_property
+    def has_presences(self) -> np.ndarray:
+        return np.array([kind.has_presences for kind in self], bool)
+
+    @cached_property
+    def binary(self) -> np.ndarray:
+        return np.array([kind.binary for kind in self], bool)
+
+    @cached_property
+    def graded(self) -> np.ndarray:
+        return np.array([kind.graded for kind in self], bool)
+
+    @cached_property
+    def counted(self) -> np.ndarray:
+        return np.array([kind.counted for kind in self], bool)
+
+
+@dataclass(frozen=True, eq=False)
+class Responses(ResponseTypes):
+    """The types of the fitted species, with what the fitted data fix of each. It goes between observations and z."""
+
     classes: np.ndarray
     """Species by classes, with the last repeated to fill the row. A scaled species has 0 and 1."""
     class_counts: np.ndarray
@@ -63,79 +309,63 @@ class Responses:
     count_link: CountLink = LOG
 
     @classmethod
-    def fitted(cls, community: Community) -> Self:
-        types, values, count_link = community.responses, community.values, community.count_link
-        ladders = [np.array([0.0, 1.0])] * len(types)
-        ceilings = np.full(len(types), np.inf)
-        for j, response in enumerate(types):
-            if response == "ordinal":
-                ladders[j] = classes(response, values[:, j])
-            elif response == "count" and not count_link.power:
-                tops = link_bounds(response, values[:, j], community.effort)[1]
-                ceilings[j] = tops[np.isfinite(tops)].max() if np.isfinite(tops).any() else 0.0
-        counts = np.array([ladder.size for ladder in ladders])
-        padded = np.array([np.pad(ladder, (0, counts.max() - ladder.size), "edge") for ladder in ladders])
-        return cls(np.array(types), padded, counts, ceilings, count_link)
+    def fitted(cls, names: Sequence[str], values: np.ndarray, effort: np.ndarray | None, count_link: CountLink) -> Self:
+        """Return the responses of species with these types and fitted values (site, species)."""
+        columns = list(zip(ResponseTypes(names), values.T, strict=True))
+        classes = [kind.classes(column) for kind, column in columns]
+        ceilings = np.array([kind.ceiling(column, effort, count_link) for kind, column in columns])
+        counts = np.array([len(own) for own in classes])
+        padded = np.array([np.pad(own, (0, counts.max() - len(own)), "edge") for own in classes])
+        return cls(names, padded, counts, ceilings, count_link)
 
     @property
-    def scaled(self) -> np.ndarray:
-        return np.isin(self.types, SCALED)
+    def types(self) -> np.ndarray:
+        return np.array(self.names)
 
-    def bounds(self, values: np.ndarray, effort: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
-        """The ends of each observation: links for a scaled species, else indices into its `edges`.
-
-        A class that the fitted data never showed counts as the nearest that they did, a presence staying one.
-        """
+    def bounds(self, values: np.ndarray, effort: np.ndarray | None) -> Ends:
+        """Return the ends of values (site, species): links for a scaled species, else indices into its `edges`."""
         missing = np.isnan(values)
-        low = np.where(missing, 0.0, values > 0)
+        low = np.where(missing, 0.0, values > 0)  # All presences at once, which is far quicker than one by one.
         high = np.where(missing, self.class_counts, low + 1.0)
-        for j in np.flatnonzero(self.types != "presence"):
-            column = values[:, j]
-            if self.types[j] == "ordinal":
-                ladder = self.classes[j, : self.class_counts[j]]
-                rank = np.searchsorted((ladder[1:] + ladder[:-1]) / 2, column)
-                rank = np.maximum(rank, (column > 0) & (ladder[0] == 0))
-                seen = ~missing[:, j]
-                low[seen, j], high[seen, j] = rank[seen], rank[seen] + 1
-                continue
-            ends = np.array(link_bounds(self.types[j], column, effort, self.count_link.take(j)))
-            if np.isfinite(self.ceilings[j]):
-                excess = ends - self.ceilings[j]
-                ends = np.where(excess > 0, self.ceilings[j] + np.expm1(excess), ends)
-            low[:, j], high[:, j] = ends
+        for j in np.flatnonzero(~self.binary).tolist():
+            low[:, j], high[:, j] = self[j].bounds(values[:, j], effort, self, j)
         return low, high
 
     def presence_thresholds(self, effort: np.ndarray) -> np.ndarray:
-        """The link above which each species is present at each site. It is -inf if the species has no class 0."""
-        ones = np.broadcast_to(1.0, (len(effort), len(self.types)))
-        thresholds = np.where(self.types == "count", self.bounds(ones, effort)[0], 0.0)
+        """Return the link above which each species is present, by site and species. It is -inf without a class 0."""
+        ones = np.broadcast_to(1.0, (len(effort), len(self.names)))
+        thresholds = np.where(self.counted, self.bounds(ones, effort)[0], 0.0)
         return np.where(self.classes[:, 0] > 0, -np.inf, thresholds)
 
     def edges(self, cutpoints: np.ndarray) -> np.ndarray:
-        """Cut points (..., species, cut) with -inf in front and inf from each species' last class on."""
+        """Return the cut points (..., species, cut) with -inf in front, and inf from each species' last class on."""
         edges = np.full((*cutpoints.shape[:-1], self.classes.shape[1] + 1), np.inf)
-        edges[..., 0], edges[..., 1:-1] = -np.inf, cutpoints[..., : edges.shape[-1] - 2]
+        edges[..., 0] = -np.inf
+        edges[..., 1:-1] = cutpoints[..., : edges.shape[-1] - 2]
         return np.where(np.arange(edges.shape[-1]) < self.class_counts[:, None], edges, np.inf)
 
     def observe(
         self, latent: np.ndarray, scale: np.ndarray, edges: np.ndarray, effort: np.ndarray | None
     ) -> np.ndarray:
-        """The observations that latent values (draw, site, species) stand for, under each draw's scales and edges."""
-        values = (latent > 0).astype(np.float64)
-        for response in sorted(set(self.types) - {"presence"}):
-            members = np.flatnonzero(self.types == response)
-            z = latent[..., members]
-            if response == "ordinal":
-                rank = sum(z > edges[:, None, members, cut] for cut in range(1, edges.shape[-1] - 1))
-                values[..., members] = self.classes[members, rank]
+        """Return the observations that z (draw, site, species) stands for, under each draw's scales and edges."""
+        values = (latent > 0).astype(np.float64)  # All presences at once.
+        for name in dict.fromkeys(self.names):
+            kind = TYPES[name]
+            if kind.binary:
                 continue
-            link = z * scale[:, None, members]
-            if response == "count":
-                ceiling = self.ceilings[members]
-                rate = self.count_link.take(members).rate(np.minimum(link, ceiling))
-                rate *= 1.0 + np.maximum(link - ceiling, 0.0)
-                link = np.rint(rate if effort is None else rate * effort[:, None])
-            elif response != "continuous":
-                link = np.clip(link, 0.0, 1.0 if response == "fraction" else np.inf)
-            values[..., members] = link
+            species = np.flatnonzero(np.array(self.names) == name)
+            link = latent[..., species]
+            if kind.scaled:
+                link = link * scale[:, None, species]
+            values[..., species] = kind.observe(link, edges[:, species], effort, self, species)
         return values
+
+
+def classes(response: str, values: np.ndarray) -> np.ndarray:
+    return TYPES[response].classes(values)
+
+
+def link_bounds(response: str, values: np.ndarray, effort: np.ndarray | None, count_link: CountLink = LOG) -> Ends:
+    kind = TYPES[response]
+    assert isinstance(kind, Scaled)
+    return kind.link_bounds(values, effort, count_link)

@@ -58,7 +58,7 @@ class Posterior:
 
     def __init__(self, community: Community, draws: Draws, limit: int | None = None, effects: bool = True) -> None:
         self.community = community
-        self.responses = Responses.fitted(community)
+        self.responses = Responses.fitted(community.responses, community.values, community.effort, community.count_link)
         self.residual_model = residual_model(draws)
         self.factors = self.residual_model.factor_count(draws)
         stored = draws["beta"].shape[0] * draws["beta"].shape[1]
