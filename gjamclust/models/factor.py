@@ -213,14 +213,16 @@ class FactorModel(ProbitModel):
         if self.factors:
             variables["loadings"] = Variable(("species", "factor"), "float32", title="correlations")
         if self.prior:
-            variables["cluster"] = Variable(("species",), "int32", limits=None)
-            variables["n_clusters"] = Variable((), "int32", title="clusters", limits="loose")
-            variables["alpha"] = Variable((), "float64", limits=None)
+            variables["cluster"] = Variable(("species",), "int32", limits=None, role="summary")
+            variables["n_clusters"] = Variable((), "int32", title="clusters", limits="loose", role="summary")
+            variables["alpha"] = Variable((), "float64", limits=None, role="summary")
         if self.settings.scatter:
-            variables["scatter"] = Variable((), "float64", limits="loose" if self.learns_scatter else None)
-            variables["within_share"] = Variable((), "float64", limits=None)
+            variables["scatter"] = Variable(
+                (), "float64", limits="loose" if self.learns_scatter else None, role="summary"
+            )
+            variables["within_share"] = Variable((), "float64", limits=None, role="summary")
         if self.factor_constants.atom_scale_mean:
-            variables["atom_scale"] = Variable((), "float64", limits=None)
+            variables["atom_scale"] = Variable((), "float64", limits=None, role="summary")
         if self.site_effects:
             variables |= self.site_effects.variables
         return variables | rate_variables(self._rates)

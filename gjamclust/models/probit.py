@@ -190,13 +190,13 @@ class ProbitModel:
 
     @property
     def variables(self) -> Mapping[str, Variable]:
-        variables = {"beta": Variable(("species", "term"), "float64", title="coefficients")}
+        variables = {"beta": Variable(("species", "term"), "float64", title="coefficients", role="marginal")}
         if set(self.community.responses) & set(responses.SCALED):
-            variables["scale"] = Variable(("species",), "float64")
+            variables["scale"] = Variable(("species",), "float64", role="marginal")
         if self._cuts:
-            variables["cutpoints"] = Variable(("species", "cut"), "float32")
+            variables["cutpoints"] = Variable(("species", "cut"), "float32", role="marginal")
         if self.community.phylogeny:
-            variables["phylo_signal"] = Variable((), "float64", title="signal", limits="loose")
+            variables["phylo_signal"] = Variable((), "float64", title="signal", limits="loose", role="summary")
         return variables
 
     @property

@@ -36,6 +36,15 @@ class Schedule:
 Limits = Literal["strict", "loose"]
 """The limits on R-hat and ESS that a variable must meet. `posterior.convergence` states them."""
 
+Role = Literal["marginal", "residual", "site_effects", "summary"]
+"""What a variable says of the latent values z.
+
+- `marginal`: each species' own mean, scale or cut points.
+- `residual`: how the residuals of the species are correlated.
+- `site_effects`: how the residuals divide among groups, time and space.
+- `summary`: nothing, once the other variables are known. Predictions do not read it.
+"""
+
 
 @dataclass(frozen=True)
 class Variable:
@@ -50,6 +59,7 @@ class Variable:
     """What the diagnostics call it, if not by its name. `loadings` is diagnosed by the correlations that it implies."""
     limits: Limits | None = "strict"
     """None for a variable that need not converge."""
+    role: Role = "residual"
 
 
 @dataclass(frozen=True)

@@ -143,17 +143,23 @@ class SiteEffects:
         """Factors swap places, so nothing of one factor is diagnosed. The rest mix slower than the coefficients."""
         variables = {}
         if self.levels:
-            variables["level_sd"] = Variable(("level",), "float64", title="level sds", limits="loose")
-            variables["level_share"] = Variable(("level",), "float64", title="level shares", limits="loose")
+            variables["level_sd"] = Variable(
+                ("level",), "float64", title="level sds", limits="loose", role="site_effects"
+            )
+            variables["level_share"] = Variable(
+                ("level",), "float64", title="level shares", limits="loose", role="summary"
+            )
         if self.levels and self.factors:
-            variables["level_map"] = Variable(("level", "level_factor", "factor"), "float32", limits=None)
+            variables["level_map"] = Variable(
+                ("level", "level_factor", "factor"), "float32", limits=None, role="site_effects"
+            )
         if self.community.structure.time:
-            variables["time_range"] = Variable((), "float64", limits="loose")
+            variables["time_range"] = Variable((), "float64", limits="loose", role="site_effects")
         if self.places:
-            variables["spatial_share"] = Variable((), "float64", limits="loose")
-            variables["spatial_range"] = Variable((), "float64", limits="loose")
-            variables["factor_spatial_share"] = Variable(("factor",), "float64", limits=None)
-            variables["factor_spatial_range"] = Variable(("factor",), "float64", limits=None)
+            variables["spatial_share"] = Variable((), "float64", limits="loose", role="summary")
+            variables["spatial_range"] = Variable((), "float64", limits="loose", role="summary")
+            variables["factor_spatial_share"] = Variable(("factor",), "float64", limits=None, role="site_effects")
+            variables["factor_spatial_range"] = Variable(("factor",), "float64", limits=None, role="site_effects")
         return variables
 
     @property
