@@ -234,6 +234,6 @@ def _observe(
     """Turn the latent normal into values by the mechanism of `responses`."""
     counts = np.where(np.array(responses) == "ordinal", _CLASSES, 2)
     ladders = np.minimum(np.arange(_CLASSES), counts[:, None] - 1.0)
-    mechanism = Responses(np.array(responses), ladders, counts, np.full(len(responses), np.inf), count_link)
+    mechanism = Responses(responses, ladders, counts, np.full(len(responses), np.inf), count_link)
     edges = mechanism.edges(truth.cutpoints[None])
     return mechanism.observe(latent[None], truth.scale[None], edges, effort)[0].round(6)
