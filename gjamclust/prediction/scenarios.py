@@ -11,7 +11,6 @@ import dataclasses
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -32,7 +31,7 @@ from gjamclust.record import Record
 from gjamclust.settings.prediction import ChangeSettings, DrawSettings
 from gjamclust.tables.numeric_csv import write_numbers
 from gjamclust.tables.rasters import Grid, Window, is_layers, open_layers, refuse_other_grid, window_side, writing_map
-from gjamclust.tables.writing import output_files, together
+from gjamclust.tables.writing import ResultFolder
 from gjamclust.wording import counted
 from gjamclust_kernels.prediction.expectations import compare
 
@@ -208,36 +207,39 @@ class _Comparison:
         outside = [self.before.ranges.flags(chunk.sites)[:, 0] for chunk in (before, after)]
         return before, np.column_stack([self.changes.add(first, second, areas[complete]), *outside])
 
-    def of_tables(self, sites: Any, scenario: Any) -> pd.DataFrame:
+    def of_tables(self, sites: Any, scenario: Any) -> Change:
         progress = Progress("sites")
         tables = []
         for before, after in read_paired_sites(self.community, sites, scenario, self.request, _CHUNK_SITES):
             chunk, values = self.add(before, after, np.ones(before.complete.size))
             tables.append(pd.DataFrame(chunk.filled(values), pd.Index(before.labels, name="site"), _COLUMNS))
             progress.add(chunk.complete.size)
-        return pd.concat(tables)
+        return self.result(pd.concat(tables), "sites")
 
-    def of_layers(self, sources: Sequence[Any], out: Any, inputs: Sequence[object]) -> tuple[Path, Grid]:
-        """Writes the map. Returns the path for the species' table, and the grid."""
+    def of_layers(self, sources: Sequence[Any], out: Any, inputs: Sequence[object]) -> Change:
+        """Compare two sets of layers, and write the map and the table of species into the folder `out`."""
         posterior = self.predictor.posterior
         with contextlib.ExitStack() as closing:
             layers = [closing.enter_context(open_layers(source)) for source in sources]
             before, after = (GridSites(self.community, one, self.request, bool(posterior.effects)) for one in layers)
             refuse_other_grid(after.layers.first, before.layers.first)
             inputs = [*inputs, *before.layers.files, *after.layers.files]
-            paths = output_files(out, ["species.csv", "sites.tif"], self.request.overwrite, inputs)
+            folder = ResultFolder(out, "change", self.request.overwrite, inputs)
+            species_path, map_path = closing.enter_context(folder.writing(["species.csv", "sites.tif"]))
             grid = before.grid
             side = window_side(len(_COLUMNS))
             progress = Progress("cells", grid.height * grid.width)
-            with writing_map(paths[1], grid, _COLUMNS, side, self.predictor.jobs or usable_cores()) as written:
+            with writing_map(map_path, grid, _COLUMNS, side, self.predictor.jobs or usable_cores()) as written:
                 for window in grid.windows(side):
                     chunk, values = self.add(before.read(window), after.read(window), _areas(grid, window))
                     written.write(window, chunk.complete, values.T)
                     progress.add(chunk.complete.size)
                 written.note(map_tags("change", posterior.size, self.request.interval, self.after))
-        before.warn()
-        after.warn()
-        return paths[0], grid
+            before.warn()
+            after.warn()
+            result = self.result(pd.DataFrame(columns=_COLUMNS), "km2" if _has_areas(grid) else "cells")
+            write_numbers([result.species], species_path)
+        return result
 
     def result(self, sites: pd.DataFrame, unit: str) -> Change:
         self.before.warn("outside_before flags them.")
@@ -272,19 +274,16 @@ def change(
     if gridded and out is None:
         raise InputError("From layers the result is a map. Pass the folder for it as out.")
     comparison = _Comparison(community, draws, request, options, "cell" if gridded else "site")
-    with together():
-        if gridded:
-            species_path, grid = comparison.of_layers(sources, out, inputs)
-            result = comparison.result(pd.DataFrame(columns=_COLUMNS), "km2" if _has_areas(grid) else "cells")
-            write_numbers([result.species], species_path)
-            return result
-        paths = []
-        if out is not None:
-            paths = output_files(out, ["species.csv", "sites.csv"], request.overwrite, [*inputs, *sources])
-        result = comparison.result(comparison.of_tables(*sources), "sites")
-        for table, path in zip((result.species, result.sites), paths, strict=False):
-            write_numbers([table], path)
-        return result
+    if gridded:
+        return comparison.of_layers(sources, out, inputs)
+    if out is None:
+        return comparison.of_tables(*sources)
+    folder = ResultFolder(out, "change", request.overwrite, [*inputs, *sources])
+    with folder.writing(["species.csv", "sites.csv"]) as (species_path, sites_path):
+        result = comparison.of_tables(*sources)
+        write_numbers([result.species], species_path)
+        write_numbers([result.sites], sites_path)
+    return result
 
 
 def _has_areas(grid: Grid) -> bool:

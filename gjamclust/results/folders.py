@@ -8,13 +8,13 @@ from typing import Any
 from gjamclust.errors import GjamclustError, InputError
 from gjamclust.store.naming import check_destination, delete_run
 from gjamclust.store.reader import Store
-from gjamclust.tables.writing import output_files, output_folder, together
+from gjamclust.tables.writing import ResultFolder, output_files, output_folder
 
 RUN_FILE = "run.h5"
 
 
 def _earlier_run(folder: Any, kind: str, overwrite: bool, own: Store | None = None) -> Store | None:
-    """A run of this command in the folder that is not `own`. It would pass for the source of the new results."""
+    """Return the folder's run of this `kind` unless it is `own`. It would pass for the source of the new results."""
     path = output_folder(folder) / RUN_FILE
     try:
         store = Store(path)
@@ -39,10 +39,9 @@ def check_results(folder: Any, names: Sequence[str], overwrite: bool, inputs: Se
 def writing_results(
     folder: Any, names: Sequence[str], overwrite: bool, kind: str, own: Store | None, inputs: Iterable[object]
 ) -> Iterator[list[Path]]:
-    """The paths for a result, which has its `own` run or none."""
-    paths = output_files(folder, names, overwrite, inputs)
+    """Yield the paths for the results of the command `kind`, and delete any run of it there that is not `own`."""
     stale = _earlier_run(folder, kind, overwrite, own)
-    with together():
+    with ResultFolder(folder, kind, overwrite, inputs).writing(names) as paths:
         yield paths
         if stale:
             delete_run(stale)

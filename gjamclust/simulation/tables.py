@@ -7,7 +7,6 @@ import dataclasses
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -25,7 +24,7 @@ from gjamclust.settings.run import chosen_seed
 from gjamclust.settings.simulate import CommunitySettings, SimulateSettings
 from gjamclust.simulation.community import Truth, simulate_community
 from gjamclust.simulation.design import Layout
-from gjamclust.tables.writing import output_files, replacing, together, write_csv
+from gjamclust.tables.writing import ResultFolder, output_folder, write_csv, write_text
 
 MOST_CORRELATED = 2000
 _NEEDS = {
@@ -65,19 +64,15 @@ class Simulation:
 
     def write(self, folder: str | os.PathLike[str], overwrite: bool = False) -> None:
         """Write each table as NAME.csv, and the tree as tree.nwk."""
-        paths = _paths(folder, overwrite)
-        with together(stale=paths.values()):
-            for name, path in paths.items():
-                if isinstance(table := getattr(self, name), pd.DataFrame):
-                    write_csv(table, path, na_rep="NA", float_format="%.12g")
-            if self.tree is not None:
-                with replacing(paths["tree"]) as file:
-                    file.write(self.tree.as_string("newick", suppress_rooting=True).encode())
-
-
-def _paths(folder: str | os.PathLike[str], overwrite: bool) -> dict[str, Path]:
-    names = [f"{field.name}.csv" for field in dataclasses.fields(Simulation) if field.name not in ("seed", "tree")]
-    return {path.stem: path for path in output_files(folder, [*names, "tree.nwk"], overwrite)}
+        results = {f"{name}.csv": table for name, table in vars(self).items() if isinstance(table, pd.DataFrame)}
+        if self.tree is not None:
+            results["tree.nwk"] = self.tree.as_string("newick", suppress_rooting=True)
+        with ResultFolder(folder, "simulate", overwrite).writing(list(results)) as paths:
+            for path, result in zip(paths, results.values(), strict=True):
+                if isinstance(result, str):
+                    write_text(result, path)
+                else:
+                    write_csv(result, path, na_rep="NA", float_format="%.12g")
 
 
 def run_simulation(keywords: Mapping[str, Any]) -> Simulation:
@@ -95,7 +90,7 @@ def run_simulation(keywords: Mapping[str, Any]) -> Simulation:
         if name in given and given.keys().isdisjoint(needs):
             raise InputError(f"{option(name)} needs {' or '.join(map(option, needs))}.")
     if settings.out is not None:
-        _paths(settings.out, settings.overwrite)
+        output_folder(settings.out)
     if settings.model == "markov":
         from gjamclust.simulation.landscapes import simulate_landscape
 

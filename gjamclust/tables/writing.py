@@ -1,11 +1,14 @@
 """Check where a result is to go before the work that fills it, and write it whole or not at all.
 
-Know an input file again, so that no output replaces it.
+A command replaces or deletes only what the user named as its output (`check_output`), or what it can show that it wrote
+(`ResultFolder`). It never replaces an input.
 """
 
 import contextlib
 import contextvars
 import hashlib
+import json
+import logging
 import os
 import secrets
 import shutil
@@ -19,14 +22,28 @@ from gjamclust.tables.atomic import WriteError, drafting, patiently, publish, re
 from gjamclust.tables.cells import guarded
 from gjamclust.tables.sheets import file_and_sheet
 
+if TYPE_CHECKING:
+    import pandas as pd
+
+log = logging.getLogger(__name__)
+
+RECORD = ".gjamclust-written"
+"""In a folder of results, a line for each file ever written there: the command, the name and the SHA-256."""
+_DRAWING = ("report", "plot")
+"""These commands replace their own earlier files, and each other's, without --overwrite."""
+HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
+_drafts: contextvars.ContextVar[dict[Path, Path]] = contextvars.ContextVar("drafts")
+"""The draft of each file that waits for the end of a `together` block."""
+
 
 def sha256(path: Path) -> str:
+    """Return the SHA-256 of a file's content, in hexadecimal."""
     with path.open("rb") as stream:
         return hashlib.file_digest(stream, "sha256").hexdigest()
 
 
 def paths_among(sources: Iterable[object]) -> list[Path]:
-    """Tables in memory are skipped, and a sheet stands for its workbook."""
+    """Return the paths of those sources that are files. A sheet stands for its workbook."""
     return [file_and_sheet(os.fspath(one))[0] for one in sources if isinstance(one, str | os.PathLike)]
 
 
@@ -46,12 +63,14 @@ class StoredInput:
 
     @classmethod
     def of(cls, path: Path, run_folder: Path) -> "StoredInput":
+        """Describe the file at `path`, for a run that is kept in `run_folder`."""
         path, from_run = path.resolve(), None
         with contextlib.suppress(ValueError):  # On Windows, no way leads to another drive.
             from_run = Path(os.path.relpath(path, run_folder)).as_posix()
         return cls(str(path), from_run, path.stat().st_size, sha256(path))
 
     def is_at(self, file: Path) -> bool:
+        """Return whether `file` is this input, by its place or its content. Without a digest, its name decides."""
         if self.sha256 is None:
             name = self.path.replace("\\", "/").rpartition("/")[2]
             return _same_file(self.path, file) or name.casefold() in (file.name.casefold(), file.resolve().name)
@@ -61,23 +80,15 @@ class StoredInput:
 
 
 def is_input(file: Path, inputs: Sequence[object]) -> bool:
-    """`inputs` are paths or `StoredInput`s, and anything else is skipped. A link counts as the file itself."""
+    """Return whether `file`, or what it links to, is among `inputs`. Only paths and `StoredInput`s count there."""
     if not os.path.isfile(file):
         return False
     stored = [one for one in inputs if isinstance(one, StoredInput)]
     return any(_same_file(path, file) for path in paths_among(inputs)) or any(one.is_at(file) for one in stored)
 
 
-if TYPE_CHECKING:
-    import pandas as pd
-
-HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
-_drafts: contextvars.ContextVar[dict[Path, Path]] = contextvars.ContextVar("drafts")
-"""The draft of each file that waits for the end of a `together` block."""
-
-
 def check_file(out: Any, inputs: Iterable[object] = ()) -> Path:
-    """What holds for every output, be it a table, a figure or a run. Returns the path with its links followed."""
+    """Refuse an output that is a folder, an input or not writable. Return its path, with links followed."""
     if not (isinstance(out, str | os.PathLike) and os.fspath(out)):
         raise InputError(f"The output must be the name of a file, not {out!r}.")
     path = Path(os.path.realpath(os.path.expanduser(out)))
@@ -95,7 +106,7 @@ def check_file(out: Any, inputs: Iterable[object] = ()) -> Path:
 
 
 def check_output(out: Any, *inputs: Any) -> None:
-    """An earlier result may be replaced, but not a run, nor any of `inputs`."""
+    """Refuse an output that fails `check_file`, is a run, or is held by another program. None passes."""
     if out is None:
         return
     path = check_file(out, inputs)
@@ -110,7 +121,7 @@ def check_output(out: Any, *inputs: Any) -> None:
 
 
 def check_outputs(outs: Iterable[Any], inputs: Sequence[object] = ()) -> None:
-    """Each of `outs` that is not None passes `check_output`, and is a file of its own."""
+    """Refuse outputs of which one fails `check_output`, or two are the same file."""
     taken = set()
     for out in outs:
         if out is not None:
@@ -121,7 +132,7 @@ def check_outputs(outs: Iterable[Any], inputs: Sequence[object] = ()) -> None:
 
 
 def output_folder(out: Any) -> Path:
-    """A folder that can be written, or made. It is not made yet."""
+    """Return the path of a folder for results, without making it. Refuse one that could not be written."""
     if not (isinstance(out, str | os.PathLike) and os.fspath(out)):
         raise InputError(f"--out takes the name of a folder, not {out!r}.")
     folder = Path(out).expanduser()
@@ -142,13 +153,13 @@ def output_files(out: Any, names: Iterable[str], overwrite: bool, inputs: Iterab
 
 
 def _obstacle(folder: Path) -> Path | None:
-    """The folder or its nearest existing parent, if that is a file or read-only."""
+    """Return the folder or its nearest existing parent if that is a file or read-only, and otherwise None."""
     nearest = next(path for path in (folder, *folder.absolute().parents) if os.path.exists(path))
     return None if nearest.is_dir() and os.access(nearest, os.W_OK) else nearest
 
 
 def is_stream(out: str | os.PathLike[str]) -> bool:
-    """Whether it is a pipe or a device. /dev/stdout is one even if the shell has led it into a file."""
+    """Return whether `out` is a pipe or a device. /dev/stdout is one even if the shell has led it into a file."""
     path = os.path.expanduser(out)
     return os.path.exists(path) and (not os.path.isfile(path) or path.startswith(("/dev/std", "/dev/fd/")))
 
@@ -183,6 +194,7 @@ def discard(path: Path) -> None:
 
 
 def _put_in_place(draft: Path, path: Path) -> None:
+    """Give a complete draft the name `path`, or copy it into that file if it has hard links."""
     if path.exists() and path.stat().st_nlink > 1:  # A rename would part it from its other names.
         try:
             shutil.copyfile(draft, path)
@@ -194,7 +206,7 @@ def _put_in_place(draft: Path, path: Path) -> None:
 
 @contextlib.contextmanager
 def replacing(out: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
-    """A binary file that takes the place of `out` only once it is complete, and keeps its mode and its links."""
+    """Yield a binary file that replaces `out` once it is complete. The mode and the links of `out` are kept."""
     check_output(out)
     if is_stream(out):
         with open(os.path.expanduser(out), "ab") as stream:
@@ -218,11 +230,13 @@ def replacing(out: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
 
 
 def write_text(text: str, path: str | os.PathLike[str]) -> None:
+    """Write text as UTF-8, whole or not at all."""
     with replacing(path) as file:
         file.write(text.encode())
 
 
 def write_csv(frame: "pd.DataFrame | Iterable[pd.DataFrame]", path: str | os.PathLike[str], **options: Any) -> None:
+    """Write a table or its chunks as `put_csv` does, to a file that is whole or absent."""
     with replacing(path) as file:
         put_csv(frame, file, **options)
 
@@ -244,3 +258,105 @@ def put_csv(frame: "pd.DataFrame | Iterable[pd.DataFrame]", file: IO[bytes], **o
             if dtype.kind == "O":
                 chunk.isetitem(position, chunk.iloc[:, position].astype(object).map(safe).to_numpy())
         chunk.to_csv(file, **{"index": indexed, "header": number == 0, "lineterminator": "\n", **options})
+
+
+class ResultFolder:
+    """A folder in which `command` chooses the names of the files, so that one of them may be the user's own.
+
+    A file counts as an earlier result only if the folder's `RECORD` has its name and content. No other file is deleted.
+    Another is replaced only with `overwrite`, and only if the folder has no record of this command.
+    `listed` names the earlier results of such a folder, if something else vouches for them.
+    """
+
+    def __init__(
+        self, out: Any, command: str, overwrite: bool = False, inputs: Iterable[object] = (), listed: Iterable[str] = ()
+    ) -> None:
+        self.path = output_folder(out)
+        self._command = command
+        self._overwrite = overwrite
+        self._inputs = list(inputs)
+        self._listed = set(listed)
+        self._digests: dict[str, set[str]] = {}
+        with contextlib.suppress(OSError):  # Without a record, nothing can be shown to be an earlier result.
+            for line in (self.path / RECORD).read_text("ascii", "replace").splitlines():
+                key, _, digest = line.rpartition(" ")
+                self._digests.setdefault(key, set()).add(digest)
+        self._has_record = any(key.startswith(f"{command} ") for key in self._digests)
+
+    def _is_written_by(self, command: str, path: Path) -> bool:
+        """Return whether the file can be shown to be as this command once wrote it."""
+        if not (path.is_file() and os.access(path, os.R_OK)):
+            return False
+        if path.name in self._listed and not self._has_record:
+            return True
+        digests = self._digests.get(_record_key(command, path))
+        return digests is not None and sha256(path) in digests
+
+    def stale(self, names: Sequence[str] = ()) -> list[Path]:
+        """Return the command's earlier results, but for these `names` and the inputs. Each plot stands alone."""
+        if self._command == "plot":
+            return []
+        others = [path for path in sorted(self.path.glob("*")) if path.name not in names]
+        return [
+            path for path in others if self._is_written_by(self._command, path) and not is_input(path, self._inputs)
+        ]
+
+    def check(self, names: Sequence[str]) -> list[Path]:
+        """Return the paths for results of these names, or refuse if writing them would lose a file."""
+        paths = [self.path / name for name in names]
+        stale = self.stale(names)
+        check_outputs(paths, self._inputs)
+        for path in stale:
+            check_file(path)
+        existing = [path for path in paths if path.exists()]
+        drawing = self._command in _DRAWING
+        writers = _DRAWING if drawing else [self._command]
+        foreign = [path for path in existing if not any(self._is_written_by(writer, path) for writer in writers)]
+        if foreign and (drawing or self._has_record):
+            raise InputError(
+                f"{self._command} would replace {_named(foreign)}, which it did not write, or which changed since. "
+                "Move or delete what is in the way, or choose another --out."
+            )
+        if (existing or stale) and not (drawing or self._overwrite):
+            raise InputError(
+                f"{self._command} would replace or delete what already exists: {_named([*existing, *stale])}. "
+                "Choose another --out, or pass --overwrite."
+            )
+        return paths
+
+    @contextlib.contextmanager
+    def writing(self, names: Sequence[str]) -> Iterator[list[Path]]:
+        """Yield the paths for results of these names. Once all are written, they replace the earlier results."""
+        paths, stale = self.check(names), self.stale(names)
+        with together(stale):
+            yield paths
+            self._record(paths)
+        if stale:
+            log.info(f"Deleted the earlier results {_named(stale)}.")
+
+    def _record(self, paths: Sequence[Path]) -> None:
+        """Add the drafts of these files to the record before they take their names.
+
+        Lines are only ever appended, so neither an interruption nor a command that runs at the same time loses one.
+        """
+        lines = []
+        for path in paths:
+            if draft := _drafts.get().get(Path(os.path.realpath(path))):
+                key, digest = _record_key(self._command, path), sha256(draft)
+                if digest not in self._digests.get(key, ()):
+                    lines.append(f"\n{key} {digest}")
+        try:
+            with patiently(lambda: (self.path / RECORD).open("ab")) as file:
+                file.write("".join(lines).encode())
+        except OSError as error:
+            raise WriteError(self.path / RECORD, error) from error
+
+
+def _record_key(command: str, path: Path) -> str:
+    """Return the start of a file's line in the `RECORD`."""
+    return f"{command} {json.dumps(path.name)}"
+
+
+def _named(paths: Sequence[Path]) -> str:
+    """Return the names of files in one folder, and that folder, for a message."""
+    return f"{', '.join(path.name for path in paths)} in {paths[0].parent}"

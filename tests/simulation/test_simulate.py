@@ -79,7 +79,18 @@ def test_tables_are_replaced_only_on_request(tmp_path):
     assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [("sites.csv", "mine")]
     gc.simulate(20, 4, out=tmp_path, overwrite=True)
     gc.simulate(20, 4, out=tmp_path, overwrite=True, model="markov", scenario="environment", seed=1)
-    assert {path.stem for path in tmp_path.iterdir()} == {"occurrences", "sites", "coefficients", "interactions"}
+    assert {path.stem for path in tmp_path.glob("[!.]*")} == {"occurrences", "sites", "coefficients", "interactions"}
+
+
+def test_a_simulation_leaves_the_users_own_traits_and_tree(tmp_path):
+    gc.simulate(20, 6, out=tmp_path)
+    for name in ("traits.csv", "tree.nwk"):
+        (tmp_path / name).write_text("mine")
+    gc.simulate(30, 6, out=tmp_path, overwrite=True)
+    with pytest.raises(gc.InputError, match="would replace traits.csv in .* did not write"):
+        gc.simulate(40, 6, traits=1, out=tmp_path, overwrite=True)
+    assert (tmp_path / "traits.csv").read_text() == (tmp_path / "tree.nwk").read_text() == "mine"
+    assert len(pd.read_csv(tmp_path / "sites.csv")) == 30
 
 
 @pytest.mark.parametrize(

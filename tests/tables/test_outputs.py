@@ -5,6 +5,8 @@ from gjamclust.errors import InputError
 from gjamclust.store.naming import check_destination
 from gjamclust.tables import atomic
 from gjamclust.tables.writing import (
+    RECORD,
+    ResultFolder,
     check_output,
     check_outputs,
     output_folder,
@@ -84,3 +86,55 @@ def test_a_table_that_excel_holds_is_refused_before_any_work(tmp_path, monkeypat
     monkeypatch.setattr(type(tmp_path), "open", held)
     with pytest.raises(InputError, match="Close the program that has it open"):
         check_output(tmp_path / "table.csv")
+
+
+def write_results(folder, texts, command="change", overwrite=True, **options):
+    with ResultFolder(folder, command, overwrite, **options).writing(list(texts)) as paths:
+        for path, text in zip(paths, texts.values(), strict=True):
+            write_text(text, path)
+
+
+def contents(folder):
+    return {path.name: path.read_text() for path in folder.iterdir() if path.name != RECORD}
+
+
+def test_only_unchanged_earlier_results_are_deleted(tmp_path):
+    write_results(tmp_path, dict.fromkeys(["a", "stale", "edited", "used", "odd\n é"], "1"))
+    write_results(tmp_path, {"other": "1"}, "graph")
+    (tmp_path / "edited").write_text("mine")
+    (tmp_path / "own").write_text("1")
+    with pytest.raises(InputError, match="(?s)a, odd.*, stale, used in .*--overwrite"):
+        write_results(tmp_path, {"a": "2"}, overwrite=False)
+    write_results(tmp_path, {"a": "2"}, inputs=[tmp_path / "used"])
+    assert contents(tmp_path) == {"a": "2", "edited": "mine", "used": "1", "other": "1", "own": "1"}
+    for name in ("edited", "own", "other"):
+        with pytest.raises(InputError, match=f"would replace {name} in .* did not write"):
+            write_results(tmp_path, {"a": "3", name: "3"})
+    assert contents(tmp_path)["a"] == "2"
+
+
+def test_without_a_record_overwrite_replaces_only_what_is_written(tmp_path):
+    for name in "ab":
+        (tmp_path / name).write_text("old")
+    write_results(tmp_path, {"a": "new"})
+    assert contents(tmp_path) == {"a": "new", "b": "old"}
+
+
+def test_the_table_of_a_figure_replaces_only_one_that_was_drawn(tmp_path):
+    (tmp_path / "field.csv").write_text("mine")
+    with pytest.raises(InputError, match="did not write"):
+        write_results(tmp_path, {"field.csv": "1"}, "plot")
+    write_results(tmp_path, {"a.csv": "1"}, "report", False)
+    for name in ("a.csv", "b.csv", "b.csv"):
+        write_results(tmp_path, {name: "2"}, "plot", False)
+    write_results(tmp_path, {"a.csv": "3"}, "report", False)
+    assert contents(tmp_path) == {"field.csv": "mine", "a.csv": "3", "b.csv": "2"}
+
+
+def test_a_record_survives_damage_and_a_command_at_the_same_time(tmp_path):
+    (tmp_path / RECORD).write_bytes(b'\xff\x00\nplot "cut')
+    with ResultFolder(tmp_path, "plot").writing(["a"]) as (path,):
+        write_text("1", path)
+        write_results(tmp_path, {"b": "1"}, "plot")
+    write_results(tmp_path, {"a": "2", "b": "2"}, "plot")
+    assert contents(tmp_path) == {"a": "2", "b": "2"}

@@ -131,6 +131,13 @@ def test_change_of_layers_is_that_of_their_cells_by_area(fit, layers, tmp_path):
     assert found.species["net"].sum() == pytest.approx((expected.sites["change"] * areas).sum(), rel=1e-4)
 
 
+def test_change_leaves_no_sites_of_an_earlier_scenario(fit, survey, layers, tmp_path):
+    folder, table = save_folder(tmp_path / "now", layers), survey[1][:3]
+    for source, name in ((table, "sites.csv"), (folder, "sites.tif"), (table, "sites.csv")):
+        fit.change(source, source, out=tmp_path / "out", overwrite=True)
+        assert {path.name for path in (tmp_path / "out").glob("s*")} == {"species.csv", name}
+
+
 def test_curves_of_clusters_add_up_to_richness_at_typical_sites(fit, survey):
     curves = fit.richness_curves("temp").loc["temp"]
     total = curves.loc["all"]
