@@ -1,16 +1,12 @@
-"""What every fitted model has: its draws, settings, convergence and summary.
-
-Find the tables of a result by the names of its methods, so that a new method needs no list to join.
-"""
+"""What every fitted model has: its draws, settings, convergence and summary, and its tables by name."""
 
 import dataclasses
 import functools
 import inspect
-import logging
 import os
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Generic, Literal, Self, TypeVar
+from typing import Any, Generic, Literal, Self, TypeVar
 
 import pandas as pd
 
@@ -19,25 +15,22 @@ from gjamclust.models.sampler import Description, Sampler
 from gjamclust.posterior.convergence import Convergence
 from gjamclust.posterior.draws import Draws
 from gjamclust.report.summary import convergence_of, summarise, verdict
+from gjamclust.store.naming import copy_run
 from gjamclust.store.plan import Plan
 from gjamclust.store.reader import Store
 from gjamclust.tables.labels import listed, suggestion
-from gjamclust.wording import Summary, counted, resume_command
-
-if TYPE_CHECKING:
-    import pandas as pd
+from gjamclust.wording import Summary, counted, resume_command, warn
 
 Model = TypeVar("Model", bound=Sampler)
 Warn = Literal["now", "on use", "never"]
 """When a result says that it has not converged. One that is unfinished waits for the first use of its draws."""
-log = logging.getLogger(__name__)
 
 
 class Run(Generic[Model]):
     """A run as it was when loaded. Its draws stay on disk, in a temporary file if it was given no `out`."""
 
     def __init__(self, store: Store, model: type[Model], sampler: Model | None = None, warn: Warn = "on use") -> None:
-        """Without a `sampler`, the class `model` reads one from the store when it is needed."""
+        """Open a run. Without a `sampler`, the class `model` reads one from the store when it is needed."""
         self.store = store
         self._model = model
         self._sampler = sampler
@@ -67,10 +60,7 @@ class Run(Generic[Model]):
     @property
     def draws(self) -> Draws:
         """Each variable as (chain, draw, ...), read when it is indexed. The first use warns if it has not converged."""
-        if not self._length:
-            name = self.store.name
-            raise InputError(f"{name or 'The run'} has no draws yet. Continue it with: {resume_command(name)}")
-        self._warn_if_unconverged()
+        self._check_draws()
         return self._draws
 
     @property
@@ -98,19 +88,24 @@ class Run(Generic[Model]):
         """Whether the run has converged, in plain words, with the worst species and how to go on."""
         return verdict(self.store, self.diagnostics)
 
+    def _check_draws(self) -> None:
+        """Refuse a run without draws, and warn once if they have not converged."""
+        if not self._length:
+            name = self.store.name
+            raise InputError(f"{name or 'The run'} has no draws yet. Continue it with: {resume_command(name)}")
+        self._warn_if_unconverged()
+
     def _warn_at_end(self) -> None:
-        """Of all that is against a run that has just finished."""
+        """Warn of each problem of a run that has just finished."""
         self._warn_if_unconverged()
 
     def _warn_if_unconverged(self) -> None:
         if not self._warned and not self.diagnostics.sound:
-            log.warning(f"Warning: {self.verdict}")
+            warn(self.verdict)
         self._warned = True
 
-    def convergence(self) -> "pd.DataFrame":
-        """R-hat and bulk and tail ESS, indexed by the kind of quantity and its labels. A constant has no R-hat."""
-        import pandas as pd
-
+    def convergence(self) -> pd.DataFrame:
+        """Return R-hat and bulk and tail ESS, by the kind of quantity and its labels. A constant has no R-hat."""
         rows = [
             (group.title, ", ".join(group.labels(index)), *figures)
             for group in self.store.quantities
@@ -120,21 +115,21 @@ class Run(Generic[Model]):
         return table.set_index(["quantity", "label"])
 
     def _description(self) -> Description:
-        """What `summary` says of the data and the model. A subclass adds what the draws show."""
+        """Return what `summary` says of the data and the model. A subclass adds what the draws show."""
         return self.sampler.describe()
 
     def summary(self) -> Summary:
-        """The data, model, number of clusters and convergence: a dictionary that prints as text."""
+        """Return the data, model, groups and convergence, as a dictionary that prints as text."""
         return summarise(self.store, self.diagnostics, self._description())
 
     def save(self, path: str | os.PathLike[str], overwrite: bool = False) -> Self:
         """Copy the run to a file, and read from that file from now on."""
-        from gjamclust.store.naming import copy_run
-
         copy_run(self.store, path, overwrite)
         self.store = Store(path)
         self._draws, self._length = self.store.draws(), self.store.length
-        vars(self).pop("diagnostics", None)
+        for name, member in inspect.getmembers(type(self)):
+            if isinstance(member, functools.cached_property):  # It may hold draws of the old file.
+                vars(self).pop(name, None)
         return self
 
     def __repr__(self) -> str:
@@ -148,7 +143,7 @@ _NO_TABLE = ("None", "Path", "Self", "Plot", "Summary")
 
 
 def table_methods(result: object) -> dict[str, Callable[..., Any]]:
-    """The public methods that return a table, or an object that holds some."""
+    """Return the public methods of a result that give tables. Their annotations tell, so no list names them."""
     found = {}
     for name, function in inspect.getmembers(type(result), inspect.isfunction):
         returned = inspect.signature(function).return_annotation
@@ -158,6 +153,7 @@ def table_methods(result: object) -> dict[str, Callable[..., Any]]:
 
 
 def table_method(result: object, name: str) -> Callable[..., Any]:
+    """Return the method of a result that gives the table `name`, or refuse the name."""
     methods = table_methods(result)
     if name not in methods:
         raise InputError(f"The run has no table {name!r}.{suggestion([name], methods)} It has: {', '.join(methods)}.")
@@ -165,8 +161,8 @@ def table_method(result: object, name: str) -> Callable[..., Any]:
 
 
 def table_in(returned: Any, name: str, part: str) -> pd.DataFrame:
-    """What the method `name` returned as one table. `part` chooses, if it holds several."""
-    parts = _parts(returned)
+    """Return as one table what the method `name` has `returned`. `part` chooses, if that holds several."""
+    parts = _tables_in(returned)
     if not parts:
         raise InputError(f"{name} gives no table.")
     if not part and len(parts) == 1:
@@ -180,7 +176,8 @@ def table_in(returned: Any, name: str, part: str) -> pd.DataFrame:
     return table
 
 
-def _parts(returned: Any) -> dict[str, pd.DataFrame | pd.Series]:
+def _tables_in(returned: Any) -> dict[str, pd.DataFrame | pd.Series]:
+    """Return the tables in what a method has returned, by name. The name is empty if it is the only table."""
     if isinstance(returned, pd.DataFrame | pd.Series):
         return {"": returned}
     if callable(getattr(returned, "table", None)):
