@@ -1,7 +1,4 @@
-"""The commands that sample a probit model.
-
-The commands of the Markov network and the graphical model.
-"""
+"""The commands that fit a model: fit, check, resume, batch, markov and graph."""
 
 import argparse
 from typing import Any
@@ -30,12 +27,11 @@ def add_fit(parser: argparse.ArgumentParser) -> None:
     add_settings(parser, DataSettings, ModelSettings, RunSettings)
 
 
-def run_fit(args: argparse.Namespace) -> None:
+def run_fit(args: argparse.Namespace, as_json: bool) -> None:
     start_blas_with_one_thread()
     from gjamclust.api.fitting import fit_as_set, fit_settings
 
     options = with_occurrences(args)
-    as_json = options.pop("json")
     data, model, run = fit_settings(**options)
     if data.occurrences is None:
         raise InputError("fit needs the table of occurrences, or a --config that names it.")
@@ -49,10 +45,8 @@ def add_check(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s OCCURRENCES [options of fit]\n       %(prog)s --config FILE.toml [options of fit]"
 
 
-def run_check(args: argparse.Namespace) -> None:
-    options = with_occurrences(args)
-    as_json = options.pop("json")
-    show(gjamclust.check(**options), as_json)
+def run_check(args: argparse.Namespace, as_json: bool) -> None:
+    show(gjamclust.check(**with_occurrences(args)), as_json)
 
 
 def add_resume(parser: argparse.ArgumentParser) -> None:
@@ -63,11 +57,10 @@ def add_resume(parser: argparse.ArgumentParser) -> None:
     add_settings(parser, ResumeSettings)
 
 
-def run_resume(args: argparse.Namespace) -> None:
-    options = vars(args)
-    path, as_json = options.pop("path"), options.pop("json")
+def run_resume(args: argparse.Namespace, as_json: bool) -> None:
     start_blas_with_one_thread()
-    conclude(gjamclust.resume(path, **options), as_json)
+    path = vars(args).pop("path")
+    conclude(gjamclust.resume(path, **vars(args)), as_json)
 
 
 def add_batch(parser: argparse.ArgumentParser) -> None:
@@ -78,11 +71,9 @@ def add_batch(parser: argparse.ArgumentParser) -> None:
     add_settings(parser, BatchSettings)
 
 
-def run_batch(args: argparse.Namespace) -> None:
-    options = vars(args)
-    as_json = options.pop("json")
+def run_batch(args: argparse.Namespace, as_json: bool) -> None:
     start_blas_with_one_thread()
-    fits = gjamclust.batch(**options)
+    fits = gjamclust.batch(**vars(args))
     show(fits, as_json, fits.reset_index().to_string(index=False))
     if len(failed := fits.index[fits["state"] == "failed"]):
         raise GjamclustError(f"{len(failed)} of {len(fits)} fits failed: {', '.join(failed)}.")
@@ -100,8 +91,8 @@ def add_markov(parser: argparse.ArgumentParser) -> None:
     add_settings(parser, MarkovSettings, PresenceSettings, ChainSettings)
 
 
-def run_markov(args: argparse.Namespace) -> None:
-    _run("markov", vars(args))
+def run_markov(args: argparse.Namespace, as_json: bool) -> None:
+    _run_network("markov", vars(args), as_json)
 
 
 def add_graph(parser: argparse.ArgumentParser) -> None:
@@ -116,14 +107,14 @@ def add_graph(parser: argparse.ArgumentParser) -> None:
     add_settings(parser, GraphOutput, GraphSettings, ChainSettings)
 
 
-def run_graph(args: argparse.Namespace) -> None:
-    _run("graph", vars(args))
+def run_graph(args: argparse.Namespace, as_json: bool) -> None:
+    _run_network("graph", vars(args), as_json)
 
 
-def _run(command: str, options: dict[str, Any]) -> None:
+def _run_network(command: str, options: dict[str, Any], as_json: bool) -> None:
+    """Run `markov` or `graph`, and print the summary of what it returns."""
     if "out" not in options:
         raise InputError(f"{command} needs --out DIR, the folder for the results.")
-    as_json = options.pop("json")
     start_blas_with_one_thread()
     from gjamclust.results.run import Run
 

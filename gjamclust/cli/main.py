@@ -37,21 +37,27 @@ COMMANDS = {
     "markov": ("fitting", "Fit a Markov network of species interactions."),
     "graph": ("fitting", "Fit the Fiedler graphical model to a continuous table."),
 }
-"""Each command's purpose, and the module of this folder that has its `add_NAME(parser)` and `run_NAME(args)`."""
+"""Each command's module in this folder, and its purpose.
+
+There `add_NAME(parser)` declares its arguments, and `run_NAME(args, as_json)` runs it and prints its result.
+"""
 
 
-def functions_of(name: str) -> tuple[Callable[[argparse.ArgumentParser], None], Callable[[argparse.Namespace], None]]:
-    """Only the module of the command is imported, which keeps `--help` quick."""
+def functions_of(name: str) -> tuple[Callable[[argparse.ArgumentParser], None], Callable[..., None]]:
+    """Return a command's `add_NAME` and `run_NAME`. Only its own module is imported, which keeps `--help` quick."""
     module = importlib.import_module(f"gjamclust.cli.{COMMANDS[name][0]}")
     return getattr(module, f"add_{name}"), getattr(module, f"run_{name}")
 
 
 class _Parser(argparse.ArgumentParser):
+    """A parser that raises an `InputError` where argparse would exit."""
+
     def error(self, message: str) -> NoReturn:
         raise InputError(f"{message}. See '{self.prog} --help'.")
 
 
 def _run(argv: Sequence[str], own_process: bool) -> None:
+    """Parse the words and run their command. Only in a process of its own may a watchdog end it on a signal."""
     parser = _Parser(prog="gjamclust", description="Joint species distribution models.", allow_abbrev=False)
     parser.add_argument("--version", action="version", version=f"gjamclust {__version__}")
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
@@ -65,18 +71,20 @@ def _run(argv: Sequence[str], own_process: bool) -> None:
                 from gjamclust.runs.signals import start_watchdog  # After parsing, to spare --help.
 
                 start_watchdog()
-            run(args)
+            as_json = vars(args).pop("json", False)
+            run(args, as_json)
             return
     parser.parse_args(argv)  # With no command first, this gives the help, the version or an error.
 
 
-def _complain(error: GjamclustError) -> int:
+def _print_error(error: GjamclustError) -> int:
+    """Print the error, and return the exit status for it."""
     print(f"gjamclust: error: {error}", file=sys.stderr)
     return 2 if isinstance(error, InputError) else 1
 
 
 def _drop_unwritable_output() -> None:
-    """Else Python would try again as it exits, and print a second error."""
+    """Discard standard output if it cannot be written, or Python would print a second error as it exits."""
     try:
         sys.stdout.flush()
     except OSError:
@@ -84,6 +92,7 @@ def _drop_unwritable_output() -> None:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    """Run the command in `argv`, or else that of this process, and return its exit status."""
     if argv is None:
         os.environ.pop("NUMBA_DISABLE_JIT", None)  # It is meant for other code: the kernels run only when compiled.
         atexit.register(gc.freeze)  # Spares the exit a search for cycles among all that the libraries have made.
@@ -102,11 +111,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     except OSError as error:
         place = f"{error.filename}: " if error.filename else ""
         _drop_unwritable_output()
-        return _complain(GjamclustError(f"{place or 'Reading or writing failed: '}{error.strerror or error}."))
+        return _print_error(GjamclustError(f"{place or 'Reading or writing failed: '}{error.strerror or error}."))
     except MemoryError as error:
-        return _complain(out_of_memory(error))
+        return _print_error(out_of_memory(error))
     except GjamclustError as error:
-        return _complain(error)
+        return _print_error(error)
     except KeyboardInterrupt as stop:
         return stop.exit_status if isinstance(stop, Signalled) else 130
     finally:

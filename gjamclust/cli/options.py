@@ -1,7 +1,4 @@
-"""Command-line options from the declared settings.
-
-Print a command's result, for people or as JSON.
-"""
+"""What the commands share: options from the declared settings, and results printed for people or as JSON."""
 
 import argparse
 import dataclasses
@@ -32,7 +29,7 @@ def add_settings(parser: argparse.ArgumentParser, *groups: type[Settings], witho
 
 
 def add_occurrences(parser: argparse.ArgumentParser) -> None:
-    """The table as the first argument, or in a config file. Read the arguments with `with_occurrences`."""
+    """Add the table as the first argument, and --config. Read the parsed arguments with `with_occurrences`."""
     parser.add_argument("table", nargs="?", metavar="OCCURRENCES", help="The table of sites by species.")
     parser.add_argument(
         "--config", metavar="FILE.toml", help="Read the options from this file. Options given here win."
@@ -40,6 +37,7 @@ def add_occurrences(parser: argparse.ArgumentParser) -> None:
 
 
 def with_occurrences(args: argparse.Namespace) -> dict[str, Any]:
+    """Return the parsed arguments as keywords, with the table of the first argument as `occurrences`."""
     options = vars(args)
     if (table := options.pop("table")) is not None and options.setdefault("occurrences", table) != table:
         raise InputError("Give the occurrences once: as the first argument, or as --occurrences.")
@@ -47,7 +45,7 @@ def with_occurrences(args: argparse.Namespace) -> dict[str, Any]:
 
 
 def start_blas_with_one_thread() -> None:
-    """BLAS starts a spinning thread on every core as it loads, before any limit can be set on it."""
+    """Limit BLAS to one thread before NumPy loads it, as it would start a spinning thread on every core."""
     if "numpy" not in sys.modules:
         names = ("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
         os.environ.update(dict.fromkeys(names, "1"))
@@ -57,8 +55,8 @@ def add_json(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="Print the result as JSON.")
 
 
-def plain(value: Any) -> Any:
-    """The value in JSON's own types. A number that is not finite becomes null, and a table a list of rows."""
+def _as_json(value: Any) -> Any:
+    """Return the value in JSON's own types. A number that is not finite is null, and a table a list of rows."""
     if hasattr(value, "columns"):
         value = (value.reset_index() if any(value.index.names) else value).to_dict("records")
     elif hasattr(value, "to_dict"):
@@ -66,9 +64,9 @@ def plain(value: Any) -> Any:
     elif hasattr(value, "tolist"):
         value = value.tolist()
     if isinstance(value, Mapping):
-        return {str(key): plain(item) for key, item in value.items()}
+        return {str(key): _as_json(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [plain(item) for item in value]
+        return [_as_json(item) for item in value]
     if isinstance(value, float) and not math.isfinite(value):
         return None
     return os.fspath(value) if isinstance(value, os.PathLike) else value
@@ -79,7 +77,7 @@ def show(result: Any, as_json: bool, text: str | None = None) -> None:
     if as_json:
         import json  # Here, to spare --help.
 
-        print(json.dumps(plain(result), indent=2))
+        print(json.dumps(_as_json(result), indent=2))
     else:
         print(result if text is None else text)
 

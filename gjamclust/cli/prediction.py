@@ -28,11 +28,10 @@ def add_predict(parser: argparse.ArgumentParser) -> None:
     add_settings(parser, PredictSettings, DrawSettings)
 
 
-def run_predict(args: argparse.Namespace) -> None:
+def run_predict(args: argparse.Namespace, as_json: bool) -> None:
     from gjamclust.api.stored import load_fit
 
     settings = vars(args)
-    as_json = settings.pop("json")
     counts = load_fit(settings.pop("path")).write_predictions(**settings)
     logging.getLogger(__name__).info("Wrote %s.", args.out)
     if as_json:
@@ -51,11 +50,10 @@ def add_change(parser: argparse.ArgumentParser) -> None:
     add_settings(parser, ChangeSettings, DrawSettings, without=["particles", "seed"])
 
 
-def run_change(args: argparse.Namespace) -> None:
+def run_change(args: argparse.Namespace, as_json: bool) -> None:
     from gjamclust.api.stored import load_fit
 
     settings = vars(args)
-    as_json = settings.pop("json")
     change = load_fit(settings.pop("path")).change(**settings)
     logging.getLogger(__name__).info("Wrote %s.", args.out)
     show({"unit": change.unit, **change.counts, "species": change.species}, as_json, str(change))
@@ -79,12 +77,11 @@ def add_evaluate(parser: argparse.ArgumentParser) -> None:
     add_settings(parser, ReadingSettings, DrawSettings)
 
 
-def run_evaluate(args: argparse.Namespace) -> None:
+def run_evaluate(args: argparse.Namespace, as_json: bool) -> None:
     from gjamclust.api.stored import load_fit
     from gjamclust.prediction.scores import describe, overall
 
     settings = vars(args)
-    as_json = settings.pop("json")
     table = load_fit(settings.pop("path")).evaluate(**settings)
     show({**overall(table), "species": table}, as_json, describe(table))
 
@@ -107,9 +104,8 @@ def add_cv(parser: argparse.ArgumentParser) -> None:
     add_settings(parser, FoldSettings, DataSettings, ModelSettings, FoldChainSettings, without=["formula"])
 
 
-def run_cv(args: argparse.Namespace) -> None:
+def run_cv(args: argparse.Namespace, as_json: bool) -> None:
     options = with_occurrences(args)
-    as_json = options.pop("json")
     start_blas_with_one_thread()
     result = gjamclust.cv(**options)
     tables = {"models": result.scores, "species": result.species, "importance": result.importance}
@@ -126,9 +122,8 @@ def add_loo(parser: argparse.ArgumentParser) -> None:
     add_settings(parser, DrawSettings, without=["effects"])
 
 
-def run_loo(args: argparse.Namespace) -> None:
+def run_loo(args: argparse.Namespace, as_json: bool) -> None:
     settings = vars(args)
-    as_json = settings.pop("json")
     table = gjamclust.loo(*settings.pop("runs"), **settings)
     question = table.attrs["question"]
     text = table.T.to_string(float_format="{:.1f}".format)

@@ -20,15 +20,15 @@ def add_status(parser: argparse.ArgumentParser) -> None:
     add_json(parser)
 
 
-def run_status(args: argparse.Namespace) -> None:
-    show(gjamclust.status(args.path), args.json)
+def run_status(args: argparse.Namespace, as_json: bool) -> None:
+    show(gjamclust.status(args.path), as_json)
 
 
 add_summary = add_status
 
 
-def run_summary(args: argparse.Namespace) -> None:
-    show(gjamclust.load(args.path).summary(), args.json)
+def run_summary(args: argparse.Namespace, as_json: bool) -> None:
+    show(gjamclust.load(args.path).summary(), as_json)
 
 
 def add_clusters(parser: argparse.ArgumentParser) -> None:
@@ -40,12 +40,12 @@ def add_clusters(parser: argparse.ArgumentParser) -> None:
     add_settings(parser, PartitionSettings)
 
 
-def run_clusters(args: argparse.Namespace) -> None:
+def run_clusters(args: argparse.Namespace, as_json: bool) -> None:
     from gjamclust.api.stored import load_fit
     from gjamclust.settings.results import PartitionSettings
 
     settings = {name: value for name, value in vars(args).items() if name in PartitionSettings.specs()}
-    show(load_fit(args.path).write_clusters(args.out, **settings), args.json)
+    show(load_fit(args.path).write_clusters(args.out, **settings), as_json)
 
 
 def add_plot(parser: argparse.ArgumentParser) -> None:
@@ -59,7 +59,7 @@ def add_plot(parser: argparse.ArgumentParser) -> None:
     add_settings(parser, ReportSettings, PartitionSettings)
 
 
-def run_plot(args: argparse.Namespace) -> None:
+def run_plot(args: argparse.Namespace, as_json: bool) -> None:
     out = vars(args).pop("out")
     drawn = gjamclust.plot(**vars(args))
     drawn.save(out)
@@ -74,7 +74,7 @@ def add_report(parser: argparse.ArgumentParser) -> None:
     add_settings(parser, ReportSettings, PartitionSettings)
 
 
-def run_report(args: argparse.Namespace) -> None:
+def run_report(args: argparse.Namespace, as_json: bool) -> None:
     print(gjamclust.write_report(**vars(args)))
 
 
@@ -92,7 +92,7 @@ def add_table(parser: argparse.ArgumentParser) -> None:
     parser.set_defaults(new_parser=type(parser))
 
 
-def run_table(args: argparse.Namespace) -> None:
+def run_table(args: argparse.Namespace, as_json: bool) -> None:
     from gjamclust.results.run import table_in, table_method, table_methods
     from gjamclust.tables.writing import check_output, put_csv, write_csv
 

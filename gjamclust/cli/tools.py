@@ -1,4 +1,4 @@
-"""The commands that need no data."""
+"""The commands that need no data: demo, calibrate and simulate."""
 
 import argparse
 
@@ -14,11 +14,9 @@ def add_demo(parser: argparse.ArgumentParser) -> None:
     add_settings(parser, DemoSettings)
 
 
-def run_demo(args: argparse.Namespace) -> None:
-    settings = vars(args)
-    as_json = settings.pop("json")
+def run_demo(args: argparse.Namespace, as_json: bool) -> None:
     start_blas_with_one_thread()
-    show(gjamclust.demo(**settings), as_json)
+    show(gjamclust.demo(**vars(args)), as_json)
 
 
 _BELIEFS = ("clusters", "clusters_sd", "discount", "atoms")
@@ -36,9 +34,9 @@ def add_calibrate(parser: argparse.ArgumentParser) -> None:
     add_json(parser)
 
 
-def run_calibrate(args: argparse.Namespace) -> None:
+def run_calibrate(args: argparse.Namespace, as_json: bool) -> None:
     prior = gjamclust.calibrate(args.model, args.species, **{name: getattr(args, name) for name in _BELIEFS})
-    show(prior, args.json)
+    show(prior, as_json)
 
 
 def add_simulate(parser: argparse.ArgumentParser) -> None:
@@ -47,7 +45,7 @@ def add_simulate(parser: argparse.ArgumentParser) -> None:
     add_settings(parser, SimulateSettings, CommunitySettings)
 
 
-def run_simulate(args: argparse.Namespace) -> None:
+def run_simulate(args: argparse.Namespace, as_json: bool) -> None:
     if "out" not in args:
         raise InputError("simulate needs --out DIR, the folder for the tables.")
     simulation = gjamclust.simulate(**vars(args))

@@ -1,5 +1,7 @@
 """How far a run has come: what `status` prints."""
 
+import os
+
 from gjamclust.report.summary import (
     convergence_lines,
     convergence_of,
@@ -14,8 +16,9 @@ from gjamclust.store.reader import Store
 from gjamclust.wording import Summary, time_text
 
 
-def status_of(store: Store) -> Summary:
-    """Progress and convergence so far. The draws are diagnosed unless the run's writer has reported a check."""
+def status(path: str | os.PathLike[str]) -> Summary:
+    """Return the progress, time left and convergence so far of a run, as a dictionary that prints as text."""
+    store = Store(path)
     plan, note = store.plan, {} if store.outcome else last_note(store)
     state = (
         "finished" if store.outcome else "running" if note["writer"] else "failed" if note.get("error") else "stopped"

@@ -1,6 +1,7 @@
 """The public names: those of earlier releases, and what `help` and a type checker show."""
 
 import argparse
+import ast
 import dataclasses
 import inspect
 import pydoc
@@ -58,10 +59,9 @@ def test_help_shows_every_setting_with_its_default_and_meaning():
 
 def test_type_checkers_see_the_names_that_are_imported_on_first_use():
     source = Path(gc.__file__).read_text(encoding="utf-8")
-    for name in gc.__all__:
-        start = f"from {getattr(gc, name).__module__} import "
-        assert any(name in line.replace(",", "").split() for line in source.splitlines() if start in line), name
-    assert set(gc.__all__) == set(gc._HOMES)
+    imports = [node for node in ast.walk(ast.parse(source)) if isinstance(node, ast.ImportFrom)]
+    seen = {alias.asname: node.module for node in imports for alias in node.names if alias.asname}
+    assert seen == {name: getattr(gc, name).__module__ for name in gc.__all__}
 
 
 @pytest.mark.parametrize("model", MODELS)
