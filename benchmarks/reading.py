@@ -43,7 +43,7 @@ def write_tables(folder: Path, sites: int, species: int, new_sites: int) -> None
 def load(folder: Path, name: str) -> int:
     response = "abundance" if name == "decimals.csv" else "presence"
     settings = DataSettings(folder / name, folder / "sites.csv", FORMULA, response=response)
-    return load_community(settings, quiet=True).values.size
+    return load_community(settings).values.size
 
 
 def stream(folder: Path, name: str) -> int:

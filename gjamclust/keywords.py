@@ -45,6 +45,7 @@ class CrossValidation(TypedDict, total=False):
     unrecorded_sites: str | None
     site_groups: Any
     time: str | None
+    date_order: str | None
     coordinates: Any
     lonlat: bool | None
     planar: bool | None
@@ -124,6 +125,7 @@ class Fit(TypedDict, total=False):
     unrecorded_sites: str | None
     site_groups: Any
     time: str | None
+    date_order: str | None
     coordinates: Any
     lonlat: bool | None
     planar: bool | None
@@ -200,6 +202,7 @@ class Markov(TypedDict, total=False):
     keep_extremes: bool | None
     empty_cells: str | None
     unrecorded_sites: str | None
+    date_order: str | None
     method: str | None
     prior_scale: float | None
     posterior: bool | None

@@ -9,6 +9,7 @@ import pandas as pd
 
 from gjamclust import keywords
 from gjamclust.api.stored import result_of
+from gjamclust.data.community import Community
 from gjamclust.data.reading.overview import tell_overview
 from gjamclust.data.reading.survey import load_community
 from gjamclust.machine import one_blas_thread
@@ -56,7 +57,7 @@ def fit(occurrences: Any = None, sites: Any = None, *, config: Any = None, **set
 def fit_as_set(data: DataSettings, model: ModelSettings, run: RunSettings, config: Any = None) -> Fit:
     stop = Stop(run.max_time)
     with one_blas_thread:
-        sampler = registry.build(load_community(data, quiet=True), model)
+        sampler = registry.build(load_community(data), model)
     tell_overview(sampler.community)
     store = sessions.sample_one(sampler, run, stop, (config, *files_of(data, model).values()))
     return result_of(store, sampler, warn="now")
@@ -109,7 +110,13 @@ def check(
     It says what was read and dropped. `seconds`, `memory_bytes` and `disk_bytes` are estimates for the longest run.
     """
     data, model, run = fit_settings(config, occurrences=occurrences, sites=sites, **settings)
-    return preview(registry.build(load_community(data, quiet=True), model), run)
+    return preview(registry.build(load_community(data), model), run)
+
+
+def _load_and_tell(data: DataSettings) -> Community:
+    community = load_community(data)
+    tell_overview(community)
+    return community
 
 
 @takes(BatchSettings)
@@ -120,7 +127,7 @@ def batch(config: str | os.PathLike[str], **settings: Unpack["keywords.Batch"]) 
     `partition_converged`, `too_few_factors`, `path`, and whether it was begun under `other_defaults`.
     """
     options, members = read_batch(config, dict(settings))
-    stop, community = Stop(options.max_time), functools.lru_cache(maxsize=1)(load_community)
+    stop, community = Stop(options.max_time), functools.lru_cache(maxsize=1)(_load_and_tell)
     fits = Batch(config, options, members, lambda member: registry.build(community(member.data), member.model))
     fits.check()
     if not options.dry_run:

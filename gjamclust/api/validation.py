@@ -14,6 +14,7 @@ from gjamclust.api.fitting import FIT_SETTINGS, sample_all
 from gjamclust.api.stored import Fits, load_fits
 from gjamclust.data.community import Community
 from gjamclust.data.reading.levels import with_shared_levels
+from gjamclust.data.reading.overview import tell_overview
 from gjamclust.data.reading.survey import load_with_sites
 from gjamclust.errors import InputError
 from gjamclust.models import registry
@@ -107,11 +108,9 @@ def cv(
 
 def _load_each(data: DataSettings, texts: Sequence[str | None]) -> tuple[list[Community], Table]:
     """The community under each formula, all with the same sites and the same levels, and the table of those sites."""
-    loaded = [
-        load_with_sites(dataclasses.replace(data, formula=text), quiet=number > 0, told=number > 0)
-        for number, text in enumerate(texts)
-    ]
+    loaded = [load_with_sites(dataclasses.replace(data, formula=text)) for text in texts]
     first, table = loaded[0]
+    tell_overview(first)
     if len(loaded) == 1:
         return [first], table
     communities = [community for community, _ in loaded]

@@ -142,6 +142,8 @@ class Community:
     """The whole tree that was read, with any species that were not fitted."""
     count_link: CountLink = LOG
     """Set when a model is built, so predict from the model's own community."""
+    notes: Sequence[str] = ()
+    """Sentences on the design, the traits and the tree, which the overview gives once. A run does not store them."""
 
     @property
     def sites(self) -> Sequence[str]:

@@ -39,7 +39,7 @@ def _refuse_cells(survey: Survey, settings: DataSettings) -> None:
 def load_presences(settings: DataSettings) -> Community:
     if groups := without_groups(settings.formula or "1")[1]:
         raise InputError(f"A Markov network takes the sites as independent. Remove (1|{groups[0]}) from the formula.")
-    community = load_community(dataclasses.replace(settings, site_groups="none"), _refuse_cells, quiet=True)
+    community = load_community(dataclasses.replace(settings, site_groups="none"), _refuse_cells)
     if len(community.species) < 2:
         raise InputError(
             f"A network needs two species or more, but only {community.species[0]!r} is left to fit. "

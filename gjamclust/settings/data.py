@@ -96,6 +96,13 @@ class DataSettings(Settings):
     time: str | None = setting(
         None, str, "Years or dates, evenly spaced or not. Near times have similar effects.", metavar="COLUMN|none"
     )
+    date_order: str | None = setting(
+        None,
+        str,
+        "The order of year, month and day in dates such as 240131 or 01/02/24. 'none' takes them as plain numbers. "
+        "Default: the only one that fits.",
+        choices=("ymd", "dmy", "mdy", "ym", "my", "none"),
+    )
     coordinates: Any = setting(
         None, None, "Near sites have similar scores. Coordinates may repeat.", metavar="X[,Y]|none"
     )

@@ -54,13 +54,17 @@ def suggestion(names: Sequence[str], candidates: Iterable[str]) -> str:
     return f" Near-matches there: {', '.join(pairs)}." if pairs else ""
 
 
+def spelling_key(name: str) -> str:
+    """Return what names share that differ only in case, spacing or a final full stop."""
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().rstrip(".").split())
+
+
 def two_spellings(names: Iterable[str]) -> tuple[str, str] | None:
-    """Two names that differ only in case, spacing or a final full stop, and so are probably one."""
+    """Return two names that differ only in case, spacing or a final full stop, or None if no two do."""
     first: dict[str, str] = {}
     for name in sorted(set(names)):
-        key = " ".join(unicodedata.normalize("NFKC", name).casefold().rstrip(".").split())
-        if first.setdefault(key, name) != name:
-            return first[key], name
+        if (other := first.setdefault(spelling_key(name), name)) != name:
+            return other, name
     return None
 
 

@@ -1,12 +1,9 @@
 """A user's table once it is read.
 
 Cells stay as they came until a caller asks for numbers or for text, so a label is never taken for a number.
-
-Choose sites by the values in their columns.
 """
 
 import dataclasses
-import operator
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -17,7 +14,7 @@ import numpy as np
 
 from gjamclust.errors import InputError
 from gjamclust.tables.cells import MISSING, NotANumber, Notation, label
-from gjamclust.tables.labels import find, listed, natural_key, positions, shown, suggestion, two_spellings, unmatched
+from gjamclust.tables.labels import find, listed, positions, shown, suggestion, unmatched
 
 _FILL_OR_DROP = "Fill it in or remove the site; a fit also takes --drop-incomplete-sites."
 _NUMBER_LIKE = re.compile(r"[<>~≤≥$€£(]?\s*[+\-−]?[$€£]?[.,]?\d|(true|false|-?inf)$", re.IGNORECASE)
@@ -62,6 +59,11 @@ class Table:
             return self
         return dataclasses.replace(self, columns=tuple(self.columns[j] for j in columns), cells=self.cells[:, columns])
 
+    def with_column(self, name: str, cells: Sequence[str]) -> Self:
+        """Return the table with this column of text before the others."""
+        stacked = np.column_stack([np.array(cells, object), self.cells])
+        return dataclasses.replace(self, columns=(name, *self.columns), cells=stacked)
+
     def keyed_by(self, column: str | None, first: int = 1) -> Self:
         """With this column as the labels, or with None the rows' numbers from `first`.
 
@@ -77,8 +79,7 @@ class Table:
             others = [j for j in range(len(self.columns)) if j != at]
             table = dataclasses.replace(self.select(others), heading=self.columns[at], labels=labels)
         if self.heading:
-            cells = np.column_stack([np.array(self.labels, object), table.cells])
-            table = dataclasses.replace(table, columns=(self.heading, *table.columns), cells=cells)
+            table = table.with_column(self.heading, self.labels)
         return dataclasses.replace(table, labelled=column is not None)
 
     def rows_for(self, labels: Sequence[str], what: str) -> Self:
@@ -199,57 +200,3 @@ class Table:
                 f"{self._label_column} must give each row a label of its own.{self.advice}"
             )
         seen.update(self.labels)
-
-
-_CONDITION = re.compile(r"\s*(`[^`]+`|[^=!<>]+?)\s*(==?|!=|<=?|>=?)\s*(\S.*?)\s*", re.DOTALL)
-_ORDER = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
-
-
-def conditions(where: str | None) -> list[tuple[str, str, str]]:
-    """The column, the test and the value of each."""
-    found = []
-    for condition in re.split(r"&(?=[^&=<>]+[=<>])", where) if where is not None else ():
-        if not (parts := _CONDITION.fullmatch(condition)):
-            raise InputError(f"--where {where!r} is not understood. Write COLUMN=VALUE, such as split=train.")
-        found.append((label(parts[1].strip("`")), parts[2], parts[3]))
-    return found
-
-
-def matching(sites: Table, where: str | None) -> np.ndarray:
-    """A mask of the sites that meet every condition. A missing value meets none."""
-    chosen = np.ones(len(sites), bool)
-    for column, test, wanted in conditions(where):
-        chosen &= _meets(sites, column, test, wanted)
-    if not chosen.any():
-        raise InputError(f"{sites.name}: no site meets --where {where!r}.")
-    return chosen
-
-
-def _meets(sites: Table, column: str, test: str, wanted: str) -> np.ndarray:
-    if test in _ORDER:
-        if np.isnan(limit := Notation().number_or_nan(wanted)):
-            raise InputError(f"--where compares {column} with {wanted!r}, but {test} needs a number.")
-        return _ORDER[test](sites.numbers(column), limit)
-    by_label = find(column, [sites.heading, *sites.columns]) == sites.heading not in sites.columns
-    texts = list(sites.labels) if by_label else sites.levels(column)
-    present = set(texts) - {""}
-    accepted = set()
-    for value in [wanted] if wanted.strip("'\"") in present else wanted.split(","):
-        value = label(label(value).strip("'\""))
-        number = Notation().number_or_nan(value)
-        same = {value} & present or {text for text in present if sites.notation.number_or_nan(text) == number}
-        if not same:
-            raise InputError(
-                f"{sites.name}: no site has {column} = {value!r}, as --where asks. "
-                f"The values are: {listed(sorted(present, key=natural_key))}."
-            )
-        accepted |= same
-    if wanted[0] not in "'\"":
-        for text in sorted(present - accepted)[:1000]:
-            if any(two_spellings([text, value]) for value in accepted):
-                raise InputError(
-                    f"{sites.name}: {column} also has the spelling {text!r}. Correct it, or name it in --where too; "
-                    f"if it is another value, put the one you want in quotes: {column}{test}'{wanted}'."
-                )
-    accepted = present - accepted if test == "!=" else accepted
-    return np.array([text in accepted for text in texts])

@@ -33,7 +33,7 @@ def records(counts, names=("site", "species", "count"), zeros=False):
 
 
 def load(occurrences, sites=None, formula=None, **settings):
-    return load_community(DataSettings(occurrences, sites, formula, **{"response": "count"} | settings), quiet=True)
+    return load_community(DataSettings(occurrences, sites, formula, **{"response": "count"} | settings))
 
 
 def new_sites(community, sites, **request):

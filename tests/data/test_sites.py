@@ -47,7 +47,7 @@ SITES = pd.DataFrame(
 
 
 def load(sites=SITES, formula="light", **settings):
-    return load_community(DataSettings(PRESENCES, sites, formula, **settings), quiet=True)
+    return load_community(DataSettings(PRESENCES, sites, formula, **settings))
 
 
 def read(community, table):
@@ -126,7 +126,7 @@ def test_the_default_on_real_surveys(shared):
         formula = read_config(config, DataSettings, ModelSettings).get("formula", "1")
         sites = pd.read_csv(path, index_col=0)
         occurrences = pd.DataFrame({"a": np.arange(len(sites)) % 2}, sites.index)
-        found[name] = load_community(DataSettings(occurrences, path, formula), quiet=True).structure.groups
+        found[name] = load_community(DataSettings(occurrences, path, formula)).structure.groups
     assert {name: groups for name, groups in found.items() if groups} == {
         "beech_fungi": ("RESERVE",),
         "microbial": ("Site",),

@@ -244,3 +244,14 @@ def test_a_dot_groups_thousands_only_where_a_decimal_comma_shows_it(save):
     for other, elevation in (("5", 1.23), ("0,5", 1230)):
         table = read_table(save(f"site\televation\tb\nA\t120\t{other}\nB\t1.230\t1\n"))
         assert table.numbers("elevation").tolist() == [120, elevation]
+
+
+@pytest.mark.parametrize("text", ["\n", "a", ";", "a\n", b"\xe9", "\ufeff"])
+def test_a_file_of_a_byte_or_two_is_an_empty_table(tmp_path, text):
+    with pytest.raises(InputError, match="the table is empty"):
+        read_table(saved(tmp_path, text))
+
+
+def test_one_windows_byte_does_not_garble_a_file_in_utf_8(tmp_path):
+    with pytest.raises(InputError, match="line 3: a character is not in UTF-8"):
+        read_table(saved(tmp_path, "site,a\r\nForêt,1\r\n".encode() + "Pré,2\r\n".encode("cp1252")))

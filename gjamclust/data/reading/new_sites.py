@@ -29,7 +29,8 @@ from gjamclust.settings.prediction import SiteSettings
 from gjamclust.tables.cells import label
 from gjamclust.tables.labels import find, listed, positions, shown, suggestion, unmatched
 from gjamclust.tables.reader import Reader, read_table
-from gjamclust.tables.table import Table, conditions, matching
+from gjamclust.tables.table import Table
+from gjamclust.tables.where import conditions, matching
 from gjamclust.wording import counted
 
 log = logging.getLogger(__name__)

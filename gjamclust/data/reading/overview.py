@@ -31,7 +31,7 @@ def overview(community: Community) -> Lines:
     lines += _titled("Values", _values(community)) + _titled("Columns", _covariates(community))
     if community.effort is not None:
         lines.append(("Effort", f"{reading.settings.effort}: {_span(community.effort)}"))
-    return lines + _titled("Design", _design(community))
+    return lines + _titled("Design", _design(community)) + _titled("Notes", list(community.notes))
 
 
 def tell_overview(community: Community) -> None:

@@ -18,7 +18,6 @@ from gjamclust.data.reading.grouping import column_names, named_levels, without_
 from gjamclust.data.reading.layout import Known
 from gjamclust.data.reading.levels import asked_structure, place_fitted
 from gjamclust.data.reading.occurrences import LABEL_ADVICE, Occurrences, read_occurrences
-from gjamclust.data.reading.overview import tell_overview
 from gjamclust.data.reading.values import count_missing, row_blocks
 from gjamclust.data.sites import Sites
 from gjamclust.data.terms import check_design
@@ -29,7 +28,8 @@ from gjamclust.formula.syntax import names_in
 from gjamclust.settings.data import DataSettings
 from gjamclust.tables.labels import find, listed, names_labels, natural_key, positions, shown, suggestion
 from gjamclust.tables.reader import Reader, column_with, labelled_by
-from gjamclust.tables.table import Table, conditions, matching
+from gjamclust.tables.table import Table
+from gjamclust.tables.where import conditions, matching
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,7 +65,8 @@ def read_survey(settings: DataSettings, known: Known | None = None) -> Survey:
     if table.implied_zeros and recorded < len(sites) and settings.unrecorded_sites != "ignore":
         table = _with_empty_sites(table, sites, settings)
         joined = sites.rows_for(table.sites, "sites")
-    return Survey(table, joined, matching(joined, settings.where), len(sites) - len(joined), len(joined) - recorded)
+    chosen = matching(joined, settings.where, settings.date_order)
+    return Survey(table, joined, chosen, len(sites) - len(joined), len(joined) - recorded)
 
 
 def _tables(settings: DataSettings, known: Known) -> tuple[Occurrences, Table | None]:
@@ -149,7 +150,7 @@ def _paired_in_order(table: Occurrences, sites: Table) -> tuple[Occurrences, Tab
 
 
 def _with_empty_sites(table: Occurrences, sites: Table, settings: DataSettings) -> Occurrences:
-    unrecorded = (positions(sites.labels, table.sites) < 0) & matching(sites, settings.where)
+    unrecorded = (positions(sites.labels, table.sites) < 0) & matching(sites, settings.where, settings.date_order)
     names = sorted((sites.labels[row] for row in np.flatnonzero(unrecorded).tolist()), key=natural_key)
     if not names:
         return table
@@ -198,17 +199,13 @@ Such a model names its own constant species.
 """
 
 
-def load_community(settings: DataSettings, screen: Screen | None = None, quiet: bool = False) -> Community:
-    return load_with_sites(settings, quiet, screen)[0]
+def load_community(settings: DataSettings, screen: Screen | None = None) -> Community:
+    """Read and check all the data of a fit. What the user should be told of them is left to `tell_overview`."""
+    return load_with_sites(settings, screen)[0]
 
 
-def load_with_sites(
-    settings: DataSettings, quiet: bool = False, screen: Screen | None = None, told: bool = False
-) -> tuple[Community, Table]:
-    """Also the rows of the sites table for the fitted sites, with every column, such as one that defines folds.
-
-    `quiet` leaves the overview to the caller. `told` says that an earlier loading has given the notes on the tree.
-    """
+def load_with_sites(settings: DataSettings, screen: Screen | None = None) -> tuple[Community, Table]:
+    """Return what `load_community` does, and the fitted rows of the sites table with all its columns."""
     survey = read_survey(settings)
     if settings.sites is None and survey.sites.columns:
         settings = dataclasses.replace(settings, sites=settings.occurrences, formula=settings.formula or "1")
@@ -254,10 +251,7 @@ def load_with_sites(
         species_everywhere=[] if screen else [species[j] for j in np.flatnonzero(checks.everywhere(values, responses))],
     )
     community = Community(fitted, species, values, responses, formula.terms, formula.to_record(), reading, structure)
-    community = _with_traits_and_tree(community, settings, told)
-    if not quiet:
-        tell_overview(community)
-    return community, sites
+    return _with_traits_and_tree(community, settings), sites
 
 
 def _with_values(survey: Survey, settings: DataSettings, written: tuple[str, ...], screen: Screen | None) -> Survey:
@@ -275,12 +269,12 @@ def _with_values(survey: Survey, settings: DataSettings, written: tuple[str, ...
     return dataclasses.replace(survey, occurrences=checks.as_fractions(table, written))
 
 
-def _with_traits_and_tree(community: Community, settings: DataSettings, told: bool) -> Community:
+def _with_traits_and_tree(community: Community, settings: DataSettings) -> Community:
     traits = None
     if settings.traits is not None:
         traits = load_traits(settings.traits, settings.trait_formula, community.species, settings.keep_extremes)
     if phylogeny := read_phylogeny(settings.tree, settings.taxonomy, community.species):
-        check_phylogeny(phylogeny, community.species, settings.missing_tips, told)
+        check_phylogeny(phylogeny, community.species, settings.missing_tips)
     return dataclasses.replace(community, traits=traits, phylogeny=phylogeny)
 
 

@@ -103,12 +103,11 @@ def test_the_callers_tables_are_left_alone():
     pd.testing.assert_frame_equal(counts, before)
 
 
-def test_rare_species_are_counted_over_the_whole_table(caplog):
+def test_rare_species_are_counted_over_the_whole_table():
     assert load(where="split=train").species == ("NA", "007", "Poa a")
-    with caplog.at_level("INFO", "gjamclust"):
-        community = load(min_presences=2, effort="total")
+    community = load(min_presences=2, effort="total")
     assert community.species == ("NA", "007")
-    assert "fewer than 2 presences): 'Poa a'" in caplog.text
+    assert "fewer than 2 presences): 'Poa a'" in community.reading.notes()[0]
     assert community.effort.tolist() == COUNTS.sum(axis=1).tolist()
 
 
