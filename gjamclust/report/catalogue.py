@@ -7,7 +7,7 @@ import dataclasses
 import functools
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
@@ -32,12 +32,14 @@ from gjamclust.report.figures import pairs as associations
 from gjamclust.report.figures import traits as niches
 from gjamclust.report.figures.plot import Plot
 from gjamclust.report.figures.style import Look, display_name, styled
-from gjamclust.report.fitted import Fitted
 from gjamclust.report.selection import MOST_SHOWN, CheckedSites, Choice, Shown, look_of, site_colours
 from gjamclust.settings.config import files_of, read_covariate_groups
 from gjamclust.settings.declare import split
 from gjamclust.settings.results import PartitionSettings, ReportSettings
 from gjamclust.tables.reader import read_table
+
+if TYPE_CHECKING:
+    from gjamclust.results.fit import Fit
 
 _LEVEL = 0.95
 _REPLICATED_CELLS = 40_000_000
@@ -55,7 +57,7 @@ class RunFigures:
         *("fourth_corner", "tree_responses", "weighted_traits"),
     )
 
-    def __init__(self, fit: Fitted, search: PartitionSettings, extras: ReportSettings) -> None:
+    def __init__(self, fit: "Fit", search: PartitionSettings, extras: ReportSettings) -> None:
         """Reads the user's tables, so that a fault in one stops the report before any work."""
         self.fit, self.search, species = fit, search, fit.community.species
         self.clustered = "cluster" in fit.draws
@@ -278,12 +280,12 @@ class Comparison:
     """The figures that span runs, or that need more than a run."""
 
     NAMES: ClassVar = ("cluster_counts", "sensitivity", "cross_validation", "loo")
-    fits: Mapping[str, Fitted]
+    fits: Mapping[str, "Fit"]
     search: PartitionSettings
     extras: ReportSettings
 
     @classmethod
-    def of(cls, fits: Mapping[str, Fitted], settings: Mapping[str, Any]) -> Self:
+    def of(cls, fits: Mapping[str, "Fit"], settings: Mapping[str, Any]) -> Self:
         return cls(fits, *split(settings, PartitionSettings, ReportSettings))
 
     def plot(self, name: str) -> Plot:
@@ -311,7 +313,7 @@ class Comparison:
         return [*files_of(self.extras).values(), *(one for fit in self.fits.values() for one in fit.inputs)]
 
     @property
-    def clustered(self) -> dict[str, Fitted]:
+    def clustered(self) -> dict[str, "Fit"]:
         found = {name: fit for name, fit in self.fits.items() if "cluster" in fit.draws}
         if not found:
             raise InputError("None of the runs has clusters to compare. The models dp, dp_c and py_c do.")

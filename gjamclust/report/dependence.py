@@ -1,9 +1,4 @@
-"""Say what dependence between sites is left in the residuals, and how to mend it.
-
-The command that fits a run again, with the dependence between sites that it left out.
-
-Say how large the fitted effects of a survey's design are.
-"""
+"""Dependence between sites, in words: how much the model fitted, how much it left out, and how to mend that."""
 
 import dataclasses
 import os
@@ -24,10 +19,71 @@ from gjamclust.settings.declare import option
 from gjamclust.wording import command_line, first_few
 
 _CELLS_ACROSS = 5
+_NAMED = 4
 
 
-def _changes(alarming: pd.DataFrame, sampler: Probit) -> dict[str, Any]:
-    """The settings to change. A column of numbers may only mirror another, so it counts only as the strongest."""
+def of_effects(structure: Structure, draws: Draws) -> Description:
+    """Describe the fitted site effects: each level's share, standard deviation and range."""
+    if not has_effects(draws):
+        return Description()
+    table = sizes_and_ranges(structure, draws, 0.95)
+    sentences = []
+    for level, rows in table.groupby("level", sort=False):
+        sizes = [_size_text(str(quantity), row) for quantity, row in rows.droplevel("level").iterrows()]
+        sentences.append(f"{level}: {', '.join(sizes)}.")
+    sentences.append("These are medians and 95% intervals. Shares are of the residual variance.")
+    return Description({"site_effects": table.reset_index().to_dict("records")}, {"Effects": " ".join(sentences)})
+
+
+def _size_text(quantity: str, row: pd.Series) -> str:
+    """Return a row of `sizes_and_ranges` as its median and interval, such as "share 45% (31% to 57%)"."""
+    form = "{:.0%}".format if quantity == "share" else _to_two_digits
+    unit = ""
+    if quantity == "range":
+        unit = " " + row["unit"].replace("as ", "units of ", 1)
+    return f"{quantity} {form(row['median'])} ({form(row['lower'])} to {form(row['upper'])}){unit}"
+
+
+def _to_two_digits(value: float) -> str:
+    return f"{float(f'{value:.2g}'):,.12g}"
+
+
+def of_dependence(tests: pd.DataFrame, sampler: Probit, run: str | None) -> Description:
+    """Describe the table of `Fit.dependence`, and warn of any dependence in it. `run` is the name of the run's file.
+
+    Of its figures, `command` fits the run again with that dependence, and `options` is only what the command changes.
+    """
+    if tests.empty:
+        return Description({"dependence": None})
+    figures: dict[str, Any] = {"tests": tests.reset_index().to_dict("records"), "command": None}
+    alarming = tests[tests["z"] > ALARM]
+    method = "We tested the residuals for dependence by Moran's I (Moran 1950)"
+    if alarming.empty:
+        findings = f"{_by_which(tests)}; the limit is {ALARM:g}"
+        figures["sentence"] = f"{method}, and found none {findings}."
+        return Description({"dependence": figures}, {"Residuals": f"No dependence found {findings}."})
+    changes = _mending_settings(alarming, sampler)
+    figures["sentence"] = f"{method}, and FOUND some that the model leaves out, {_by_which(alarming)}."
+    figures["command"] = _mending_command(changes, sampler, run)
+    figures["options"] = command_line(*_as_options(changes)).removeprefix("gjamclust ")
+    figures["problem"] = (
+        f"The residuals of related sites are alike {_by_which(alarming)}. The intervals may be too narrow, most of all "
+        "for covariates that such sites share."
+    )
+    return Description({"dependence": figures}, warnings=(f"{figures['problem']} Mend it with: {figures['command']}",))
+
+
+def _by_which(tests: pd.DataFrame) -> str:
+    """Return the first few tests as a phrase, such as "by plot (z = 9.2)"."""
+    named = [f"{name} (z = {z:.1f})" for name, z in tests["z"].items()]
+    return f"by {first_few(named, _NAMED)}"
+
+
+def _mending_settings(alarming: pd.DataFrame, sampler: Probit) -> dict[str, Any]:
+    """Return the settings to change, so that a new fit has an effect for each of the `alarming` tests.
+
+    A column of numbers may only mirror another, so it counts only if its test is the strongest.
+    """
     community = sampler.community
     structure = community.structure
     groups = [":".join(map(quoted, structure.columns_of(level))) for level in structure.groups]
@@ -44,31 +100,36 @@ def _changes(alarming: pd.DataFrame, sampler: Probit) -> dict[str, Any]:
             changes |= {"coordinates": name, "lonlat": kind == "lonlat"}
     if sampler.kind != "factor" or ("coordinates" in changes and sampler.settings.model == "sdm"):
         changes["model"] = "lvm"
-    return changes
+    return {name: value for name, value in changes.items() if value}
 
 
 def _cell_size(community: Community) -> float:
+    """Return a round side for square cells, of which about five span the sites."""
     points = community.fitted_sites.points
     assert points is not None
     extent = np.linalg.norm(np.ptp(points, axis=0)) / np.sqrt(len(community.structure.coordinates))
     return float(f"{extent / _CELLS_ACROSS:.1g}")
 
 
-def mending_command(alarming: pd.DataFrame, sampler: Probit, run: str | None) -> str:
-    """The run's own data and model, with the changes. Tables that were in memory can be fitted only from Python."""
+def _mending_command(changes: dict[str, Any], sampler: Probit, run: str | None) -> str:
+    """Return the command that fits the run's data and model with the `changes`: a call, if a table was in memory."""
     settings = {
         field.name: getattr(group, field.name)
         for group in (sampler.community.reading.settings, sampler.settings)
         for field in dataclasses.fields(group)
         if getattr(group, field.name) != field.default
     }
-    changes = {name: value for name, value in _changes(alarming, sampler).items() if value}
     paths = [settings.get(name, "") for name in ("occurrences", "sites", "response", "traits", "tree", "taxonomy")]
     if not paths[0] or any(path.startswith("<") for path in paths):
         return f"gjamclust.fit(..., {', '.join(f'{name}={value!r}' for name, value in changes.items())})"
     stem = os.path.splitext(run or "run")[0]
+    return command_line("fit", *_as_options(settings | changes | {"out": f"{stem}_mended.h5"}))
+
+
+def _as_options(settings: dict[str, Any]) -> list[str]:
+    """Return the words that give these settings on the command line."""
     words = []
-    for name, value in (settings | changes | {"out": f"{stem}_mended.h5"}).items():
+    for name, value in settings.items():
         text = f"{value:.12g}" if isinstance(value, float) else str(value)
         if value is True:
             words.append(option(name))
@@ -76,56 +137,4 @@ def mending_command(alarming: pd.DataFrame, sampler: Probit, run: str | None) ->
             words.append(f"{option(name)}={text}")
         else:
             words += [option(name), text]
-    return command_line("fit", *words)
-
-
-_NAMED = 4
-
-
-def of_dependence(tests: pd.DataFrame, sampler: Probit, run: str | None) -> Description:
-    """From the table of `Fit.dependence`. `run` is the name of the run's file."""
-    if tests.empty:
-        return Description({"dependence": None})
-    figures: dict[str, Any] = {"tests": tests.reset_index().to_dict("records"), "command": None}
-    alarming = tests[tests["z"] > ALARM]
-    method = "We tested the residuals for dependence by Moran's I (Moran 1950)"
-    if alarming.empty:
-        findings = f"{_findings(tests)}; the limit is {ALARM:g}"
-        figures["sentence"] = f"{method}, and found none {findings}."
-        return Description({"dependence": figures}, {"Residuals": f"No dependence found {findings}."})
-    figures["sentence"] = f"{method}, and FOUND some that the model leaves out, {_findings(alarming)}."
-    figures["command"] = mending_command(alarming, sampler, run)
-    warning = (
-        f"The residuals of related sites are alike {_findings(alarming)}. The intervals may be too narrow, most of all "
-        f"for covariates that such sites share. Mend it with: {figures['command']}"
-    )
-    return Description({"dependence": figures}, warnings=(warning,))
-
-
-def _findings(tests: pd.DataFrame) -> str:
-    named = [f"{name} (z = {z:.1f})" for name, z in tests["z"].items()]
-    return f"by {first_few(named, _NAMED)}"
-
-
-def of_effects(structure: Structure, draws: Draws) -> Description:
-    if not has_effects(draws):
-        return Description()
-    table = sizes_and_ranges(structure, draws, 0.95)
-    sentences = []
-    for level, rows in table.groupby("level", sort=False):
-        sizes = [_size(str(quantity), row) for quantity, row in rows.droplevel("level").iterrows()]
-        sentences.append(f"{level}: {', '.join(sizes)}.")
-    sentences.append("These are medians and 95% intervals. Shares are of the residual variance.")
-    return Description({"site_effects": table.reset_index().to_dict("records")}, {"Effects": " ".join(sentences)})
-
-
-def _size(quantity: str, row: pd.Series) -> str:
-    form = "{:.0%}".format if quantity == "share" else _rounded
-    unit = ""
-    if quantity == "range":
-        unit = " " + row["unit"].replace("as ", "units of ", 1)
-    return f"{quantity} {form(row['median'])} ({form(row['lower'])} to {form(row['upper'])}){unit}"
-
-
-def _rounded(value: float) -> str:
-    return f"{float(f'{value:.2g}'):,.12g}"
+    return words

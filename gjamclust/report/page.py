@@ -21,7 +21,13 @@ from gjamclust import __version__
 from gjamclust.errors import InputError
 from gjamclust.report.figures.plot import Plot
 from gjamclust.tables.labels import listed
-from gjamclust.tables.writing import is_input, output_files, output_folder, replacing, together, write_csv, write_text
+from gjamclust.tables.writing import (
+    ResultFolder,
+    output_folder,
+    replacing,
+    write_csv,
+    write_text,
+)
 
 MOST_BYTES = 50_000_000
 """Of the page and its files together."""
@@ -241,10 +247,12 @@ def _is_report(page: Path) -> bool:
     return page.is_file() and _SIGNATURE in page.read_bytes()[:1000]
 
 
-def _earlier_files(page: Path) -> set[str]:
-    """The files that an earlier report in this folder wrote, which it lists in its head."""
-    head = page.read_text("utf-8").partition('<meta name="files" content="')[2] if _is_report(page) else ""
-    return set(head.partition('"')[0].split())
+def _earlier_files(page: Path) -> list[str]:
+    """Return the names of an earlier report's page, and of the files that it lists in its head."""
+    if not _is_report(page):
+        return []
+    head = page.read_text("utf-8").partition('<meta name="files" content="')[2]
+    return [page.name, *head.partition('"')[0].split()]
 
 
 def write_page(
@@ -257,17 +265,9 @@ def write_page(
     names = sorted(smallest_that_fit(sizes, text_bytes))
     left_out = [name for name in sizes if name not in names]
     page = folder / "index.html"
-    inputs = list(inputs)
-    ours = _earlier_files(page)
-    earlier = [path for path in folder.glob("*") if path.name in ours]
-    if taken := [folder / name for name in names if (folder / name).exists() and folder / name not in earlier]:
-        raise InputError(f"The report would replace {taken[0]}. Move that file, or choose another --out.")
-    stale = [path for path in earlier if path.name not in names and not is_input(path, inputs)]
-    output_files(folder, [page.name, *names, *(path.name for path in stale)], True, inputs)
-
     html = _render(verdicts, chapters, names, left_out)
-    with together(stale):
-        write_text(html, page)  # First, so that the files of an interrupted report are known to be ours.
+    with ResultFolder(folder, "report", inputs=inputs, listed=_earlier_files(page)).writing([page.name, *names]):
+        write_text(html, page)
         for item in items:
             if f"{item.name}.csv" in names:
                 write_csv(item.table, folder / f"{item.name}.csv", float_format=FLOAT_FORMAT)

@@ -16,7 +16,7 @@ What the report says, and in which order.
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
@@ -34,9 +34,12 @@ from gjamclust.report.catalogue import Comparison, RunFigures
 from gjamclust.report.figures.plot import Plot
 from gjamclust.report.figures.style import styled
 from gjamclust.report.findings import findings, methods
-from gjamclust.report.fitted import Fitted
 from gjamclust.report.page import Chapter, Item, Section, Verdict, check_folder, write_page
+from gjamclust.report.summary import judgement, next_command
 from gjamclust.tables.labels import listed
+
+if TYPE_CHECKING:
+    from gjamclust.results.fit import Fit
 
 Parts = list[str | Item]
 FIT = "gjamclust.load(RUN)"
@@ -332,15 +335,21 @@ def write_report(together: Comparison, out: Any) -> Path:
     return write_page(folder, verdicts, chapters, together.inputs)
 
 
-def _verdict(name: str, fit: Fitted, found: list[str]) -> Verdict:
-    warnings = fit.summary()["warnings"]
-    checked = fit.diagnostics
+def _verdict(name: str, fit: "Fit", found: list[str]) -> Verdict:
+    """Return the head of a run's report. A report is passed on, so its remedies name no folder."""
+    checked, dependence = fit.diagnostics, fit.summary()["dependence"] or {}
+    warnings = []
+    if "problem" in dependence:
+        warnings.append(f"{dependence['problem']} Fit it again with: {dependence['options']}")
+    text = judgement(fit.store, checked)
+    if command := next_command(fit.store, checked, fit.path.name if fit.path else None):
+        text += f" Continue with: {command}"
     provisional = ""
     if warnings or not checked.converged or checked.too_few_factors:
         provisional = "These are provisional"
     elif not checked.sound:
         provisional = "The groups of species are provisional"
-    return Verdict(name, provisional, "\n".join([*warnings, fit.verdict]), found)
+    return Verdict(name, provisional, "\n".join([*warnings, text]), found)
 
 
 def _run_chapter(title: str, run: RunFigures, prefix: str) -> Chapter:

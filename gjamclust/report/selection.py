@@ -10,11 +10,10 @@ What the figures call the species, covariates, levels and terms.
 """
 
 import functools
-import logging
 import os
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -34,7 +33,6 @@ from gjamclust.prediction.predictor import Predictor
 from gjamclust.prediction.scores import fitted_scores
 from gjamclust.report.figures.plot import Plot
 from gjamclust.report.figures.style import MM, MOST_LABELS, Look
-from gjamclust.report.fitted import Fitted
 from gjamclust.settings.declare import option
 from gjamclust.settings.prediction import DrawSettings
 from gjamclust.settings.results import ReportSettings
@@ -43,6 +41,10 @@ from gjamclust.tables.labels import listed, positions, suggestion
 from gjamclust.tables.reader import read_table
 from gjamclust.tables.sheets import file_and_sheet
 from gjamclust.tables.writing import StoredInput
+from gjamclust.wording import warn
+
+if TYPE_CHECKING:
+    from gjamclust.results.fit import Fit
 
 MOST_SHOWN = 500
 """Tables of pairs and of response curves have at most this many species or clusters."""
@@ -128,7 +130,7 @@ def _positions(asked: Any, setting: str, noun: str, known: Sequence[str]) -> np.
 
 
 class Shown:
-    def __init__(self, fit: Fitted, choice: Choice, partition: Callable[[], Partition] | None) -> None:
+    def __init__(self, fit: "Fit", choice: Choice, partition: Callable[[], Partition] | None) -> None:
         """`partition` is None for a run without clusters. It is searched for only if it is needed."""
         self._fit = fit
         self._choice = choice
@@ -250,9 +252,6 @@ def _sites_file(community: Community, inputs: Sequence[object]) -> str | None:
     return f"{found}#{sheet}" if found and sheet else found
 
 
-log = logging.getLogger(__name__)
-
-
 def look_of(asked: ReportSettings, communities: Iterable[Community]) -> Look:
     """A covariate's display name also holds inside its terms, and a species' for either spelling of a space."""
     given = _display_names(asked.display_names)
@@ -266,7 +265,7 @@ def look_of(asked: ReportSettings, communities: Iterable[Community]) -> Look:
         names |= _term_names(formula, given)
     names |= given
     if hint := suggestion([name for name in given if name not in known], known.difference(names)):
-        log.warning(f"Warning: --display-names has names that the run lacks.{hint}")
+        warn(f"--display-names has names that the run lacks.{hint}")
     return Look(asked.width and asked.width * MM, names)
 
 

@@ -25,15 +25,15 @@ def convergence_of(store: Store, draws: Draws) -> Convergence:
     return store.stored_convergence(length) or assess(draws, store.quantities)
 
 
-def next_command(store: Store, found: Convergence) -> str | None:
-    """The command that takes the run further, if it should go further."""
+def next_command(store: Store, found: Convergence, name: str | None) -> str | None:
+    """Return the command that takes the run further, if it should go further. `name` is what to call its file."""
     if not store.outcome:
-        return None if NO_RESUMING in (last_note(store).get("error") or "") else resume_command(store.name)
+        return None if NO_RESUMING in (last_note(store).get("error") or "") else resume_command(name)
     if found.overall_shortfall <= 1:
         return None
     wanted = max(found.draws * min(max(found.overall_shortfall * 1.2, 2), 10), 200)
     unit = 10 ** (int(math.log10(wanted)) - 1)
-    return resume_command(store.name, math.ceil(wanted / unit) * unit)
+    return resume_command(name, math.ceil(wanted / unit) * unit)
 
 
 def worst_sentence(species: list[str]) -> str:
@@ -41,7 +41,14 @@ def worst_sentence(species: list[str]) -> str:
 
 
 def verdict(store: Store, found: Convergence) -> str:
-    """On the coefficients and correlations, then on the factors and the partition, and how to go on."""
+    """Return the `judgement` of a run, and the command that takes it further."""
+    if command := next_command(store, found, store.name):
+        return f"{judgement(store, found)} Continue with: {command}"
+    return judgement(store, found)
+
+
+def judgement(store: Store, found: Convergence) -> str:
+    """Return whether the coefficients and correlations have converged, and then the factors and the partition."""
     sentences = [_verdict_on_parameters(store, found)]
     if found.too_few_factors:
         sentences.append(_more_factors(store))
@@ -49,8 +56,6 @@ def verdict(store: Store, found: Convergence) -> str:
         sentences.append(_verdict_on_partition(store, found))
     if found.converged and not store.outcome:
         sentences.append("The run is unfinished.")
-    if command := next_command(store, found):
-        sentences.append(f"Continue with: {command}")
     return " ".join(sentences)
 
 
@@ -153,7 +158,7 @@ def summarise(store: Store, found: Convergence, described: Description) -> Summa
         "partition_converged": found.partition_converged,
         "too_few_factors": found.too_few_factors,
         "verdict": words,
-        "next_command": next_command(store, found),
+        "next_command": next_command(store, found, store.name),
         "convergence": found.brief(),
         "created": store.header["created"],
         "checksum": store.checksum,

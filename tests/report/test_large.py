@@ -61,7 +61,7 @@ def test_a_large_report_says_what_it_leaves_out_and_its_recipes_work(fits, tmp_p
     similarity = pd.read_csv(folder / "similarity.csv", index_col=0)
     np.testing.assert_allclose(similarity, fit.similarity().loc[similarity.index, similarity.columns], atol=1e-7)
     assert similarity.shape == (6, 6) and len(pd.read_csv(folder / "partition.csv")) == 14
-    assert set(re.findall(r'href="(\w+\.\w+)"', page)) == {path.name for path in folder.iterdir()} - {"index.html"}
+    assert set(re.findall(r'href="(\w+\.\w+)"', page)) == {path.name for path in folder.glob("*.???")}
     name, recipe = re.search(r"MB:</strong> (\w+\.svg).*?<code>(.*?)</code>", page, re.DOTALL).groups()
     eval(recipe, {"gjamclust": gc, "RUN": fit})
     assert (tmp_path / name).exists() and not (folder / name).exists()

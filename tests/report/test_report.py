@@ -14,9 +14,11 @@ import pytest
 
 import gjamclust as gc
 from gjamclust.cli.main import main
+from gjamclust.report import sections
 from gjamclust.report.catalogue import RunFigures
 from gjamclust.report.sections import Items, _profiles, _verdict
 from gjamclust.settings.results import PartitionSettings, ReportSettings
+from gjamclust.tables.writing import RECORD
 
 NEED_OTHER_PARTS = ("level_correlations", "spatial_scores", "fourth_corner", "tree_responses", "weighted_traits")
 NEED_MORE = ("trait_ratios", "autocorrelation", *NEED_OTHER_PARTS)
@@ -81,7 +83,7 @@ def test_page_is_offline_and_complete_with_the_verdict_first(folder):
         assert words in page.text
     assert "coefficients shared a multivariate t prior" in page.text
     files = {place for place in page.places if not place.startswith(("#", "data:"))}
-    assert files | {"index.html"} == set(os.listdir(folder / "report"))
+    assert files | {"index.html"} == set(os.listdir(folder / "report")) - {RECORD}
     assert {
         f"{name}.{form}" for name in set(RunFigures.NAMES) - {*NEED_OTHER_PARTS} for form in ("svg", "csv")
     } <= files
@@ -204,16 +206,39 @@ def test_a_figure_saves_itself_with_its_table(folder, tmp_path):
     fit = gc.load(folder / "run.h5")
     assert fit.plot("correlation").save(tmp_path / "r.png").read_bytes().startswith(b"\x89PNG")
     assert pd.read_csv(tmp_path / "r.csv")["mean"].tolist() == pytest.approx(fit.correlation_pairs()["mean"].tolist())
-    (tmp_path / "sites.csv").write_text("mine")
-    with pytest.raises(gc.InputError, match="would replace"):
-        fit.plot("cluster_count").save(tmp_path / "sites.png")
+    drawn = fit.plot("cluster_count")
+    drawn.save(tmp_path / "r.svg")
+    assert "posterior" in pd.read_csv(tmp_path / "r.csv")
+    for name in ("field.csv", "field.pdf", "field.png"):
+        (tmp_path / name).write_text("mine")
+    with pytest.raises(gc.InputError, match="did not write"):
+        drawn.save(tmp_path / "field.png")
+    assert {path.read_text() for path in tmp_path.glob("field.*")} == {"mine"}
+
+
+def test_no_file_of_a_report_shows_a_folder(tmp_path):
+    """The run has not converged and has left out its plots, so the report has both remedies."""
+    home = tmp_path / "Ann's private"
+    truth = gc.simulate(120, 4, plots=20, level_sd=2.0, seed=1, out=home)
+    pd.DataFrame({"legs": 6}, truth.occurrences.columns.rename("species")).to_csv(home / "legs.csv")
+    options = {"formula": "x1", "site_groups": "none", "coordinates": "none", "factors": 1, **SHORT, "draws": 50}
+    gc.fit(home / "occurrences.csv", home / "sites.csv", out=home / "run.h5", **options)
+    gc.loo(home / "run.h5", out=home / "loo.csv")
+    page = gc.write_report(home / "run.h5", tmp_path / "report", traits=home / "legs.csv", loo=home / "loo.csv")
+    assert "--site-groups plot" in Page(page).text and "gjamclust resume run.h5" in Page(page).text
+    for form in ("pdf", "png"):
+        gc.plot(home / "run.h5", "traces").save(page.parent / f"own.{form}")
+    for path in page.parent.iterdir():
+        assert b"private" not in path.read_bytes() and tmp_path.name.encode() not in path.read_bytes(), path
 
 
 def test_a_report_replaces_only_an_earlier_report(folder, tmp_path):
     fit = gc.fit(gc.simulate(30, 2, seed=1).occurrences, model="sdm", **SHORT)
     again = shutil.copytree(folder / "report", tmp_path / "again")
     (again / "notes.csv").write_text("mine")
+    (again / "network.svg").write_text("edited")
     fit.report(again)
+    assert (again / "network.svg").read_text() == "edited"
     assert (again / "notes.csv").exists() and not (again / "similarity.svg").exists()
     for name in ("index.html", "traces.csv"):
         (mine := tmp_path / name / name).parent.mkdir()
@@ -251,9 +276,11 @@ def test_traits_with_nothing_usable_do_not_stop_the_report(folder, tmp_path):
     ("converged", "sound", "words"),
     [(True, True, ""), (True, False, "The groups of species are provisional"), (False, False, "These are provisional")],
 )
-def test_a_slow_partition_leaves_only_the_groups_provisional(converged, sound, words):
+def test_a_slow_partition_leaves_only_the_groups_provisional(converged, sound, words, monkeypatch):
     diagnostics = SimpleNamespace(converged=converged, sound=sound, too_few_factors=False)
-    fit = SimpleNamespace(summary=lambda: {"warnings": []}, diagnostics=diagnostics, verdict="")
+    fit = SimpleNamespace(summary=lambda: {"dependence": None}, diagnostics=diagnostics, store=None, path=None)
+    for name in ("judgement", "next_command"):
+        monkeypatch.setattr(sections, name, lambda *_: "")
     assert _verdict("run", fit, []).provisional == words
 
 

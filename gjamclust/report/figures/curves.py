@@ -13,6 +13,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
 from gjamclust.data.community import Community
+from gjamclust.data.responses import TYPES, ResponseTypes
 from gjamclust.prediction.curves import EVERY_SPECIES
 from gjamclust.report.figures import style as look
 from gjamclust.report.figures.plot import Plot
@@ -144,7 +145,7 @@ def response_curves(
     figure = _by_covariate(along, observed) if len(along) > 1 else _by_species(along[0], observed)
     for axes in figure.axes:
         if (place := axes.get_subplotspec()) and place.is_first_col():
-            axes.set_ylabel("Probability" if set(community.responses) == {"presence"} else "Expected value")
+            axes.set_ylabel("Probability" if ResponseTypes(community.responses).binary.all() else "Expected value")
     return Plot(figure, table, "Response curves", caption)
 
 
@@ -152,7 +153,7 @@ def _observed(community: Community, species: str) -> np.ndarray:
     """Counts are brought to the median effort, at which the curves are."""
     column = community.species.index(species)
     values = community.values[:, column].astype(float)
-    if community.effort is not None and community.responses[column] == "count":
+    if community.effort is not None and TYPES[community.responses[column]].counted:
         values *= np.median(community.effort) / community.effort
     return values
 
@@ -190,7 +191,7 @@ def richness_curves(table: pd.DataFrame, community: Community, clusters: Mapping
     drawn = [name for name in clusters if name in table.index.unique("group")][:_MOST_CURVES]
     shares = table.assign(**{name: table[name] / table["n_species"] for name in ("mean", "lower", "upper")})
     present = pd.DataFrame(community.values > 0, dtype=float).mask(np.isnan(community.values))
-    present.loc[:, np.array(community.responses) == "continuous"] = np.nan
+    present.loc[:, ~ResponseTypes(community.responses).has_presences] = np.nan
     richness = present.mean(axis=1).to_numpy() * table["n_species"].max()
     observed = {cluster: present.loc[:, clusters[cluster]].mean(axis=1).to_numpy() for cluster in drawn}
     figure, grid = panels(len(covariates) * (2 if drawn else 1), 2 if drawn else 3, 3.4, 2.0)

@@ -1,7 +1,6 @@
 """A figure with the table behind it, and its files."""
 
 import io
-import logging
 import os
 import re
 import warnings
@@ -17,9 +16,8 @@ from matplotlib.transforms import Bbox
 
 from gjamclust.errors import InputError
 from gjamclust.report.figures.style import MISSING_GLYPH, MM, styled
-from gjamclust.tables.writing import check_outputs, replacing, together, write_csv
-
-log = logging.getLogger(__name__)
+from gjamclust.tables.writing import ResultFolder, check_output, replacing, together, write_csv
+from gjamclust.wording import warn
 
 _MOST_VECTOR_MARKS = 1000
 _FORMS = (".svg", ".png", ".pdf")
@@ -55,7 +53,7 @@ class Plot:
             finally:
                 self.figure.set_layout_engine(layout)
         if any(re.match(MISSING_GLYPH, str(warning.message)) for warning in caught):
-            log.warning(f"{self.title}: the font lacks some letters of the names. Save it as .svg, which keeps them.")
+            warn(f"{self.title}: the font lacks some letters of the names. Save it as .svg, which keeps them.")
         return buffer.getvalue()
 
     def _laid_out(self) -> Bbox:
@@ -64,7 +62,7 @@ class Plot:
             layout.execute(self.figure)
         edges = Bbox.union([self.figure.bbox_inches, self.figure.get_tightbbox()])
         if edges.width > self.figure.get_figwidth() + MM:
-            log.warning(f"{self.title}: the text needs a width of {edges.width / MM:.0f} mm. Show less, or widen it.")
+            warn(f"{self.title}: the text needs a width of {edges.width / MM:.0f} mm. Show less, or widen it.")
         return edges
 
     def save(self, path: str | os.PathLike[str]) -> Path:
@@ -73,10 +71,9 @@ class Plot:
         path = path if path.suffix else path.with_suffix(".svg")
         if path.suffix.lower() not in _FORMS:
             raise InputError(f"{path}: a figure is saved as .svg, .png or .pdf.")
-        if path.with_suffix(".csv").exists() and not any(map(Path.exists, map(path.with_suffix, _FORMS))):
-            raise InputError(f"The figure's table would replace {path.with_suffix('.csv')}. Choose another name.")
-        check_outputs([path, path.with_suffix(".csv")], self.inputs)
-        self.write([path], path.with_suffix(".csv"))
+        check_output(path, *self.inputs)
+        with ResultFolder(path.parent, "plot", inputs=self.inputs).writing([path.with_suffix(".csv").name]) as (table,):
+            self.write([path], table)
         return path
 
     def write(self, images: Sequence[Path], table: Path) -> None:

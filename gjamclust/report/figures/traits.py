@@ -10,6 +10,7 @@ from matplotlib.colors import ListedColormap
 from matplotlib.patches import Patch
 
 from gjamclust.data.phylogeny import Phylogeny
+from gjamclust.data.responses import TYPES
 from gjamclust.formula.formula import INTERCEPT
 from gjamclust.posterior.correlation import excludes_zero
 from gjamclust.report.figures import style
@@ -56,7 +57,7 @@ def _terms(clear: pd.DataFrame, asked: Sequence[str] | None) -> tuple[list[str],
 
 def intercepts_compare(responses: Sequence[str]) -> bool:
     """Whether a higher intercept means a commoner species. Each type of response has its own zero."""
-    return len(set(responses)) == 1 and responses[0] != "continuous"
+    return len(set(responses)) == 1 and TYPES[responses[0]].has_presences
 
 
 def fourth_corner(table: pd.DataFrame, asked: Sequence[str] | None, responses: Sequence[str]) -> Plot:
