@@ -30,7 +30,7 @@ from gjamclust.posterior.shares import variance_shares
 from gjamclust.posterior.trait_effects import NicheRegression
 from gjamclust.settings.model import ModelSettings
 from gjamclust.simulation.community import Truth, simulate_community
-from gjamclust_kernels.probit.trait_prior import update_niches
+from gjamclust_kernels.probit.trait_prior import update_trait_prior
 
 Rows = list[dict[str, Any]]
 INDEPENDENT = {"site_groups": "none", "time": "none", "coordinates": "none"}
@@ -172,8 +172,8 @@ def timed(community: Community, sweeps: int, update_alone: bool = False) -> Call
     state = model.advance(model.init(1, 0), 40, schedule)[0]
     if not update_alone:
         return lambda: model.advance(state, sweeps, schedule)
-    arguments = model.niches_of(state, {}), *coefficient_prior_of(state), state["beta"], CONSTANTS, state["key"]
-    return lambda: [update_niches(*arguments) for _ in range(sweeps)]
+    arguments = model.trait_prior_of(state, {}), *coefficient_prior_of(state), state["beta"], CONSTANTS, state["key"]
+    return lambda: [update_trait_prior(*arguments) for _ in range(sweeps)]
 
 
 def cost(_: int) -> Rows:

@@ -7,7 +7,7 @@ from gjamclust.models.factor import FactorModel
 from gjamclust.models.probit import CONSTANTS
 from gjamclust.models.sampler import State
 from tests.models.factor_prior import CASES, MIXED, small_model
-from tests.models.structure_prior import structured
+from tests.models.site_effect_prior import structured
 
 
 def _quantities(model: FactorModel, state: State) -> dict[str, float]:

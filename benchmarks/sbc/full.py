@@ -12,9 +12,9 @@ from gjamclust.models.registry import build
 from gjamclust.models.sampler import Schedule
 from gjamclust.settings.model import ModelSettings
 from gjamclust_kernels.probit.observations import Constants
-from gjamclust_kernels.probit.trait_prior import NicheData
+from gjamclust_kernels.probit.trait_prior import TraitData
 from tests.models.factor_prior import community_of
-from tests.models.niche_prior import draw_pool, draw_rows
+from tests.models.pooled_prior import draw_pool, draw_rows
 
 SITES, SPECIES = 30, 4
 SCHEDULE = Schedule(warmup=500, thin=60)
@@ -36,10 +36,10 @@ def coefficient_prior(
     rng: np.random.Generator,
     omega: np.ndarray,
     terms: int,
-    niche_data: NicheData | None = None,
+    trait_data: TraitData | None = None,
     hyper: Constants = CONSTANTS,
 ) -> dict[str, np.ndarray]:
-    pool = draw_pool(rng, hyper, len(omega), terms, niche_data)
+    pool = draw_pool(rng, hyper, len(omega), terms, trait_data)
     trend_precisions = rng.gamma(MATRIX_CONSTANTS.gamma_shape, 1 / MATRIX_CONSTANTS.gamma_rate, terms)
     trends = draw_rows(rng, omega, terms) / np.sqrt(trend_precisions)[:, None]
     return pool | {"beta": pool["beta"] + trends.T, "trends": trends, "trend_precisions": trend_precisions}

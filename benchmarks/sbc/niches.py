@@ -7,7 +7,7 @@ from gjamclust.models.factor import FactorModel
 from gjamclust.models.probit import CONSTANTS
 from gjamclust.models.sampler import State
 from tests.models.factor_prior import CASES, small_model
-from tests.models.niche_prior import with_niches
+from tests.models.pooled_prior import with_traits_and_tree
 
 
 def _quantities(_: FactorModel, state: State) -> dict[str, float]:
@@ -25,6 +25,7 @@ def _quantities(_: FactorModel, state: State) -> dict[str, float]:
 
 def ranks(replicates: int, seed: int) -> dict[str, np.ndarray]:
     models = {
-        name: small_model(CASES[name], sites=SITES, constants=CONSTANTS, change=with_niches) for name in ("sdm", "py_c")
+        name: small_model(CASES[name], sites=SITES, constants=CONSTANTS, change=with_traits_and_tree)
+        for name in ("sdm", "py_c")
     }
     return ranks_under(models, _quantities, replicates, seed)

@@ -111,7 +111,7 @@ def of_coefficients(constants: Constants) -> Description:
     return Description(methods=(sentence,))
 
 
-def of_niches(community: Community) -> Description:
+def of_traits_and_tree(community: Community) -> Description:
     parts = Description()
     if (traits := community.traits) and traits.formula.covariates:
         row = _named(traits.formula.terms[1:])
@@ -194,7 +194,7 @@ def of_partition(prior: PartitionPrior) -> Description:
 _UNITS = {"groups": "group", "time": "time", "cells": "square"}
 
 
-def of_design(effects: SiteEffects | None) -> Description:
+def of_site_effects(effects: SiteEffects | None) -> Description:
     if effects is None:
         return INDEPENDENT_SITES
     structure = effects.community.structure

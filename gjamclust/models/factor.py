@@ -32,8 +32,8 @@ from gjamclust_kernels.factor.atoms import Atoms
 from gjamclust_kernels.factor.labels import STICK, UNCLUSTERED, URN, Allocation, new_allocation
 from gjamclust_kernels.factor.recording import new_trace
 from gjamclust_kernels.factor.rooms import new_rooms
-from gjamclust_kernels.factor.state import Columns, FactorConstants, Sites, Species
-from gjamclust_kernels.factor.sweep import Chain
+from gjamclust_kernels.factor.state import Columns, FactorConstants, SiteTiles, Species
+from gjamclust_kernels.factor.sweep import FactorChain
 from gjamclust_kernels.factor.urn import new_urn
 from gjamclust_kernels.numerics.simd import aligned_zeros, padded
 from gjamclust_kernels.team import SPACING, Member
@@ -59,7 +59,7 @@ def _allocation(state: State, prior: PartitionPrior | None, method: str, columns
     return new_allocation({"urn": URN, "stick": STICK}[method], urn, rooms, columns)
 
 
-def unpack(state: State, prior: PartitionPrior | None, method: str, units: np.ndarray | None = None) -> Chain:
+def unpack(state: State, prior: PartitionPrior | None, method: str, units: np.ndarray | None = None) -> FactorChain:
     """The chain shares memory with `state`, except for what `pack` copies back. `units` are those of any levels."""
     tiles, count, length = state["latent"].shape
     factors, terms = state["trends"].shape
@@ -71,7 +71,7 @@ def unpack(state: State, prior: PartitionPrior | None, method: str, units: np.nd
     species.effects[:, terms : columns.size] = state["loadings"]
     species.trends[:, :terms] = state["trends"]
     intercepts = state.get("unit_intercepts", np.zeros((0, count)))
-    sites = Sites(
+    sites = SiteTiles(
         predictors=aligned_zeros((tiles, columns.size, length)),
         latent=state["latent"],
         units=np.zeros((0, tiles, length), np.uint32) if units is None else units,
@@ -90,10 +90,10 @@ def unpack(state: State, prior: PartitionPrior | None, method: str, units: np.nd
         following=np.zeros(count, np.int64),
     )
     atoms.values[labels, terms : columns.size] = state["atoms"]
-    return Chain(state["key"], species, sites, atoms, allocation, *coefficient_prior_of(state), state["tally"])
+    return FactorChain(state["key"], species, sites, atoms, allocation, *coefficient_prior_of(state), state["tally"])
 
 
-def pack(chain: Chain, state: State) -> None:
+def pack(chain: FactorChain, state: State) -> None:
     terms, _, size = chain.species.columns
     state["beta"][...] = chain.species.effects[:, :terms]
     state["loadings"][...] = chain.species.effects[:, terms:size]
@@ -181,7 +181,7 @@ class FactorModel(ProbitModel):
     @property
     def priors(self) -> sweep.Priors:
         """With traits or a tree, the species do not share one prior mean."""
-        shifts_mean = self.factor_constants.revised and self.niche_data is None
+        shifts_mean = self.factor_constants.revised and self.trait_data is None
         mean_variance = self.constants.mean_variance if shifts_mean else 0.0
         return sweep.Priors(self.constants, self.factor_constants, self.learns_scatter, mean_variance)
 
@@ -277,7 +277,7 @@ class FactorModel(ProbitModel):
         parts |= description.of_coefficients(self.constants)
         if self.factors:
             parts |= description.of_trends(self.factor_constants)
-        return parts | description.of_niches(self.community) | description.of_design(self.site_effects)
+        return parts | description.of_traits_and_tree(self.community) | description.of_site_effects(self.site_effects)
 
     def init(self, seed: int, chain: int) -> State:
         """Chains start in turn from K* random clusters and from the most possible, so R-hat sees a stuck partition."""
@@ -342,7 +342,7 @@ class FactorModel(ProbitModel):
         work = sweep.new_work(chain, data.observations.sites, self.passes, self.moved_terms)
         draws, marginals = self.empty_draws(stored)
         trace = new_trace(chain.species.columns, self.data.units, marginals, len(sweep.RATES))
-        niches = self.niches_of(state, draws)
+        niches = self.trait_prior_of(state, draws)
         arrivals = np.zeros(SPACING * self.tiles, np.int64)
 
         def run(part: int, parts: int) -> None:

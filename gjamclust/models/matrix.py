@@ -100,7 +100,7 @@ class MatrixModel(ProbitModel):
             description.of_probit(self.community, self.settings)
             | Description(methods=(self.describe_prior(),))
             | description.of_coefficients(self.constants)
-            | description.of_niches(self.community)
+            | description.of_traits_and_tree(self.community)
             | Description(methods=(correlated_part,))
             | description.INDEPENDENT_SITES
         )
@@ -135,7 +135,7 @@ class MatrixModel(ProbitModel):
         draws, marginals = self.empty_draws(stored)
         rates = np.empty((stored, len(sweep.RATES)), np.float32)
         out = sweep.MatrixDraws(self.data.units, marginals, draws["correlation"], rates)
-        sweep.run(observations, design, priors, chain, self.niches_of(state, draws), work, planned, out)
+        sweep.run(observations, design, priors, chain, self.trait_prior_of(state, draws), work, planned, out)
         state["sweep"] += sweeps
         state["beta"][...] = chain.rows.beta[:, : len(design)]
         recorded = draws | by_name(sweep.RATES, rates)

@@ -24,7 +24,7 @@ from gjamclust_kernels.numerics.simd import aligned_zeros, padded
 from gjamclust_kernels.probit.coefficient_prior import CoefficientPrior, Pool, new_pool
 from gjamclust_kernels.probit.observations import CLASSES, SCALED, TWO_CLASSES, Constants, Observations
 from gjamclust_kernels.probit.recording import Marginals, Units
-from gjamclust_kernels.probit.trait_prior import NicheData, Niches
+from gjamclust_kernels.probit.trait_prior import TraitData, TraitPrior
 
 
 @dataclass(frozen=True)
@@ -128,7 +128,7 @@ def coefficient_prior_of(state: State) -> tuple[CoefficientPrior, Pool]:
     return CoefficientPrior(means, state["pool_precision"], weights), new_pool(state["pool_mean"], state["pool_scale"])
 
 
-def start_pool(beta: np.ndarray, constants: Constants, data: NicheData | None, generator: np.random.Generator) -> State:
+def start_pool(beta: np.ndarray, constants: Constants, data: TraitData | None, generator: np.random.Generator) -> State:
     """The entries of a new state that hold the coefficients' prior."""
     species, terms = beta.shape
     state = {
@@ -167,8 +167,8 @@ class ProbitModel:
         return prepare(self.community, self.tiles)
 
     @functools.cached_property
-    def niche_data(self) -> NicheData | None:
-        return trait_prior.lay_out(self.community) if trait_prior.has_niches(self.community) else None
+    def trait_data(self) -> TraitData | None:
+        return trait_prior.lay_out(self.community) if trait_prior.has_traits_or_tree(self.community) else None
 
     __getstate__ = fields_only
 
@@ -221,17 +221,17 @@ class ProbitModel:
             "thresholds": data.thresholds * generator.uniform(0.8, 1.25, (species, 1)),
             "beta": beta,
         }
-        return state | start_pool(beta, self.constants, self.niche_data, generator), generator
+        return state | start_pool(beta, self.constants, self.trait_data, generator), generator
 
     def working_copy(self, state: State) -> State:
         """For the kernels, with the entry that a state of format 1 lacks."""
         return copied({"pool_scale": np.array([self.constants.scale])} | state)
 
-    def niches_of(self, state: State, draws: Mapping[str, np.ndarray]) -> Niches | None:
+    def trait_prior_of(self, state: State, draws: Mapping[str, np.ndarray]) -> TraitPrior | None:
         """They share memory with both arguments."""
-        if self.niche_data is None:
+        if self.trait_data is None:
             return None
-        return trait_prior.unpack(self.niche_data, state, draws.get("phylo_signal", np.zeros(0)))
+        return trait_prior.unpack(self.trait_data, state, draws.get("phylo_signal", np.zeros(0)))
 
     def empty_draws(self, count: int) -> tuple[dict[str, np.ndarray], Marginals]:
         """Room for `count` draws of every variable, and the kernels' view of the shared ones."""

@@ -21,7 +21,7 @@ from gjamclust.data.community import Community
 from gjamclust.data.sites import Level, Places, levels_of, places_of
 from gjamclust.models.sampler import State, Variable
 from gjamclust.record import Record, fields_only
-from gjamclust_kernels.factor.site_effects.levels import StructurePrior
+from gjamclust_kernels.factor.site_effects.levels import SiteEffectPrior
 
 _MOST_ORDERED = 5000
 """Maximin ordering takes the square of the places. Beyond this many, a random order is nearly as good."""
@@ -95,7 +95,7 @@ def _log_normal(points: np.ndarray, least_spread: float) -> tuple[float, float]:
 class SiteEffects:
     community: Community
     factors: int
-    prior: StructurePrior
+    prior: SiteEffectPrior
     neighbours: np.ndarray
     """Of each place. They define the spatial prior, so a run stores them. Without factors there are no places."""
 
@@ -115,7 +115,7 @@ class SiteEffects:
             neighbours = earlier_neighbours(points, structure.neighbours)
         if not levels and not len(neighbours):
             return None
-        return cls(community, factors, StructurePrior(LEVEL_SD, MAP_SD, *time, SPATIAL_CAP, *space), neighbours)
+        return cls(community, factors, SiteEffectPrior(LEVEL_SD, MAP_SD, *time, SPATIAL_CAP, *space), neighbours)
 
     __getstate__ = fields_only
 
@@ -208,7 +208,7 @@ class SiteEffects:
 
     @classmethod
     def from_record(cls, record: Record, community: Community, factors: int) -> Self:
-        return cls(community, factors, StructurePrior(**record["prior"]), record["neighbours"])
+        return cls(community, factors, SiteEffectPrior(**record["prior"]), record["neighbours"])
 
 
 SLOTS = 50

@@ -11,11 +11,11 @@ from gjamclust.models.sampler import State
 from gjamclust.models.site_effects import SiteEffects, member_distances
 from gjamclust_kernels.factor.site_effects.field import Neighbourhoods, factorise, new_field, new_precision
 from gjamclust_kernels.factor.site_effects.levels import Levels
-from gjamclust_kernels.factor.site_effects.pairs import Parts
-from gjamclust_kernels.factor.site_effects.recording import new_structure_trace
-from gjamclust_kernels.factor.site_effects.steps import Space, Structure, new_structure_work
+from gjamclust_kernels.factor.site_effects.pairs import LinkedUnits
+from gjamclust_kernels.factor.site_effects.recording import new_site_effect_trace
+from gjamclust_kernels.factor.site_effects.steps import SitePart, Space, new_site_effect_work
 from gjamclust_kernels.factor.site_effects.units import Overlaps
-from gjamclust_kernels.factor.sweep import Chain
+from gjamclust_kernels.factor.sweep import FactorChain
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,7 +27,7 @@ class SiteLayout:
     """(level, tile, site)."""
     counts: np.ndarray
     gaps: np.ndarray
-    parts: Parts
+    parts: LinkedUnits
     hoods: Neighbourhoods
     overlaps: Overlaps
 
@@ -42,7 +42,7 @@ def _cross_table(rows: np.ndarray, columns: np.ndarray, shape: tuple[int, int]) 
     return sparse.coo_array((np.ones(rows.size), (rows.ravel(), columns.ravel())), shape).tocsr()
 
 
-def _parts(indices: np.ndarray, starts: np.ndarray) -> Parts:
+def _parts(indices: np.ndarray, starts: np.ndarray) -> LinkedUnits:
     """`indices` is (level, site)."""
     levels: list[int] = []
     sides = [np.zeros(0, np.int64)]
@@ -57,7 +57,7 @@ def _parts(indices: np.ndarray, starts: np.ndarray) -> Parts:
         for both in zip(*by_level, strict=True):
             levels += pair
             sides += both
-    return Parts(np.array(levels, np.int64), np.cumsum([len(side) for side in sides]), np.concatenate(sides))
+    return LinkedUnits(np.array(levels, np.int64), np.cumsum([len(side) for side in sides]), np.concatenate(sides))
 
 
 def _neighbourhoods(effects: SiteEffects, shape: tuple[int, int]) -> Neighbourhoods:
@@ -99,7 +99,7 @@ def lay_out(effects: SiteEffects, shape: tuple[int, int]) -> SiteLayout:
     return SiteLayout(effects, units, counts, gaps, _parts(indices, starts), _neighbourhoods(effects, shape), overlaps)
 
 
-def unpack(layout: SiteLayout, state: State, chain: Chain, draws: int) -> Structure:
+def unpack(layout: SiteLayout, state: State, chain: FactorChain, draws: int) -> SitePart:
     """With room for `draws`. It shares memory with `state`, except for what `pack` copies back."""
     effects = layout.effects
     factors = effects.factors
@@ -125,11 +125,11 @@ def unpack(layout: SiteLayout, state: State, chain: Chain, draws: int) -> Struct
     proposed = new_precision(hoods, factors, state["factor_spatial_share"], state["factor_spatial_range"])
     space = Space(hoods, layout.overlaps, precision, proposed, state["range_steps"], new_field(hoods, factors))
     weights = chain.coefficient_prior.weights
-    work = new_structure_work(chain.species.columns, chain.sites, levels, len(hoods.members), weights)
-    return Structure(effects.prior, levels, layout.parts, space, work, new_structure_trace(draws, len(kinds), factors))
+    work = new_site_effect_work(chain.species.columns, chain.sites, levels, len(hoods.members), weights)
+    return SitePart(effects.prior, levels, layout.parts, space, work, new_site_effect_trace(draws, len(kinds), factors))
 
 
-def pack(structure: Structure, state: State) -> None:
+def pack(structure: SitePart, state: State) -> None:
     spatial = len(state["range_steps"])
     state["unit_factors"][...] = structure.levels.factors[:-1]
     state["factor_spatial_share"][...] = structure.space.precision.shares[:spatial]

@@ -9,7 +9,7 @@ from gjamclust.data.phylogeny import Phylogeny
 from gjamclust.data.terms import whiten
 from gjamclust.data.traits import Candidates
 from gjamclust.models.sampler import State
-from gjamclust_kernels.probit.trait_prior import NicheData, Niches, NicheState, new_niches
+from gjamclust_kernels.probit.trait_prior import TraitData, TraitPrior, TraitState, new_trait_prior
 from gjamclust_kernels.probit.tree import Tree
 
 
@@ -17,12 +17,12 @@ def candidates_of(community: Community) -> Candidates:
     return community.traits.candidates if community.traits else Candidates.of_intercept(len(community.species))
 
 
-def has_niches(community: Community) -> bool:
+def has_traits_or_tree(community: Community) -> bool:
     """Whether traits or a tree enter the model."""
     return community.phylogeny is not None or candidates_of(community).design.shape[1] > 1
 
 
-def lay_out(community: Community, new: Sequence[str] = ()) -> NicheData:
+def lay_out(community: Community, new: Sequence[str] = ()) -> TraitData:
     """The `new` species become tips without data."""
     candidates = candidates_of(community)
     whitened = candidates.design @ whiten(candidates.means).T
@@ -31,10 +31,10 @@ def lay_out(community: Community, new: Sequence[str] = ()) -> NicheData:
     else:
         tree = Phylogeny.star([*community.species, *new])
     has_tree = community.phylogeny is not None
-    return NicheData(whitened[:, 1:].copy(), candidates.first, Tree(tree.parents, tree.lengths), has_tree)
+    return TraitData(whitened[:, 1:].copy(), candidates.first, Tree(tree.parents, tree.lengths), has_tree)
 
 
-def start(data: NicheData, mean: np.ndarray, generator: np.random.Generator) -> State:
+def start(data: TraitData, mean: np.ndarray, generator: np.random.Generator) -> State:
     """The entries that a state gains. `mean` is mu."""
     species = len(data.first) - 1
     return {
@@ -46,7 +46,7 @@ def start(data: NicheData, mean: np.ndarray, generator: np.random.Generator) -> 
     }
 
 
-def unpack(data: NicheData, state: State, signals: np.ndarray) -> Niches:
+def unpack(data: TraitData, state: State, signals: np.ndarray) -> TraitPrior:
     """They share memory with `state`. The stored draws of rho go to `signals`."""
-    own = NicheState(state["trait_effects"], state["phylo_signal"], state["own_weights"], state["chosen_traits"])
-    return new_niches(data, own, signals)
+    own = TraitState(state["trait_effects"], state["phylo_signal"], state["own_weights"], state["chosen_traits"])
+    return new_trait_prior(data, own, signals)

@@ -39,7 +39,7 @@ class Atoms(NamedTuple):
     """Each species' successor in its cluster, or -1."""
 
 
-class Moments(NamedTuple):
+class ClusterMoments(NamedTuple):
     """Of the loadings, by occupied atom, with working space. Of the matrices only the lower triangles count."""
 
     clusters: np.ndarray
@@ -54,12 +54,12 @@ class Moments(NamedTuple):
     vector: np.ndarray
 
 
-def new_moments(columns: Columns, species: int) -> Moments:
+def new_cluster_moments(columns: Columns, species: int) -> ClusterMoments:
     factors = columns.factors
     atoms, sizes = np.zeros((2, species), np.int64)
     within, matrix, root = np.zeros((3, factors, factors))
     means = np.zeros((species, factors))
-    return Moments(np.zeros(1, np.int64), atoms, sizes, means, within, matrix, root, np.zeros(factors))
+    return ClusterMoments(np.zeros(1, np.int64), atoms, sizes, means, within, matrix, root, np.zeros(factors))
 
 
 @inner
@@ -89,7 +89,7 @@ def step_scatter(scatter: float, spread: float, stream: np.ndarray) -> float:
 
 
 @inner
-def sum_clusters(species: Species, atoms: Atoms, out: Moments) -> None:
+def sum_clusters(species: Species, atoms: Atoms, out: ClusterMoments) -> None:
     terms, factors, _ = species.columns
     clusters = 0
     for k in range(atoms.first.size):
@@ -125,7 +125,7 @@ def sum_clusters(species: Species, atoms: Atoms, out: Moments) -> None:
 
 
 @inner
-def set_scale_matrix(moments: Moments, constants: FactorConstants, scatter: float, scale: float) -> float:
+def set_scale_matrix(moments: ClusterMoments, constants: FactorConstants, scatter: float, scale: float) -> float:
     """Put Q in `moments.matrix`, and return the degrees of freedom of D's conditional law."""
     matrix = moments.matrix
     degrees = len(matrix) + constants.atom_degrees
@@ -146,7 +146,7 @@ def set_scale_matrix(moments: Moments, constants: FactorConstants, scatter: floa
 
 
 @inner
-def _log_density(moments: Moments, constants: FactorConstants, scatter: float, scale: float) -> float:
+def _log_density(moments: ClusterMoments, constants: FactorConstants, scatter: float, scale: float) -> float:
     """Of the loadings given rho and psi, with the atoms and D integrated out."""
     factors = len(moments.matrix)
     degrees = set_scale_matrix(moments, constants, scatter, scale)
@@ -162,7 +162,7 @@ def _log_density(moments: Moments, constants: FactorConstants, scatter: float, s
 
 @inner
 def move_scatter(
-    atoms: Atoms, moments: Moments, constants: FactorConstants, accepted: np.ndarray, stream: np.ndarray
+    atoms: Atoms, moments: ClusterMoments, constants: FactorConstants, accepted: np.ndarray, stream: np.ndarray
 ) -> None:
     """Random-walk Metropolis on logit rho, with the atoms and D integrated out (Liu 1994)."""
     current = _log_density(moments, constants, atoms.scatter[0], atoms.scale[0])
@@ -178,7 +178,7 @@ def move_scatter(
 
 @inner
 def move_scale(
-    atoms: Atoms, moments: Moments, constants: FactorConstants, accepted: np.ndarray, stream: np.ndarray
+    atoms: Atoms, moments: ClusterMoments, constants: FactorConstants, accepted: np.ndarray, stream: np.ndarray
 ) -> None:
     """Random-walk Metropolis on log psi, with the atoms and D integrated out (Liu 1994)."""
     factors = len(atoms.precision)
@@ -196,14 +196,14 @@ def move_scale(
 
 
 @inner
-def draw_precision(atoms: Atoms, moments: Moments, constants: FactorConstants, stream: np.ndarray) -> None:
+def draw_precision(atoms: Atoms, moments: ClusterMoments, constants: FactorConstants, stream: np.ndarray) -> None:
     """The conjugate draw of D^-1 given the loadings (Taylor-Rodriguez et al. 2017)."""
     degrees = set_scale_matrix(moments, constants, atoms.scatter[0], atoms.scale[0])
     wishart(stream, degrees, moments.matrix, moments.root, atoms.precision)
 
 
 @inner
-def draw_atoms(columns: Columns, atoms: Atoms, moments: Moments, stream: np.ndarray) -> None:
+def draw_atoms(columns: Columns, atoms: Atoms, moments: ClusterMoments, stream: np.ndarray) -> None:
     """With scatter, the conjugate draw of each occupied atom: N((1 - rho) n m / t(n), rho (1 - rho) D / t(n))."""
     terms, factors, _ = columns
     scatter = atoms.scatter[0]

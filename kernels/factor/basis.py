@@ -11,7 +11,7 @@ import numpy as np
 
 from gjamclust_kernels.factor.atoms import Atoms
 from gjamclust_kernels.factor.effects import Sums
-from gjamclust_kernels.factor.state import NOISE, RELAXATION, Columns, FactorConstants, Sites, Species
+from gjamclust_kernels.factor.state import NOISE, RELAXATION, Columns, FactorConstants, SiteTiles, Species
 from gjamclust_kernels.factor.terms import DiagonalPrior
 from gjamclust_kernels.jit import inline, inner
 from gjamclust_kernels.numerics import vectors
@@ -191,7 +191,7 @@ def carry_species(species: Species, atoms: Atoms, is_term: np.ndarray, basis: Ba
 
 
 @inner
-def carry_tile(sites: Sites, tile: int, transform: np.ndarray, stretches: np.ndarray, scores: np.ndarray) -> None:
+def carry_tile(sites: SiteTiles, tile: int, transform: np.ndarray, stretches: np.ndarray, scores: np.ndarray) -> None:
     """Apply to a tile what steps 2 and 3 did: omega = transform @ predictors, and each z times its stretch."""
     predictors = sites.predictors[tile]
     for a in range(len(transform)):

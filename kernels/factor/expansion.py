@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gjamclust_kernels.factor.scores import TileWork
-from gjamclust_kernels.factor.state import Columns, Sites, Species, set_mean
+from gjamclust_kernels.factor.state import Columns, SiteTiles, Species, set_mean
 from gjamclust_kernels.factor.terms import DiagonalPrior
 from gjamclust_kernels.jit import inline, inner
 from gjamclust_kernels.numerics import vectors
@@ -36,7 +36,7 @@ def new_expansions(columns: Columns, tiles: int, held: int) -> Expansions:
 def _set_tile(
     observations: Observations,
     species: Species,
-    sites: Sites,
+    sites: SiteTiles,
     tile: int,
     j: int,
     point: np.ndarray,
@@ -53,7 +53,7 @@ def _set_tile(
 
 @inner
 def pass_over(
-    observations: Observations, species: Species, sites: Sites, j: int, work: TileWork, member: Member
+    observations: Observations, species: Species, sites: SiteTiles, j: int, work: TileWork, member: Member
 ) -> None:
     """Only turn species j's z into quantiles."""
     for tile in share(member, len(sites.latent)):
@@ -64,7 +64,7 @@ def pass_over(
 def expand_tiles(
     observations: Observations,
     species: Species,
-    sites: Sites,
+    sites: SiteTiles,
     j: int,
     point: np.ndarray,
     had_z: bool,

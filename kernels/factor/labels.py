@@ -31,7 +31,7 @@ from gjamclust_kernels.factor.rooms import (
     resize,
 )
 from gjamclust_kernels.factor.scores import TileWork
-from gjamclust_kernels.factor.state import Columns, Sites, Species
+from gjamclust_kernels.factor.state import Columns, SiteTiles, Species
 from gjamclust_kernels.factor.terms import DiagonalPrior
 from gjamclust_kernels.factor.urn import Urn, break_sticks
 from gjamclust_kernels.jit import inline, inner
@@ -159,7 +159,7 @@ def _accept(
 def move_labels(
     observations: Observations,
     species: Species,
-    sites: Sites,
+    sites: SiteTiles,
     atoms: Atoms,
     prior: DiagonalPrior,
     allocation: Allocation,

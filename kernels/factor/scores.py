@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gjamclust_kernels.factor.state import NOISE, RELAXATION, Columns, Sites, Species, set_mean
+from gjamclust_kernels.factor.state import NOISE, RELAXATION, Columns, SiteTiles, Species, set_mean
 from gjamclust_kernels.jit import inner
 from gjamclust_kernels.numerics import vectors
 from gjamclust_kernels.numerics.linalg import cholesky, solve_lower, solve_upper
@@ -46,7 +46,7 @@ class TileWork(NamedTuple):
     derivatives: np.ndarray
 
 
-def new_score_map(columns: Columns, sites: Sites) -> ScoreMap:
+def new_score_map(columns: Columns, sites: SiteTiles) -> ScoreMap:
     units, species = sites.intercepts.shape
     factors = columns.factors
     return ScoreMap(
@@ -123,7 +123,7 @@ def map_scores(species: Species, out: ScoreMap, work: ScoreWork) -> None:
 def update_tile(
     observations: Observations,
     species: Species,
-    sites: Sites,
+    sites: SiteTiles,
     score_map: ScoreMap,
     tile: int,
     work: TileWork,

@@ -62,7 +62,7 @@ class Species(NamedTuple):
     """G', a row per factor."""
 
 
-class Sites(NamedTuple):
+class SiteTiles(NamedTuple):
     predictors: np.ndarray
     """(tile, p + r, site)."""
     latent: np.ndarray
@@ -76,14 +76,14 @@ class Sites(NamedTuple):
 
 
 @inline
-def set_offsets(sites: Sites, tile: int, square: np.ndarray) -> None:
+def set_offsets(sites: SiteTiles, tile: int, square: np.ndarray) -> None:
     """Bring a tile's offsets up to date with u."""
     for first in range(0, sites.offsets.shape[1], LANES):
         gather_levels(sites.offsets[tile][first:], sites.units, tile, -1, sites.intercepts, first, square)
 
 
 @inline
-def set_mean(sites: Sites, tile: int, j: int, effects: np.ndarray, out: np.ndarray) -> None:
+def set_mean(sites: SiteTiles, tile: int, j: int, effects: np.ndarray, out: np.ndarray) -> None:
     """The mean of species j's z in one tile, if it had these effects."""
     combine(effects, sites.predictors[tile], out, False)
     if len(sites.units):

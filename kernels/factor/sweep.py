@@ -11,13 +11,13 @@ import numpy as np
 from gjamclust_kernels.factor import effects, partition, rooms, scatter, scores, stretches
 from gjamclust_kernels.factor.atoms import (
     Atoms,
-    Moments,
+    ClusterMoments,
     draw_atoms,
     draw_precision,
     list_members,
     move_scale,
     move_scatter,
-    new_moments,
+    new_cluster_moments,
     set_scale_matrix,
     sum_clusters,
 )
@@ -25,16 +25,24 @@ from gjamclust_kernels.factor.basis import Basis, Shift, carry_tile, move_basis,
 from gjamclust_kernels.factor.labels import UNCLUSTERED, Allocation, LabelWork, move_labels, new_label_work
 from gjamclust_kernels.factor.recording import Trace, record_effects, record_partition
 from gjamclust_kernels.factor.site_effects import field_scores, intercepts, pairs, steps, units
-from gjamclust_kernels.factor.site_effects.recording import record_structure, set_total_variance
+from gjamclust_kernels.factor.site_effects.recording import record_site_effects, set_total_variance
 from gjamclust_kernels.factor.split_merge import SplitWork, new_split_work, split_or_merge
-from gjamclust_kernels.factor.state import RELAXATION, Columns, FactorConstants, Sites, Species, set_mean, set_offsets
+from gjamclust_kernels.factor.state import (
+    RELAXATION,
+    Columns,
+    FactorConstants,
+    SiteTiles,
+    Species,
+    set_mean,
+    set_offsets,
+)
 from gjamclust_kernels.factor.terms import (
     DiagonalPrior,
-    Turn,
+    TermMap,
     diagonalise_prior,
+    map_rows,
     new_diagonal_prior,
-    new_turn,
-    turn_rows,
+    new_term_map,
 )
 from gjamclust_kernels.factor.urn import update_parameter
 from gjamclust_kernels.jit import inner, lean
@@ -45,7 +53,7 @@ from gjamclust_kernels.numerics.simd import LANES, aligned_zeros
 from gjamclust_kernels.probit import thresholds
 from gjamclust_kernels.probit.coefficient_prior import CoefficientPrior, Pool, update_pool
 from gjamclust_kernels.probit.observations import TWO_CLASSES, Constants, Observations
-from gjamclust_kernels.probit.trait_prior import Niches, record_signal, update_niches
+from gjamclust_kernels.probit.trait_prior import TraitPrior, record_signal, update_trait_prior
 from gjamclust_kernels.sweeps import HITS, TRIALS, Sweeps, clear_tally, is_held, is_stored, record_rates
 from gjamclust_kernels.team import Member, meet, share
 
@@ -90,12 +98,12 @@ class Priors(NamedTuple):
     """That of mu where it moves with the shift of step 3, and else 0."""
 
 
-class Chain(NamedTuple):
+class FactorChain(NamedTuple):
     """All that one sweep hands to the next."""
 
     key: np.ndarray
     species: Species
-    sites: Sites
+    sites: SiteTiles
     atoms: Atoms
     allocation: Allocation
     coefficient_prior: CoefficientPrior
@@ -110,7 +118,7 @@ class Work(NamedTuple):
     """How often a sweep runs steps 1 to 3."""
     stream: np.ndarray
     """The leader's random numbers."""
-    turn: Turn
+    turn: TermMap
     prior: DiagonalPrior
     score_map: scores.ScoreMap
     scores: scores.ScoreWork
@@ -123,7 +131,7 @@ class Work(NamedTuple):
     scatter: scatter.ScatterWork
     partition: partition.PartitionWork
     split: SplitWork
-    moments: Moments
+    moments: ClusterMoments
     threshold_tally: np.ndarray
     """A row for each species."""
 
@@ -139,14 +147,14 @@ class ThreadWork(NamedTuple):
     stream: np.ndarray
 
 
-def new_work(chain: Chain, sites: int, passes: int, moved_terms: int) -> Work:
+def new_work(chain: FactorChain, sites: int, passes: int, moved_terms: int) -> Work:
     columns = chain.species.columns
     tiles, species, _ = chain.sites.latent.shape
     tile_sums = columns.rows(tiles, species + columns.size)
     return Work(
         passes=passes,
         stream=np.zeros(1, np.uint64),
-        turn=new_turn(columns),
+        turn=new_term_map(columns),
         prior=new_diagonal_prior(columns, chain.coefficient_prior.weights),
         score_map=scores.new_score_map(columns, chain.sites),
         scores=scores.new_score_work(columns),
@@ -158,7 +166,7 @@ def new_work(chain: Chain, sites: int, passes: int, moved_terms: int) -> Work:
         scatter=scatter.new_scatter_work(columns, species),
         partition=partition.new_partition_work(columns, species, len(chain.atoms.first)),
         split=new_split_work(columns, species),
-        moments=new_moments(columns, species),
+        moments=new_cluster_moments(columns, species),
         threshold_tally=np.zeros((species, 2), np.int64),
     )
 
@@ -177,16 +185,16 @@ def new_thread_work(columns: Columns, tiles: int, length: int) -> ThreadWork:
 def _turn_terms(
     design: np.ndarray,
     species: Species,
-    sites: Sites,
+    sites: SiteTiles,
     prior: CoefficientPrior,
-    turn: Turn,
+    turn: TermMap,
     out: DiagonalPrior,
     member: Member,
 ) -> None:
     if member.part == 0:
         diagonalise_prior(prior, turn, out)
-        turn_rows(species.effects, turn.forward, turn)
-        turn_rows(species.trends, turn.forward, turn)
+        map_rows(species.effects, turn.forward, turn)
+        map_rows(species.trends, turn.forward, turn)
     meet(member)
     for tile in share(member, len(design)):
         for k in range(species.columns.terms):
@@ -198,7 +206,7 @@ def _move_thresholds(
     observations: Observations,
     constants: Constants,
     species: Species,
-    sites: Sites,
+    sites: SiteTiles,
     tallies: np.ndarray,
     accepted: np.ndarray,
     own: ThreadWork,
@@ -242,8 +250,8 @@ class Pass(NamedTuple):
 def _update_scores(
     observations: Observations,
     species: Species,
-    sites: Sites,
-    structure: steps.Structure | None,
+    sites: SiteTiles,
+    structure: steps.SitePart | None,
     work: Work,
     own: ThreadWork,
     turn: Pass,
@@ -295,7 +303,12 @@ def _update_scores(
 
 @inner
 def _update_effects(
-    observations: Observations, priors: Priors, chain: Chain, structure: steps.Structure | None, work: Work, turn: Pass
+    observations: Observations,
+    priors: Priors,
+    chain: FactorChain,
+    structure: steps.SitePart | None,
+    work: Work,
+    turn: Pass,
 ) -> None:
     """Step 2."""
     species = chain.species
@@ -327,7 +340,7 @@ def _update_effects(
         stretches.stretch_scale(species, atoms, prior, sums, priors.factor, work.scatter, tally[_SCALE_STRETCH], stream)
     effects.restore_coefficients(species, prior, sums)
     if structure is not None and has_levels:
-        turn_rows(species.effects, structure.work.whitening.turn.back, work.turn)
+        map_rows(species.effects, structure.work.whitening.turn.back, work.turn)
         intercepts.restore_intercepts(
             structure.levels, turn.level, species, work.effects.stretches, chain.sites.intercepts,
             structure.work.intercepts,
@@ -335,7 +348,7 @@ def _update_effects(
 
 
 @inner
-def _move_basis(priors: Priors, chain: Chain, structure: steps.Structure | None, work: Work, turn: Pass) -> None:
+def _move_basis(priors: Priors, chain: FactorChain, structure: steps.SitePart | None, work: Work, turn: Pass) -> None:
     """Step 3, but for carrying the sites along."""
     species = chain.species
     sites = chain.sites
@@ -368,7 +381,7 @@ def _move_basis(priors: Priors, chain: Chain, structure: steps.Structure | None,
 
 @inner
 def _update_loading_prior(
-    constants: FactorConstants, chain: Chain, work: Work, hold: bool, moves_scatter: bool
+    constants: FactorConstants, chain: FactorChain, work: Work, hold: bool, moves_scatter: bool
 ) -> None:
     """The part of step 6 that concerns the loadings. The atoms are integrated out until they are drawn again."""
     species = chain.species
@@ -407,9 +420,9 @@ def _update_loading_prior(
 def run(
     data: Data,
     priors: Priors,
-    chain: Chain,
-    structure: steps.Structure | None,
-    niches: Niches | None,
+    chain: FactorChain,
+    structure: steps.SitePart | None,
+    niches: TraitPrior | None,
     work: Work,
     own: ThreadWork,
     sweeps: Sweeps,
@@ -473,12 +486,12 @@ def run(
             continue
 
         # 6. The parameters of the priors.
-        turn_rows(species.effects, work.turn.back, work.turn)
-        turn_rows(species.trends, work.turn.back, work.turn)
+        map_rows(species.effects, work.turn.back, work.turn)
+        map_rows(species.trends, work.turn.back, work.turn)
         if niches is None:
             update_pool(coefficient_prior, pool, species.effects, priors.probit, stream)
         else:
-            update_niches(niches, coefficient_prior, pool, species.effects, priors.probit, stream)
+            update_trait_prior(niches, coefficient_prior, pool, species.effects, priors.probit, stream)
         _update_loading_prior(priors.factor, chain, work, hold, moves_scatter)
 
         if warming and not hold and allocation.method != UNCLUSTERED:
@@ -490,7 +503,7 @@ def run(
                 set_total_variance(structure.levels, structure.trace, trace)
             record_effects(trace, draw, observations, species)
             if structure is not None:
-                record_structure(
+                record_site_effects(
                     structure.trace, draw, species, trace.variances, structure.levels, structure.space.precision
                 )
             if niches is not None:

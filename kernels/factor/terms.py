@@ -22,7 +22,7 @@ class DiagonalPrior(NamedTuple):
     """1 for each term, and 0 beyond."""
 
 
-class Turn(NamedTuple):
+class TermMap(NamedTuple):
     """A linear map of the terms."""
 
     axes: np.ndarray
@@ -41,11 +41,11 @@ def new_diagonal_prior(columns: Columns, weights: np.ndarray) -> DiagonalPrior:
     return DiagonalPrior(columns.rows(len(weights)), columns.rows(), weights, is_term)
 
 
-def new_turn(columns: Columns) -> Turn:
+def new_term_map(columns: Columns) -> TermMap:
     terms = columns.terms
     beyond_terms = columns.rows()
     beyond_terms[terms:] = 1.0
-    return Turn(
+    return TermMap(
         axes=np.zeros((terms, terms)),
         forward=columns.rows(terms),
         back=columns.rows(terms),
@@ -56,7 +56,7 @@ def new_turn(columns: Columns) -> Turn:
 
 
 @inner
-def turn_rows(rows: np.ndarray, images: np.ndarray, turn: Turn) -> None:
+def map_rows(rows: np.ndarray, images: np.ndarray, turn: TermMap) -> None:
     """Map the coefficients in each row by `images`, which is `turn.forward` or `turn.back`, and keep the rest."""
     for j in range(len(rows)):
         vectors.copy(turn.old, rows[j])
@@ -66,7 +66,7 @@ def turn_rows(rows: np.ndarray, images: np.ndarray, turn: Turn) -> None:
 
 
 @inner
-def diagonalise_prior(prior: CoefficientPrior, turn: Turn, out: DiagonalPrior) -> None:
+def diagonalise_prior(prior: CoefficientPrior, turn: TermMap, out: DiagonalPrior) -> None:
     """Set `turn` to the rotation onto the eigenvectors of V^-1, and `out` to the prior after it."""
     species, terms = prior.means.shape
     matrix = turn.matrix
@@ -87,4 +87,4 @@ def diagonalise_prior(prior: CoefficientPrior, turn: Turn, out: DiagonalPrior) -
     for j in range(species):
         for a in range(terms):
             out.means[j, a] = prior.means[j, a]
-    turn_rows(out.means, turn.forward, turn)
+    map_rows(out.means, turn.forward, turn)

@@ -30,7 +30,7 @@ from gjamclust_kernels.probit import latent, thresholds
 from gjamclust_kernels.probit.coefficient_prior import CoefficientPrior, Pool, update_pool
 from gjamclust_kernels.probit.observations import Constants, Observations, cells_of
 from gjamclust_kernels.probit.recording import Marginals, Units, record_species
-from gjamclust_kernels.probit.trait_prior import Niches, record_signal, update_niches
+from gjamclust_kernels.probit.trait_prior import TraitPrior, record_signal, update_trait_prior
 from gjamclust_kernels.sweeps import Sweeps, clear_tally, is_held, is_stored, record_rates
 
 PRIOR_HOLD = 100
@@ -122,12 +122,12 @@ def run(
     design: np.ndarray,
     priors: MatrixPriors,
     chain: MatrixChain,
-    niches: Niches | None,
+    trait_prior: TraitPrior | None,
     work: MatrixWork,
     sweeps: Sweeps,
     out: MatrixDraws,
 ) -> None:
-    """Run `sweeps` in place. Without traits or a tree, `niches` is None."""
+    """Run `sweeps` in place. Without traits or a tree, `trait_prior` is None."""
     key, rows, matrix, blocks, ridge, prior, pool, part, tally = chain
     omega = matrix.omega
     species = len(omega)
@@ -193,10 +193,10 @@ def run(
         )
 
         # 8. The parameters of the coefficients' prior.
-        if niches is None:
+        if trait_prior is None:
             update_pool(prior, pool, work.shift.pooled, priors.probit, stream)
         else:
-            update_niches(niches, prior, pool, work.shift.pooled, priors.probit, stream)
+            update_trait_prior(trait_prior, prior, pool, work.shift.pooled, priors.probit, stream)
         correlated.draw_precisions(stream, part, omega, priors.matrix.gamma_shape, priors.matrix.gamma_rate)
 
         if sweep == sweeps.warmup:
@@ -206,7 +206,7 @@ def run(
                 spread = math.sqrt(matrix.covariance[j, j])
                 record_species(out.marginals, draw, j, rows.beta[j], spread, rows.thresholds, observations, out.units)
             precision.record_correlation(matrix.covariance, 1.0, out.correlation[draw])
-            if niches is not None:
-                record_signal(niches, draw)
+            if trait_prior is not None:
+                record_signal(trait_prior, draw)
             record_rates(tally, out.rates[draw])
             draw += 1

@@ -166,7 +166,7 @@ def rotate_at_random(stream: np.ndarray, matrix: np.ndarray, axis: np.ndarray) -
 
 
 @inner
-def turn_pair(matrix: np.ndarray, i: int, j: int, cosine: float, sine: float) -> None:
+def rotate_pair(matrix: np.ndarray, i: int, j: int, cosine: float, sine: float) -> None:
     """Rotate rows i and j: i becomes cosine * i - sine * j."""
     for k in range(matrix.shape[1]):
         old = matrix[i, k]
@@ -175,9 +175,9 @@ def turn_pair(matrix: np.ndarray, i: int, j: int, cosine: float, sine: float) ->
 
 
 @inner
-def turn_form(matrix: np.ndarray, i: int, j: int, cosine: float, sine: float) -> None:
-    """Rotate rows i and j as `turn_pair` does, and then the columns alike."""
-    turn_pair(matrix, i, j, cosine, sine)
+def rotate_form(matrix: np.ndarray, i: int, j: int, cosine: float, sine: float) -> None:
+    """Rotate rows i and j as `rotate_pair` does, and then the columns alike."""
+    rotate_pair(matrix, i, j, cosine, sine)
     for k in range(len(matrix)):
         old = matrix[k, i]
         matrix[k, i] = cosine * old - sine * matrix[k, j]
@@ -200,7 +200,7 @@ def diagonalise(matrix: np.ndarray, vectors: np.ndarray, size: int) -> None:
                 ratio = 0.5 * (matrix[j, j] - matrix[i, i]) / matrix[i, j]
                 tangent = math.copysign(1.0, ratio) / (abs(ratio) + math.sqrt(1.0 + ratio * ratio))
                 cosine = 1.0 / math.sqrt(1.0 + tangent * tangent)
-                turn_form(matrix, i, j, cosine, tangent * cosine)
-                turn_pair(vectors, i, j, cosine, tangent * cosine)
+                rotate_form(matrix, i, j, cosine, tangent * cosine)
+                rotate_pair(vectors, i, j, cosine, tangent * cosine)
         if settled:
             return

@@ -30,7 +30,7 @@ MOST_SIGNAL = 0.999
 """Beyond this, float32 cannot tell a species from its sister."""
 
 
-class NicheData(NamedTuple):
+class TraitData(NamedTuple):
     candidates: np.ndarray
     """Rows of whitened traits, without the 1. A species with an unknown trait has several, equally likely."""
     first: np.ndarray
@@ -40,7 +40,7 @@ class NicheData(NamedTuple):
     """Without one, `tree` is a star and rho stays 0."""
 
 
-class NicheState(NamedTuple):
+class TraitState(NamedTuple):
     effects: np.ndarray
     """Gamma: (trait, term)."""
     signal: np.ndarray
@@ -51,7 +51,7 @@ class NicheState(NamedTuple):
     """Each species' present row of the candidates."""
 
 
-class NicheWork(NamedTuple):
+class TraitWork(NamedTuple):
     messages: Messages
     inherited: np.ndarray
     """a: (node, term)."""
@@ -63,18 +63,18 @@ class NicheWork(NamedTuple):
     log_weights: np.ndarray
 
 
-class Niches(NamedTuple):
-    data: NicheData
-    state: NicheState
-    work: NicheWork
+class TraitPrior(NamedTuple):
+    data: TraitData
+    state: TraitState
+    work: TraitWork
     signals: np.ndarray
     """The stored draws of rho. Empty without a tree."""
 
 
-def new_niches(data: NicheData, state: NicheState, signals: np.ndarray) -> Niches:
+def new_trait_prior(data: TraitData, state: TraitState, signals: np.ndarray) -> TraitPrior:
     traits, terms = state.effects.shape
     columns = traits + 1 + terms
-    work = NicheWork(
+    work = TraitWork(
         messages=new_messages(data.tree, columns),
         inherited=np.zeros((len(data.tree.parents), terms)),
         factor=np.zeros((terms, terms)),
@@ -82,7 +82,7 @@ def new_niches(data: NicheData, state: NicheState, signals: np.ndarray) -> Niche
         row=np.zeros(terms),
         log_weights=np.zeros(np.diff(data.first).max()),
     )
-    return Niches(data, state, work, signals)
+    return TraitPrior(data, state, work, signals)
 
 
 @inner
@@ -107,9 +107,9 @@ def _distance(factor: np.ndarray, offset: np.ndarray) -> float:
 
 
 @inner
-def _set_residuals(niches: Niches, mean: np.ndarray, beta: np.ndarray) -> None:
+def _set_residuals(trait_prior: TraitPrior, mean: np.ndarray, beta: np.ndarray) -> None:
     """Make E = B - mu - T Gamma the data of the passes."""
-    data, state, work, _ = niches
+    data, state, work, _ = trait_prior
     for j in range(len(state.chosen)):
         traits = data.candidates[state.chosen[j]]
         for a in range(len(mean)):
@@ -117,9 +117,9 @@ def _set_residuals(niches: Niches, mean: np.ndarray, beta: np.ndarray) -> None:
 
 
 @inner
-def _set_scatter(niches: Niches, signal: float, scale: float, out: np.ndarray) -> float:
+def _set_scatter(trait_prior: TraitPrior, signal: float, scale: float, out: np.ndarray) -> float:
     """Set the lower triangle of `out` to A = psi I + E'K^-1 E + q Gamma'Gamma. Return log det K."""
-    data, state, work, _ = niches
+    data, state, work, _ = trait_prior
     traits, terms = state.effects.shape
     log_det = pass_up(data.tree, signal, state.own_weights, work.messages, out)
     for a in range(terms):
@@ -131,22 +131,22 @@ def _set_scatter(niches: Niches, signal: float, scale: float, out: np.ndarray) -
 
 
 @inner
-def _log_density(niches: Niches, signal: float, scale: float, degrees: float, matrix: np.ndarray) -> float:
+def _log_density(trait_prior: TraitPrior, signal: float, scale: float, degrees: float, matrix: np.ndarray) -> float:
     """Of rho with a and V integrated out: det(K)^(-p / 2) det(A)^(-degrees / 2)."""
-    log_det = _set_scatter(niches, signal, scale, matrix)
+    log_det = _set_scatter(trait_prior, signal, scale, matrix)
     return -0.5 * len(matrix) * log_det - degrees * cholesky(matrix, len(matrix))
 
 
 @inner
-def _draw_signal(niches: Niches, scale: float, degrees: float, matrix: np.ndarray, stream: np.ndarray) -> None:
+def _draw_signal(trait_prior: TraitPrior, scale: float, degrees: float, matrix: np.ndarray, stream: np.ndarray) -> None:
     """Slice sampling that shrinks from the whole range (Neal 2003)."""
-    signal = niches.state.signal
-    level = _log_density(niches, signal[0], scale, degrees, matrix) + math.log(uniform(stream))
+    signal = trait_prior.state.signal
+    level = _log_density(trait_prior, signal[0], scale, degrees, matrix) + math.log(uniform(stream))
     low = 0.0
     high = MOST_SIGNAL
     while high - low > 1e-12:
         trial = low + (high - low) * uniform(stream)
-        if _log_density(niches, trial, scale, degrees, matrix) > level:
+        if _log_density(trait_prior, trial, scale, degrees, matrix) > level:
             signal[0] = trial
             return
         if trial < signal[0]:
@@ -157,14 +157,19 @@ def _draw_signal(niches: Niches, scale: float, degrees: float, matrix: np.ndarra
 
 @inner
 def _draw_effects(
-    niches: Niches, pool: Pool, precision: np.ndarray, beta: np.ndarray, mean_variance: float, stream: np.ndarray
+    trait_prior: TraitPrior,
+    pool: Pool,
+    precision: np.ndarray,
+    beta: np.ndarray,
+    mean_variance: float,
+    stream: np.ndarray,
 ) -> None:
     """Draw mu with a and Gamma integrated out, and then Gamma.
 
     Let L L' be the cross products of (T, 1), with q added to the traits' diagonal, and H = L^-1 (T, 1)'K^-1 B. The
     rows of L'(Gamma; mu) are then independent and N(row of H, V), except that the last also has the prior of mu.
     """
-    data, state, work, _ = niches
+    data, state, work, _ = trait_prior
     traits, terms = state.effects.shape
     size = traits + 1
     cross = work.cross
@@ -201,8 +206,8 @@ def _draw_effects(
 
 
 @inner
-def _draw_own_weights(niches: Niches, tail: float, stream: np.ndarray) -> None:
-    _, state, work, _ = niches
+def _draw_own_weights(trait_prior: TraitPrior, tail: float, stream: np.ndarray) -> None:
+    _, state, work, _ = trait_prior
     terms = len(work.row)
     for j in range(len(state.own_weights)):
         for a in range(terms):
@@ -212,9 +217,11 @@ def _draw_own_weights(niches: Niches, tail: float, stream: np.ndarray) -> None:
 
 
 @inner
-def _hand_over(niches: Niches, prior: CoefficientPrior, mean: np.ndarray, beta: np.ndarray, stream: np.ndarray) -> None:
+def _hand_over(
+    trait_prior: TraitPrior, prior: CoefficientPrior, mean: np.ndarray, beta: np.ndarray, stream: np.ndarray
+) -> None:
     """With a integrated out at the tips, draw the unknown traits, and set each species' mean and weight."""
-    data, state, work, _ = niches
+    data, state, work, _ = trait_prior
     signal = state.signal[0]
     for j in range(len(state.chosen)):
         above = work.inherited[data.tree.parents[j]]
@@ -233,39 +240,44 @@ def _hand_over(niches: Niches, prior: CoefficientPrior, mean: np.ndarray, beta: 
 
 
 @lean
-def update_niches(
-    niches: Niches, prior: CoefficientPrior, pool: Pool, beta: np.ndarray, constants: Constants, stream: np.ndarray
+def update_trait_prior(
+    trait_prior: TraitPrior,
+    prior: CoefficientPrior,
+    pool: Pool,
+    beta: np.ndarray,
+    constants: Constants,
+    stream: np.ndarray,
 ) -> None:
     """Takes the place of `update_pool`. `beta` is (species, terms or more)."""
-    data, state, work, _ = niches
+    data, state, work, _ = trait_prior
     traits, terms = state.effects.shape
     degrees = terms + constants.degrees + len(state.chosen) + traits
 
     # 1. rho, and 2. V and psi. Until step 4, a is integrated out.
-    _set_residuals(niches, pool.mean, beta)
+    _set_residuals(trait_prior, pool.mean, beta)
     if data.has_tree:
-        _draw_signal(niches, pool.scale[0], degrees, pool.matrix, stream)
-    _set_scatter(niches, state.signal[0], pool.scale[0], pool.matrix)
+        _draw_signal(trait_prior, pool.scale[0], degrees, pool.matrix, stream)
+    _set_scatter(trait_prior, state.signal[0], pool.scale[0], pool.matrix)
     wishart(stream, degrees, pool.matrix, pool.root, prior.precision)
     move_scale(prior, pool, constants, stream)
     copy_matrix(work.factor, prior.precision)
     cholesky(work.factor, terms)
 
     # 3. mu and Gamma.
-    _draw_effects(niches, pool, prior.precision, beta, constants.mean_variance, stream)
+    _draw_effects(trait_prior, pool, prior.precision, beta, constants.mean_variance, stream)
 
     # 4. a.
-    _set_residuals(niches, pool.mean, beta)
+    _set_residuals(trait_prior, pool.mean, beta)
     if data.has_tree:
         pass_up(data.tree, state.signal[0], state.own_weights, work.messages, pool.matrix)
         draw_down(stream, data.tree, state.signal[0], work.messages, work.factor, work.inherited)
 
     # 5. w, and the unknown traits.
-    _draw_own_weights(niches, constants.tail, stream)
-    _hand_over(niches, prior, pool.mean, beta, stream)
+    _draw_own_weights(trait_prior, constants.tail, stream)
+    _hand_over(trait_prior, prior, pool.mean, beta, stream)
 
 
 @inner
-def record_signal(niches: Niches, draw: int) -> None:
-    if niches.data.has_tree:
-        niches.signals[draw] = niches.state.signal[0]
+def record_signal(trait_prior: TraitPrior, draw: int) -> None:
+    if trait_prior.data.has_tree:
+        trait_prior.signals[draw] = trait_prior.state.signal[0]

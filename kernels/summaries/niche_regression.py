@@ -9,7 +9,7 @@ from gjamclust_kernels.jit import lean
 from gjamclust_kernels.numerics.random import gamma
 from gjamclust_kernels.probit.coefficient_prior import CoefficientPrior, Pool
 from gjamclust_kernels.probit.observations import Constants
-from gjamclust_kernels.probit.trait_prior import Niches, update_niches
+from gjamclust_kernels.probit.trait_prior import TraitPrior, update_trait_prior
 from gjamclust_kernels.probit.tree import draw_noise
 
 
@@ -27,7 +27,7 @@ class Regressions(NamedTuple):
 
 @lean
 def regress(
-    niches: Niches,
+    niches: TraitPrior,
     prior: CoefficientPrior,
     pool: Pool,
     betas: np.ndarray,
@@ -41,7 +41,7 @@ def regress(
     draws, species, terms = betas.shape
     for draw in range(draws):
         for _round in range(rounds[draw]):
-            update_niches(niches, prior, pool, betas[draw], constants, stream)
+            update_trait_prior(niches, prior, pool, betas[draw], constants, stream)
         out.signals[draw] = state.signal[0]
         for j in range(species):
             out.chosen[draw, j] = state.chosen[j]

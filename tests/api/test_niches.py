@@ -15,7 +15,7 @@ from gjamclust.posterior.trait_effects import NicheRegression
 from gjamclust.prediction.new_species import new_species
 from gjamclust.settings.prediction import PredictSettings
 from gjamclust.simulation.community import simulate_community
-from tests.models.niche_prior import shared_lengths
+from tests.models.pooled_prior import shared_lengths
 from tests.montecarlo import z_scores
 from tests.report.printing import faults
 

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from gjamclust.data.phylogeny import check_phylogeny, read_phylogeny
 from gjamclust.errors import InputError
 from gjamclust.simulation.community import yule_tree
-from tests.models.niche_prior import shared_lengths
+from tests.models.pooled_prior import shared_lengths
 
 SPECIES = ["Poa a", "Poa_b", "it's", "Carex"]
 SHARED = np.array([[4, 3, 1, 0], [3, 4, 1, 0], [1, 1, 4, 0], [0, 0, 0, 4]]) / 4

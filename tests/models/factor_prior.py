@@ -12,8 +12,8 @@ from gjamclust.models.factor import FactorModel
 from gjamclust.models.probit import CONSTANTS
 from gjamclust.settings.model import ModelSettings
 from gjamclust_kernels.probit.observations import SCALED
-from tests.models.niche_prior import draw_pool, draw_rows, draw_wishart
-from tests.models.structure_prior import draw_structure, offsets
+from tests.models.pooled_prior import draw_pool, draw_rows, draw_wishart
+from tests.models.site_effect_prior import draw_structure, offsets
 
 TIGHT = CONSTANTS._replace(tail=6.0, mean_variance=0.3, degrees=5.0, scale=1.5, scale_mean=1.5)
 """Tighter than the default, so that a Geweke chain crosses it quickly."""
@@ -85,7 +85,7 @@ def draw_state(rng, model):
     hyper, observations, factors = model.constants, model.data.observations, model.factors
     species, terms = len(observations.kinds), model.data.design.shape[1]
     labels, parameter = draw_partition(rng, model.prior) if model.prior else (np.arange(species), 0.0)
-    pool = draw_pool(rng, hyper, species, terms, model.niche_data)
+    pool = draw_pool(rng, hyper, species, terms, model.trait_data)
     own = model.factor_constants
     atom_scale = rng.exponential(own.atom_scale_mean) if own.atom_scale_mean else own.atom_scale
     atom_precision = draw_wishart(rng, factors + own.atom_degrees, atom_scale, factors)

@@ -19,8 +19,8 @@ from gjamclust_kernels.factor.site_effects import steps
 from gjamclust_kernels.numerics.random import von_mises
 from tests.kernels.updates import alone, misfit, repeated
 from tests.models.factor_prior import CASES, draw_state, small_model
+from tests.models.site_effect_prior import SITES, offsets, site_precision, structured
 from tests.models.stretches import assert_finite, assert_same_in_threads, same_in_stretches
-from tests.models.structure_prior import SITES, offsets, site_precision, structured
 from tests.models.test_factor import survey
 
 

@@ -13,7 +13,7 @@ from gjamclust.models.sampler import Schedule
 from gjamclust.settings.model import ModelSettings
 from gjamclust_kernels.factor.state import FactorConstants
 from gjamclust_kernels.probit.observations import Constants
-from tests.models.structure_prior import structured
+from tests.models.site_effect_prior import structured
 from tests.models.test_factor import survey
 
 DEFAULTS = [

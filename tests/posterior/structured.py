@@ -10,7 +10,7 @@ from gjamclust.data.sites import CELLS, Sites
 from gjamclust.models.site_effects import FullDraws, SiteEffects
 from gjamclust.models.site_layout import lay_out
 from gjamclust.posterior.site_effects.fitted import DrawsWithEffects, FittedEffects
-from tests.models.structure_prior import POINTS, SITES, draw_structure, site_precision, structured
+from tests.models.site_effect_prior import POINTS, SITES, draw_structure, site_precision, structured
 from tests.posterior import quadrature as small
 
 NAN = np.nan

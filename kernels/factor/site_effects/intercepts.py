@@ -15,9 +15,9 @@ from typing import NamedTuple
 import numpy as np
 
 from gjamclust_kernels.factor.effects import Sums
-from gjamclust_kernels.factor.site_effects.levels import Levels, StructurePrior, prior_product, set_precision, units_of
+from gjamclust_kernels.factor.site_effects.levels import Levels, SiteEffectPrior, prior_product, set_precision, units_of
 from gjamclust_kernels.factor.state import NOISE, RELAXATION, Columns, Species
-from gjamclust_kernels.factor.terms import DiagonalPrior, Turn, new_diagonal_prior, new_turn, turn_rows
+from gjamclust_kernels.factor.terms import DiagonalPrior, TermMap, map_rows, new_diagonal_prior, new_term_map
 from gjamclust_kernels.jit import inner
 from gjamclust_kernels.numerics import vectors
 from gjamclust_kernels.numerics.linalg import cholesky, diagonalise, solve_lower, solve_upper, square
@@ -136,7 +136,7 @@ def _sum_squares(levels: Levels, level: int, table: np.ndarray, out: np.ndarray)
 
 @inner
 def _log_density(
-    levels: Levels, level: int, sd: float, time_range: float, prior: StructurePrior, work: InterceptWork
+    levels: Levels, level: int, sd: float, time_range: float, prior: SiteEffectPrior, work: InterceptWork
 ) -> float:
     """Of log tau and log T, with u integrated out. J and R are left set for them, and `whitened` is R^-1 `errors`."""
     species = work.totals.size
@@ -178,7 +178,7 @@ def set_intercepts_aside(
 
 @inner
 def move_level_prior(
-    levels: Levels, level: int, prior: StructurePrior, work: InterceptWork, accepted: np.ndarray, stream: np.ndarray
+    levels: Levels, level: int, prior: SiteEffectPrior, work: InterceptWork, accepted: np.ndarray, stream: np.ndarray
 ) -> None:
     """Random-walk Metropolis on log tau, and for time on log T too, with u set aside.
 
@@ -270,7 +270,7 @@ _ROUNDING = 3e-7
 
 
 class Whitening(NamedTuple):
-    turn: Turn
+    turn: TermMap
     prior: DiagonalPrior
     """In the new terms."""
     sums: np.ndarray
@@ -281,7 +281,9 @@ class Whitening(NamedTuple):
 
 def new_whitening(columns: Columns, weights: np.ndarray) -> Whitening:
     factor, root = np.zeros((2, columns.terms, columns.terms))
-    return Whitening(new_turn(columns), new_diagonal_prior(columns, weights), columns.rows(columns.terms), factor, root)
+    return Whitening(
+        new_term_map(columns), new_diagonal_prior(columns, weights), columns.rows(columns.terms), factor, root
+    )
 
 
 @inner
@@ -312,10 +314,10 @@ def whiten_terms(effects: np.ndarray, prior: DiagonalPrior, sums: Sums, out: Whi
             turn.back[b, a] = axis[a]
             out.sums[a, b] = axis[a]
     vectors.copy(out.prior.means, prior.means)
-    turn_rows(out.prior.means, turn.forward, turn)
-    turn_rows(effects, turn.forward, turn)
-    turn_rows(sums.products, out.sums, turn)
-    turn_rows(sums.gram, out.sums, turn)
+    map_rows(out.prior.means, turn.forward, turn)
+    map_rows(effects, turn.forward, turn)
+    map_rows(sums.products, out.sums, turn)
+    map_rows(sums.gram, out.sums, turn)
     for a in range(terms):
         for b in range(len(sums.gram)):
             sums.gram[a, b] = sums.sites * (a == b) if b < terms else sums.gram[b, a]

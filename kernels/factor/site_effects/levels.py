@@ -12,14 +12,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gjamclust_kernels.factor.state import Sites, Species
+from gjamclust_kernels.factor.state import SiteTiles, Species
 from gjamclust_kernels.jit import inline, inner
 from gjamclust_kernels.numerics import vectors
 from gjamclust_kernels.numerics.products import combine
 from gjamclust_kernels.numerics.vectors import add_by_unit
 
 
-class StructurePrior(NamedTuple):
+class SiteEffectPrior(NamedTuple):
     """The constants of the prior for groups, time and space. A run stores them."""
 
     level_sd: float
@@ -47,7 +47,7 @@ class Levels(NamedTuple):
     gaps: np.ndarray
     """From the time before. Infinite for a level's first unit, and for groups."""
     factors: np.ndarray
-    """xi, units by factors. u is `Sites.intercepts`."""
+    """xi, units by factors. u is `SiteTiles.intercepts`."""
     maps: np.ndarray
     """L, by level."""
     sds: np.ndarray
@@ -117,7 +117,7 @@ def map_units(levels: Levels, level: int, factors: np.ndarray, out: np.ndarray) 
 
 @inner
 def set_residual_scores(
-    species: Species, sites: Sites, levels: Levels, unit_scores: np.ndarray, out: np.ndarray, first: int
+    species: Species, sites: SiteTiles, levels: Levels, unit_scores: np.ndarray, out: np.ndarray, first: int
 ) -> None:
     """Write eps, the scores less their prior mean, into the rows of each tile of `out` from `first` on."""
     terms, factors, _ = species.columns

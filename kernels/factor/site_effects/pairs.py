@@ -18,7 +18,7 @@ from gjamclust_kernels.numerics.simd import aligned_zeros, padded
 from gjamclust_kernels.numerics.vector_normal import fill_normal
 
 
-class Parts(NamedTuple):
+class LinkedUnits(NamedTuple):
     """Part n has the sides 2 n and 2 n + 1, one in each level. A side's units are in rising order."""
 
     levels: np.ndarray
@@ -47,7 +47,7 @@ def new_pair_work(factors: int, species: int, levels: int) -> PairWork:
 
 
 @inner
-def _weight(levels: Levels, parts: Parts, side: int) -> float:
+def _weight(levels: Levels, parts: LinkedUnits, side: int) -> float:
     """1'J 1, where 1 marks a side's units."""
     value = 0.0
     previous = -2
@@ -61,7 +61,7 @@ def _weight(levels: Levels, parts: Parts, side: int) -> float:
 
 @inner
 def trade_level_intercepts(
-    levels: Levels, parts: Parts, intercepts: np.ndarray, species: int, work: PairWork, stream: np.ndarray
+    levels: Levels, parts: LinkedUnits, intercepts: np.ndarray, species: int, work: PairWork, stream: np.ndarray
 ) -> None:
     """Draw h for u_a += h and u_b -= h in each part, from its Gaussian conditional law."""
     step = work.intercept_step
@@ -84,7 +84,7 @@ def trade_level_intercepts(
 
 
 @inner
-def trade_level_factors(levels: Levels, parts: Parts, work: PairWork, stream: np.ndarray) -> None:
+def trade_level_factors(levels: Levels, parts: LinkedUnits, work: PairWork, stream: np.ndarray) -> None:
     """Add h_a to xi_a and h_b to xi_b in each part, such that L_a'h_a + L_b'h_b = 0.
 
     Both are drawn freely and then conditioned on that constraint (Rue 2001).

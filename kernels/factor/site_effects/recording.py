@@ -17,7 +17,7 @@ from gjamclust_kernels.jit import inner
 from gjamclust_kernels.numerics.linalg import copy_matrix, diagonalise, matmul, square
 
 
-class StructureTrace(NamedTuple):
+class SiteEffectTrace(NamedTuple):
     level_map: np.ndarray
     level_sd: np.ndarray
     level_share: np.ndarray
@@ -34,8 +34,8 @@ class StructureTrace(NamedTuple):
     """Working space."""
 
 
-def new_structure_trace(draws: int, levels: int, factors: int) -> StructureTrace:
-    return StructureTrace(
+def new_site_effect_trace(draws: int, levels: int, factors: int) -> SiteEffectTrace:
+    return SiteEffectTrace(
         level_map=np.zeros((draws, levels, factors, factors)),
         level_sd=np.zeros((draws, levels)),
         level_share=np.zeros((draws, levels)),
@@ -50,7 +50,7 @@ def new_structure_trace(draws: int, levels: int, factors: int) -> StructureTrace
 
 
 @inner
-def set_total_variance(levels: Levels, work: StructureTrace, trace: Trace) -> None:
+def set_total_variance(levels: Levels, work: SiteEffectTrace, trace: Trace) -> None:
     """Tell `record_effects` of Omega^(1/2) and of 1 + sum tau^2."""
     total = work.matrix
     factors = len(total)
@@ -72,8 +72,8 @@ def set_total_variance(levels: Levels, work: StructureTrace, trace: Trace) -> No
 
 
 @inner
-def record_structure(
-    out: StructureTrace, draw: int, species: Species, variances: np.ndarray, levels: Levels, precision: Precision
+def record_site_effects(
+    out: SiteEffectTrace, draw: int, species: Species, variances: np.ndarray, levels: Levels, precision: Precision
 ) -> None:
     """`variances` is V."""
     terms, factors, _ = species.columns

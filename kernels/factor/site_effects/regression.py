@@ -17,7 +17,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gjamclust_kernels.factor.site_effects.field import Neighbourhoods, Precision, average_places
-from gjamclust_kernels.factor.site_effects.levels import Levels, StructurePrior
+from gjamclust_kernels.factor.site_effects.levels import Levels, SiteEffectPrior
 from gjamclust_kernels.jit import inner
 from gjamclust_kernels.numerics import simd
 from gjamclust_kernels.numerics.linalg import cholesky, copy_matrix, solve_lower, solve_upper
@@ -94,7 +94,7 @@ def _explain(gram: np.ndarray, form: int, k: int, work: Regression) -> float:
 
 
 @inner
-def _log_map_sd(levels: Levels, level: int, prior: StructurePrior, work: Regression) -> float:
+def _log_map_sd(levels: Levels, level: int, prior: SiteEffectPrior, work: Regression) -> float:
     """The log density of log kappa."""
     factors = work.forms.shape[1]
     sd = levels.map_sds[level]
@@ -112,7 +112,7 @@ def _log_map_sd(levels: Levels, level: int, prior: StructurePrior, work: Regress
 def move_map_sd(
     levels: Levels,
     level: int,
-    prior: StructurePrior,
+    prior: SiteEffectPrior,
     trend_variance: float,
     work: Regression,
     accepted: np.ndarray,
@@ -134,7 +134,7 @@ def move_map_sd(
 
 @inner
 def propose_ranges(
-    current: Precision, steps: np.ndarray, prior: StructurePrior, out: Precision, stream: np.ndarray
+    current: Precision, steps: np.ndarray, prior: SiteEffectPrior, out: Precision, stream: np.ndarray
 ) -> None:
     """A random-walk step on each factor's (logit(s / cap), log range)."""
     for k in range(steps.size):
@@ -150,7 +150,7 @@ def _log_range(
     k: int,
     extra: float,
     degrees: float,
-    prior: StructurePrior,
+    prior: SiteEffectPrior,
     work: Regression,
 ) -> float:
     """The prior times det(Q_k)^(1/2) det(E_k)^(-1/2) A_k[k, k]^(-N/2), in logs. `extra` is psi D^-1[k, k]."""
@@ -167,7 +167,7 @@ def accept_ranges(
     proposed: Precision,
     atom_form: np.ndarray,
     degrees: float,
-    prior: StructurePrior,
+    prior: SiteEffectPrior,
     steps: np.ndarray,
     tuning: float,
     work: Regression,

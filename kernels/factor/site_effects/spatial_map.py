@@ -10,7 +10,7 @@ import numpy as np
 
 from gjamclust_kernels.factor.basis import Basis
 from gjamclust_kernels.jit import inline, inner
-from gjamclust_kernels.numerics.linalg import cholesky, solve_upper, square, turn_form, turn_pair
+from gjamclust_kernels.numerics.linalg import cholesky, rotate_form, rotate_pair, solve_upper, square
 from gjamclust_kernels.numerics.random import gamma, normal, uniform, von_mises
 
 
@@ -86,9 +86,9 @@ def _rotate_pair(forms: np.ndarray, k: int, other: int, root: np.ndarray, stream
         angle += math.pi
     cosine = math.cos(angle)
     sine = math.sin(angle)
-    turn_pair(root, k, other, cosine, -sine)
+    rotate_pair(root, k, other, cosine, -sine)
     for index in range(len(forms)):
-        turn_form(forms[index], k, other, cosine, -sine)
+        rotate_form(forms[index], k, other, cosine, -sine)
 
 
 @inner

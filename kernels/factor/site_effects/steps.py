@@ -16,15 +16,15 @@ from gjamclust_kernels.factor.site_effects import regression as grams
 from gjamclust_kernels.factor.site_effects.intercepts import Whitening, new_whitening, whiten_terms
 from gjamclust_kernels.factor.site_effects.levels import (
     Levels,
-    StructurePrior,
+    SiteEffectPrior,
     map_units,
     set_precision,
     set_residual_scores,
     units_of,
 )
-from gjamclust_kernels.factor.site_effects.recording import StructureTrace
+from gjamclust_kernels.factor.site_effects.recording import SiteEffectTrace
 from gjamclust_kernels.factor.site_effects.spatial_map import draw_spatial_map
-from gjamclust_kernels.factor.state import RELAXATION, Columns, FactorConstants, Sites, Species
+from gjamclust_kernels.factor.state import RELAXATION, Columns, FactorConstants, SiteTiles, Species
 from gjamclust_kernels.factor.terms import DiagonalPrior
 from gjamclust_kernels.jit import inline, inner
 from gjamclust_kernels.numerics import vectors
@@ -47,7 +47,7 @@ class Space(NamedTuple):
     field: field.Field
 
 
-class StructureWork(NamedTuple):
+class SiteEffectWork(NamedTuple):
     scores: field_scores.FieldScoreWork
     intercepts: intercepts.InterceptWork
     whitening: Whitening
@@ -59,24 +59,24 @@ class StructureWork(NamedTuple):
     """psi D^-1."""
 
 
-class Structure(NamedTuple):
-    prior: StructurePrior
+class SitePart(NamedTuple):
+    prior: SiteEffectPrior
     levels: Levels
-    parts: pairs.Parts
+    parts: pairs.LinkedUnits
     space: Space
-    work: StructureWork
-    trace: StructureTrace
+    work: SiteEffectWork
+    trace: SiteEffectTrace
 
 
-def new_structure_work(
-    columns: Columns, sites: Sites, levels: Levels, places: int, weights: np.ndarray
-) -> StructureWork:
+def new_site_effect_work(
+    columns: Columns, sites: SiteTiles, levels: Levels, places: int, weights: np.ndarray
+) -> SiteEffectWork:
     """`weights` are those of the coefficients' prior."""
     terms, factors, _ = columns
     tiles, species, length = sites.latent.shape
     count = int(levels.starts[-1])
     predictors = terms + factors * levels.linked
-    return StructureWork(
+    return SiteEffectWork(
         scores=field_scores.new_field_score_work(columns, tiles, length, places),
         intercepts=intercepts.new_intercept_work(columns, species, count),
         whitening=new_whitening(columns, weights),
@@ -119,10 +119,10 @@ def map_unit_scores(
 @inner
 def move_field(
     species: Species,
-    sites: Sites,
+    sites: SiteTiles,
     levels: Levels,
     space: Space,
-    work: StructureWork,
+    work: SiteEffectWork,
     score_work: ScoreWork,
     tile_work: TileWork,
     stream: np.ndarray,
@@ -142,7 +142,7 @@ def move_field(
 @inner
 def sum_sites(
     kinds: np.ndarray,
-    sites: Sites,
+    sites: SiteTiles,
     level: int,
     tile_sums: np.ndarray,
     work: intercepts.InterceptWork,
@@ -178,13 +178,13 @@ def sum_sites(
 def integrate_level(
     levels: Levels,
     level: int,
-    prior: StructurePrior,
+    prior: SiteEffectPrior,
     kinds: np.ndarray,
     species: Species,
     table: np.ndarray,
     coefficient_prior: DiagonalPrior,
     sums: Sums,
-    work: StructureWork,
+    work: SiteEffectWork,
     accepted: np.ndarray,
     stream: np.ndarray,
 ) -> int:
@@ -202,9 +202,9 @@ def move_units(
     level: int,
     space: Space,
     species: Species,
-    sites: Sites,
+    sites: SiteTiles,
     trend_variance: float,
-    work: StructureWork,
+    work: SiteEffectWork,
     accepted: np.ndarray,
     stream: np.ndarray,
 ) -> None:
@@ -237,7 +237,7 @@ def move_units(
 
 @inner
 def _set_regression_columns(
-    columns: Columns, sites: Sites, levels: Levels, shifts: np.ndarray, out: np.ndarray
+    columns: Columns, sites: SiteTiles, levels: Levels, shifts: np.ndarray, out: np.ndarray
 ) -> None:
     """[F W], with the scores already shifted."""
     terms, factors, _ = columns
@@ -254,19 +254,19 @@ def _set_regression_columns(
 @inner
 def move_basis(
     species: Species,
-    sites: Sites,
+    sites: SiteTiles,
     atoms: Atoms,
     coefficient_prior: DiagonalPrior,
     constants: FactorConstants,
     shift: Shift,
-    prior: StructurePrior,
+    prior: SiteEffectPrior,
     levels: Levels,
     level: int,
     space: Space,
     degrees: float,
     tuning: float,
     basis: Basis,
-    work: StructureWork,
+    work: SiteEffectWork,
     accepted_map_sd: np.ndarray,
     accepted_ranges: np.ndarray,
     stream: np.ndarray,

@@ -10,7 +10,7 @@ import numpy as np
 
 from gjamclust_kernels.factor.site_effects.field import Field, Neighbourhoods, Precision, move_place, pull_at
 from gjamclust_kernels.factor.site_effects.levels import Levels, map_units, prior_product, times_precision, units_of
-from gjamclust_kernels.factor.state import Columns, Sites, Species
+from gjamclust_kernels.factor.state import Columns, SiteTiles, Species
 from gjamclust_kernels.jit import inner
 from gjamclust_kernels.numerics import linalg, simd, vectors
 from gjamclust_kernels.numerics.random import normal, uniform
@@ -217,7 +217,7 @@ def trade_terms(
 
 @inner
 def trade_intercepts(
-    levels: Levels, level: int, species: Species, sites: Sites, work: UnitWork, stream: np.ndarray
+    levels: Levels, level: int, species: Species, sites: SiteTiles, work: UnitWork, stream: np.ndarray
 ) -> None:
     """Factors against own intercepts: add d to xi and d L to the scores, and take d Y from u, where Y = L Lambda'.
 

@@ -12,8 +12,8 @@ from gjamclust.models.site_effects import residual_scores
 from tests.models.factor_prior import CASES, MIXED, TwoTiles, draw_state, observe, small_model
 from tests.models.faults import fault
 from tests.models.geweke import LIMIT, statistics, worst_z
-from tests.models.niche_prior import niche_statistics, with_niches
-from tests.models.structure_prior import SITES, site_precision, structured
+from tests.models.pooled_prior import trait_statistics, with_traits_and_tree
+from tests.models.site_effect_prior import SITES, site_precision, structured
 
 PRESENCES = ("presence",) * 5
 
@@ -81,11 +81,13 @@ def test_every_response_type_in_two_tiles_with_cells_keeps_the_prior():
 
 
 def test_scatter_levels_space_traits_and_a_tree_at_once_keep_the_prior():
-    model = small_model(CASES["py_c"], MIXED, SITES, change=lambda community: with_niches(structured(community)))
+    model = small_model(
+        CASES["py_c"], MIXED, SITES, change=lambda community: with_traits_and_tree(structured(community))
+    )
     assert model.learns_scatter and {"level_sd", "spatial_share", "phylo_signal"} <= set(model.variables)
 
     def all_statistics(state):
-        return np.concatenate([structure_statistics(model, state), niche_statistics(model.niche_data, state)])
+        return np.concatenate([structure_statistics(model, state), trait_statistics(model.trait_data, state)])
 
     assert worst_z(model, steps=12_000, statistics=all_statistics) < LIMIT
 

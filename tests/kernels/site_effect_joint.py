@@ -11,7 +11,7 @@ from gjamclust_kernels.factor.site_effects import field
 from gjamclust_kernels.factor.site_effects.levels import set_precision
 from tests.kernels.updates import alone
 from tests.models.factor_prior import CASES, draw_state, small_model
-from tests.models.structure_prior import SITES, level_covariance, site_precision, structured
+from tests.models.site_effect_prior import SITES, level_covariance, site_precision, structured
 
 SPECIES, TERMS, FACTORS = 6, 2, 2
 PLOT, TIME = 0, 2

@@ -22,7 +22,7 @@ def tree_of(newick):
     return read_phylogeny(dendropy.Tree.get(data=newick, schema="newick"), None)
 
 
-def with_niches(community, traits=True, tree=True):
+def with_traits_and_tree(community, traits=True, tree=True):
     """For five or six species."""
     return dataclasses.replace(
         community,
@@ -54,7 +54,7 @@ def draw_rows(rng, precision, count):
     return rng.standard_normal((count, len(precision))) @ np.linalg.inv(np.linalg.cholesky(precision))
 
 
-def draw_pool(rng, hyper, species, terms, niche_data=None):
+def draw_pool(rng, hyper, species, terms, trait_data=None):
     """The entries of a chain's state, `beta` among them."""
     mean = rng.normal(0, np.sqrt(hyper.mean_variance), terms)
     scale = hyper.scale / terms + rng.exponential(hyper.scale_mean) if hyper.scale_mean else hyper.scale
@@ -62,9 +62,9 @@ def draw_pool(rng, hyper, species, terms, niche_data=None):
     weights = rng.gamma(hyper.tail / 2, 2 / hyper.tail, species)
     own = draw_rows(rng, precision, species) / np.sqrt(weights)[:, None]
     state = {"pool_mean": mean, "pool_scale": np.array([scale]), "pool_precision": precision, "pool_weights": weights}
-    if niche_data is None:
+    if trait_data is None:
         return state | {"beta": mean + own}
-    candidates, first, tree, has_tree = niche_data
+    candidates, first, tree, has_tree = trait_data
     signal = rng.uniform(0, MOST_SIGNAL) * has_tree
     effects = draw_rows(rng, precision * max(candidates.shape[1], 1), candidates.shape[1])
     chosen = rng.integers(first[:-1], first[1:])
@@ -81,7 +81,7 @@ def draw_pool(rng, hyper, species, terms, niche_data=None):
     }
 
 
-def niche_statistics(data, state):
+def trait_statistics(data, state):
     """Bounded functions of every part of the prior's state."""
     beta, effects, precision = state["beta"], state["trait_effects"], state["pool_precision"]
     signal, traits = state["phylo_signal"][0], data.candidates[state["chosen_traits"]]

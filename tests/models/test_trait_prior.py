@@ -19,7 +19,7 @@ from gjamclust_kernels.probit.tree import Tree, draw_down, new_messages, pass_up
 from tests.models.factor_prior import TIGHT, community_of
 from tests.models.faults import fault
 from tests.models.geweke import LIMIT
-from tests.models.niche_prior import draw_pool, draw_rows, niche_statistics, shared_lengths, with_niches
+from tests.models.pooled_prior import draw_pool, draw_rows, shared_lengths, trait_statistics, with_traits_and_tree
 from tests.montecarlo import two_sample_z, z_scores
 
 
@@ -65,9 +65,9 @@ def test_the_draw_down_has_the_dense_law_at_all_nodes_and_at_tips_without_data()
 
 @functools.cache
 def prior_sample(traits, tree):
-    data = trait_prior.lay_out(with_niches(community_of(np.ones((3, 6)), np.ones((3, 1))), traits, tree))
+    data = trait_prior.lay_out(with_traits_and_tree(community_of(np.ones((3, 6)), np.ones((3, 1))), traits, tree))
     rng = np.random.default_rng(0)
-    return data, [niche_statistics(data, draw_pool(rng, TIGHT, 6, 2, data)) for _ in range(6000)]
+    return data, [trait_statistics(data, draw_pool(rng, TIGHT, 6, 2, data)) for _ in range(6000)]
 
 
 def worst_z(traits=True, tree=True):
@@ -79,8 +79,8 @@ def worst_z(traits=True, tree=True):
     own, chain = trait_prior.unpack(data, state, np.zeros(0)), []
     for _ in range(12_000):
         state["beta"] = prior.means + draw_rows(rng, prior.precision, 6) / np.sqrt(prior.weights)[:, None]
-        kernels.update_niches(own, prior, pool, state["beta"], TIGHT, stream)
-        chain.append(niche_statistics(data, state))
+        kernels.update_trait_prior(own, prior, pool, state["beta"], TIGHT, stream)
+        chain.append(trait_statistics(data, state))
     return np.abs(two_sample_z(chain, expected)).max()
 
 
@@ -94,22 +94,22 @@ def test_the_update_keeps_the_prior(traits, tree):
     [None, "weights without 1 - rho", "rho without det K", "V without Gamma", "unknown traits drawn from the prior"],
 )
 def test_a_fault_in_the_kernels_source_is_caught(name):
-    with fault(name, kernels, "update_niches"):
+    with fault(name, kernels, "update_trait_prior"):
         assert (worst_z() > LIMIT) == bool(name)
 
 
 def test_the_sweep_of_a_full_matrix_keeps_the_prior():
     rng = np.random.default_rng(2)
-    community = with_niches(community_of(np.eye(4, 5), np.column_stack([np.ones(4), np.arange(4) ** 2])))
+    community = with_traits_and_tree(community_of(np.eye(4, 5), np.column_stack([np.ones(4), np.arange(4) ** 2])))
     model = dataclasses.replace(build(community, ModelSettings(model="full")), constants=TIGHT)
-    data, design = model.niche_data, model.data.design[0, :, :4]
+    data, design = model.trait_data, model.data.design[0, :, :4]
 
     def from_prior():
         state = ridge_prior(rng, 5)
         return state | coefficient_prior(rng, state["omega"], 2, data, TIGHT)
 
     def statistics(state):
-        return niche_statistics(data, state | {"beta": state["beta"] - state["trends"].T})
+        return trait_statistics(data, state | {"beta": state["beta"] - state["trends"].T})
 
     state = model.init(1, 0) | from_prior() | {"sweep": np.array([1000])}
     state["covariance"] = np.linalg.inv(state["omega"])

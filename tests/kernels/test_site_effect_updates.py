@@ -14,9 +14,9 @@ from gjamclust_kernels.factor.site_effects import intercepts as whitening
 from gjamclust_kernels.factor.site_effects import regression as grams
 from gjamclust_kernels.factor.state import Columns
 from gjamclust_kernels.probit.observations import SCALED
-from tests.kernels.structure_joint import FACTORS, LINKED, PLOT, SPECIES, TERMS, TIME, TREND_VARIANCE, Joint
+from tests.kernels.site_effect_joint import FACTORS, LINKED, PLOT, SPECIES, TERMS, TIME, TREND_VARIANCE, Joint
 from tests.kernels.updates import alone, lattice, misfit, normal_misfit, repeated, tally_row
-from tests.models.structure_prior import SITES, level_covariance, site_precision
+from tests.models.site_effect_prior import SITES, level_covariance, site_precision
 
 LIMIT = 4.5
 SIZE = TERMS + FACTORS
@@ -189,7 +189,7 @@ def test_the_block_of_intercepts_and_coefficients(level):
         alone(whitening.whiten_terms)(species.effects, s.beta_prior, work.sums, white)
         alone(effects.set_coefficients_aside)(species, white.prior, work.sums, 0.9, work.effects, s.stream)
         alone(effects.restore_coefficients)(species, white.prior, work.sums)
-        alone(terms.turn_rows)(species.effects, white.turn.back, work.turn)
+        alone(terms.map_rows)(species.effects, white.turn.back, work.turn)
         alone(intercepts.restore_intercepts)(s.levels, level, *given)
 
     assert_draws_along(s, s.entries("beta") + s.entries("u", s.units[level]), step, 6000)
