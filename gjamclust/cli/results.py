@@ -1,7 +1,4 @@
-"""The commands that read a run.
-
-The command that writes any table of a run. A table's options are the keywords of its method.
-"""
+"""The commands that read a run: `status`, `summary`, `clusters`, `plot`, `report` and `table`."""
 
 import argparse
 import inspect
@@ -93,6 +90,7 @@ def add_table(parser: argparse.ArgumentParser) -> None:
 
 
 def run_table(args: argparse.Namespace, as_json: bool) -> None:
+    """Write the table that a method of the run returns, or list the methods. Its keywords are the options."""
     from gjamclust.results.run import table_in, table_method, table_methods
     from gjamclust.tables.writing import check_output, put_csv, write_csv
 
@@ -128,6 +126,7 @@ def run_table(args: argparse.Namespace, as_json: bool) -> None:
 
 
 def _add_keywords(parser: argparse.ArgumentParser, method: Callable[..., Any]) -> None:
+    """Give the parser an option for each keyword of the method, of the type that its annotation names."""
     for name, parameter in inspect.signature(method).parameters.items():
         if name == "out":
             continue

@@ -1,7 +1,4 @@
-"""What the covariates do: the table of coefficients.
-
-Terms in a form that depends on neither the zero nor the unit of a covariate.
-"""
+"""The coefficients as tables: for each unit of a term, or standardised to depend on neither its zero nor its unit."""
 
 import numpy as np
 import pandas as pd
@@ -13,11 +10,13 @@ from gjamclust.posterior.draws import COLUMNS, Draws, summarise_variable
 
 
 def coefficients(community: Community, draws: Draws, probability: float) -> pd.DataFrame:
+    """Return a row for each species and term, with the mean, sd, interval and p_positive of its coefficient."""
     index = pd.MultiIndex.from_product([community.species, community.terms], names=["species", "term"])
     return pd.DataFrame(summarise_variable(draws, "beta", probability), index, COLUMNS)
 
 
 def standardised_coefficients(community: Community, draws: Draws, probability: float) -> pd.DataFrame:
+    """Return the table of `coefficients` for one standard deviation of each term, without the intercept."""
     if len(community.terms) == 1:
         raise InputError("The run has no covariates, so there are no standardised coefficients.")
     index = pd.MultiIndex.from_product([community.species, community.terms[1:]], names=["species", "term"])
@@ -26,7 +25,7 @@ def standardised_coefficients(community: Community, draws: Draws, probability: f
 
 
 def beyond_simpler_terms(formula: Formula, design: np.ndarray) -> np.ndarray:
-    """The change of basis of the centred design that leaves each term only what simpler ones cannot give.
+    """Return the change of basis of the centred design that leaves each term what simpler ones cannot give.
 
     Those simpler than an interaction are the terms of its own covariates. A square has the earlier terms of its
     covariate too. The levels of a category stay as they are.
@@ -45,7 +44,7 @@ def beyond_simpler_terms(formula: Formula, design: np.ndarray) -> np.ndarray:
 
 
 def standardising(formula: Formula, design: np.ndarray) -> np.ndarray:
-    """Coefficients times this matrix are standardised, and lack the intercept.
+    """Return the matrix that standardises a row of coefficients, multiplying from the right. It drops the intercept.
 
     The unit of a term is the standard deviation, over the rows of the design, of what it adds to simpler terms.
     """

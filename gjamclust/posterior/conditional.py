@@ -2,8 +2,6 @@
 
 Factor models integrate over the site scores by cubature, and have a shortcut for many species. Models with a free
 correlation matrix use particles.
-
-Arrays in the form that the kernels take and give.
 """
 
 import threading
@@ -39,7 +37,7 @@ _LEAST_PROPAGATED_VARIANCE = 1e-3
 
 
 def propagates(species: int, factors: int, count: int | None) -> bool:
-    """Whether `Propagation` suits a model of this size. A user's `count` of particles asks for the cubature."""
+    """Return whether `Propagation` suits a model of this size. A user's `count` of particles asks for cubature."""
     return count is None and factors > 0 and species >= max(MANY_SPECIES, 6 * factors)
 
 
@@ -53,19 +51,20 @@ class Propagation:
     seed: tuple[int, ...]
 
     def _model(self, draw: int) -> tuple[np.ndarray, ...]:
+        """Return a draw's loadings and own variances, and each site's covariance of scores and multiple of those."""
         roots, inflations = self.site_scales(draw) if self.site_scales else _ALIKE
         return self.loadings[draw], self.own_variance[draw], roots @ roots.mT, inflations
 
     def log_likelihood(self, draw: int, bounds: Bounds) -> tuple[np.ndarray, np.ndarray]:
-        """Each site's, and a start for `rough_log_likelihood` under other draws."""
+        """Return each site's log likelihood, and a start for `rough_log_likelihood` under other draws."""
         return propagation.log_likelihood(*bounds, *self._model(draw), np.empty((0, 0), np.float32))
 
     def rough_log_likelihood(self, draw: int, bounds: Bounds, start: np.ndarray) -> np.ndarray:
-        """Several times quicker, with an error at each site that hardly changes with the draw."""
+        """Return each site's log likelihood quickly from a `start`, with an error that hardly changes by draw."""
         return propagation.log_likelihood(*bounds, *self._model(draw), start)[0]
 
     def leave_each_out(self, draw: int, bounds: Bounds) -> tuple[np.ndarray, np.ndarray]:
-        """The mean and deviation of each residual given the others.
+        """Return the mean and the sd of each residual given the others at its site, as sites by species.
 
         Most of the error depends on which species share a group, so each draw deals them out afresh.
         """
@@ -75,27 +74,35 @@ class Propagation:
 
 
 class Conditioner(Protocol):
+    """The integrals over the residuals of some sites that scores and conditional predictions need."""
+
     propagation: Propagation | None
     """The shortcut, where it suits."""
 
     def log_likelihood(self, draw: int, bounds: Bounds) -> np.ndarray:
-        """The joint log probability, or density, at each site."""
+        """Return the joint log probability, or density, of the residuals' bounds at each site."""
 
     def leave_each_out(self, draw: int, bounds: Bounds) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Each residual given the others as a normal mixture: means and weights by particle, and one deviation."""
+        """Return each residual's law given the others, a normal mixture: means and weights by particle, and one sd."""
 
     def complete(self, draw: int, bounds: Bounds) -> np.ndarray:
-        """One joint draw at each site, which holds for the unknown residuals only."""
+        """Return one joint draw of the residuals at each site, given the bounds. Use only its unknown residuals."""
 
 
 def particle_count(species: int, factors: int, wanted: int | None, fewest: int) -> int:
-    """A power of 2. Few species leave a site's posterior skewed, and are cheap, so by default they get more."""
+    """Return the number of particles or nodes, a power of 2: about those `wanted`, or else a default.
+
+    Few species leave a site's posterior skewed, and are cheap, so by default they get more.
+    """
     count = wanted or np.clip(2048 // species, fewest, 1024) * (1 + factors // 6)
     return int(2 ** np.ceil(np.log2(max(count, LANES))))
 
 
 class Cubature:
-    """The nodes are mirrored scrambled Sobol points of a Student t, whose tails outweigh any site's posterior."""
+    """A `Conditioner` for factor models, which integrates over each site's scores.
+
+    The nodes are mirrored scrambled Sobol points of a Student t, whose tails outweigh any site's posterior.
+    """
 
     def __init__(
         self,
@@ -117,6 +124,7 @@ class Cubature:
 
     @cached_property
     def _nodes(self) -> np.ndarray:
+        """The nodes as (draw, factor, node), with a last row of log weights after the factors."""
         from scipy.stats import qmc
 
         draws, species, factors = self.loadings.shape
@@ -141,6 +149,7 @@ class Cubature:
         return site_integral.integrate(*bounds, *self._model(draw), np.zeros(len(bounds[0])))[0]
 
     def mean_scores(self, draw: int, bounds: Bounds) -> np.ndarray:
+        """Return the posterior mean of each site's scores, given the bounds of its residuals."""
         model = self._model(draw)
         return model.scores(site_integral.integrate(*bounds, *model, np.zeros(len(bounds[0])))[1])
 
@@ -155,9 +164,9 @@ class Cubature:
         return model.drawn_means(bounds, random) + random.standard_normal(bounds[0].shape) * model.own_sd
 
     def correct(self, draw: int, bounds: Bounds, prior: np.ndarray) -> np.ndarray:
-        """Like `complete`, but move a draw of the `prior` only as far as the known residuals ask (Matheron's rule).
+        """Return a joint draw like `complete`, by moving a draw of the `prior` only as far as the bounds ask.
 
-        Each site gets its own exact posterior, and sites whose prior draws hang together still do.
+        This is Matheron's rule. Each site gets its exact posterior, and sites whose prior draws hang together still do.
         """
         random = np.random.default_rng([*self._seed, 1 + draw])
         model = self._model(draw)
@@ -177,7 +186,7 @@ class Cubature:
 
 
 class _Model(NamedTuple):
-    """One draw, as the kernels take it."""
+    """The parameters of one draw and the scales of the sites, as the kernels of the cubature take them."""
 
     loadings: np.ndarray
     own_variance: np.ndarray
@@ -187,20 +196,22 @@ class _Model(NamedTuple):
 
     @property
     def own_sd(self) -> np.ndarray:
-        """Sites by species, with one site if all are alike."""
-        return np.sqrt(np.outer(self.inflations if self.inflations.size else 1.0, self.own_variance))
+        """The sd of each species' own noise, as sites by species, with one site if all are alike."""
+        inflations = self.inflations if self.inflations.size else 1.0
+        return np.sqrt(np.outer(inflations, self.own_variance))
 
     def scores(self, standard: np.ndarray) -> np.ndarray:
+        """Return the sites' scores from `standard` ones, which have an identity covariance a priori."""
         return np.einsum("ikm,im->ik", self.roots, standard) if self.inflations.size else standard
 
     def drawn_means(self, bounds: Bounds, random: np.random.Generator) -> np.ndarray:
-        """The loadings times a draw of each site's scores from their posterior."""
+        """Return the loadings times a draw of each site's scores from their posterior, as sites by species."""
         standard = site_integral.integrate(*bounds, *self, random.random(len(bounds[0])))[2]
         return np.asarray(self.scores(standard) @ self.loadings.T)
 
 
 def _normal_between(low: np.ndarray, high: np.ndarray, random: np.random.Generator) -> np.ndarray:
-    """By inversion in the lower tail, on the log scale. Equal ends give that value."""
+    """Draw standard normals truncated to these ends, by inversion in the lower tail. Equal ends give that value."""
     sign = np.where(low > -high, -1.0, 1.0)
     bottom, top = special.log_ndtr(np.sort([sign * low, sign * high], axis=0))
     uniform = random.uniform(1e-12, 1.0, low.shape)
@@ -208,7 +219,7 @@ def _normal_between(low: np.ndarray, high: np.ndarray, random: np.random.Generat
 
 
 class Particles:
-    """`matrix` gives the correlation matrix of a draw."""
+    """A `Conditioner` for a free correlation matrix, by particles. `matrix` gives that matrix for a draw."""
 
     propagation: Propagation | None = None
 
@@ -220,8 +231,11 @@ class Particles:
         self._count = particle_count(species, 0, count, LANES)
 
     def _run(self, draw: int, bounds: Bounds) -> tuple[np.ndarray, np.ndarray]:
-        low, high = bounds  # The least likely observations go first, which evens out the weights (Genz 1992).
-        orders = np.where(np.isinf(low) & np.isinf(high), 2.0, special.ndtr(high) - special.ndtr(low)).argsort(axis=1)
+        """Return each site's log likelihood and one joint draw of its residuals, from one pass of the particles."""
+        low, high = bounds
+        chances = special.ndtr(high) - special.ndtr(low)
+        chances[np.isinf(low) & np.isinf(high)] = 2.0  # The unknown go last.
+        orders = chances.argsort(axis=1)  # The least likely go first, which evens out the weights (Genz 1992).
         keys = random_keys(len(low), *self._seed, draw)
         return particles.complete(low, high, orders, self._matrix(draw), self._count, keys)
 
@@ -237,12 +251,13 @@ class Particles:
 
 
 def in_lanes(draws: np.ndarray) -> np.ndarray:
-    """Move the draws to the last axis, and repeat the last of them to fill a vector."""
+    """Return the draws as float32 along the last axis, with the last of them repeated to fill a SIMD vector."""
     rows = np.minimum(np.arange(padded(len(draws))), len(draws) - 1)
     return np.ascontiguousarray(np.moveaxis(draws[rows], 0, -1), np.float32)
 
 
 def standard_normal(key: np.uint64, *shape: int) -> np.ndarray:
+    """Return float32 standard normals of this shape, which depend on the `key` alone."""
     size = int(np.prod(shape))
     noise = np.empty(padded(size), np.float32)
     fill_normal(key, noise)

@@ -22,7 +22,7 @@ from gjamclust.tables.atomic import WriteError
 SHARE = 0.95
 RHAT, ESS = 1.01, 400
 WORST_RHAT, WORST_ESS = 1.05, 100
-RULE = (
+_RULE = (
     f"R-hat <= {RHAT} and bulk and tail ESS >= {ESS} for {SHARE:.0%} of each kind of quantity, "
     f"and R-hat <= {WORST_RHAT} and ESS >= {WORST_ESS} for all"
 )
@@ -53,15 +53,17 @@ class Convergence:
 
     @property
     def converged(self) -> bool:
+        """Whether all but the partition meets the rule."""
         return self.shortfall <= 1
 
     @property
     def partition_converged(self) -> bool | None:
-        """None for a model without clusters."""
+        """Whether the partition meets its own limits. None for a model without clusters."""
         return None if self.partition is None else self.partition["shortfall"] <= 1
 
     @property
     def overall_shortfall(self) -> float:
+        """The `shortfall` with that of the partition included."""
         return max(self.shortfall, self.partition["shortfall"] if self.partition else 0.0)
 
     @property
@@ -75,7 +77,8 @@ class Convergence:
 
     @property
     def rule(self) -> str:
-        rule = RULE
+        """The rule as it applies to this run, in words."""
+        rule = _RULE
         if loose := [title for title, group in self.groups.items() if group.get("loose")]:
             rule += f"; only the looser limits for {', '.join(loose)}"
         if self.partition:
@@ -86,24 +89,29 @@ class Convergence:
         return rule
 
     def brief(self) -> dict[str, Any]:
+        """Return the verdicts and the figures of each kind of quantity, without the values of single quantities."""
         figures: dict[str, Any] = {"quantities": self.groups, "worst_species": self.worst_species}
         figures |= {"partition_converged": self.partition_converged, "too_few_factors": self.too_few_factors}
         return {"converged": self.converged, "draws": self.draws, "rule": self.rule, **figures}
 
 
 def shortfalls(values: np.ndarray, rhat: float = RHAT, ess: float = ESS) -> np.ndarray:
-    """By what factor each quantity misses the limits. Both R-hat - 1 and 1 / ESS fall as 1 / draws."""
+    """Return the factor by which each row of R-hat, bulk and tail ESS misses the limits. Up to 1, it meets them.
+
+    Both R-hat - 1 and 1 / ESS fall as 1 / draws, so this is roughly how many times as long the run must be.
+    """
     missed = np.fmax((values[:, 0] - 1) / (rhat - 1), ess / values[:, 1:].min(axis=1))
     return np.where(np.isnan(missed), np.inf, missed)
 
 
 def varying_rows(values: np.ndarray) -> np.ndarray:
-    """The numbers of the quantities that vary, or of all if none does. Most scales and cut points may be fixed."""
+    """Return the positions of the quantities that vary, or of all if none does. Scales and cut points may be fixed."""
     varying = np.flatnonzero(~np.isnan(values[:, 0]))
     return varying if varying.size else np.arange(len(values))
 
 
 def _figures(values: np.ndarray) -> dict[str, Any]:
+    """Return the count of these quantities, and the median, 95% point and worst of their R-hat and ESS."""
     varying = values[~np.isnan(values[:, 0])]
     constant = len(values) - len(varying) if np.isfinite(values[:, 1]).all() else 0
     figures: dict[str, Any] = {"count": len(values), "constant": constant}
@@ -115,7 +123,7 @@ def _figures(values: np.ndarray) -> dict[str, Any]:
 
 
 def judge(draws: Draws, quantities: Sequence[Quantities], values: dict[str, np.ndarray]) -> Convergence:
-    """Apply the rule to the diagnostics of each variable."""
+    """Apply the rule to `values`, which holds each variable's rows of R-hat, bulk ESS and tail ESS."""
     groups, shortfall, suspects = {}, 0.0, []
     of_partition = {}
     for group in quantities:
@@ -142,7 +150,7 @@ def judge(draws: Draws, quantities: Sequence[Quantities], values: dict[str, np.n
 
 
 def _partition(draws: Draws, missed: dict[str, float]) -> dict[str, Any]:
-    """`missed` has the shortfall of each of its variables."""
+    """Return the partition's entry of `Convergence`. `missed` has the shortfall of each of its variables."""
     from gjamclust.posterior.diagnostics import FEWEST_DRAWS, mates_rhat
 
     rhat = np.inf
@@ -159,6 +167,7 @@ def assess(
     poll: Callable[[], None] = lambda: None,
     folder: Path | None = None,
 ) -> Convergence:
+    """Diagnose the draws of these quantities, and apply the rule. The last three arguments are those of `diagnose`."""
     from gjamclust.posterior.diagnostics import diagnose
 
     try:

@@ -12,10 +12,9 @@ import numpy as np
 import pandas as pd
 from scipy.spatial import KDTree
 
-from gjamclust.data import sites as space
 from gjamclust.data.community import Community
 from gjamclust.data.reading.grouping import codes_of
-from gjamclust.data.sites import Sites, Structure
+from gjamclust.data.sites import Sites, Structure, on_sphere
 from gjamclust.errors import InputError
 from gjamclust.machine import slices
 from gjamclust.models.count_power import truncated_mean
@@ -25,7 +24,7 @@ from gjamclust.posterior.parameters import ObservedValues, Parameters, Posterior
 
 ALARM = 4.0
 """A z above this is reported."""
-PARTNERS = 5
+_PARTNERS = 5
 _MOST_CELLS = 2_000_000
 _LEAST_SITES = 500
 _DRAWS = 16
@@ -36,7 +35,7 @@ _PAIRED_SITES = 1500
 _LEAST_PAIRS = 30
 
 
-class SiteResiduals:
+class _SiteResiduals:
     """The expected residuals of a run at its fitted sites, or at a random sample of them if they are many."""
 
     def __init__(self, community: Community, draws: Draws) -> None:
@@ -49,19 +48,20 @@ class SiteResiduals:
         self._known: dict[tuple[str, ...], np.ndarray] = {}
 
     def given_effects(self, *but: str) -> np.ndarray:
-        """Beyond the covariates and the fitted effects, but for those of these levels."""
+        """Return the residuals beyond the covariates and the fitted site effects, except those of the levels `but`."""
         if but not in self._known:
             units = {name: labels for name, labels in self.sites.units.items() if name not in but}
             self._known[but] = self._at(dataclasses.replace(self.sites, units=units))
         return self._known[but]
 
     def given_covariates(self) -> np.ndarray:
+        """Return the residuals beyond the covariates alone, as if no site effect had been fitted."""
         if not self.structure:
             return self.given_effects()
         return self._at(dataclasses.replace(self.sites, units={}, times=None, points=None))
 
     def _at(self, sites: Sites) -> np.ndarray:
-        """Sites by species, standardised by species, and 0 where the cell is missing."""
+        """Return the expected residuals as sites by species, standardised by species, and 0 for a missing cell."""
         observed = ObservedValues(self._posterior.responses, sites, self._values)
         bounds = np.zeros((2, *self._values.shape))
         for parameters in self._posterior.blocks():
@@ -71,13 +71,13 @@ class SiteResiduals:
         residuals = truncated_mean(*bounds / self._posterior.size)
         seen = ~np.isnan(self._values)
         counts = np.maximum(seen.sum(axis=0), 1)
-        residuals = seen * (residuals - residuals.sum(axis=0) / counts)
+        residuals = np.where(seen, residuals - residuals.sum(axis=0) / counts, 0.0)
         sizes = np.sqrt((residuals**2).sum(axis=0) / counts)
         return np.asarray(residuals / np.maximum(sizes, 1e-6), np.float32)
 
 
 def _inverse_sd(parameters: Parameters, sites: Sites) -> np.ndarray:
-    """Of z about its mean at each site, averaged over the draws."""
+    """Return one over the sd of z about its mean, as sites by species, averaged over the draws."""
     lanes = in_lanes(parameters.scale)
     inverse = np.empty((len(sites), len(lanes)))
     for rows in slices(len(sites), max(_MOST_CELLS // lanes.size, 1)):
@@ -87,15 +87,15 @@ def _inverse_sd(parameters: Parameters, sites: Sites) -> np.ndarray:
 
 
 def group_pairs(codes: np.ndarray) -> np.ndarray:
-    """Each site with the next few of its group, in a random order."""
+    """Return pairs of sites with the same code: each with the next few of its group, in a seeded random order."""
     order = np.random.default_rng(0).permutation(len(codes))
     order = order[np.argsort(codes[order], kind="stable")]
-    pairs = np.vstack([np.column_stack([order[:-step], order[step:]]) for step in range(1, PARTNERS + 1)])
+    pairs = np.vstack([np.column_stack([order[:-step], order[step:]]) for step in range(1, _PARTNERS + 1)])
     return np.asarray(pairs[codes[pairs[:, 0]] == codes[pairs[:, 1]]])
 
 
-def near_pairs(points: np.ndarray, partners: int = PARTNERS) -> np.ndarray:
-    """Each site that has a point with its nearest few, and no pair twice."""
+def near_pairs(points: np.ndarray, partners: int = _PARTNERS) -> np.ndarray:
+    """Return the pairs of each site that has a point with its nearest few, and no pair twice."""
     rows = np.flatnonzero(np.isfinite(points).all(axis=1))
     if len(rows) < 2:
         return np.zeros((0, 2), int)
@@ -107,12 +107,14 @@ def near_pairs(points: np.ndarray, partners: int = PARTNERS) -> np.ndarray:
 
 
 def _once(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Return the distinct unordered pairs among `first` and `second` as rows, without a site paired with itself."""
     base = max(first.max(), second.max()) + 1
     keys = np.unique((np.minimum(first, second) * base + np.maximum(first, second))[first != second])
     return np.column_stack(np.divmod(keys, base))
 
 
 def _products(residuals: np.ndarray, pairs: np.ndarray) -> np.ndarray:
+    """Return the product of the two sites' residuals for each pair, averaged over the species."""
     products = np.zeros(len(pairs))
     for part in slices(len(pairs), max(_MOST_CELLS // 4 // residuals.shape[1], 1)):
         products[part] = np.einsum("pj,pj->p", residuals[pairs[part, 0]], residuals[pairs[part, 1]])
@@ -120,7 +122,7 @@ def _products(residuals: np.ndarray, pairs: np.ndarray) -> np.ndarray:
 
 
 def moran(residuals: np.ndarray, pairs: np.ndarray) -> tuple[int, float, float]:
-    """The number of pairs, I and z."""
+    """Return the number of these pairs of sites, Moran's I of their residuals, and its z."""
     products = _products(residuals, pairs)
     if not products.any():
         return len(pairs), 0.0, 0.0
@@ -128,20 +130,24 @@ def moran(residuals: np.ndarray, pairs: np.ndarray) -> tuple[int, float, float]:
 
 
 def _suspects(structure: Structure, sites: Sites) -> Iterator[tuple[str, str, np.ndarray]]:
-    """Kind, columns, and codes or points. Among fitted places, what is left would be each species' own."""
+    """Yield the kind, the columns, and the codes or points of each source of dependence that the model leaves out.
+
+    Fitted coordinates without cells count too, since each species may have a spatial pattern of its own.
+    """
     for kind, columns in sites.suspects.items():
         for name, values in columns.items():
-            yield kind, name, space.on_sphere(values) if kind == "lonlat" else values
+            yield kind, name, on_sphere(values) if kind == "lonlat" else values
     if sites.points is not None and not structure.cell_size:
         yield "cells", ",".join(structure.coordinates), sites.points
 
 
 def _unit_means(values: np.ndarray, codes: np.ndarray) -> np.ndarray:
+    """Return the mean of the rows of `values` that have each code."""
     return pd.DataFrame(values).groupby(codes).mean().to_numpy()
 
 
 def _of_units(codes: np.ndarray, values: np.ndarray) -> np.ndarray | None:
-    """The group or the point of each unit, or None unless each lies almost within one."""
+    """Return the group or point that each unit has among the sites' `values`. None if the units straddle those."""
     if values.ndim == 1:
         counts = pd.DataFrame({"unit": codes, "group": values}).value_counts().reset_index()
         commonest = counts.drop_duplicates("unit").sort_values("unit")["group"].to_numpy()
@@ -151,8 +157,11 @@ def _of_units(codes: np.ndarray, values: np.ndarray) -> np.ndarray | None:
     return centres if within < _STRAY * np.nansum((values - _unit_means(values, 0 * codes)) ** 2) else None
 
 
-def _tests(residuals: SiteResiduals, values: np.ndarray) -> Iterator[tuple[str, int, float, float]]:
-    """Among the sites, and among the units of a level that is finer: its effects take up what they share."""
+def _tests(residuals: _SiteResiduals, values: np.ndarray) -> Iterator[tuple[str, int, float, float]]:
+    """Yield what is paired, and its `moran`, for a suspect's codes or points: the sites, then each finer level's units.
+
+    The effects of a finer level take up what its units share, so the sites alone would not show it.
+    """
     pair = group_pairs if values.ndim == 1 else near_pairs
     yield "sites", *moran(residuals.given_effects(), pair(values))
     levels = {name: codes_of(residuals.sites.units[name]) for name in residuals.structure.groups}
@@ -165,10 +174,10 @@ def _tests(residuals: SiteResiduals, values: np.ndarray) -> Iterator[tuple[str, 
 
 
 def dependence_tests(community: Community, draws: Draws) -> pd.DataFrame:
-    """A row for each suspect, with the greatest z first."""
+    """Return Moran's I and its z for each source of dependence that the model leaves out, the greatest z first."""
     rows = []
     if any(_suspects(community.structure, community.fitted_sites)):
-        residuals = SiteResiduals(community, draws)
+        residuals = _SiteResiduals(community, draws)
         for kind, name, values in _suspects(residuals.structure, residuals.sites):
             rows.append((name, kind, *max(_tests(residuals, values), key=lambda test: test[-1])))
     table = pd.DataFrame(rows, columns=["columns", "kind", "among", "pairs", "moran", "z"])
@@ -176,12 +185,12 @@ def dependence_tests(community: Community, draws: Draws) -> pd.DataFrame:
 
 
 def autocorrelation(community: Community, draws: Draws) -> pd.DataFrame:
-    """Moran's I in classes of distance: beyond the covariates, and beyond the site effects too if there are any."""
-    residuals = SiteResiduals(community, draws)
+    """Return Moran's I in classes of distance: beyond the covariates, and beyond the site effects if there are any."""
+    residuals = _SiteResiduals(community, draws)
     points, unit = _points(community.structure, residuals.sites)
     rows = np.flatnonzero(np.isfinite(points).all(axis=1))
     sample = np.random.default_rng(0).permutation(rows)[:_PAIRED_SITES]
-    pairs = np.vstack([sample[np.column_stack(np.triu_indices(len(sample), 1))], near_pairs(points, 2 * PARTNERS)])
+    pairs = np.vstack([sample[np.column_stack(np.triu_indices(len(sample), 1))], near_pairs(points, 2 * _PARTNERS)])
     if len(pairs):
         pairs = _once(*pairs.T)
     distances = np.linalg.norm(points[pairs[:, 0]] - points[pairs[:, 1]], axis=1)
@@ -202,7 +211,7 @@ def autocorrelation(community: Community, draws: Draws) -> pd.DataFrame:
 
 
 def _points(structure: Structure, sites: Sites) -> tuple[np.ndarray, str]:
-    """The fitted coordinates, or else those that are suspected, and their unit."""
+    """Return the sites' fitted coordinates, or else those that are suspected, and the name of their unit."""
     if sites.points is not None and structure.date_forms.keys() >= set(structure.coordinates):
         return sites.points, "days"
     if sites.points is not None:
@@ -214,7 +223,10 @@ def _points(structure: Structure, sites: Sites) -> tuple[np.ndarray, str]:
 
 
 def _distance_classes(distances: np.ndarray) -> list[np.ndarray]:
-    """The pairs at one place, and then in classes of equal width in log distance. Each has a sample of its pairs."""
+    """Return the positions of the pairs in each class of distance: 0, then classes of equal width in log distance.
+
+    A class keeps a sample of at most 20,000 pairs, and one with too few is left out.
+    """
     apart = np.sort(distances[distances > 0])
     first = apart[min(10 * _LEAST_PAIRS, len(apart) // 10)]
     number = np.searchsorted(np.r_[0, np.geomspace(first, apart[-1], _CLASSES)[:-1]], distances)

@@ -1,10 +1,4 @@
-"""R-hat and effective sample sizes of many quantities, in one pass over the draws and in bounded memory.
-
-Whether the chains agree on which species go together.
-
-The number of clusters can mix while chains disagree on their members. Each chain's own estimate would show that, but
-estimates also differ for ever where two partitions are nearly as good. The probabilities behind them do converge.
-"""
+"""R-hat and effective sample sizes of many quantities in bounded memory, and an R-hat of which species go together."""
 
 import functools
 import math
@@ -23,20 +17,26 @@ from gjamclust.posterior.quantities import Quantities
 from gjamclust_kernels.summaries import diagnostics as kernels
 
 FEWEST_DRAWS = 4
-MOST_DRAWS = 1 << 16
+_MOST_DRAWS = 1 << 16
 """Beyond this many draws in all, evenly spaced ones are diagnosed, which can only understate the ESS."""
 _READ_BYTES = 1 << 22
 _BATCH_VALUES = 1 << 18
 _SPOOL_BYTES = 1 << 23
+_MATES_SPECIES = 400
+_MATES_DRAWS = 250
+_LEAST_VARIANCE = 0.05
+"""Added to a species' summed variance, so that one rare visit by a species that is all but certain counts little."""
 
 
 @functools.lru_cache(maxsize=1)
 def _scores(size: int) -> np.ndarray:
+    """Return the normal score of each rank among `size` draws, in steps of half a rank."""
     ranks = np.arange(2, 2 * size + 1) / 2
     return ndtri((ranks - 0.375) / (size + 0.25)).astype(np.float32)
 
 
 def _autocovariances(series: np.ndarray, halves: int) -> np.ndarray:
+    """Return the autocovariance at every lag of centred half chains that lie end to end, by Fourier transform."""
     length = series.size // halves
     padded = 1 << (2 * length - 1).bit_length()
     spectrum = np.fft.rfft(series.reshape(halves, length), padded)
@@ -45,7 +45,7 @@ def _autocovariances(series: np.ndarray, halves: int) -> np.ndarray:
 
 
 def rank_diagnostics(values: np.ndarray, halves: int) -> np.ndarray:
-    """Rows of R-hat, bulk ESS and tail ESS, from one float32 row per quantity that holds its half chains end to end.
+    """Return rows of R-hat, bulk ESS and tail ESS, from a float32 row for each quantity of its half chains in turn.
 
     A quantity that never varies has no R-hat (NaN), and every draw of it is effective.
     """
@@ -66,19 +66,26 @@ def rank_diagnostics(values: np.ndarray, halves: int) -> np.ndarray:
             if math.isnan(ess):
                 ess = kernels.effective_size(one, halves, *spread, _autocovariances(one, halves), lanes)
             sizes.append(ess)
-        ratios = [between / within if within else math.inf for within, between in spreads[::3] if within or between]
-        rhat = math.sqrt((1 + max(ratios)) * (length - 1) / length) if ratios else math.nan
-        result[row] = rhat, sizes[0], min(sizes[1:])
+        bulk, _, _, folded = spreads
+        result[row] = np.fmax(_rhat(length, *bulk), _rhat(length, *folded)), sizes[0], min(sizes[1:])
     return result
 
 
+def _rhat(length: int, within: float, between: float) -> float:
+    """Return R-hat from the variances within and between half chains of this length. NaN if both are 0."""
+    if not within:
+        return math.inf if between else math.nan
+    return math.sqrt((1 + between / within) * (length - 1) / length)
+
+
 def compile_kernels() -> None:
+    """Compile the kernels of the diagnostics, or load them from the cache."""
     rank_diagnostics(np.zeros((1, 4), np.float32), 2)
     quantity_values(Quantities("loadings", "", (), np.zeros((2, 1), np.int64)), np.zeros((1, 1, 1)))
 
 
 def quantity_values(quantities: Quantities, block: np.ndarray) -> np.ndarray:
-    """A block of draws of a variable, as draws by quantities."""
+    """Return the values of the diagnosed quantities in a block of draws of their variable, as draws by quantities."""
     if quantities.variable == "loadings" and quantities.pairs is not None:
         products = np.empty((len(block), quantities.size), np.float32)
         kernels.pair_products(np.require(block, np.float32, ["C", "W"]), *quantities.pairs, products)
@@ -94,7 +101,7 @@ def diagnose(
     poll: Callable[[], None] = lambda: None,
     folder: Path | None = None,
 ) -> np.ndarray:
-    """`rank_diagnostics` of one variable. `poll` is called often, and may raise to abandon the work.
+    """Return the `rank_diagnostics` of one variable's quantities. `poll` is called often, and may raise to give up.
 
     Draws are stored draw by draw and ranked quantity by quantity, so they are transposed through a temporary file,
     in `folder` or else in the system's place for those.
@@ -103,7 +110,7 @@ def diagnose(
     chains, stored = trace.shape[:2]
     if stored < FEWEST_DRAWS:
         return np.full((quantities.size, 3), np.nan)
-    step = min(math.ceil(chains * stored / MOST_DRAWS), stored // FEWEST_DRAWS)
+    step = min(math.ceil(chains * stored / _MOST_DRAWS), stored // FEWEST_DRAWS)
     length = stored // step // 2
     span = max(_READ_BYTES // (8 * step * max(math.prod(trace.shape[2:]), quantities.size)), 1)
     origin = quantity_values(quantities, np.asarray(trace[0, :1])).astype(np.float64)  # Keeps float32 from making ties.
@@ -138,18 +145,17 @@ def diagnose(
             return np.concatenate(list(pool.map(diagnose_batch, range(0, quantities.size, batch))))
 
 
-_MOST_SPECIES = 400
-_MOST_DRAWS = 250
-_LEAST_VARIANCE = 0.05
-"""Added to a species' summed variance, so that one rare visit by a species that is all but certain counts little."""
-
-
 def mates_rhat(labels: VariableDraws) -> np.ndarray:
-    """A split R-hat for each of a sample of species, from the variances of all its pairs' indicators of a cluster."""
+    """Return a split R-hat of which species share its cluster, for each of up to 400 evenly spaced species.
+
+    It sums the variances of a species' indicators of sharing a cluster with each other one. The number of clusters can
+    mix while chains disagree on the members, and chains' own estimates differ for ever where two partitions are nearly
+    as good. These probabilities do converge.
+    """
     chains, length, species = labels.shape
-    sample = np.unique(np.arange(_MOST_SPECIES) * species // _MOST_SPECIES)
+    sample = np.unique(np.arange(_MATES_SPECIES) * species // _MATES_SPECIES)
     half = length // 2
-    step = -(-half // _MOST_DRAWS)
+    step = -(-half // _MATES_DRAWS)
     total = np.zeros((sample.size, sample.size))
     within = np.zeros(sample.size)
     for chain in range(chains):

@@ -1,7 +1,4 @@
-"""Stored draws, read a block at a time.
-
-Credible intervals from as many draws as fit in a bounded amount of memory.
-"""
+"""Stored draws, read a block at a time, and their means and credible intervals in a bounded amount of memory."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -13,6 +10,11 @@ from gjamclust.machine import slices
 
 BLOCK_BYTES = 1 << 25
 _BLOCK_DRAWS = 1 << 16
+MOST_VALUES = 20_000_000
+"""A summary holds about this many values of a variable, but never fewer than `FEWEST_DRAWS` draws."""
+FEWEST_DRAWS = 400
+COLUMNS = ("mean", "sd", "lower", "upper", "p_positive")
+_SORTED_CELLS = 32
 
 
 class VariableDraws(Protocol):
@@ -22,7 +24,7 @@ class VariableDraws(Protocol):
     def shape(self) -> tuple[int, ...]: ...
 
     def __getitem__(self, index: Any) -> Any:
-        """Index with integers and forward slices."""
+        """Return the draws at an index of integers and forward slices."""
 
 
 Draws = Mapping[str, VariableDraws]
@@ -30,7 +32,7 @@ Draws = Mapping[str, VariableDraws]
 
 @dataclass(frozen=True)
 class Derived:
-    """A variable that is worked out as it is read: by one chain and a slice of its draws, as `blocks` reads."""
+    """A variable that is worked out as it is read. It is indexed only as `blocks` does: by a chain and a slice."""
 
     shape: tuple[int, ...]
     read: Callable[[int, slice], np.ndarray]
@@ -40,7 +42,10 @@ class Derived:
 
 
 def picked(trace: VariableDraws, chains: np.ndarray, numbers: np.ndarray, part: Any = ...) -> Derived:
-    """Some draws as one chain, given in order by their chains and numbers. `part` indexes each."""
+    """Return chosen draws of a variable as one chain, read on use.
+
+    They are given, in rising order, by their `chains` and their `numbers` within those. `part` indexes each draw.
+    """
 
     def read(_: int, window: slice) -> np.ndarray:
         pieces = []
@@ -77,21 +82,15 @@ def blocks(
         done += taken.size
 
 
-MOST_VALUES = 20_000_000
-FEWEST_DRAWS = 400
-COLUMNS = ("mean", "sd", "lower", "upper", "p_positive")
-_SORTED_CELLS = 32
-
-
 def affordable(draws: Draws, name: str, limit: int | None = None) -> int:
-    """How many draws of a variable to use: all, unless there are over `limit` or they are too large."""
+    """Return how many draws of a variable to use: all, unless there are over `limit` or they are too large."""
     chains, length, *shape = draws[name].shape
     fitting = max(MOST_VALUES // max(int(np.prod(shape)), 1), FEWEST_DRAWS)
     return min(chains * length, fitting, limit or fitting)
 
 
 def gather(draws: Draws, name: str, limit: int | None = None, part: Any = ...) -> np.ndarray:
-    """The `affordable` draws of one variable, evenly spaced, as (draw, ...). `part` indexes each draw."""
+    """Return the `affordable` draws of one variable, evenly spaced, as (draw, ...). `part` indexes each draw."""
     count, filled = affordable(draws, name, limit), 0
     first = np.asarray(draws[name][0, :1])[:, part]
     values = np.empty((count, *first.shape[1:]), first.dtype)
@@ -102,13 +101,13 @@ def gather(draws: Draws, name: str, limit: int | None = None, part: Any = ...) -
 
 
 def posterior_mean(draws: Draws, name: str) -> np.ndarray:
-    """The mean over all draws."""
+    """Return the mean of a variable over all its draws."""
     chains, length = draws[name].shape[:2]
     return np.asarray(sum(block[name].sum(axis=0, dtype=float) for block in blocks(draws, [name])) / (chains * length))
 
 
 def summarise_variable(draws: Draws, name: str, probability: float, times: np.ndarray | None = None) -> np.ndarray:
-    """The `COLUMNS` of each cell of a variable, in the order of its dimensions. The mean is over all draws.
+    """Return the `COLUMNS` of each cell of a variable, in the order of its dimensions. The mean is over all draws.
 
     With a matrix `times`, they are those of the variable times that matrix.
     """
@@ -127,13 +126,16 @@ def summarise_variable(draws: Draws, name: str, probability: float, times: np.nd
 
 
 def summarise(values: np.ndarray, probability: float) -> np.ndarray:
-    """The `COLUMNS` of each row of draws. Sorts the rows."""
+    """Return the `COLUMNS` of each row of draws. Sorts the rows in place."""
     ends = central_interval(values, probability)
     return np.c_[values.mean(axis=1), values.std(axis=1), ends, np.count_nonzero(values > 0, axis=1) / values.shape[1]]
 
 
 def central_interval(values: np.ndarray, probability: float) -> np.ndarray:
-    """The two ends, in place of the last axis. Sorts along that axis in place, which beats np.quantile."""
+    """Return the two ends of the central interval, in place of the last axis, which holds the draws.
+
+    Sorts `values` along that axis in place, which is quicker than np.quantile.
+    """
     values.sort()
     positions = (values.shape[-1] - 1) * np.array([1 - probability, 1 + probability]) / 2
     below = values[..., np.floor(positions).astype(int)]
@@ -142,16 +144,16 @@ def central_interval(values: np.ndarray, probability: float) -> np.ndarray:
 
 
 def mean_and_interval(drawn: np.ndarray, probability: float) -> np.ndarray:
-    """In place of the last of three axes."""
+    """Return the mean and the ends of the central interval, in place of the last of three axes. Sorts that axis."""
     return np.dstack([drawn.mean(axis=2), central_interval(drawn, probability)])
 
 
 def median_and_range(drawn: np.ndarray, probability: float, axis: int = 0) -> np.ndarray:
-    """The median and the ends of the central interval, in place of an axis. Each is a value that was drawn."""
+    """Return the median and the ends of the central interval, in place of an axis. Each is a value that was drawn."""
     ordered = np.moveaxis(drawn, axis, -1).copy()
     ordered.sort()
     shares = [0.5, 0.5 - probability / 2, 0.5 + probability / 2]
     ranks = np.quantile(np.arange(ordered.shape[-1]), shares, method="inverted_cdf")
     points = ordered[..., ranks.astype(int)]
     largest = ordered[..., -1:]
-    return np.moveaxis(np.where(np.isnan(largest), largest, points), -1, axis)
+    return np.moveaxis(np.where(np.isnan(largest), largest, points), -1, axis)  # A NaN sorts last, and spoils all.

@@ -35,17 +35,17 @@ class Ordination:
     """Each axis' share of the squared mean loadings."""
 
 
-def rotation(loadings: np.ndarray, reference: np.ndarray) -> np.ndarray:
-    """The orthogonal matrix that takes each draw of the loadings closest to the reference."""
+def _rotation(loadings: np.ndarray, reference: np.ndarray) -> np.ndarray:
+    """Return the orthogonal matrix that takes each draw of the loadings closest to the reference."""
     left, _, right = np.linalg.svd(loadings.mT @ reference)
     return np.asarray(left @ right)
 
 
-def aligned_mean(loadings: np.ndarray) -> np.ndarray:
-    """The mean of the aligned draws on its principal axes, with the largest loading of each axis positive."""
+def _aligned_mean(loadings: np.ndarray) -> np.ndarray:
+    """Return the mean of the aligned draws on its principal axes, with the largest loading of each axis positive."""
     reference = loadings[-1]
     for _ in range(50):
-        previous, reference = reference, (loadings @ rotation(loadings, reference)).mean(axis=0)
+        previous, reference = reference, (loadings @ _rotation(loadings, reference)).mean(axis=0)
         if np.abs(reference - previous).max() < 1e-4:
             break
     reference = reference @ np.linalg.eigh(reference.T @ reference)[1][:, ::-1]
@@ -56,7 +56,7 @@ def aligned_mean(loadings: np.ndarray) -> np.ndarray:
 def site_scores(
     community: Community, draws: Draws, limit: int | None = None
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """For each draw, its loadings and the fitted sites' mean scores in their axes, which a run does not store."""
+    """Yield for each draw its loadings, and the fitted sites' mean scores in their axes, which a run does not store."""
     posterior = Posterior(community, draws, limit)
     sites = own_sites(community)
     observed = ObservedValues(posterior.responses, sites, community.values)
@@ -69,16 +69,20 @@ def site_scores(
 
 
 def ordinate(community: Community, draws: Draws) -> Ordination:
+    """Return the species' mean loadings and the fitted sites' mean scores on common axes."""
     species = _species_axes(draws)
     total, count = np.zeros((len(community.sites), species.shape[1])), 0
     for loadings, scores in site_scores(community, draws, int(np.clip(_SITE_CELLS // community.values.size, 8, 100))):
-        total += scores @ rotation(loadings, species)
+        total += scores @ _rotation(loadings, species)
         count += 1
     return _ordination(community, species, total / count)
 
 
 def ordinate_space(community: Community, draws: Draws) -> Ordination:
-    """The smooth fields alone. Factors swap places, so their effect on the species is projected on common axes."""
+    """Return the ordination of the smooth spatial fields alone.
+
+    Factors swap places between draws, so the fields' effect on the species is projected on common axes.
+    """
     if "factor_spatial_share" not in draws:
         raise InputError("The run has no spatial scores. They need a model with factors, and --coordinates.")
     species = _species_axes(draws_of_part(draws, SPACE))
@@ -96,11 +100,13 @@ def ordinate_space(community: Community, draws: Draws) -> Ordination:
 
 
 def _species_axes(draws: Draws) -> np.ndarray:
+    """Return the `_aligned_mean` of up to 1,000 evenly spaced draws of the loadings."""
     limit = np.clip(MOST_VALUES // np.prod(draws["loadings"].shape[2:]), *_SPECIES_DRAWS)
-    return aligned_mean(Factors.gather_loadings(draws, int(limit)).astype(np.float64))
+    return _aligned_mean(Factors.gather_loadings(draws, int(limit)).astype(np.float64))
 
 
 def _ordination(community: Community, species: np.ndarray, sites: np.ndarray) -> Ordination:
+    """Return the coordinates of the species and of the sites as labelled tables, with each axis' share."""
     axes = [f"axis_{axis + 1}" for axis in range(species.shape[1])]
     squares = (species**2).sum(axis=0)
     return Ordination(

@@ -2,7 +2,7 @@
 
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,17 +11,36 @@ from gjamclust.data.community import Community
 from gjamclust.data.responses import Responses
 from gjamclust.data.sites import Sites
 from gjamclust.errors import InputError
+from gjamclust.models.sampler import Variable
 from gjamclust.posterior.conditional import Bounds, Conditioner
 from gjamclust.posterior.draws import BLOCK_BYTES, Draws, blocks
-from gjamclust.posterior.residuals import EFFECT_VARIABLES, MARGINAL_VARIABLES, SiteLaw, residual_model
+from gjamclust.posterior.residuals import SiteLaw, residual_model
 from gjamclust.posterior.site_effects.fitted import effects_of
 from gjamclust.posterior.site_effects.law import EffectsLaw, Positions
+from gjamclust.posterior.site_effects.parts import EFFECT_VARIABLES
 
+_MARGINAL_VARIABLES = ("beta", "scale", "cutpoints")
+"""What `Parameters` reads, besides the residuals."""
 _BLOCK_DRAWS = 256
 _KEPT_BYTES = 4 * BLOCK_BYTES
 _EFFECT_DRAWS = 64
 _EFFECT_SITES = 4096
 """With effects, some numbers are held for each site and each draw of a block, however few the species."""
+
+
+def refuse_unread_variables(draws: Draws, variables: Mapping[str, Variable]) -> None:
+    """Refuse draws with a variable that bears on z, by its role, but that no code here reads."""
+    read = {
+        "marginal": _MARGINAL_VARIABLES,
+        "residual": residual_model(draws).variables,
+        "site_effects": EFFECT_VARIABLES,
+    }
+    for name in draws:
+        role = variables[name].role if name in variables else "residual"
+        if role != "summary" and name not in read[role]:
+            raise InputError(
+                f"This release cannot use the run's variable {name}. Use the release that fitted it, or a later one."
+            )
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,14 +58,14 @@ class Parameters:
         return len(self.beta)
 
     def latent_mean(self, sites: Sites, draws: int | slice = slice(None)) -> np.ndarray:
-        """The mean of z as draws by sites by species, or sites by species for one draw."""
+        """Return the mean of z as draws by sites by species, or as sites by species for one draw."""
         mean = sites.design @ self.beta[draws].mT
         if (shift := self.residuals.mean(sites, draws)) is not None:
             mean += shift
         return mean
 
     def conditioner(self, sites: Sites, count: int | None, *seed: int) -> Conditioner:
-        """The integrals over z less its mean, with random numbers of this block's own."""
+        """Return the integrals over z less its mean at these sites, with `count` nodes and this block's own seed."""
         return self.residuals.conditioner(sites, count, (*seed, self.first))
 
 
@@ -77,11 +96,11 @@ class Posterior:
         self._kept: dict[bool, list[Parameters]] = {}
 
     def blocks(self, joint: bool = True) -> Iterator[Parameters]:
-        """All the draws in turn, with only what the marginals need unless `joint`.
+        """Return all the draws in use, a block at a time, with only what the marginals need unless `joint`.
 
         They are read again each time, unless small enough to keep.
         """
-        names = [name for name in MARGINAL_VARIABLES if name in self._draws]
+        names = [name for name in _MARGINAL_VARIABLES if name in self._draws]
         most = _BLOCK_DRAWS
         if self.effects:
             names += [name for name in EFFECT_VARIABLES if name in self._draws]
@@ -99,13 +118,17 @@ class Posterior:
         return iter(self._kept[joint])
 
     def turns(self) -> Iterator[tuple[Parameters, int, int]]:
-        """To simulate `wanted` surveys: each block as often as needed, with the turn and how many draws to use."""
+        """Yield a block, the number of its turn and how many of its draws to use, until `wanted` surveys are due.
+
+        A block comes more than once if more surveys are wanted than there are draws.
+        """
         for block in self.blocks():
             due = (block.first + len(block)) * self.wanted // self.size - block.first * self.wanted // self.size
             for turn, done in enumerate(range(0, due, len(block))):
                 yield block, turn, min(due - done, len(block))
 
     def _read(self, names: list[str], size: int) -> Iterator[Parameters]:
+        """Yield the named variables as `Parameters`, in blocks of about `size` draws."""
         first, count, pieces = 0, 0, []
         for piece in blocks(self._draws, names, self.size, size):
             pieces.append(piece)
@@ -116,6 +139,7 @@ class Posterior:
                 first, count, pieces = first + count, 0, []
 
     def _parameters(self, first: int, block: dict[str, np.ndarray]) -> Parameters:
+        """Return a block of variables as `Parameters`. `first` is the number of its first draw among those in use."""
         shape = block["beta"].shape[:2]
         law: SiteLaw = self.residual_model(block)
         if self.effects:

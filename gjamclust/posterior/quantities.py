@@ -9,7 +9,7 @@ import numpy as np
 from gjamclust.models.sampler import Variable
 from gjamclust.record import Record
 
-PAIRS_PER_SPECIES = 5
+_PAIRS_PER_SPECIES = 5
 _SUBJECTS = ("species", "variable")
 _FORMAT_1_TITLES = {
     "beta": "coefficients",
@@ -21,12 +21,12 @@ _FORMAT_1_TITLES = {
 
 
 def chosen_pairs(species: int) -> np.ndarray:
-    """Two rows of species numbers: all the pairs if they are few, else 5 S in which every species appears ten times."""
+    """Return the pairs to diagnose, as two rows of species: all if they are few, else ten for each species."""
     reach = (species - 1) // 2
-    if species - 1 <= 2 * PAIRS_PER_SPECIES:
+    if species - 1 <= 2 * _PAIRS_PER_SPECIES:
         return np.array(np.triu_indices(species, 1), np.int64)
-    gaps = 1 + np.arange(PAIRS_PER_SPECIES) * (reach - 1) // (PAIRS_PER_SPECIES - 1)
-    first = np.repeat(np.arange(species, dtype=np.int64), PAIRS_PER_SPECIES)
+    gaps = 1 + np.arange(_PAIRS_PER_SPECIES) * (reach - 1) // (_PAIRS_PER_SPECIES - 1)
+    first = np.repeat(np.arange(species, dtype=np.int64), _PAIRS_PER_SPECIES)
     return np.sort([first, (first + np.tile(gaps, species)) % species], axis=0)
 
 
@@ -55,12 +55,14 @@ class Quantities:
         return first * (2 * len(self.axes[0]) - first - 3) // 2 + second - 1
 
     def labels(self, index: int) -> list[str]:
+        """Return the labels of the quantity at this position, such as its species and its term."""
         if self.pairs is not None:
             return [self.axes[0][species] for species in self.pairs[:, index]]
         places = np.unravel_index(index, [len(axis) for axis in self.axes]) if self.axes else ()
         return [axis[int(place)] for axis, place in zip(self.axes, places, strict=True)]
 
     def species(self, index: int) -> list[str]:
+        """Return the species that the quantity at this position belongs to: none, one or a pair."""
         labels = self.labels(index)
         return labels if self.pairs is not None else [labels[axis] for axis in self.species_axes]
 
@@ -71,7 +73,7 @@ def quantities_of(
     titles: Mapping[str, str] | None = None,
     loose: Collection[str] = (),
 ) -> list[Quantities]:
-    """The quantities of each diagnosed variable, given by its dimensions. Variables with none are left out."""
+    """Return the quantities of each variable in `dims`, which names its dimensions. Empty variables are left out."""
     subject = next((coords[name] for name in _SUBJECTS if name in coords), ())
     found = []
     for variable, names in dims.items():
@@ -87,7 +89,7 @@ def quantities_of(
 
 
 def diagnosis(variables: Mapping[str, Variable]) -> Record:
-    """The entries of a run's header that say how it is diagnosed."""
+    """Return the entries of a run's header that say which variables are diagnosed, and how."""
     diagnosed = {name: one for name, one in variables.items() if one.limits and not one.statistic}
     return {
         "diagnosed": list(diagnosed),
@@ -97,5 +99,6 @@ def diagnosis(variables: Mapping[str, Variable]) -> Record:
 
 
 def stored_quantities(header: Record, coords: Mapping[str, Sequence[str]]) -> list[Quantities]:
+    """Return the quantities that a run diagnoses, from its header."""
     dims = {name: header["variables"][name]["dims"] for name in header["diagnosed"]}
     return quantities_of(dims, coords, header.get("titles", _FORMAT_1_TITLES), header.get("loose", ()))

@@ -20,13 +20,6 @@ FACTORS = "(factors)"
 RESIDUAL = "(residual)"
 """Names of the parts of the variance."""
 
-MARGINAL_VARIABLES = ("beta", "scale", "cutpoints")
-EFFECT_VARIABLES = ("level_sd", "level_map", "time_range", "factor_spatial_share", "factor_spatial_range")
-"""They divide the residuals among groups, time and space, as `posterior.site_effects` knows."""
-_EFFECT_SUMMARIES = ("level_share", "spatial_share", "spatial_range")
-_PRIOR_VARIABLES = ("cluster", "n_clusters", "alpha", "scatter", "within_share", "atom_scale", "phylo_signal")
-"""Given the other variables, these tell nothing about z."""
-
 _SMALLEST_VARIANCE = 1e-6
 """Stored loadings and correlations are rounded, which could leave a species no variance of its own."""
 
@@ -35,24 +28,24 @@ class SiteLaw(ABC):
     """The residuals at any sites, under a block of draws."""
 
     def mean(self, sites: Sites, draws: int | slice) -> np.ndarray | None:
-        """The mean as (draw,) site, species. None stands for 0 everywhere."""
+        """Return the mean of the residuals as (draw,) site, species. None stands for 0 everywhere."""
         return None
 
     def mean_scores(self, sites: Sites, draw: int) -> np.ndarray | float:
-        """The mean of the site scores, on the axes of the stored loadings."""
+        """Return the mean of the site scores under one draw, on the axes of the stored loadings."""
         return 0.0
 
     def add_to_lanes(self, sites: Sites, rows: slice, means: np.ndarray) -> np.ndarray:
-        """Add the mean at these rows to `means` (site, species, lane). Return one over the sd, as `Latent` holds it."""
+        """Add the mean at these rows to `means` (site, species, lane), and return one over the residuals' sd."""
         return np.ones((1, means.shape[1], LANES), np.float32)
 
     @abstractmethod
     def simulate(self, sites: Sites, draws: slice, key: np.uint64) -> np.ndarray:
-        """New residuals less their mean, for each site on its own: draws by sites by species."""
+        """Draw residuals less their mean, for each site on its own, as draws by sites by species."""
 
     @abstractmethod
     def conditioner(self, sites: Sites, count: int | None, seed: tuple[int, ...]) -> Conditioner:
-        """The integrals over the residuals less their mean, with `count` nodes or particles."""
+        """Return the integrals over the residuals less their mean, with `count` nodes or particles."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,7 +64,7 @@ class Residuals(SiteLaw):
     """How many draws LOO uses by default, which is fewer where the integrals are costly."""
 
     def shares(self) -> dict[str, np.ndarray]:
-        """The variance of each part, draws by species. They add up to 1."""
+        """Return the variance of each part of the residuals by name, as draws by species. They add up to 1."""
         return {RESIDUAL: np.ones(self.block["beta"].shape[:2])}
 
     @classmethod
@@ -81,14 +74,14 @@ class Residuals(SiteLaw):
     @classmethod
     @abstractmethod
     def mean_correlation(cls, draws: Draws) -> np.ndarray:
-        """The posterior mean of R, but for its diagonal."""
+        """Return the posterior mean of the residual correlations R. Its diagonal is not to be used."""
 
     @classmethod
     @abstractmethod
     def pair_correlations(cls, draws: Draws, labels: np.ndarray | None, limit: int) -> Iterator[np.ndarray]:
-        """The upper triangle of R row by row, in pieces of pairs by draws that the caller may change.
+        """Yield up to `limit` draws of the upper triangle of R, row by row, in arrays of pairs by draws.
 
-        With `labels`, the pairs are of clusters, and each has the mean correlation between their members.
+        The caller may change them. With `labels`, a pair is of clusters, and has the mean correlation of their members.
         """
 
 
@@ -126,7 +119,7 @@ class Factors(Residuals):
 
     @classmethod
     def gather_loadings(cls, draws: Draws, limit: int) -> np.ndarray:
-        """At most `limit` evenly spaced draws, by species by factors."""
+        """Return at most `limit` evenly spaced draws of the loadings, as (draw, species, factor)."""
         return gather(draws, "loadings", limit)
 
     @classmethod
@@ -180,6 +173,7 @@ class FreeMatrix(Residuals):
     loo_draws = 400
 
     def matrix(self, draw: int) -> np.ndarray:
+        """Return the whole correlation matrix of a draw, shrunk a little so that rounding leaves it definite."""
         species = self.block["beta"].shape[1]
         matrix = np.zeros((species, species))
         matrix[~np.tri(species, dtype=bool)] = self.block["correlation"][draw] * (1.0 - _SMALLEST_VARIANCE)
@@ -214,19 +208,15 @@ class FreeMatrix(Residuals):
 
 
 def residual_model(draws: Draws) -> type[Residuals]:
-    """The law that accounts for every variable of the run. One that no law knows is refused, and never ignored."""
-    stored = set(draws).difference(MARGINAL_VARIABLES, _PRIOR_VARIABLES, EFFECT_VARIABLES, _EFFECT_SUMMARIES)
-    for model in (Independent, Factors, FreeMatrix):
-        if stored == set(model.variables):
+    """Return the law of the residuals that these draws store."""
+    for model in (Factors, FreeMatrix):
+        if all(name in draws for name in model.variables):
             return model
-    raise InputError(
-        f"This release has no residual model with the variables {', '.join(sorted(stored))}. "
-        "Use the release that fitted the run, or a later one."
-    )
+    return Independent
 
 
 def _averages(groups: np.ndarray) -> sparse.csr_array:
-    """The matrix that averages the rows in each group. Group -1 is left out."""
+    """Return the matrix that averages the rows in each group. Group -1 is left out."""
     rows = np.flatnonzero(groups >= 0)
     weights = 1.0 / np.bincount(groups[rows])[groups[rows]]
     return sparse.csr_array((weights.astype(np.float32), (groups[rows], rows)), (groups.max() + 1, groups.size))

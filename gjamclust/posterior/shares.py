@@ -16,7 +16,7 @@ from gjamclust.formula.formula import Formula
 from gjamclust.posterior.coefficients import beyond_simpler_terms
 from gjamclust.posterior.draws import MOST_VALUES, Draws, blocks, central_interval, posterior_mean
 from gjamclust.posterior.residuals import residual_model
-from gjamclust.posterior.site_effects.parts import Parts, has_effects, part_variables
+from gjamclust.posterior.site_effects.parts import ResidualParts, has_effects, part_variables
 from gjamclust.tables.labels import listed, suggestion
 
 Groups = Mapping[str, Sequence[str]]
@@ -31,7 +31,7 @@ def variance_shares(
     groups: Groups | None = None,
     overall: bool = False,
 ) -> pd.DataFrame:
-    """Return the variance shares, as species by parts.
+    """Return the share of each part in each species' latent variance, as species by parts.
 
     With a `probability`, each species has three rows. `overall` gives the mean over species instead.
     """
@@ -66,22 +66,23 @@ def variance_shares(
 def _with_residual_parts(
     community: Community, draws: Draws, limit: int | None = None
 ) -> Iterator[tuple[np.ndarray, dict[str, np.ndarray]]]:
-    """Blocks of beta, each with the variance of every part of the residuals as draws by species."""
+    """Yield blocks of beta, each with the variance of every part of the residuals as draws by species."""
     model = residual_model(draws)
     if has_effects(draws):
         for block in blocks(draws, part_variables(draws), limit):
-            yield block["beta"], Parts(block).shares(community.structure)
+            yield block["beta"], ResidualParts(block).shares(community.structure)
     else:
         for block in blocks(draws, ["beta", *model.share_variables], limit):
             yield block["beta"], model(block).shares()
 
 
 def _normalised(explained: np.ndarray, residual: np.ndarray) -> np.ndarray:
+    """Return the variances that the covariates explain and then those of the residuals' parts, as shares of all."""
     return np.asarray(np.concatenate([explained, residual], axis=-1) / (1.0 + explained.sum(axis=-1, keepdims=True)))
 
 
 class _Covariates:
-    """Divides the variance of x'beta. The terms of one covariate or group, or one combination, count together."""
+    """The division of the variance of x'beta. The terms of one covariate, group or interaction count together."""
 
     def __init__(self, community: Community, groups: Groups) -> None:
         formula = Formula.from_record(community.formula)
@@ -97,7 +98,7 @@ class _Covariates:
         self._covariance = centred.T @ centred / len(centred)
 
     def variances(self, beta: np.ndarray, known: np.ndarray) -> np.ndarray:
-        """What the coefficients `known` explain of x'beta, with the parts in place of the terms.
+        """Return the variance of x'beta that the coefficients `known` explain, with the parts in place of the terms.
 
         What correlated parts explain jointly is divided in proportion to what each would explain alone.
         """
@@ -110,7 +111,7 @@ class _Covariates:
 
 
 def group_of(community: Community, groups: Groups) -> dict[str, str]:
-    """A covariate that no group names stands alone."""
+    """Return the name of each covariate's group, or its own if no group has it. Refuse groups that do not fit."""
     covariates = Formula.from_record(community.formula).covariates
     found: dict[str, str] = {}
     for group, names in groups.items():

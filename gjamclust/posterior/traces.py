@@ -10,13 +10,13 @@ from gjamclust.posterior.diagnostics import quantity_values
 from gjamclust.posterior.draws import Draws, blocks
 from gjamclust.posterior.quantities import Quantities
 
-MOST_POINTS = 500
+_MOST_POINTS = 500
 
 
 def worst_and_median_traces(draws: Draws, quantities: Sequence[Quantities], found: Convergence) -> pd.DataFrame:
-    """For each kind of quantity, the one farthest from converging and the median one, at evenly spaced draws."""
+    """Return evenly spaced draws of the slowest and of the median quantity of each kind, by chain and draw."""
     chains, length = next(iter(draws.values())).shape[:2]
-    points, columns = min(length, MOST_POINTS), {}
+    points, columns = min(length, _MOST_POINTS), {}
     for group in quantities:
         rows = found.values[group.variable]
         varying = varying_rows(rows)
@@ -26,8 +26,8 @@ def worst_and_median_traces(draws: Draws, quantities: Sequence[Quantities], foun
         values = np.concatenate(
             [quantity_values(group, block[group.variable])[:, list(chosen.values())] for block in read]
         )
-        for (role, index), trace in zip(chosen.items(), values.T, strict=True):
+        for (rank, index), trace in zip(chosen.items(), values.T, strict=True):
             labels = ", ".join(group.labels(index))
-            columns[f"{role} of the {group.title}: {labels}" if labels else group.title.capitalize()] = trace
-    levels = [range(1, chains + 1), 1 + np.arange(points) * length // points]
-    return pd.DataFrame(columns, pd.MultiIndex.from_product(levels, names=["chain", "draw"]))
+            columns[f"{rank} of the {group.title}: {labels}" if labels else group.title.capitalize()] = trace
+    axes = [range(1, chains + 1), 1 + np.arange(points) * length // points]
+    return pd.DataFrame(columns, pd.MultiIndex.from_product(axes, names=["chain", "draw"]))

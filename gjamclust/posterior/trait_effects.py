@@ -1,6 +1,4 @@
-"""What the traits and the tree explain of the species' responses, as tables.
-
-The regression of the reported coefficients on the traits and the tree.
+"""What the traits and the tree explain of the species' responses, by a regression of the reported coefficients.
 
 The sampler's own Gamma holds the loadings fixed, and so misses what the traits do through them. Instead each stored
 draw of the coefficients is regressed anew, by the same update. Nothing of this feeds back into the fit.
@@ -28,11 +26,12 @@ _FIRST_ROUNDS = 30
 _LATER_ROUNDS = 2
 _MEAN_VARIANCE = 1e8
 """The reported intercept of a continuous response can be any number of standard deviations, so mu's prior is flat."""
+_ALL_SLOPES = "(all slopes)"
 
 
 @dataclass(frozen=True, eq=False)
 class NicheRegression:
-    """A draw along the first axis of each array. Terms and traits are in the user's units."""
+    """The regression's draws, along the first axis of each array. Terms and traits are in the user's units."""
 
     effects: np.ndarray
     """Gamma: (draw, term of the traits, term of the sites), with both intercepts."""
@@ -44,6 +43,7 @@ class NicheRegression:
 
     @classmethod
     def of(cls, community: Community, draws: Draws, constants: Constants, seed: int, new: Sequence[str] = ()) -> Self:
+        """Regress evenly spaced draws of the coefficients. The `new` species join as tips without data."""
         candidates = trait_prior.candidates_of(community)
         to_terms = whiten(community.design)
         to_traits = whiten(candidates.means).T
@@ -57,7 +57,7 @@ class NicheRegression:
 
 
 def _variances(whitened: np.ndarray, to_terms: np.ndarray) -> np.ndarray:
-    """Over the species: the sum for the whitened slopes, then that of each of the user's terms. NaN in place of 0."""
+    """Return variances among the species: the sum over the whitened slopes, then that of each term. NaN for 0."""
     variances = np.c_[whitened[..., 1:].var(axis=1).sum(axis=1), (whitened @ to_terms).var(axis=1)]
     return np.where(variances > 0, variances, np.nan)
 
@@ -65,7 +65,7 @@ def _variances(whitened: np.ndarray, to_terms: np.ndarray) -> np.ndarray:
 def _regressions(
     community: Community, draws: Draws, constants: Constants, seed: int, new: Sequence[str]
 ) -> Iterator[tuple[np.ndarray, Regressions]]:
-    """Blocks of whitened coefficients with their regressions. Each chain starts afresh."""
+    """Yield blocks of draws of the whitened coefficients, each with its regressions. Each chain starts afresh."""
     design = community.design
     to_whitened = design.T @ (design @ whiten(design).T) / len(design)
     species = len(community.species)
@@ -100,11 +100,8 @@ def _regressions(
             yield beta, found
 
 
-ALL_SLOPES = "(all slopes)"
-
-
 def caveat(community: Community) -> str:
-    """What to know before reading these tables, if anything."""
+    """Return what the reader of these tables should be warned of, or an empty text."""
     if len(set(community.responses)) == 1:
         return ""
     return (
@@ -114,11 +111,12 @@ def caveat(community: Community) -> str:
 
 
 def _table(values: np.ndarray, index: pd.Index, probability: float) -> pd.DataFrame:
-    """`values` has a draw along its first axis, and the rest in the order of the index."""
+    """Return the `COLUMNS` of `values`, which has a draw along its first axis and the rest in the index's order."""
     return pd.DataFrame(summarise(values.reshape(len(values), -1).T.copy(), probability), index, COLUMNS)
 
 
 def trait_effects(community: Community, found: NicheRegression, probability: float, standardised: bool) -> pd.DataFrame:
+    """Return a row for each term and trait, on the change in that coefficient for each unit of the trait."""
     formula = community.traits.formula if community.traits else Formula()
     effects = found.effects.mT
     if standardised:
@@ -129,19 +127,22 @@ def trait_effects(community: Community, found: NicheRegression, probability: flo
 
 
 def _centring(formula: Formula, design: np.ndarray) -> np.ndarray:
-    """Coefficients times this matrix are the value at the mean row, and then the standardised slopes."""
+    """Return the matrix that takes coefficients to the value at the design's mean row and the standardised slopes."""
     return np.column_stack([design.mean(axis=0), standardising(formula, design)])
 
 
 def mean_response(community: Community, found: NicheRegression, probability: float) -> pd.DataFrame:
+    """Return a row for each term, on its coefficient for a species of average traits."""
     typical = candidates_of(community).means.mean(axis=0)
     return _table(typical @ found.effects, pd.Index(community.terms, name="term"), probability)
 
 
 def trait_shares(community: Community, found: NicheRegression, probability: float) -> pd.DataFrame:
-    table = _table(found.shares, pd.Index([ALL_SLOPES, *community.terms], name="term"), probability)
-    return table if len(community.terms) > 1 else table.drop(ALL_SLOPES)
+    """Return a row for all slopes together and for each term, on the share of their variance that traits explain."""
+    table = _table(found.shares, pd.Index([_ALL_SLOPES, *community.terms], name="term"), probability)
+    return table if len(community.terms) > 1 else table.drop(_ALL_SLOPES)
 
 
 def phylo_signal(found: NicheRegression, probability: float) -> pd.Series:
+    """Return the mean, sd and interval of the share that the tree explains of what the traits leave."""
     return _table(found.signals, pd.Index(["phylo_signal"]), probability).iloc[0].drop("p_positive")

@@ -23,7 +23,7 @@ from gjamclust.posterior.clusters.partition import CredibleBall, Partition
 from gjamclust.posterior.clusters.trait_ratios import TraitRatios, group_agreement, grouped_traits, trait_ratios
 from gjamclust.posterior.draws import Draws
 from gjamclust.posterior.ordination import Ordination, ordinate, ordinate_space
-from gjamclust.posterior.parameters import Posterior
+from gjamclust.posterior.parameters import Posterior, refuse_unread_variables
 from gjamclust.posterior.residuals import Factors, residual_model
 from gjamclust.posterior.shares import variance_shares
 from gjamclust.posterior.site_effects import parts
@@ -477,6 +477,7 @@ class Fit(Run[Probit]):
     @cached_property
     def _draws_with_effects(self) -> Draws:
         """The `draws`, without a warning about convergence. Any site effects are read on first use."""
+        refuse_unread_variables(self._draws, self.sampler.variables)
         if not parts.has_effects(self._draws):
             return self._draws
         assert isinstance(self.sampler, FactorModel)

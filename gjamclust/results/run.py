@@ -24,6 +24,8 @@ from gjamclust.wording import Summary, counted, resume_command, warn
 Model = TypeVar("Model", bound=Sampler)
 Warn = Literal["now", "on use", "never"]
 """When a result says that it has not converged. One that is unfinished waits for the first use of its draws."""
+_NO_TABLE = ("None", "Path", "Self", "Plot", "Summary")
+"""What the methods that write, draw or describe return."""
 
 
 class Run(Generic[Model]):
@@ -136,10 +138,6 @@ class Run(Generic[Model]):
         size = f"{counted(self.settings.chains, 'chain')} of {counted(self._length, 'draw')}"
         state = "" if self.finished else ", unfinished"
         return f"<{type(self).__name__} {self.store.name or '(not saved)'}: {size}{state}>"
-
-
-_NO_TABLE = ("None", "Path", "Self", "Plot", "Summary")
-"""What the methods that write, draw or describe return."""
 
 
 def table_methods(result: object) -> dict[str, Callable[..., Any]]:

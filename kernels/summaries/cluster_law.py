@@ -59,7 +59,7 @@ def add_tables(
 
 @lean
 def occupancy_moments(atoms: float, mean: np.ndarray, variance: np.ndarray) -> None:
-    """The mean and variance of K given each T."""
+    """Overwrite `mean` and `variance` with those of the number K of occupied atoms, given each number T of tables."""
     mean[0] = 1.0
     variance[0] = 0.0
     for i in range(1, mean.size):

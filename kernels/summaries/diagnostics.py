@@ -39,13 +39,14 @@ class Sorted(NamedTuple):
 
 
 def arrays_for(size: int) -> tuple[Sorted, Series]:
+    """Return the work arrays for a quantity with `size` draws."""
     work = Sorted(np.empty(size), np.empty(size, np.uint32), np.empty(size), np.empty(size, np.uint32))
     return work, Series(*np.empty((4, size), np.float32))
 
 
 @lean
 def pair_products(loadings: np.ndarray, first: np.ndarray, second: np.ndarray, out: np.ndarray) -> None:
-    """out[draw, pair] = loadings[draw, first[pair]] . loadings[draw, second[pair]]"""
+    """Overwrite `out` (draw, pair) with the inner products of the loadings of the species `first` and `second`."""
     for draw in range(loadings.shape[0]):
         for pair in range(first.size):
             one = first[pair]
@@ -58,7 +59,7 @@ def pair_products(loadings: np.ndarray, first: np.ndarray, second: np.ndarray, o
 
 @lean
 def sort_keys(bits: np.ndarray, keys: np.ndarray) -> None:
-    """Pack each float's bits above its position, so that sorting the integers is an argsort of the floats."""
+    """Overwrite `keys` with each float's bits above its position, so that sorting them is an argsort of the floats."""
     for row in range(bits.shape[0]):
         for i in range(bits.shape[1]):
             value = np.int64(bits[row, i])
@@ -69,7 +70,7 @@ def sort_keys(bits: np.ndarray, keys: np.ndarray) -> None:
 
 @inner
 def _normal_scores(ordered: np.ndarray, places: np.ndarray, scores: np.ndarray, out: np.ndarray) -> None:
-    """Give each place the score of its rank. `scores` steps by half a rank, for the mean rank of ties."""
+    """Overwrite `out` at each place with the score of its rank. `scores` steps by half a rank, for the mean of ties."""
     start = 0
     for i in range(ordered.size):
         if i + 1 == ordered.size or ordered[i + 1] != ordered[i]:
@@ -83,7 +84,10 @@ def _normal_scores(ordered: np.ndarray, places: np.ndarray, scores: np.ndarray, 
 
 @inner
 def _sort_distances(work: Sorted) -> None:
-    """The distances from the median fall and then rise along the sorted draws, so a merge from both ends sorts them."""
+    """Overwrite `work.distances` and their places with the sorted distances of the sorted draws from their median.
+
+    These fall and then rise along the draws, so a merge from both ends sorts them.
+    """
     size = work.values.size
     median = 0.5 * (work.values[size // 2 - 1] + work.values[size // 2])
     left = 0
@@ -100,7 +104,7 @@ def _sort_distances(work: Sorted) -> None:
 
 @lean
 def set_series(values: np.ndarray, keys: np.ndarray, scores: np.ndarray, work: Sorted, out: Series) -> None:
-    """From one quantity and its sorted keys."""
+    """Overwrite `out` with the four series of one quantity, from its draws and their sorted keys. Overwrites `work`."""
     size = values.size
     for i in range(size):
         work.value_places[i] = keys[i] & 0xFFFFFFFF
@@ -117,6 +121,7 @@ def set_series(values: np.ndarray, keys: np.ndarray, scores: np.ndarray, work: S
 
 @inner
 def _add_products(first: np.ndarray, second: np.ndarray, lanes: np.ndarray) -> None:
+    """Add the products of two series to the running sums in `lanes`, as far as `second` reaches."""
     for start in range(0, second.size, LANES):
         one = first[start:]
         other = second[start:]
@@ -126,7 +131,7 @@ def _add_products(first: np.ndarray, second: np.ndarray, lanes: np.ndarray) -> N
 
 @inner
 def _take_total(lanes: np.ndarray) -> float:
-    """The sum of the lanes, which are left at 0."""
+    """Return the sum of the lanes, and set them to 0."""
     total = 0.0
     for lane in range(LANES):
         total += lanes[lane]
@@ -136,6 +141,7 @@ def _take_total(lanes: np.ndarray) -> float:
 
 @inner
 def _autocovariance(series: np.ndarray, halves: int, lag: int, lanes: np.ndarray) -> float:
+    """Return the autocovariance at a lag of centred half chains that lie end to end. `lanes` is a zeroed work array."""
     length = series.size // halves
     for start in range(0, series.size, length):
         _add_products(series[start : start + length], series[start + lag : start + length], lanes)
@@ -144,7 +150,7 @@ def _autocovariance(series: np.ndarray, halves: int, lag: int, lanes: np.ndarray
 
 @lean
 def centre(series: np.ndarray, halves: int, lanes: np.ndarray) -> tuple[float, float]:
-    """Take each half chain's mean from it. Return the mean variance within them, and the variance of their means."""
+    """Subtract each half chain's mean in place. Return the mean variance within them, and the variance of the means."""
     length = series.size // halves
     grand = np.float64(0.0)
     between = np.float64(0.0)
@@ -166,6 +172,7 @@ def centre(series: np.ndarray, halves: int, lanes: np.ndarray) -> tuple[float, f
 
 @inner
 def _known_or_summed(series: np.ndarray, halves: int, lag: int, known: np.ndarray, lanes: np.ndarray) -> float:
+    """Return the autocovariance at a lag: from `known`, or from the series if that is empty."""
     if known.size:
         return known[lag]
     return _autocovariance(series, halves, lag, lanes)
@@ -175,7 +182,7 @@ def _known_or_summed(series: np.ndarray, halves: int, lag: int, known: np.ndarra
 def effective_size(
     series: np.ndarray, halves: int, within: float, between: float, known: np.ndarray, lanes: np.ndarray
 ) -> float:
-    """The ESS of a centred series, by Geyer's (1992) initial monotone sequence.
+    """Return the ESS of a centred series, by Geyer's (1992) initial monotone sequence.
 
     `known` holds every autocovariance or none. Without them they are summed lag by lag, and NaN asks for them when
     the sequence is so long that a Fourier transform is cheaper.

@@ -14,7 +14,7 @@ from gjamclust_kernels.probit.tree import draw_noise
 
 
 class Regressions(NamedTuple):
-    """One for each draw of the coefficients, in whitened terms and traits."""
+    """A regression for each draw of the coefficients, in whitened terms and traits."""
 
     effects: np.ndarray
     """(draw, 1 + trait, term): mu, then Gamma."""
@@ -36,7 +36,10 @@ def regress(
     stream: np.ndarray,
     out: Regressions,
 ) -> None:
-    """Update `rounds[draw]` times for each draw in turn, from where the draw before left off."""
+    """Overwrite `out` with a draw of the regression of each of `betas` on the traits and the tree.
+
+    Each takes `rounds[draw]` updates, from where the draw before left off. The first three arguments hold that state.
+    """
     _, state, work, _ = niches
     draws, species, terms = betas.shape
     for draw in range(draws):

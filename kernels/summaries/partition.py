@@ -1,4 +1,4 @@
-"""Local search for the partition with the least posterior expected loss.
+"""Compare partitions, and search locally for the one with the least posterior expected loss.
 
 With f(n) = n log2 n for the variation of information, or n (n - 1) / 2 for Binder's loss, the expected loss is
 
@@ -6,10 +6,6 @@ With f(n) = n log2 n for the variation of information, or n (n - 1) / 2 for Bind
 
 where B runs over the distinct sets of species that are a cluster in some draw. Each B keeps a short list of the
 clusters that it meets, so placing a species costs no more than the smaller of its sets and the number of clusters.
-
-Compare sampled partitions with one another, and with an estimate.
-
-Mean trait distances within clusters, for the observed species and for permutations of them.
 """
 
 import math
@@ -20,19 +16,26 @@ import numpy as np
 from gjamclust_kernels.jit import inline, inner, lean
 from gjamclust_kernels.numerics.random import integer, shuffle, uniform
 
+TINY = 1e-9
+UNPLACED = -1
+# A set's record in `Search.overlaps`: the draws that have it, the length of its list, then the list.
+_DRAWS, _LENGTH, _LIST = range(3)
+# An entry of the list: a cluster that the set meets, and in how many species.
+_CLUSTER, _COUNT, _ENTRY_SIZE = range(3)
+
 
 @inline
 def share_together(one: np.ndarray, other: np.ndarray) -> float:
-    """The share of draws in which two species have one label."""
+    """Return the share of draws in which two species have one label."""
     together = np.int32(0)
     for draw in range(one.size):
-        together = np.int32(together + (one[draw] == other[draw]))
+        together = np.int32(together + (one[draw] == other[draw]))  # A count in this form is vectorised.
     return together / one.size
 
 
 @lean
 def similarity(rows: np.ndarray, columns: np.ndarray, out: np.ndarray) -> None:
-    """`share_together` of each species in `rows` with each in `columns`. Both are labels, species by draws."""
+    """Overwrite `out` with `share_together` of each species in `rows` and each in `columns`, both species by draws."""
     for j in range(columns.shape[0]):
         for i in range(rows.shape[0]):
             out[i, j] = share_together(rows[i], columns[j])
@@ -42,9 +45,10 @@ def similarity(rows: np.ndarray, columns: np.ndarray, out: np.ndarray) -> None:
 def distances(
     draws: np.ndarray, order: np.ndarray, edges: np.ndarray, steps: np.ndarray, counts: np.ndarray, out: np.ndarray
 ) -> None:
-    """sum f(sizes of the draw) + sum f(sizes of the estimate) - 2 sum f(overlaps), for each row of `draws`.
+    """Overwrite `out` with the loss between the estimate and each row of `draws`.
 
-    Cluster k of the estimate is `order[edges[k]:edges[k + 1]]`; `steps` holds f(n + 1) - f(n); `counts` is zeroed.
+    That is sum f(sizes of the draw) + sum f(sizes of the estimate) - 2 sum f(overlaps). Cluster k of the estimate is
+    `order[edges[k]:edges[k + 1]]`, `steps` holds f(n + 1) - f(n), and `counts` is 0 before and after.
     """
     for draw in range(draws.shape[0]):
         labels = draws[draw]
@@ -62,15 +66,6 @@ def distances(
         for label in labels:
             counts[label] = 0
         out[draw] = max(total, 0.0)
-
-
-TINY = 1e-9
-UNPLACED = -1
-
-# A set's record in `Search.overlaps`: the draws that have it, the length of its list, then the list.
-_DRAWS, _LENGTH, _LIST = range(3)
-# An entry of the list: a cluster that the set meets, and in how many species.
-_CLUSTER, _COUNT, _ENTRY_SIZE = range(3)
 
 
 class Search(NamedTuple):
@@ -104,7 +99,7 @@ class Search(NamedTuple):
 
 @inline
 def _find(overlaps: np.ndarray, head: int, cluster: int) -> int:
-    """The entry of a cluster that is in the list of the set at `head`."""
+    """Return where the entry of a cluster lies in the list of the set at `head`. The list must have it."""
     at = head + _LIST
     while overlaps[at + _CLUSTER] != cluster:
         at += _ENTRY_SIZE
@@ -134,7 +129,8 @@ def _join(overlaps: np.ndarray, head: int, cluster: int) -> int:
     at = _find(overlaps, head, cluster)
     before = overlaps[at + _COUNT]
     overlaps[at + _COUNT] = before + 1
-    overlaps[head + _LENGTH] += _ENTRY_SIZE * (at == end)
+    if at == end:
+        overlaps[head + _LENGTH] += _ENTRY_SIZE
     return before
 
 
@@ -170,7 +166,7 @@ def move(search: Search, species: int, new: int) -> float:
 
 @inner
 def best_place(search: Search, species: int) -> int:
-    """The cluster, perhaps an empty one, where a species costs least. Ties leave it where it is."""
+    """Return the cluster, perhaps an empty one, where a species costs least. Ties leave it. Overwrites `costs`."""
     own = search.labels[species]
     overlaps = search.overlaps
     steps = search.steps
@@ -185,14 +181,19 @@ def best_place(search: Search, species: int) -> int:
         for entry in range(_LIST, _LIST + length, _ENTRY_SIZE):
             at = head + np.uint64(entry)
             k = overlaps[at + np.uint64(_CLUSTER)]
-            others = overlaps[at + np.uint64(_COUNT)] - (k == own)
+            others = overlaps[at + np.uint64(_COUNT)]
+            if k == own:
+                others -= 1
             shared[np.uint64(k)] += draws * steps[np.uint64(others)]
         work += 2 + length // _ENTRY_SIZE
     search.work[0] += work
     best = own
     least = math.inf
     for k in range(shared.size):
-        cost = steps[search.sizes[k] - (k == own)] - search.per_draw * shared[k] - TINY * (k == own)
+        if k == own:
+            cost = steps[search.sizes[k] - 1] - search.per_draw * shared[k] - TINY
+        else:
+            cost = steps[search.sizes[k]] - search.per_draw * shared[k]
         if cost < least:
             best = k
             least = cost
@@ -201,7 +202,7 @@ def best_place(search: Search, species: int) -> int:
 
 @lean
 def assign(search: Search, labels: np.ndarray) -> float:
-    """Move to the partition given, and return the change in loss."""
+    """Move the search to the partition `labels`, and return the change in loss."""
     change = 0.0
     for species in range(labels.size):
         change += move(search, species, labels[species])
@@ -210,7 +211,7 @@ def assign(search: Search, labels: np.ndarray) -> float:
 
 @inner
 def _move_until_stable(search: Search, stream: np.ndarray, count: int) -> float:
-    """Move the first `count` species of the queue to their best places, in random order, until none moves."""
+    """Move the queue's first `count` species to their best places until none moves. Return the change in loss."""
     shuffle(stream, search.queue[:count])
     change = 0.0
     stable = 0
@@ -228,7 +229,7 @@ def _move_until_stable(search: Search, stream: np.ndarray, count: int) -> float:
 
 @inner
 def _perturb(search: Search, stream: np.ndarray, first: int, second: int) -> float:
-    """Merge or rebuild the clusters of two species, let their members move, and keep the result if it is better."""
+    """Merge or rebuild the clusters of two species, and keep the result if it is better. Return the change in loss."""
     labels = search.labels
     one = labels[first]
     other = labels[second]
@@ -252,17 +253,19 @@ def _perturb(search: Search, stream: np.ndarray, first: int, second: int) -> flo
 
 @inline
 def _random_member(search: Search, stream: np.ndarray, cluster: int) -> int:
+    """Return a species drawn uniformly from a cluster."""
     to_pass = integer(stream, search.sizes[cluster])
     species = -1
     while to_pass >= 0:
         species += 1
-        to_pass -= search.labels[species] == cluster
+        if search.labels[species] == cluster:
+            to_pass -= 1
     return species
 
 
 @inline
 def _similar_outsider(search: Search, stream: np.ndarray, guide: np.ndarray, member: int) -> int:
-    """A random species of another cluster, likely one that is often with `member`. Without any, `member`."""
+    """Return a random species of another cluster, likely one that is often with `member`. Without any, `member`."""
     best = member
     closest = -1.0
     for species in range(search.labels.size):
@@ -276,10 +279,10 @@ def _similar_outsider(search: Search, stream: np.ndarray, guide: np.ndarray, mem
 
 @lean
 def descend(search: Search, stream: np.ndarray, guide: np.ndarray, patience: int, budget: int) -> float:
-    """Iterated local search, until `patience` rounds gain nothing or the work passes `budget`.
+    """Improve the search's partition until `patience` rounds gain nothing or the work passes `budget`.
 
-    A round moves single species, then perturbs each cluster once: alone, or with the cluster of an outsider that is
-    alike to one of its members. `guide` tells which are alike: it has the labels of a few draws, species by draws.
+    Returns the change in loss. A round moves single species, then perturbs each cluster once: alone, or with the
+    cluster of an outsider that is alike to a member in `guide`, which has a few draws' labels as species by draws.
     """
     change = 0.0
     idle_rounds = 0
@@ -306,7 +309,10 @@ def descend(search: Search, stream: np.ndarray, guide: np.ndarray, patience: int
 
 @lean
 def within_means(distances: np.ndarray, members: np.ndarray, edges: np.ndarray, out: np.ndarray) -> None:
-    """Each species' mean distance to the others in `members[edges[k]:edges[k + 1]]`, skipping NaN. NaN if none."""
+    """Overwrite `out` with each species' mean distance to its cluster mates, skipping NaN. It is NaN if none is known.
+
+    Cluster k is `members[edges[k]:edges[k + 1]]`.
+    """
     for k in range(edges.size - 1):
         mates = members[edges[k] : edges[k + 1]]
         for species in mates:

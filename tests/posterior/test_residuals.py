@@ -1,18 +1,23 @@
-"""No summary or prediction can go past the residual model."""
+"""No summary or prediction can ignore a variable that bears on z."""
 
-import numpy as np
 import pytest
 
 from gjamclust.errors import InputError
-from gjamclust.posterior import correlation
-from gjamclust.posterior.parameters import Posterior
-from gjamclust.posterior.shares import variance_shares
-from gjamclust.simulation.community import simulate_community
+from gjamclust.models.sampler import Variable
+from gjamclust.posterior.parameters import refuse_unread_variables
+
+KNOWN = {"beta": Variable((), "f8", role="marginal"), "loadings": Variable((), "f4")}
 
 
-def test_a_variable_that_no_residual_model_knows_is_refused():
-    community, truth = simulate_community(sites=10, species=3, seed=0)
-    draws = {"beta": truth.beta[None, None], "loadings": truth.loadings[None, None], "unheard_of": np.ones((1, 1))}
-    for use in (Posterior, variance_shares, lambda _, draws: correlation.mean_correlation(draws)):
-        with pytest.raises(InputError, match="no residual model with the variables loadings, unheard_of"):
-            use(community, draws)
+@pytest.mark.parametrize("role", ["marginal", "residual", "site_effects", None])
+def test_a_variable_that_nothing_reads_is_refused(role):
+    stated = {"unheard_of": Variable((), "f8", role=role)} if role else {}
+    with pytest.raises(InputError, match="cannot use the run's variable unheard_of"):
+        refuse_unread_variables(dict.fromkeys([*KNOWN, "unheard_of"]), KNOWN | stated)
+
+
+def test_a_summary_may_be_ignored_but_not_a_second_law_of_the_residuals():
+    variables = KNOWN | {"unheard_of": Variable((), "f8", role="summary")}
+    refuse_unread_variables(dict.fromkeys(variables), variables)
+    with pytest.raises(InputError, match="variable correlation"):
+        refuse_unread_variables(dict.fromkeys([*KNOWN, "correlation"]), KNOWN | {"correlation": Variable((), "f4")})

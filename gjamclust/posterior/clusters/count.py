@@ -1,7 +1,4 @@
-"""The number of clusters K, before and after seeing the data.
-
-How the clusters differ between runs.
-"""
+"""The number of clusters K before and after seeing the data, and how the clusters differ between runs."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -26,6 +23,7 @@ class ClusterCount:
 
     @classmethod
     def from_draws(cls, draws: Draws, prior: PartitionPrior | None) -> "ClusterCount":
+        """Tally the number of clusters over all the draws."""
         most = draws["cluster"].shape[2] if prior is None else prior.pmf.size
         counts = np.zeros(most + 1)
         for block in blocks(draws, ["n_clusters"]):
@@ -37,6 +35,7 @@ class ClusterCount:
         return float(self.pmf @ np.arange(1, self.pmf.size + 1))
 
     def quantile(self, share: float) -> int:
+        """Return the least K that has this `share` of the posterior at or below it."""
         return int(np.searchsorted(np.cumsum(self.pmf)[:-1], share)) + 1
 
     @property
@@ -48,11 +47,12 @@ class ClusterCount:
         return not low <= self.quantile(0.5) <= high
 
     def table(self) -> pd.DataFrame:
+        """Return the prior and the posterior probability of each K."""
         columns = {"prior": np.nan if self.prior is None else self.prior.pmf, "posterior": self.pmf}
         return pd.DataFrame(columns, pd.RangeIndex(1, self.pmf.size + 1, name="n_clusters"))
 
     def figures(self) -> dict[str, float]:
-        """Means and central 95% intervals."""
+        """Return the means and the central 95% intervals of the prior and of the posterior."""
         prior = (np.nan,) * 3 if self.prior is None else (self.prior.mean, *self.prior.interval())
         names = [f"{law}_{figure}" for law in ("prior", "posterior") for figure in ("mean", "lower", "upper")]
         return dict(zip(names, (*prior, self.mean, self.quantile(0.025), self.quantile(0.975)), strict=True))
@@ -68,7 +68,9 @@ class ClusterCount:
         text += f"; the prior mean is {self.prior.mean:.1f} ({low} to {high})."
         if not self.contradicts_prior:
             return f"{text} The data do not contradict the prior."
-        side, tail = ("more", self.prior.pmf[median - 1 :]) if median > high else ("fewer", self.prior.pmf[:median])
+        side, tail = "fewer", self.prior.pmf[:median]
+        if median > high:
+            side, tail = "more", self.prior.pmf[median - 1 :]
         return (
             f"{text} The data contradict the prior: they ask for {side} clusters, and the prior gave {median} or "
             f"{side} a probability of {tail.sum():.1g}. Refit under other priors to see what depends on it."
@@ -76,7 +78,7 @@ class ClusterCount:
 
 
 def sensitivity_table(runs: Mapping[str, tuple[str, ClusterCount, Partition]]) -> pd.DataFrame:
-    """A row for each run, from its model's name, its law of K and its optimal partition."""
+    """Return a row for each run, from its model's name, its law of K and its optimal partition."""
     rows = {
         name: {
             "model": model,
@@ -90,6 +92,6 @@ def sensitivity_table(runs: Mapping[str, tuple[str, ClusterCount, Partition]]) -
 
 
 def agreement(partitions: Mapping[str, Partition]) -> pd.DataFrame:
-    """The adjusted Rand index between each two runs, over the species that both have."""
+    """Return the adjusted Rand index between each two runs' partitions, over the species that both have."""
     labels: Any = pd.DataFrame({name: pd.Series(found.labels, found.species) for name, found in partitions.items()})
     return labels.corr(adjusted_rand, min_periods=2).rename_axis("run")

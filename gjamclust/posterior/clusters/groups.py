@@ -1,10 +1,6 @@
-"""Which clusters are groups, and how clear they are.
+"""Which clusters are groups, how clear they are, how they join into fewer, and what their members have in common.
 
 A cluster is only a set of species with alike loadings. It may be one species, or many whose loadings are all near 0.
-
-Coarser partitions: join clusters in order of how alike their species' correlations are.
-
-What each cluster is: its members, how they answer the covariates, their traits, and where they are found.
 """
 
 import dataclasses
@@ -16,20 +12,27 @@ import pandas as pd
 
 from gjamclust.data.community import Community
 from gjamclust.data.reading.values import row_blocks
+from gjamclust.data.responses import ResponseTypes
 from gjamclust.posterior import associations
 from gjamclust.posterior.clusters.partition import GROUP, KINDS, LONE, UNASSOCIATED, Partition
 from gjamclust.posterior.clusters.search import by_size
 from gjamclust.posterior.draws import Draws, gather, posterior_mean
 from gjamclust.wording import Summary, counted, joined_by_and
 
+_MOST_WITHIN = 0.6
+"""Groups are claimed only if the share of the loadings' variance within clusters is surely (95%) no more than this."""
+_CLARITY = {0.02: "as good as tied", 0.3: "clear", 1.0: "loose"}
+"""By the largest posterior mean of that share."""
+_NO_GROUPS = "no clear groups"
+_TYPICAL_SITES = 5
+
 
 def merges(principal: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Ward's (1963) method on the rows of the mean correlations L L', starting from these clusters.
+    """Return the pairs of clusters in the order in which Ward's (1963) method joins them, and what each join costs.
 
-    Returns the pairs of clusters in the order in which they join, and what each join adds to the sum of squares.
-    The first of a pair is the lower number, and stands for the union from then on.
-    SciPy's linkage cannot start from clusters, and its distances would take 1.6 GB at 20,000 species, so this follows
-    a chain of nearest neighbours (Murtagh 1983).
+    It works on the rows of the mean correlations L L', with `principal` as L. The first of a pair is the lower number,
+    and stands for the union from then on. SciPy's linkage cannot start from clusters, and its distances would take 1.6
+    GB at 20,000 species, so this follows a chain of nearest neighbours (Murtagh 1983).
     """
     rows = principal.astype(np.float64) * np.linalg.norm(principal, axis=0)  # As far apart as the rows of L L'.
     centres = cluster_means(rows, labels)
@@ -63,7 +66,7 @@ def merges(principal: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.nd
 
 
 def cut(labels: np.ndarray, pairs: np.ndarray, most: int) -> np.ndarray:
-    """The labels once enough of the pairs have joined to leave `most` clusters. They are not consecutive."""
+    """Return the labels once enough of the `pairs` have joined to leave `most` clusters. They are not consecutive."""
     union = np.arange(len(pairs) + 1)
     for kept, gone in pairs[: max(len(union) - most, 0)][::-1]:
         union[gone] = union[kept]
@@ -71,17 +74,10 @@ def cut(labels: np.ndarray, pairs: np.ndarray, most: int) -> np.ndarray:
 
 
 def cluster_means(values: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """The mean of the rows in each cluster."""
+    """Return the mean of the rows of `values` in each cluster."""
     sizes = np.bincount(labels)
     sums = np.add.reduceat(values[np.argsort(labels, kind="stable")], np.cumsum(sizes) - sizes)
     return np.asarray((sums.T / sizes.astype(sums.dtype)).T)
-
-
-_MOST_WITHIN = 0.6
-"""Groups are claimed only if the share of the loadings' variance within clusters is surely (95%) no more than this."""
-_CLARITY = {0.02: "as good as tied", 0.3: "clear", 1.0: "loose"}
-"""By the largest posterior mean of that share."""
-NO_GROUPS = "no clear groups"
 
 
 class Estimates:
@@ -99,18 +95,22 @@ class Estimates:
         self._capped: dict[tuple[str, int], Partition] = {}
 
     def optimal(self, loss: str = "vi") -> Partition:
+        """Return the partition with the least expected `loss`. The search runs once."""
         if loss not in self._optimal:
             self._optimal[loss] = self._classified(Partition.estimate(self.draws, self._species, loss))
         return self._optimal[loss]
 
     def merges(self, loss: str = "vi") -> tuple[np.ndarray, np.ndarray]:
-        """See `merging.merges`."""
+        """Return the `merges` of the optimal partition's clusters."""
         if loss not in self._merges:
             self._merges[loss] = merges(self._principal, self.optimal(loss).labels)
         return self._merges[loss]
 
     def partition(self, loss: str = "vi", most: int | None = None) -> Partition:
-        """The optimum leaves unsure species alone, so it can have more clusters than the model has atoms."""
+        """Return the optimal partition, with its clusters joined down to `most` and to the number of atoms.
+
+        The optimum leaves unsure species alone, so it can have more clusters than the model has atoms.
+        """
         found = self.optimal(loss)
         most = min(most or self._atoms, self._atoms)
         if found.n_clusters <= most:
@@ -121,14 +121,14 @@ class Estimates:
         return self._capped[loss, most]
 
     def within(self, labels: np.ndarray) -> np.ndarray:
-        """The posterior mean correlation between the members of each cluster. NaN for a cluster of one."""
+        """Return the posterior mean correlation between the members of each cluster. NaN for a cluster of one."""
         sizes = np.bincount(labels)
         of_mean = _mean_squares(cluster_means(self._loadings, labels))
         of_members = cluster_means(_mean_squares(self._loadings), labels)
         return np.asarray((sizes * of_mean - of_members) / np.where(sizes > 1, sizes - 1, np.nan))
 
     def _classified(self, found: Partition) -> Partition:
-        """The same clusters with their kinds, numbered by kind and then by falling size."""
+        """Return the same clusters with their kinds, numbered by kind and then by falling size."""
         labels = by_size(found.labels)
         sizes = np.bincount(labels)
         linked = np.bincount(labels, self._associated)
@@ -141,17 +141,18 @@ class Estimates:
         )
 
     def strongest(self, labels: np.ndarray) -> np.ndarray:
-        """The size of each cluster's strongest mean correlation with another."""
+        """Return the size of each cluster's strongest mean correlation with another."""
         means = cluster_means(self._principal, labels)
         return np.array([np.delete(np.abs(means @ mean), k).max(initial=0) for k, mean in enumerate(means)])
 
 
 def _mean_squares(loadings: np.ndarray) -> np.ndarray:
+    """Return the mean over the draws of each row's squared length, from (row, factor, draw)."""
     return np.asarray(np.einsum("jfd,jfd->j", loadings, loadings) / loadings.shape[2], np.float64)
 
 
 def clarity(found: Partition, draws: Draws) -> Summary:
-    """How many groups there are, how clear they are, and how many species are in none."""
+    """Return how many groups there are, how clear they are, and how many species are in none, also as text."""
     counts = dict(zip(KINDS, np.bincount(found.species_kinds, minlength=len(KINDS)).tolist(), strict=True))
     shares = gather(draws, "within_share") if "within_share" in draws else None
     word, sentence = _how_clear(found, shares)
@@ -162,16 +163,16 @@ def clarity(found: Partition, draws: Draws) -> Summary:
 
 
 def _how_clear(found: Partition, shares: np.ndarray | None) -> tuple[str, str]:
-    """In a few words, and in a sentence. A model with exact ties has no draws of the share."""
+    """Return how clear the groups are, in a few words and in a sentence. `shares` is None for a model with ties."""
     if found.n_clusters == 1:
-        return NO_GROUPS, f"There are {NO_GROUPS}: the estimate puts all species in one cluster."
+        return _NO_GROUPS, f"There are {_NO_GROUPS}: the estimate puts all species in one cluster."
     if not found.n_groups:
-        return NO_GROUPS, f"There are {NO_GROUPS}: no cluster has members that go together."
+        return _NO_GROUPS, f"There are {_NO_GROUPS}: no cluster has members that go together."
     if shares is None:
         return "tied by the model", "The model ties a cluster's loadings, so it cannot tell how clear the groups are."
     within = "of the variation between species' loadings"
     if (most := np.quantile(shares, 0.95)) > _MOST_WITHIN:
-        return NO_GROUPS, f"There are {NO_GROUPS}: as much as {most:.0%} {within} may lie within clusters."
+        return _NO_GROUPS, f"There are {_NO_GROUPS}: as much as {most:.0%} {within} may lie within clusters."
     word = next(word for limit, word in _CLARITY.items() if shares.mean() <= limit)
     if found.merged:  # The share is that within the sampled clusters.
         return "joined", (
@@ -182,6 +183,7 @@ def _how_clear(found: Partition, shares: np.ndarray | None) -> tuple[str, str]:
 
 
 def _census(figures: dict[str, Any]) -> str:
+    """Return the sentence that counts the species of each kind."""
     parts = []
     if figures["groups"]:
         parts.append(f"{figures['grouped']:,} species in {counted(figures['groups'], 'group')}")
@@ -192,13 +194,10 @@ def _census(figures: dict[str, Any]) -> str:
     return f"The estimate has {joined_by_and(parts)}."
 
 
-TYPICAL_SITES = 5
-
-
 def cluster_profiles(
     community: Community, found: Partition, estimates: Estimates, traits: pd.DataFrame | None = None
 ) -> pd.DataFrame:
-    """A row for each cluster. `traits` has a row for each species, and stands in for the community's own."""
+    """Return a row that describes each cluster. `traits`, a row for each species, replaces the community's own."""
     if traits is None and community.traits is not None:
         traits = community.traits.table
     means, prevalence = _means_and_prevalence(community)
@@ -222,18 +221,18 @@ def cluster_profiles(
 
 
 def _means_and_prevalence(community: Community) -> tuple[np.ndarray, np.ndarray]:
-    """Each species' mean value, and its share of sites with a value above 0, which a continuous one does not have."""
+    """Return each species' mean value, and its share of sites above 0, which is NaN if it has no presences."""
     seen, total, present = np.zeros((3, len(community.species)))
     for _, block in row_blocks(community.values):
         seen += (~np.isnan(block)).sum(axis=0)
         total += np.nansum(block, axis=0, dtype=np.float64)
         present += (block > 0).sum(axis=0)
-    present[np.array(community.responses) == "continuous"] = np.nan
+    present[~ResponseTypes(community.responses).has_presences] = np.nan
     return total / np.maximum(seen, 1), present / np.maximum(seen, 1)
 
 
 def _typical_sites(community: Community, means: np.ndarray, labels: np.ndarray) -> list[str]:
-    """The sites where the share of the members that are above their mean most exceeds that of all species."""
+    """Return for each cluster the sites where its members are most often above their `means`, beside all species."""
     best = np.empty((labels.max() + 1, 0))
     sites = np.empty(best.shape, np.int64)
     for start, block in row_blocks(community.values):
@@ -241,7 +240,7 @@ def _typical_sites(community: Community, means: np.ndarray, labels: np.ndarray) 
         excess = cluster_means(above.T, labels) - above.mean(axis=1)
         best = np.hstack([best, excess])
         sites = np.hstack([sites, np.broadcast_to(start + np.arange(len(block)), excess.shape)])
-        kept = np.argsort(-best, axis=1, kind="stable")[:, :TYPICAL_SITES]
+        kept = np.argsort(-best, axis=1, kind="stable")[:, :_TYPICAL_SITES]
         best = np.take_along_axis(best, kept, axis=1)
         sites = np.take_along_axis(sites, kept, axis=1)
     typical = np.where(best > 0, sites, -1).tolist()
@@ -249,7 +248,7 @@ def _typical_sites(community: Community, means: np.ndarray, labels: np.ndarray) 
 
 
 def _typical_traits(traits: pd.DataFrame, clusters: np.ndarray) -> pd.DataFrame:
-    """The mean of each number, and the commonest level of each category. Names, which never repeat, are left out."""
+    """Return each cluster's mean of each number, and its commonest value of each category. Names are left out."""
     columns = {}
     for name, values in traits.items():
         if values.dtype.kind == "f":

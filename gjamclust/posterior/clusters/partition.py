@@ -11,8 +11,7 @@ from scipy.cluster import hierarchy
 from scipy.spatial.distance import squareform
 
 from gjamclust.machine import slices
-from gjamclust.posterior.clusters import search as partition_loss
-from gjamclust.posterior.clusters.search import by_size, search
+from gjamclust.posterior.clusters.search import by_size, distances, search, similarity
 from gjamclust.posterior.draws import Draws, gather
 from gjamclust.wording import counted
 
@@ -25,9 +24,9 @@ GROUP, LONE, UNASSOCIATED = range(len(KINDS))
 
 @dataclass(frozen=True, eq=False)
 class CredibleBall:
-    """The smallest ball around the estimate that holds `level` of the posterior (Wade and Ghahramani 2018)."""
+    """The smallest ball around the estimate that holds `probability` of the posterior (Wade and Ghahramani 2018)."""
 
-    level: float
+    probability: float
     radius: float
     bounds: pd.DataFrame
     """Three partitions in the ball: the coarsest, the finest (the farthest of each), and the farthest of all."""
@@ -52,7 +51,7 @@ class Partition:
 
     @classmethod
     def estimate(cls, draws: Draws, species: Sequence[str], loss: str = "vi") -> "Partition":
-        """From the labels alone, so any cluster of two passes for a group. `Estimates` knows better."""
+        """Search for the optimal partition. From the labels alone, any cluster of two passes for a group."""
         sampled = gather(draws, "cluster", max(MOST_CELLS // len(species), 200)).astype(np.int32)
         labels = search(sampled, loss)
         kinds = np.where(np.bincount(labels) > 1, GROUP, LONE)
@@ -64,7 +63,7 @@ class Partition:
 
     @property
     def n_groups(self) -> int:
-        """The clusters whose members go together. They come first."""
+        """The number of clusters whose members go together. They come first."""
         return int((self.kinds == GROUP).sum())
 
     @property
@@ -79,16 +78,16 @@ class Partition:
 
     @property
     def expected_loss(self) -> float:
-        """In bits for `vi`, and in pairs of species for `binder`."""
+        """The posterior expected loss: in bits for `vi`, and in pairs of species for `binder`."""
         return float(self._distances.mean())
 
     def members(self, most: int | None = None) -> pd.Series:
-        """Each cluster's species as one text, the surest first."""
+        """Return the names of each cluster's species as one text, the surest first, and at most `most` of them."""
         surest = self.table().reset_index().sort_values("certainty", ascending=False, kind="stable")
         return surest.groupby("cluster")["species"].agg(lambda names: ", ".join(names.iloc[:most]))
 
     def table(self) -> pd.DataFrame:
-        """Each species' cluster, its size, two probabilities, and the species' kind.
+        """Return each species' cluster, its size, two probabilities, and the species' kind.
 
         `certainty` is the probability of sharing a cluster with one of its mates, averaged over them, or of being
         alone if it has none. `next_similarity` is that average for `next_cluster`, the best of the other clusters.
@@ -113,7 +112,7 @@ class Partition:
         return table
 
     def names(self, called: Callable[[str], str] = str) -> pd.Index:
-        """For figures: each cluster's number, with its size or what its only species is `called`."""
+        """Return each cluster's name in figures: its number, with its size or what its only species is `called`."""
         _, first, sizes = np.unique(self.labels, return_index=True, return_counts=True)
         names = []
         for label, size in enumerate(sizes):
@@ -123,12 +122,12 @@ class Partition:
         return pd.Index(names)
 
     def similarity(self, chosen: np.ndarray | slice = slice(None)) -> pd.DataFrame:
-        """The posterior probability that two species share a cluster, among the species at these positions."""
+        """Return the posterior probability that two species share a cluster, among those at the `chosen` positions."""
         labels, names = self.draws.T[chosen], self.species[chosen]
-        return pd.DataFrame(partition_loss.similarity(labels, labels), names, names.rename(None), copy=False)
+        return pd.DataFrame(similarity(labels, labels), names, names.rename(None), copy=False)
 
     def order(self, chosen: np.ndarray, affinity: np.ndarray) -> np.ndarray:
-        """An order of the chosen species: by cluster, and the surest members first.
+        """Return an order of the `chosen` species: by cluster, and the surest members first.
 
         Groups come first. Clusters of a kind lie side by side if the mean `affinity` of their chosen species is high.
         """
@@ -138,6 +137,7 @@ class Partition:
         return np.lexsort((-self._affinities[0][chosen], places[labels], self.kinds[self.labels[chosen]]))
 
     def credible_ball(self, probability: float = 0.95) -> CredibleBall:
+        """Return the smallest ball around this partition that holds `probability` of the sampled ones."""
         radius = float(np.quantile(self._distances, probability, method="inverted_cdf"))
         inside = np.flatnonzero(self._distances <= radius + 1e-9)
         inside = inside[np.argsort(-self._distances[inside], kind="stable")]
@@ -147,6 +147,7 @@ class Partition:
         return CredibleBall(probability, radius, pd.DataFrame(bounds, self.species))
 
     def figures(self) -> dict[str, Any]:
+        """Return the loss, the counts of clusters and the size of the 95% credible ball, by name."""
         ball = self.credible_ball()
         return {
             "loss": self.loss,
@@ -177,7 +178,7 @@ class Partition:
 
     @functools.cached_property
     def _distances(self) -> np.ndarray:
-        return partition_loss.distances(self.labels, self.draws, self.loss)
+        return distances(self.labels, self.draws, self.loss)
 
     @functools.cached_property
     def _affinities(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -189,7 +190,7 @@ class Partition:
         by_cluster = np.ascontiguousarray(self.draws.T[np.argsort(self.labels, kind="stable")])
         with_mates, next_cluster, next_similarity = np.empty(count), np.empty(count, np.int64), np.empty(count)
         for rows in slices(count, _ROWS_AT_ONCE):
-            together = partition_loss.similarity(self.draws.T[rows], by_cluster)
+            together = similarity(self.draws.T[rows], by_cluster)
             sums = np.add.reduceat(together, np.cumsum(sizes) - sizes, axis=1)
             own = np.arange(len(sums)), self.labels[rows]
             with_mates[rows] = sums[own] - 1.0
@@ -201,7 +202,7 @@ class Partition:
 
 
 def seriate(affinity: np.ndarray) -> np.ndarray:
-    """An order that puts alike things side by side: the leaves of an average-linkage tree of a symmetric matrix."""
+    """Return an order that puts alike things side by side, by average linkage of a symmetric matrix of affinities."""
     if len(affinity) < 3:
         return np.arange(len(affinity))
     pairs = np.nan_to_num(squareform(np.asarray(affinity, dtype=float), checks=False))

@@ -1,9 +1,8 @@
-"""Search for the partition with the least posterior expected loss (Wade and Ghahramani 2018).
+"""Losses between partitions, and the search for the least posterior expected loss (Wade and Ghahramani 2018).
 
-Many short descents on a subset of the draws find the promising basins; the best of them go on with all draws.
-Effort is counted in work done and not in seconds, so the same draws always give the same partition.
-
-Distances between partitions. A partition is an array of labels from 0; draws of it are rows.
+A partition is an array of labels from 0, and draws of it are rows. Many short descents on a subset of the draws find
+the promising basins, and the best of them go on with all draws. Effort is counted in work done and not in seconds, so
+the same draws always give the same partition.
 """
 
 from collections.abc import Iterator
@@ -13,31 +12,43 @@ import numpy as np
 from gjamclust_kernels.summaries import partition
 from gjamclust_kernels.summaries.partition import Search, assign, descend
 
+_SCOUT_CELLS = 50_000
+_WORK_PER_SPECIES = 300_000
+_WORK_RANGE = (60_000_000, 300_000_000)
+_STARTS = (6, 60)
+_FINALISTS = 4
+_GUIDE_DRAWS = 128
 
-def loss_steps(loss: str, species: int) -> np.ndarray:
-    """f(n + 1) - f(n) for the f of `partition_search`, scaled so that VI is in bits and Binder's loss counts pairs."""
+
+def _loss_steps(loss: str, species: int) -> np.ndarray:
+    """Return f(n + 1) - f(n) for n from 0, with the f of the kernels that gives VI in bits, or Binder's pairs."""
     n = np.arange(species + 2, dtype=np.float64)
-    return np.diff(n * np.log2(np.maximum(n, 1)) / species if loss == "vi" else n * (n - 1) / 2)
+    if loss == "vi":
+        return np.diff(n * np.log2(np.maximum(n, 1)) / species)
+    return np.diff(n * (n - 1) / 2)
 
 
 def distances(estimate: np.ndarray, draws: np.ndarray, loss: str) -> np.ndarray:
-    """The loss of one partition against each draw. Their mean is its exact posterior expected loss."""
+    """Return the loss of one partition against each draw. Their mean is its posterior expected loss."""
     draws = np.ascontiguousarray(draws, dtype=np.int32)
     edges = np.r_[0, np.cumsum(np.bincount(estimate))]
     out, counts = np.empty(len(draws)), np.zeros(int(draws.max()) + 1, np.int64)
-    partition.distances(draws, np.argsort(estimate), edges, loss_steps(loss, len(estimate)), counts, out)
+    partition.distances(draws, np.argsort(estimate), edges, _loss_steps(loss, len(estimate)), counts, out)
     return out
 
 
 def similarity(rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
-    """The posterior probability that two species share a cluster, from two arrays of labels, species by draws."""
+    """Return the share of draws in which each species of `rows` has the label of each of `columns`.
+
+    Both are labels, as species by draws.
+    """
     out = np.empty((len(rows), len(columns)))
     partition.similarity(np.ascontiguousarray(rows, np.int32), np.ascontiguousarray(columns, np.int32), out)
     return out
 
 
 def adjusted_rand(first: np.ndarray, second: np.ndarray) -> float:
-    """Hubert and Arabie's index for labels of any type: 1 for equal partitions, about 0 for unrelated ones."""
+    """Return Hubert and Arabie's index for labels of any type: 1 for equal partitions, about 0 for unrelated ones."""
     a, b = (np.unique(np.asarray(labels), return_inverse=True)[1] for labels in (first, second))
     in_a, in_b, in_both = (_pairs_together(labels) for labels in (a, b, a * len(a) + b))
     expected = in_a * in_b / max(len(a) * (len(a) - 1) / 2, 1)
@@ -50,16 +61,8 @@ def _pairs_together(labels: np.ndarray) -> float:
     return float(sizes @ (sizes - 1)) / 2
 
 
-_SCOUT_CELLS = 50_000
-_WORK_PER_SPECIES = 300_000
-_WORK_RANGE = (60_000_000, 300_000_000)
-_STARTS = (6, 60)
-_FINALISTS = 4
-_GUIDE_DRAWS = 128
-
-
 def search(draws: np.ndarray, loss: str) -> np.ndarray:
-    """Labels from 0, largest cluster first."""
+    """Return the partition with the least expected loss that is found, as labels from 0, the largest cluster first."""
     species = draws.shape[1]
     budget = int(np.clip(_WORK_PER_SPECIES * species, *_WORK_RANGE))
     stream = np.zeros(1, np.uint64)
@@ -90,13 +93,13 @@ def search(draws: np.ndarray, loss: str) -> np.ndarray:
 
 
 def by_size(labels: np.ndarray) -> np.ndarray:
-    """Number the clusters from 0 by falling size, and equal ones by their first species."""
+    """Return the labels renumbered from 0 by falling cluster size, and equal clusters by their first species."""
     _, first, inverse, sizes = np.unique(labels, return_index=True, return_inverse=True, return_counts=True)
     return np.argsort(np.lexsort((first, -sizes)))[inverse].astype(np.int64)
 
 
 def _starts(draws: np.ndarray, loss: str) -> Iterator[np.ndarray]:
-    """One cluster, then in turn: nothing placed, a sampled partition (the most central first), and random labels."""
+    """Yield starts: one cluster, then by turns nothing placed, a draw (the most central first), and random labels."""
     species, random = draws.shape[1], np.random.default_rng(0)
     yield np.zeros(species, np.int64)
     sampled = sorted(draws[:: max(len(draws) // 50, 1)], key=lambda labels: distances(labels, draws, loss).sum())
@@ -108,7 +111,10 @@ def _starts(draws: np.ndarray, loss: str) -> Iterator[np.ndarray]:
 
 
 def _new_search(draws: np.ndarray, loss: str) -> Search:
-    """List the distinct sampled clusters of two or more species. A sum of random 64-bit keys identifies each."""
+    """Return the state of a search with no species placed, listing the draws' distinct clusters of two or more.
+
+    A sum of random 64-bit keys of its members identifies each such cluster.
+    """
     count, species = draws.shape
     widths = draws.max(axis=1) + 1
     clusters = draws + (np.cumsum(widths) - widths)[:, None].astype(np.int32)
@@ -128,7 +134,7 @@ def _new_search(draws: np.ndarray, loss: str) -> Search:
     overlaps = np.zeros(room.sum(), np.int32)
     overlaps[heads[first]] = repeats
     sets = np.ascontiguousarray(heads[clusters].T)
-    steps = loss_steps(loss, species)
+    steps = _loss_steps(loss, species)
     return Search(
         starts=np.r_[0, np.cumsum((sets >= 0).sum(axis=1))],
         sets=sets[sets >= 0],

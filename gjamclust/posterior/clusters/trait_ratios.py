@@ -1,4 +1,4 @@
-"""Do the clusters mean something? Their traits, and their agreement with known groups."""
+"""Whether the clusters mean something: how alike their traits are, and how they agree with known groups."""
 
 import logging
 import re
@@ -36,7 +36,7 @@ class TraitRatios:
 
 
 def grouped_traits(traits: pd.DataFrame, trait_groups: Any) -> dict[str, pd.DataFrame]:
-    """The traits of each group. Without groups, all that are usable form one, and if none is there is no group."""
+    """Return the table of each group of traits. Without `trait_groups`, all that are usable form one, if any is."""
     if trait_groups is not None:
         groups = read_trait_groups(trait_groups)
     else:
@@ -46,11 +46,12 @@ def grouped_traits(traits: pd.DataFrame, trait_groups: Any) -> dict[str, pd.Data
 
 
 def _is_usable(values: pd.Series) -> bool:
-    """Text that is different for most species is a name, not a trait."""
+    """Return whether a column varies and is a trait. Text that is different for most species is a name."""
     return values.nunique() > 1 and (values.dtype.kind == "f" or 2 * values.nunique() <= values.count())
 
 
 def _trait(traits: pd.DataFrame, name: str) -> pd.Series:
+    """Return the trait that a group names, as a column or as `log(column)`. Refuse one that cannot be used."""
     logged = None if name in traits else re.fullmatch(r"log\((.+)\)", name)
     column = logged[1] if logged else name
     if column not in traits:
@@ -69,7 +70,7 @@ def _trait(traits: pd.DataFrame, name: str) -> pd.Series:
 
 
 def _standardised(traits: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
-    """The traits as numbers, and the most that each can add to a squared distance.
+    """Return the traits as numbers, and the most that each can add to a squared distance.
 
     Each trait adds 2 on average over all pairs. Any two levels of a text trait are equally far apart.
     """
@@ -87,9 +88,10 @@ def _standardised(traits: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
 
 
 def trait_distances(traits: np.ndarray, caps: np.ndarray, rows: slice = slice(None)) -> np.ndarray:
-    """From these species to all: Euclidean over the traits that both have, scaled up to the full number.
+    """Return the distances from the species at `rows` to all, with each trait's square held to its cap.
 
-    NaN if they have none, and from a species to itself.
+    They are Euclidean over the traits that both have, scaled up to the full number. They are NaN if the two have none,
+    and from a species to itself.
     """
     own = np.arange(len(traits))[rows]
     squares, shared = np.zeros((2, own.size, len(traits)), np.float32)
@@ -102,7 +104,7 @@ def trait_distances(traits: np.ndarray, caps: np.ndarray, rows: slice = slice(No
 
 
 def trait_ratios(groups: Mapping[str, pd.DataFrame], labels: np.ndarray, permutations: int, seed: int) -> TraitRatios:
-    """The null deals the species that have traits out to the same clusters at random."""
+    """Return the ratios of each group of traits, tested by dealing the species out to the same clusters at random."""
     if not groups:
         raise InputError("No trait varies among the species, other than by naming them, so there is no trait ratio.")
     ratios, summary, left_out = {}, {}, {}
@@ -120,7 +122,7 @@ def trait_ratios(groups: Mapping[str, pd.DataFrame], labels: np.ndarray, permuta
 
 
 def _species_ratios(traits: np.ndarray, caps: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """Every species' ratio, from a few rows of the distances at a time."""
+    """Return each species' mean trait distance to its cluster mates, over that to all other species."""
     ratios = np.empty(len(labels))
     for rows in slices(len(labels), _HELD_DISTANCES // max(len(labels), 1)):
         distances = trait_distances(traits, caps, rows)
@@ -135,7 +137,7 @@ def _species_ratios(traits: np.ndarray, caps: np.ndarray, labels: np.ndarray) ->
 def _permutation_test(
     traits: np.ndarray, caps: np.ndarray, labels: np.ndarray, permutations: int, seed: int
 ) -> dict[str, float]:
-    """The mean ratio against those under permutation, among at most `MOST_TESTED` species."""
+    """Return the mean ratio, its range under permutation and a p-value, among at most `MOST_TESTED` species."""
     random = np.random.default_rng(seed)
     if len(labels) > MOST_TESTED:
         sample = random.choice(len(labels), MOST_TESTED, replace=False)
@@ -159,7 +161,7 @@ def _permutation_test(
 
 
 def group_agreement(groups: pd.DataFrame, labels: np.ndarray) -> pd.DataFrame:
-    """The adjusted Rand index of the partition with each column, over the species that have a group in it."""
+    """Return the adjusted Rand index of `labels` with each column, over the species that have a group in it."""
     rows = {}
     for name, column in groups.items():
         known = column.notna().to_numpy()

@@ -1,10 +1,6 @@
-"""The fitted units and places with the draws of their effects, and where any site stands among them.
-
-The posterior of some of a run's species, held in memory.
-"""
+"""The fitted units and places with the draws of their effects, and where any site stands among them."""
 
 import dataclasses
-import logging
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property, partial
@@ -23,12 +19,12 @@ from gjamclust.models.site_effects import FullDraws, full_draws
 from gjamclust.models.site_layout import SiteLayout
 from gjamclust.posterior.draws import MOST_VALUES, Draws, VariableDraws, affordable, gather, picked
 from gjamclust.posterior.site_effects.parts import has_effects
-from gjamclust.wording import counted
+from gjamclust.wording import counted, warn
 
-log = logging.getLogger(__name__)
-
-KRIGING_NEIGHBOURS = 15
+_KRIGING_NEIGHBOURS = 15
 _FEW_DRAWS = 30
+_MOST_HELD_DRAWS = 1000
+_FEWEST_HELD_DRAWS = 100
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +38,7 @@ class OwnSites(Sites):
 
 
 def own_sites(community: Community) -> OwnSites:
+    """Return the fitted sites, marked as the very surveys whose values the fit has seen."""
     return OwnSites(**vars(community.fitted_sites), rows=np.arange(len(community.sites)))
 
 
@@ -60,6 +57,7 @@ class Standing:
 
     @property
     def known(self) -> np.ndarray:
+        """Whether each site lies in a fitted unit."""
         return np.asarray(self.gap == 0)
 
 
@@ -75,6 +73,8 @@ class Neighbours:
 
 @dataclass(frozen=True, eq=False)
 class FittedEffects:
+    """The site effects of a run, at the few draws for which its chains keep them."""
+
     layout: SiteLayout
     full: FullDraws
     draws: Draws
@@ -82,6 +82,7 @@ class FittedEffects:
 
     @classmethod
     def read(cls, model: FactorModel, draws: Draws, states: Callable[[], Iterable[State]]) -> Self:
+        """Read the effects that the chains keep in their `states`, and warn if they are of too few draws."""
         layout = model.site_layout
         assert layout
         chains, length = draws["beta"].shape[:2]
@@ -89,14 +90,14 @@ class FittedEffects:
         if not len(full.draw):
             raise InputError("The run has gone on, and has dropped the site effects of these draws. Load it again.")
         if len(full.draw) < min(_FEW_DRAWS, chains * length // 2):
-            log.warning(
-                f"Warning: the run keeps its site effects for only {counted(len(full.draw), 'draw')}, so predictions "
+            warn(
+                f"The run keeps its site effects for only {counted(len(full.draw), 'draw')}, so predictions "
                 "are rough. If it has gone on since it was loaded, load it again. Otherwise, fit more --chains."
             )
         return cls(layout, full, {name: picked(trace, full.chain, full.draw) for name, trace in draws.items()})
 
     def with_species(self, kept: np.ndarray, by_species: Iterable[str]) -> Self:
-        """For the species at these positions. The variables `by_species` have them on their first axis."""
+        """Return the effects of the species at the positions `kept`. Variables `by_species` are cut to them too."""
         numbers = np.arange(len(self.full.draw))
         draws = {name: picked(self.draws[name], np.zeros_like(numbers), numbers, kept) for name in by_species}
         full = dataclasses.replace(self.full, unit_intercepts=self.full.unit_intercepts[..., kept])
@@ -116,6 +117,7 @@ class FittedEffects:
 
     @cached_property
     def _labels(self) -> list[dict[object, int]]:
+        """For each level, the number of each unit by its label."""
         return [{label: unit for unit, label in enumerate(level.units.tolist())} for level in self.levels]
 
     @cached_property
@@ -124,6 +126,7 @@ class FittedEffects:
         return KDTree(self.places.points)
 
     def standings(self, sites: Sites) -> list[Standing]:
+        """Return where these sites stand in each level."""
         return [self._standing(number, sites) for number in range(len(self.levels))]
 
     def _standing(self, number: int, sites: Sites) -> Standing:
@@ -149,13 +152,13 @@ class FittedEffects:
         return Standing(self.starts[number] + unit, gap, self.starts[number] + next_unit, next_gap, named)
 
     def neighbours(self, sites: Sites) -> Neighbours | None:
-        """None if no site has a place in the spatial fields."""
+        """Return the sites' nearest fitted places, or None if no site has a place in the spatial fields."""
         if not self.places or sites.points is None:
             return None
         rows = np.flatnonzero(~np.isnan(sites.points[:, 0]))
         if not rows.size:
             return None
-        count = min(KRIGING_NEIGHBOURS, len(self.places.counts))
+        count = min(_KRIGING_NEIGHBOURS, len(self.places.counts))
         distances, places = self._tree.query(sites.points[rows], np.arange(1, count + 1))
         rising = places.argsort(axis=1)
         places = np.take_along_axis(places, rising, axis=1)
@@ -174,7 +177,7 @@ class DrawsWithEffects(dict[str, VariableDraws]):
 
     @classmethod
     def of_run(cls, model: FactorModel, draws: Draws, states: Callable[[], Iterable[State]]) -> Self:
-        """`states` reads the newest state of each chain."""
+        """Return a run's draws with its site effects. `states` reads the newest state of each chain."""
         return cls(draws, partial(FittedEffects.read, model, draws, states))
 
     @property
@@ -184,22 +187,18 @@ class DrawsWithEffects(dict[str, VariableDraws]):
 
 
 def effects_of(draws: Draws) -> FittedEffects | None:
-    """None if the run took its sites as independent."""
+    """Return the fitted site effects that come with these draws, or None if the run took its sites as independent."""
     if not has_effects(draws):
         return None
     assert isinstance(draws, DrawsWithEffects), "These draws have lost the effects of their units and places."
     return draws.effects
 
 
-_MOST_DRAWS = 1000
-_FEWEST_DRAWS = 100
-
-
 def draws_of_species(draws: Draws, variables: Mapping[str, Variable], kept: np.ndarray) -> Draws:
-    """Evenly spaced draws as one chain, for the species at these rising positions."""
+    """Return evenly spaced draws as one chain in memory, for the species at the rising positions `kept`."""
     share = kept.size / draws["beta"].shape[2]
     width = share * sum(np.prod(trace.shape[2:]) for trace in draws.values())
-    limit = int(np.clip(MOST_VALUES // width, _FEWEST_DRAWS, _MOST_DRAWS))
+    limit = int(np.clip(MOST_VALUES // width, _FEWEST_HELD_DRAWS, _MOST_HELD_DRAWS))
     count = min(affordable(draws, name, limit) for name in draws)
     found = {}
     for name in draws:

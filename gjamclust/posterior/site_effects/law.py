@@ -2,10 +2,6 @@
 
 A known unit gives its effects. A new group gives 0 and the prior variance, and a new time the Markov bridge between its
 fitted neighbours. A site with coordinates gets its scores eps kriged from the nearest places.
-
-Joint draws, in which sites share the effects of their new group, time or neighbourhood.
-
-Each effect is a function of the seed and of its label, time or point alone, so it is the same in every chunk of sites.
 """
 
 import dataclasses
@@ -25,14 +21,18 @@ from gjamclust.models.site_layout import site_conditionals
 from gjamclust.posterior.conditional import Cubature, in_lanes, standard_normal
 from gjamclust.posterior.residuals import SiteLaw
 from gjamclust.posterior.site_effects.fitted import FittedEffects, Neighbours, OwnSites, Standing
-from gjamclust.posterior.site_effects.parts import Parts
+from gjamclust.posterior.site_effects.parts import ResidualParts
 from gjamclust_kernels.numerics.random import random_keys
 from gjamclust_kernels.numerics.simd import padded
 from gjamclust_kernels.prediction import site_effects as kernels
 
+_HALVINGS = 12
+"""New times are independent, given their surroundings, below this many halvings of the gap that they lie in."""
+_WAVES = 64
 
-class Moments(NamedTuple):
-    """Of some sites, along the first axis. The last is of lanes."""
+
+class EffectMoments(NamedTuple):
+    """The means and variances of the site effects at some sites. Sites are on the first axis, and lanes on the last."""
 
     units: np.ndarray
     weights: np.ndarray
@@ -49,14 +49,14 @@ class Position:
 
     standings: list[Standing]
     neighbours: Neighbours | None
-    last: tuple[int, Moments] | None = None
+    last: tuple[int, EffectMoments] | None = None
 
 
 Positions = WeakKeyDictionary[Sites, Position]
 
 
-def bridge(gap: np.ndarray, next_gap: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The weights of the two neighbours and the variance, at these gaps from them in units of the range."""
+def _bridge(gap: np.ndarray, next_gap: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return the weights of a time's two neighbours and its variance given them, from gaps in units of the range."""
     fresh = -np.expm1(-2 * gap)
     next_fresh = -np.expm1(-2 * next_gap)
     both = -np.expm1(-2 * (gap + next_gap))
@@ -65,6 +65,8 @@ def bridge(gap: np.ndarray, next_gap: np.ndarray) -> tuple[np.ndarray, np.ndarra
 
 @dataclass(frozen=True, eq=False)
 class EffectsLaw(SiteLaw):
+    """The law of the residuals in a run with site effects, under a block of the draws that keep those effects."""
+
     block: Mapping[str, np.ndarray]
     effects: FittedEffects
     numbers: np.ndarray
@@ -73,23 +75,25 @@ class EffectsLaw(SiteLaw):
     """Shared by all the blocks, so that sites are looked up once."""
 
     @cached_property
-    def parts(self) -> Parts:
-        return Parts(self.block)
+    def parts(self) -> ResidualParts:
+        return ResidualParts(self.block)
 
     def position(self, sites: Sites) -> Position:
+        """Return where these sites stand among the fitted units and places. They are looked up only once."""
         if sites not in self.positions:
             neighbours = None if isinstance(sites, OwnSites) else self.effects.neighbours(sites)
             self.positions[sites] = Position(self.effects.standings(sites), neighbours)
         return self.positions[sites]
 
-    def moments(self, sites: Sites) -> Moments:
+    def moments(self, sites: Sites) -> EffectMoments:
+        """Return the means and variances of the effects at these sites, which are kept until another block asks."""
         position = self.position(sites)
         last = position.last
         if last is None or last[0] != self.numbers[0]:
             last = position.last = (int(self.numbers[0]), self._moments(sites, position.standings))
         return last[1]
 
-    def _moments(self, sites: Sites, standings: list[Standing]) -> Moments:
+    def _moments(self, sites: Sites, standings: list[Standing]) -> EffectMoments:
         scores, variances = self.spatial_scores(sites)
         slots: list[tuple[np.ndarray, np.ndarray]] = []
         unknown = np.empty((len(sites), len(standings) + scores.shape[1], scores.shape[2]), np.float32)
@@ -97,7 +101,7 @@ class EffectsLaw(SiteLaw):
         for number, standing in enumerate(standings):
             if self.effects.levels[number].kind == "time":
                 ranges = in_lanes(self.block["time_range"])
-                weight, next_weight, left = bridge(standing.gap[:, None] / ranges, standing.next_gap[:, None] / ranges)
+                weight, next_weight, left = _bridge(standing.gap[:, None] / ranges, standing.next_gap[:, None] / ranges)
                 slots.append((standing.next_unit, next_weight))
             else:
                 weight = standing.known[:, None]
@@ -110,10 +114,10 @@ class EffectsLaw(SiteLaw):
             units[:, slot] = unit
             weights[:, slot] = weight
             scores += weights[:, slot, None] * self.unit_scores[unit]
-        return Moments(units, weights, scores, unknown)
+        return EffectMoments(units, weights, scores, unknown)
 
     def spatial_scores(self, sites: Sites) -> tuple[np.ndarray, np.ndarray]:
-        """The mean and variance of eps, as (site, factor, lane)."""
+        """Return the mean and the variance of the sites' spatial scores eps, as (site, factor, lane)."""
         if self.parts.spatial and isinstance(sites, OwnSites):
             return self._given_other_sites[0][sites.rows], self._given_other_sites[1][sites.rows]
         shape = (len(sites), self.parts.loadings.shape[2], padded(len(self.numbers)))
@@ -124,7 +128,10 @@ class EffectsLaw(SiteLaw):
         return means, variances
 
     def krige(self, near: Neighbours, places: slice | np.ndarray, means: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """From the `means` of the `places` that `near` counts among. All three are by factor and lane."""
+        """Return the mean and variance of the scores kriged at the sites of `near`, as (site, factor, lane).
+
+        `near` numbers its neighbours among the fitted `places`, and `means` holds the mean scores of those places.
+        """
         fitted = self.effects.places
         assert fitted
         shares = in_lanes(self.parts.spatial_shares).ravel()
@@ -135,6 +142,7 @@ class EffectsLaw(SiteLaw):
 
     @cached_property
     def _place_means(self) -> np.ndarray:
+        """The mean of the scores eps over the sites of each fitted place, as (place, factor, lane)."""
         places = self.effects.places
         assert places
         scores = in_lanes(self.effects.full.site_scores[self.numbers])[np.argsort(places.index)]
@@ -153,7 +161,7 @@ class EffectsLaw(SiteLaw):
 
     @cached_property
     def unit_scores(self) -> np.ndarray:
-        """L'xi, as (unit, factor, lane)."""
+        """What each fitted unit adds to the scores of its sites, L'xi, as (unit, factor, lane)."""
         scores = self.effects.full.unit_factors[self.numbers]
         for level, (first, stop) in enumerate(pairwise(self.effects.starts)):
             scores[:, first:stop] = scores[:, first:stop] @ self.parts.maps[:, level]
@@ -161,7 +169,7 @@ class EffectsLaw(SiteLaw):
 
     @cached_property
     def _species_lanes(self) -> tuple[np.ndarray, ...]:
-        """The intercepts, the loadings, the variance of each part that `Moments.unknown` lists, and the noise."""
+        """The intercepts, the loadings, the variance of each part that `EffectMoments.unknown` lists, and the noise."""
         parts = self.parts
         intercepts = in_lanes(self.effects.full.unit_intercepts[self.numbers])
         intercepts *= in_lanes(np.sqrt(parts.noise))
@@ -188,14 +196,14 @@ class EffectsLaw(SiteLaw):
         return np.asarray(self.moments(sites).scores[..., draw] @ self.parts.whitening[draw])
 
     def unknown(self, sites: Sites, draws: slice) -> np.ndarray:
-        """`Moments.unknown` as (draw, site, part)."""
+        """Return the share of its prior variance that each level and factor keeps, as (draw, site, part)."""
         return np.moveaxis(self.moments(sites).unknown[..., : len(self.numbers)][..., draws], -1, 0).copy()
 
     def simulate(self, sites: Sites, draws: slice, key: np.uint64) -> np.ndarray:
         return self.simulate_parts(self.unknown(sites, draws), draws, key)
 
     def simulate_parts(self, unknown: np.ndarray, draws: slice, key: np.uint64) -> np.ndarray:
-        """Independent residuals, with these shares of each part's variance."""
+        """Draw independent residuals as (draw, site, species), with the shares `unknown` of each part's variance."""
         parts = self.parts
         levels = len(self.effects.levels)
         loadings = parts.loadings[draws].astype(np.float32)
@@ -225,20 +233,18 @@ class EffectsLaw(SiteLaw):
         return Cubature(parts.total.loadings, parts.noise, count, seed, site_scales)
 
 
-_HALVINGS = 12
-"""New times are independent, given their surroundings, below this many halvings of the gap that they lie in."""
-_WAVES = 64
-
-
 @dataclass(frozen=True, eq=False)
 class JointDraws:
-    """Under all the draws of a block."""
+    """Joint draws under a block, in which sites share the effects of their new group, time or neighbourhood.
+
+    Each effect depends on the seed and on its label, time or point alone, so it is the same in every chunk of sites.
+    """
 
     law: EffectsLaw
     seed: tuple[int, ...]
 
     def simulate(self, sites: Sites, key: np.uint64) -> np.ndarray:
-        """The residuals less their mean: draws by sites by species. `key` gives what no two sites share."""
+        """Draw the residuals less their mean, as (draw, site, species). `key` seeds what no two sites share."""
         law = self.law
         parts = law.parts
         levels = len(law.effects.levels)
@@ -258,7 +264,7 @@ class JointDraws:
         return np.asarray(shared + law.simulate_parts(unknown, np.s_[:], key))
 
     def _new_units(self, sites: Sites, number: int) -> Iterator[tuple[list[int], np.ndarray]]:
-        """The sites of each unit that has a name but no fitted effects, with xi and u / tau less their means."""
+        """Yield the rows of each named but unfitted unit of a level, with its xi and u / tau less their means."""
         level = self.law.effects.levels[number]
         standing = self.law.position(sites).standings[number]
         labels: Any = sites.times if level.kind == "time" else sites.units.get(level.name)
@@ -266,17 +272,20 @@ class JointDraws:
         for row in np.flatnonzero(standing.named & ~standing.known).tolist():
             members[labels[row]].append(row)
         for label, rows in members.items():
-            yield rows, self._bridged(number, label) if level.kind == "time" else self._noise(number, label)
+            effect = self._bridged if level.kind == "time" else self._noise
+            yield rows, effect(number, label)
 
     def _key(self, name: str) -> int:
+        """Return a 64-bit random key that depends on the seed and on `name` alone."""
         return int.from_bytes(hashlib.blake2b(f"{self.seed} {name}".encode(errors="replace"), digest_size=8).digest())
 
     def _noise(self, level: int, label: object) -> np.ndarray:
+        """Return the standard normals of one unit of a level, as draws by factors and then species."""
         draws, species, factors = self.law.parts.loadings.shape
         return standard_normal(np.uint64(self._key(f"{level} {label}")), draws, factors + species)
 
     def _bridged(self, level: int, time: float) -> np.ndarray:
-        """One path that is 0 at the fitted times, refined towards `time` by Levy's midpoint construction."""
+        """Return the value at `time` of one path that is 0 at the fitted times, by Levy's midpoint construction."""
         fitted = self.law.effects.levels[level].units
         ranges = self.law.block["time_range"][:, None]
         later = np.searchsorted(fitted, time)
@@ -293,16 +302,16 @@ class JointDraws:
             else:
                 middle = (ends[0] + ends[1]) / 2 if halvings < _HALVINGS else time
                 halvings += 1
-            weight, next_weight, variance = bridge((middle - ends[0]) / ranges, (ends[1] - middle) / ranges)
+            weight, next_weight, variance = _bridge((middle - ends[0]) / ranges, (ends[1] - middle) / ranges)
             value = weight * values[0] + next_weight * values[1] + np.sqrt(variance) * self._noise(level, float(middle))
             if middle == time:
                 return np.asarray(value)
-            side = int(middle > time)
+            side = 1 if middle > time else 0
             ends[side] = middle
             values[side] = value
 
     def _kriging_errors(self, points: np.ndarray, near: Neighbours) -> np.ndarray:
-        """What kriging misses of a field drawn from the prior (Journel 1974), as (draw, site, factor)."""
+        """Return what kriging misses of a field drawn from the prior (Journel 1974), as (draw, site, factor)."""
         places = self.law.effects.places
         assert places
         shares = self.law.parts.spatial_shares
@@ -316,7 +325,10 @@ class JointDraws:
         return np.asarray(smooth[:, : len(points)] - np.moveaxis(kriged[..., : len(shares)], -1, 0))
 
     def _field(self, points: np.ndarray) -> np.ndarray:
-        """A sum of waves with Cauchy frequencies, whose covariance is rho exp(-distance / range) (Shinozuka 1971)."""
+        """Draw fields with covariance share * exp(-distance / range) at these points, as (draw, point, factor).
+
+        Each is a sum of waves with Cauchy frequencies (Shinozuka 1971).
+        """
         shares = self.law.parts.spatial_shares
         random = np.random.default_rng(self._key("waves"))
         field = np.empty((len(shares), len(points), shares.shape[1]))

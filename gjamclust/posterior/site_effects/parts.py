@@ -2,8 +2,6 @@
 
 A run stores the loadings Omega^(1/2) lambda_j / sqrt(V_j), where Omega = I + sum_l L_l'L_l is the covariance of the
 scores and V_j = 1 + lambda_j' Omega lambda_j + sum_l tau_l^2 is the variance of z_j.
-
-Summaries of the levels and of space.
 """
 
 from collections.abc import Mapping
@@ -17,26 +15,31 @@ from gjamclust.data.sites import CELLS, Structure, level_names
 from gjamclust.errors import InputError
 from gjamclust.posterior.correlation import mean_correlation
 from gjamclust.posterior.draws import COLUMNS, Derived, Draws, blocks, gather, summarise
-from gjamclust.posterior.residuals import EFFECT_VARIABLES, RESIDUAL, Factors
+from gjamclust.posterior.residuals import RESIDUAL, Factors
 from gjamclust.tables.labels import listed, suggestion
 
+EFFECT_VARIABLES = ("level_sd", "level_map", "time_range", "factor_spatial_share", "factor_spatial_range")
+"""What `ResidualParts` and `EffectsLaw` read, besides the coefficients and the loadings."""
 SPACE = "(space)"
 SITE = "(site)"
 
 Part = int | str
 """The number of a level, `SPACE` or `SITE`."""
+_SHARE = "of the residual variance"
 
 
 def has_effects(draws: Draws) -> bool:
+    """Return whether the run has site effects: of groups, of time or of space."""
     return any(name in draws for name in EFFECT_VARIABLES)
 
 
 def part_variables(draws: Draws) -> list[str]:
-    """What `Parts` needs."""
+    """Return the names of the variables that `ResidualParts` needs of these draws."""
     return [name for name in ("beta", "loadings", *EFFECT_VARIABLES) if name in draws]
 
 
 def parts_by_name(structure: Structure, draws: Draws) -> dict[str, Part]:
+    """Return the parts of the run's residuals that have correlations, by the names that a user gives them."""
     parts: dict[str, Part] = {name: level for level, name in enumerate(level_names(structure))}
     if "factor_spatial_share" in draws:
         parts[SPACE] = SPACE
@@ -44,20 +47,21 @@ def parts_by_name(structure: Structure, draws: Draws) -> dict[str, Part]:
 
 
 def part_named(structure: Structure, draws: Draws, name: object) -> Part:
+    """Return the part of the residuals that a user calls `name`, or refuse the name."""
     parts = parts_by_name(structure, draws)
     if str(name) not in parts:
         raise InputError(f"The run has no level {name!r}.{suggestion([str(name)], parts)} It has: {listed(parts, 12)}.")
     return parts[str(name)]
 
 
-def part_label(level: str) -> str:
-    """As in a formula, so that no level takes the name of a covariate or of another part."""
+def _part_label(level: str) -> str:
+    """Return a level's name as in a formula, so that it cannot be that of a covariate or of another part."""
     return level if level == CELLS else f"(1|{level})"
 
 
 @dataclass(frozen=True, eq=False)
-class Parts:
-    """Under a block of draws, which are along the first axis of every array. All is on the correlation scale."""
+class ResidualParts:
+    """The parts under a block of draws, which are along the first axis of every array, on the correlation scale."""
 
     block: Mapping[str, np.ndarray]
 
@@ -72,18 +76,18 @@ class Parts:
 
     @cached_property
     def level_sds(self) -> np.ndarray:
-        """tau, by level."""
+        """The sd tau of each level's own intercepts, as (draw, level)."""
         return self.block.get("level_sd", np.zeros((len(self.block["beta"]), 0)))
 
     @cached_property
     def maps(self) -> np.ndarray:
-        """L, by level."""
+        """The matrix L that takes each level's factors to the site scores, as (draw, level, factor, factor)."""
         factors = self.total.loadings.shape[2]
         return self.block.get("level_map", np.zeros((*self.level_sds.shape, factors, factors))).astype(np.float64)
 
     @cached_property
     def spatial_shares(self) -> np.ndarray:
-        """rho, by factor."""
+        """The share of each factor's variance that is smooth in space, as (draw, factor)."""
         return self.block.get("factor_spatial_share", np.zeros(self.total.loadings.shape[::2]))
 
     @cached_property
@@ -94,7 +98,7 @@ class Parts:
 
     @cached_property
     def loadings(self) -> np.ndarray:
-        """lambda_j / sqrt(V_j)."""
+        """The loadings lambda_j / sqrt(V_j) on the sampler's own scores, as (draw, species, factor)."""
         return np.asarray(self.total.loadings @ self.whitening)
 
     @cached_property
@@ -103,22 +107,22 @@ class Parts:
         return np.asarray(self.total.own_variance / (1.0 + (self.level_sds**2).sum(axis=1, keepdims=True)))
 
     def loadings_of(self, part: Part) -> np.ndarray:
-        """Their products are the part's covariances between species."""
+        """Return the loadings whose inner products are one part's covariances between species."""
         if isinstance(part, int):
             return np.asarray(self.loadings @ self.maps[:, part].mT)
         shares = self.spatial_shares if part == SPACE else 1.0 - self.spatial_shares
         return np.asarray(self.loadings * np.sqrt(shares[:, None]))
 
     def variance_of(self, part: Part) -> np.ndarray:
-        """By species. That of a level includes the species' own intercepts."""
+        """Return one part's variance as (draw, species). That of a level includes the species' own intercepts."""
         variance = (self.loadings_of(part) ** 2).sum(axis=2)
         if isinstance(part, int):
             variance += self.level_sds[:, part, None] ** 2 * self.noise
         return np.asarray(variance)
 
     def shares(self, structure: Structure) -> dict[str, np.ndarray]:
-        """The variance of every part, by species. They add up to 1."""
-        shares = {part_label(name): self.variance_of(level) for level, name in enumerate(level_names(structure))}
+        """Return the variance of every part by its name, as (draw, species). They add up to 1."""
+        shares = {_part_label(name): self.variance_of(level) for level, name in enumerate(level_names(structure))}
         if self.spatial:
             shares[SPACE] = self.variance_of(SPACE)
         if self.loadings.shape[2]:
@@ -127,22 +131,19 @@ class Parts:
 
 
 def draws_of_part(draws: Draws, part: Part) -> Draws:
-    """The draws of a factor model whose correlations between species are those that come from one part."""
+    """Return the draws of a factor model whose correlations between species are those that come from one part."""
     if "loadings" not in draws:
         return {"beta": draws["beta"]}
 
     def read(chain: int, window: slice) -> np.ndarray:
         block = {name: np.asarray(draws[name][chain, window]) for name in part_variables(draws)}
-        return Parts(block).loadings_of(part).astype(np.float32)
+        return ResidualParts(block).loadings_of(part).astype(np.float32)
 
     return {"beta": draws["beta"], "loadings": Derived(draws["loadings"].shape, read)}
 
 
-_SHARE = "of the residual variance"
-
-
 def sizes_and_ranges(structure: Structure, draws: Draws, probability: float) -> pd.DataFrame:
-    """A row for each level or space, and each of its quantities. Shares are means over the species."""
+    """Return a row for each share, sd and range of the levels and of space. Shares are means over the species."""
     rows = {}
     for number, name in enumerate(level_names(structure)):
         rows[name, "share"] = gather(draws, "level_share", part=number), _SHARE
@@ -162,14 +163,15 @@ def sizes_and_ranges(structure: Structure, draws: Draws, probability: float) -> 
 
 
 def _unit(structure: Structure, columns: list[str]) -> str:
+    """Return the unit of a range along these columns, in words."""
     return "days" if columns[0] in structure.date_forms else f"as {' and '.join(columns)}"
 
 
 def correlation_of(draws: Draws, part: Part) -> np.ndarray:
-    """The posterior mean of one part of R. The site's diagonal has the species' own noise, so the parts add up to R."""
+    """Return the posterior mean of one part of R. The site's diagonal has the species' own noise, so they sum to R."""
     chains, length, species = draws["beta"].shape[:3]
     variances = np.zeros(species)
-    for parts in map(Parts, blocks(draws, part_variables(draws))):
+    for parts in map(ResidualParts, blocks(draws, part_variables(draws))):
         variances += parts.variance_of(part).sum(axis=0)
         if part == SITE:
             variances += parts.noise.sum(axis=0)
