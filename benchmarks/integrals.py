@@ -15,7 +15,8 @@ import numpy as np
 import gjamclust
 from benchmarks.common import CONFIGS, table
 from gjamclust.posterior.conditional import particle_count
-from gjamclust.posterior.parameters import ObservedValues, Posterior
+from gjamclust.posterior.observed import ObservedValues
+from gjamclust.posterior.parameters import Posterior
 from gjamclust.posterior.site_effects.fitted import own_sites
 from gjamclust.prediction.loo import log_likelihood, smoothed_loo
 from gjamclust.prediction.predictor import Predictor

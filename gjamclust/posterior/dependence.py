@@ -20,7 +20,8 @@ from gjamclust.machine import slices
 from gjamclust.models.count_power import truncated_mean
 from gjamclust.posterior.conditional import in_lanes
 from gjamclust.posterior.draws import Draws
-from gjamclust.posterior.parameters import ObservedValues, Parameters, Posterior
+from gjamclust.posterior.observed import ObservedValues
+from gjamclust.posterior.parameters import Parameters, Posterior
 
 ALARM = 4.0
 """A z above this is reported."""

@@ -15,7 +15,8 @@ from gjamclust.errors import InputError
 from gjamclust.machine import slices
 from gjamclust.posterior.conditional import Cubature
 from gjamclust.posterior.draws import MOST_VALUES, Draws
-from gjamclust.posterior.parameters import ObservedValues, Posterior
+from gjamclust.posterior.observed import ObservedValues
+from gjamclust.posterior.parameters import Posterior
 from gjamclust.posterior.residuals import Factors
 from gjamclust.posterior.site_effects.fitted import own_sites
 from gjamclust.posterior.site_effects.law import EffectsLaw

@@ -12,7 +12,7 @@ from gjamclust.data.responses import Responses
 from gjamclust.data.sites import Sites
 from gjamclust.errors import InputError
 from gjamclust.models.sampler import Variable
-from gjamclust.posterior.conditional import Bounds, Conditioner
+from gjamclust.posterior.conditional import Conditioner
 from gjamclust.posterior.draws import BLOCK_BYTES, Draws, blocks
 from gjamclust.posterior.residuals import SiteLaw, residual_model
 from gjamclust.posterior.site_effects.fitted import effects_of
@@ -152,34 +152,3 @@ class Posterior:
             self.responses.edges(block.get("cutpoints", np.zeros((*shape, 1)))),
             law,
         )
-
-
-class ObservedValues:
-    """Values at some sites, as intervals of z less its mean under any draw."""
-
-    def __init__(self, responses: Responses, sites: Sites, values: np.ndarray) -> None:
-        self.sites = sites
-        self._scaled = responses.scaled
-        self._ends = responses.bounds(values, sites.effort)
-        first_edge = np.arange(values.shape[1]) * (responses.classes.shape[1] + 1)
-        self._places = [np.where(self._scaled, 0, end).astype(np.intp) + first_edge for end in self._ends]
-        self._exact = self._ends[0] == self._ends[1]
-        self._fixed = None  # The ends of presences are the same under every draw.
-        if (responses.types == "presence").all():
-            self._fixed = responses.edges(np.zeros((values.shape[1], 1))).take(self._places)
-
-    def residual_bounds(self, parameters: Parameters, draw: int) -> Bounds:
-        mean = parameters.latent_mean(self.sites, draw)
-        if self._fixed is not None:
-            return self._fixed[0] - mean, np.subtract(self._fixed[1], mean, out=mean)
-        low, high = (parameters.edges[draw].take(places) for places in self._places)
-        if self._scaled.any():
-            np.divide(self._ends[0], parameters.scale[draw], out=low, where=self._scaled)
-            np.divide(self._ends[1], parameters.scale[draw], out=high, where=self._scaled)
-        low -= mean
-        high -= mean
-        return low, high
-
-    def log_jacobian(self, parameters: Parameters) -> np.ndarray:
-        """What takes a density of residuals to one of the exact values, for each draw and site."""
-        return -np.log(parameters.scale) @ self._exact.T

@@ -9,7 +9,8 @@ from gjamclust.data.sites import Sites, taken
 from gjamclust.machine import in_parallel, slices
 from gjamclust.posterior.conditional import Cubature
 from gjamclust.posterior.draws import median_and_range
-from gjamclust.posterior.parameters import ObservedValues, Parameters
+from gjamclust.posterior.observed import ObservedValues
+from gjamclust.posterior.parameters import Parameters
 from gjamclust.posterior.site_effects.law import EffectsLaw, JointDraws
 from gjamclust.prediction.predictor import Predictor
 from gjamclust_kernels.numerics.random import random_keys
@@ -18,7 +19,7 @@ _HELD_CELLS = 1 << 22
 
 
 def replicate(responses: Responses, parameters: Parameters, draws: slice, sites: Sites, key: np.uint64) -> np.ndarray:
-    """One new survey of the sites under each of these draws: draws by sites by species."""
+    """Return one simulated survey of the sites under each of these draws, as draws by sites by species."""
     latent = parameters.latent_mean(sites, draws)
     latent += parameters.residuals.simulate(sites, draws, key)
     return responses.observe(latent, parameters.scale[draws], parameters.edges[draws], sites.effort)
@@ -32,7 +33,10 @@ def _residuals(
     place: tuple[int, ...],
     shared: tuple[int, ...] | None,
 ) -> np.ndarray:
-    """Less their mean, under each draw, given the known values. `shared` seeds what sites have in common."""
+    """Return simulated z less its mean under each draw, given the known values, by draw, site and latent row.
+
+    `place` seeds these sites' own noise. `shared`, if it is given, seeds the effects that sites have in common.
+    """
     law = parameters.residuals
     key = random_keys(1, *place)[0]
     joint = None
@@ -56,9 +60,10 @@ def communities(
     batch: int = 0,
     summary: Callable[[np.ndarray], np.ndarray] | None = None,
 ) -> np.ndarray:
-    """Sites by draws by species, or a summary of that for each site. `batch` tells one call's noise from another's.
+    """Return simulated surveys as sites by draws by species, or `summary` of them for each site.
 
     The unknown cells are drawn given the known, which stay as they are. A summary needs no dependence between sites.
+    `batch` tells one call's noise from another's.
     """
     posterior = predictor.posterior
 
@@ -84,18 +89,18 @@ def communities(
 def observation_interval(
     predictor: Predictor, sites: Sites, probability: float, given: np.ndarray | None = None, batch: int = 0
 ) -> np.ndarray:
-    """Sites by median, lower and upper end, by species."""
+    """Return the median and the interval's ends of a new observation, as sites by 3 by species."""
     return communities(predictor, sites, given, batch, lambda drawn: median_and_range(drawn, probability, axis=1))
 
 
 def richness(
     predictor: Predictor, sites: Sites, probability: float, given: np.ndarray | None = None, batch: int = 0
 ) -> np.ndarray:
-    """The number of species that a survey would find: sites by mean, sd, median, lower and upper end.
+    """Return the number of species that a survey would find, as sites by mean, sd, median, lower and upper end.
 
     Continuous responses have no presence, and are not counted.
     """
-    counted = predictor.posterior.responses.types != "continuous"
+    counted = predictor.posterior.responses.has_presences
 
     def summary(drawn: np.ndarray) -> np.ndarray:
         found = np.count_nonzero((drawn > 0) & counted, axis=2)

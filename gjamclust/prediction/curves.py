@@ -1,7 +1,4 @@
-"""The expected response along a covariate: of each species, of richness, and of each cluster.
-
-Community-weighted mean traits along a covariate.
-"""
+"""Expected values along a covariate: each species' response, richness, and community-weighted mean traits."""
 
 import functools
 from collections.abc import Iterator
@@ -11,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from gjamclust.data.community import Community
+from gjamclust.data.responses import TYPES
 from gjamclust.data.sites import Sites
 from gjamclust.data.traits import Traits
 from gjamclust.errors import InputError
@@ -32,12 +30,12 @@ _STATISTICS = ["mean", "lower", "upper"]
 def response_curves(
     community: Community, draws: Draws, covariate: str | None, probability: float, others: str = "held"
 ) -> pd.DataFrame:
-    """The expected response of each species along each covariate."""
-    predictor = curve_predictor(community, draws)
+    """Return the expected response of each species along one covariate, or along each."""
+    predictor = _curve_predictor(community, draws)
     species = pd.Index(community.species, name="species")
     return pd.concat(
-        curve_table(name, grid, species, predictor.interval(sites, "mean", probability).mT)
-        for name, grid, sites in gradients(community, covariate, others)
+        _curve_table(name, grid, species, predictor.interval(sites, "mean", probability).mT)
+        for name, grid, sites in _gradients(community, covariate, others)
     )
 
 
@@ -49,10 +47,10 @@ def richness_curves(
     probability: float,
     others: str,
 ) -> pd.DataFrame:
-    """The expected number of species along each covariate: of all, and of each of the species' `clusters`."""
+    """Return the expected number of species along one covariate or each: in all, and in each of the `clusters`."""
     need_presences(community, "A curve of richness")
-    predictor = curve_predictor(community, draws)
-    groups = {EVERY_SPECIES: predictor.posterior.responses.types != "continuous"}
+    predictor = _curve_predictor(community, draws)
+    groups = {EVERY_SPECIES: predictor.posterior.responses.has_presences}
     for number in [] if clusters is None else np.unique(clusters):
         groups[f"cluster {number}"] = groups[EVERY_SPECIES] & (clusters == number)
     sizes = pd.Series({name: members.sum() for name, members in groups.items() if members.any()}).rename_axis("group")
@@ -60,24 +58,25 @@ def richness_curves(
 
     summary = functools.partial(mean_and_interval, probability=probability)
     table = pd.concat(
-        curve_table(name, grid, sizes.index, predictor.expected_richness(sites, members, summary))
-        for name, grid, sites in gradients(community, covariate, others)
+        _curve_table(name, grid, sizes.index, predictor.expected_richness(sites, members, summary))
+        for name, grid, sites in _gradients(community, covariate, others)
     )
     return table.assign(n_species=sizes[table.index.get_level_values("group")].to_numpy())
 
 
-def curve_predictor(community: Community, draws: Draws) -> Predictor:
+def _curve_predictor(community: Community, draws: Draws) -> Predictor:
+    """Return a predictor for sites in new groups and places, with enough draws for a smooth curve."""
     return Predictor(Posterior(community, draws, _CURVE_DRAWS, effects=False), jobs=1)
 
 
-def curve_table(covariate: str, grid: list[Any], curves: pd.Index, values: np.ndarray) -> pd.DataFrame:
-    """`values` is points by curves by statistics."""
+def _curve_table(covariate: str, grid: list[Any], curves: pd.Index, values: np.ndarray) -> pd.DataFrame:
+    """Return a table with a row for each curve and point, from `values` as points by curves by statistics."""
     index = pd.MultiIndex.from_product([[covariate], curves, grid], names=["covariate", curves.name, "value"])
     return pd.DataFrame(values.swapaxes(0, 1).reshape(-1, 3), index, _STATISTICS).reset_index("value")
 
 
-def gradients(community: Community, covariate: str | None, others: str) -> Iterator[tuple[str, list[Any], Sites]]:
-    """For one covariate or each, its values along the curve and the sites that have them."""
+def _gradients(community: Community, covariate: str | None, others: str) -> Iterator[tuple[str, list[Any], Sites]]:
+    """Yield one covariate or each, with its values along the curve and invented sites that have them."""
     formula = Formula.from_record(community.formula)
     moving = ReportSettings(others=others).others == "moving"
     if not formula.covariates:
@@ -97,18 +96,19 @@ def gradients(community: Community, covariate: str | None, others: str) -> Itera
 
 
 def _typical(values: Any) -> Any:
-    """A value that some site has, so that a 0/1 covariate is never held at one half."""
+    """Return the commonest level, or the lower median, so that a 0/1 covariate is never held at one half."""
     if isinstance(values, np.ndarray):
         return float(np.quantile(values, 0.5, method="lower"))
     return pd.Series(values).mode()[0]
 
 
 def _is_measured(values: Any) -> bool:
+    """Return whether a covariate is a number with more than two values."""
     return isinstance(values, np.ndarray) and np.unique(values).size > 2
 
 
 def _following(values: Any, focal: Any, grid: list[Any]) -> Any:
-    """What a covariate tends to be at each value of the focal one.
+    """Return what a covariate tends to be at each value in `grid` of the focal one.
 
     A measurement follows its regression on the focal covariate, within its fitted range. A category, or a 0/1
     covariate, takes its commonest value among the nearest sites.
@@ -127,35 +127,35 @@ def _following(values: Any, focal: Any, grid: list[Any]) -> Any:
 
 
 def _grid(values: np.ndarray) -> list[float]:
+    """Return evenly spaced points over the range of the values, or the values themselves if there are only two."""
     distinct = np.unique(values)
     return list(map(float, distinct if distinct.size <= 2 else np.linspace(distinct[0], distinct[-1], _GRID_POINTS)))
 
 
-_AMOUNTS = ({"count"}, {"abundance"}, {"fraction"})
-
-
 def weighs_amounts(community: Community) -> bool:
-    """Only amounts of one kind can be added over the species."""
-    return set(community.responses) in _AMOUNTS
+    """Return whether all species have amounts of one kind, which can therefore be added."""
+    return len(set(community.responses)) == 1 and TYPES[community.responses[0]].additive
 
 
 def weighted_traits(
     community: Community, traits: Traits, draws: Draws, covariate: str | None, probability: float, others: str
 ) -> pd.DataFrame:
-    """A species weighs as much as its expected amount, or else its probability of presence. One that lacks a trait is
-    left out of that trait's mean.
+    """Return the community-weighted mean of each trait along one covariate or each.
+
+    A species weighs as much as its expected amount, or else its probability of presence. One that lacks a trait is left
+    out of that trait's mean.
     """
     need_presences(community, "A weighted mean of traits")
-    predictor = curve_predictor(community, draws)
+    predictor = _curve_predictor(community, draws)
     quantity = "mean" if weighs_amounts(community) else "presence"
     values = traits.measures()
-    known = values.notna().to_numpy().T & (np.array(community.responses) != "continuous")
+    known = values.notna().to_numpy().T & predictor.posterior.responses.has_presences
     summed = np.stack([np.where(known, values.T, 0.0), known])
     tables = []
-    for name, grid, sites in gradients(community, covariate, others):
+    for name, grid, sites in _gradients(community, covariate, others):
         drawn = np.empty((len(sites), values.shape[1], predictor.posterior.size))
         for rows, lanes, weights in predictor.by_lanes(sites, quantity):
             weights = np.nan_to_num(weights[..., : lanes.stop - lanes.start])
             drawn[rows, :, lanes] = summed[0] @ weights / np.maximum(summed[1] @ weights, 1e-300)
-        tables.append(curve_table(name, grid, values.columns.rename("trait"), mean_and_interval(drawn, probability)))
+        tables.append(_curve_table(name, grid, values.columns.rename("trait"), mean_and_interval(drawn, probability)))
     return pd.concat(tables)

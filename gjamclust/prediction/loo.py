@@ -1,7 +1,6 @@
 """PSIS-LOO (Vehtari, Gelman and Gabry 2017) and WAIC over whole sites, with their latent values integrated out."""
 
 import functools
-import logging
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
@@ -10,14 +9,14 @@ import pandas as pd
 from scipy.special import logsumexp
 
 from gjamclust.data.community import Community
+from gjamclust.data.responses import TYPES
 from gjamclust.data.sites import level_names
 from gjamclust.errors import InputError
 from gjamclust.machine import in_parallel, slices
 from gjamclust.posterior.conditional import Bounds
-from gjamclust.posterior.parameters import ObservedValues, Parameters, Posterior
-from gjamclust.posterior.site_effects.fitted import own_sites
-
-log = logging.getLogger(__name__)
+from gjamclust.posterior.observed import ObservedValues
+from gjamclust.posterior.parameters import Parameters, Posterior
+from gjamclust.wording import warn
 
 MIN_DRAWS = 100
 _SHORTEST_TAIL = MIN_DRAWS // 5
@@ -35,10 +34,10 @@ def log_likelihood(
     particles: int | None = None,
     jobs: int | None = None,
 ) -> np.ndarray:
-    """The joint log probability of each site's observations under the first `count` draws: draws by sites.
+    """Return the joint log probability of each site's observations, as the first `count` draws by sites.
 
-    Expectation propagation is rough under most draws. The few where it is precise give the others a start, and
-    measure their error.
+    Expectation propagation is rough under most draws. The few where it is precise give the others a start, and measure
+    their error.
     """
     integrals = parameters.conditioner(observed.sites, particles, *seed)
 
@@ -59,10 +58,10 @@ def log_likelihood(
 def site_criteria(
     posterior: Posterior, seed: int = 0, particles: int | None = None, jobs: int | None = None
 ) -> pd.DataFrame:
-    """A row for each fitted site that has an observation.
+    """Return PSIS-LOO, its Pareto k and WAIC, with a row for each fitted site that has an observation.
 
-    `integration_variance` is that of the site's estimated log likelihood under one draw, found by repeating some.
-    To first order it is also how far the noise lowers `elpd_loo`.
+    `integration_variance` is that of the site's estimated log likelihood under one draw, found by repeating some. To
+    first order it is also how far the noise lowers `elpd_loo`.
     """
     if posterior.size < MIN_DRAWS <= posterior.wanted:
         raise InputError(
@@ -72,11 +71,10 @@ def site_criteria(
     if posterior.size < MIN_DRAWS:
         raise InputError(f"PSIS-LOO needs at least {MIN_DRAWS} draws, but has {posterior.size}. Use more.")
     community, tables = posterior.community, []
-    sites = own_sites(community)
-    surveyed = np.flatnonzero(~np.isnan(community.values).all(axis=1))
+    fitted = ObservedValues.fitted(posterior)
+    surveyed = np.flatnonzero(fitted.surveyed.any(axis=1))
     for rows in slices(len(surveyed), _HELD_CELLS // max(posterior.size, 12 * len(community.species))):
-        part = community.take(surveyed[rows])
-        observed = ObservedValues(posterior.responses, sites.take(surveyed[rows]), part.values)
+        observed = fitted.take(surveyed[rows])
         draws = np.concatenate(
             [
                 log_likelihood(observed, block, len(block), (seed, rows.start, 0), particles, jobs)
@@ -96,7 +94,7 @@ def site_criteria(
             "p_waic": variance,
             "integration_variance": ((again - draws[: len(again)]) ** 2).mean(axis=0) / 2,
         }
-        tables.append(pd.DataFrame(columns, pd.Index(part.sites, name="site")))
+        tables.append(pd.DataFrame(columns, pd.Index(observed.sites.labels, name="site")))
     table = pd.concat(tables)
     _warn(table, posterior.size)
     table.attrs["question"] = question([community])
@@ -104,7 +102,7 @@ def site_criteria(
 
 
 def question(communities: Iterable[Community]) -> str:
-    """What the criteria of these runs measure."""
+    """Return the sentences that tell a user what LOO measures for these designs."""
     structures = [community.structure for community in communities]
     levels = dict.fromkeys(name for structure in structures for name in level_names(structure))
     setting = [f"in a fitted {' and '.join(levels)}"] if levels else []
@@ -117,12 +115,12 @@ def question(communities: Iterable[Community]) -> str:
 
 
 def highest_pareto_k(draws: int) -> float:
-    """The largest k at which this many draws give a reliable estimate (Vehtari et al. 2024)."""
+    """Return the largest k at which this many draws give a reliable estimate (Vehtari et al. 2024)."""
     return float(min(1 - 1 / np.log10(draws), 0.7))
 
 
 def smoothed_loo(draws: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Each site's elpd, Pareto k and effective number of parameters, from log likelihoods as draws by sites.
+    """Return each site's elpd, Pareto k and effective parameters, from log likelihoods as draws by sites.
 
     A site whose weights differ only by rounding, or whose largest weights tie, has no tail to fit. It keeps its raw
     weights, with k = 0.
@@ -140,23 +138,24 @@ def smoothed_loo(draws: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]
 
 
 def _warn(table: pd.DataFrame, draws: int) -> None:
+    """Warn if the `site_criteria` in `table` have high Pareto k, or noisy integrals."""
     if high := int(table["high_pareto_k"].sum()):
-        log.warning(
+        warn(
             f"Pareto k is above {highest_pareto_k(draws):.2f}, the limit for {draws:,} draws, at {high:,} of "
             f"{len(table):,} sites, where LOO and WAIC are too hopeful. If that is many, compare the models with "
             "'gjamclust cv'."
         )
     if (bias := table["integration_variance"].sum()) > 4.0:
-        log.warning(f"Noise in the integrals lowers elpd by about {bias:.0f}. Raise --particles to reduce it.")
+        warn(f"Noise in the integrals lowers elpd by about {bias:.0f}. Raise --particles to reduce it.")
 
 
 def require_same_data(runs: Mapping[str, Community]) -> None:
-    """Log probabilities compare only for the same cells, read as the same kind of outcome. Their order is free."""
+    """Refuse runs that differ in their cells or kinds of outcome. Their order makes no difference."""
     if not runs:
         raise InputError("Give at least one run.")
 
     def cells(community: Community) -> pd.DataFrame:
-        kinds = ["discrete" if kind in ("presence", "ordinal", "count") else kind for kind in community.responses]
+        kinds = ["discrete" if TYPES[kind].discrete else kind for kind in community.responses]
         columns = pd.MultiIndex.from_arrays([community.species, kinds])
         return pd.DataFrame(community.values, community.sites, columns, np.float64).sort_index().sort_index(axis=1)
 
@@ -170,7 +169,7 @@ def require_same_data(runs: Mapping[str, Community]) -> None:
 
 
 def compare(runs: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
-    """Totals of `site_criteria` for each run, and its difference from the best, with standard errors over sites."""
+    """Return each run's totals of `site_criteria`, and its difference from the best, with errors over sites."""
     best = max(runs.values(), key=lambda table: table["elpd_loo"].sum())
 
     def error(values: pd.Series) -> float:

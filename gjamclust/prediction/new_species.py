@@ -1,7 +1,6 @@
 """Species that were never surveyed, as a community with draws of its own coefficients."""
 
 import dataclasses
-import logging
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,6 +10,7 @@ import pandas as pd
 from gjamclust.data.community import Community
 from gjamclust.data.counts import LOG
 from gjamclust.data.phylogeny import check_phylogeny, read_phylogeny
+from gjamclust.data.responses import TYPES, Presence
 from gjamclust.data.traits import Candidates, species_positions
 from gjamclust.errors import InputError
 from gjamclust.posterior.draws import Draws
@@ -19,17 +19,18 @@ from gjamclust.settings.prediction import PredictSettings
 from gjamclust.tables.labels import listed
 from gjamclust.tables.reader import read_keyed
 from gjamclust.tables.table import Table
-from gjamclust.wording import tell
+from gjamclust.wording import tell, warn
 from gjamclust_kernels.probit.observations import Constants
-
-log = logging.getLogger(__name__)
 
 
 def new_species(
     community: Community, draws: Draws, constants: Constants, seed: int, request: PredictSettings
 ) -> tuple[Community, Draws]:
-    """Their coefficients come from the reported regression. They have no loadings and no site effects."""
-    if scaled := sorted({"count", "continuous"}.intersection(community.responses)):
+    """Return the community of the unsurveyed species in `request`, and draws of their coefficients.
+
+    These come from the reported regression on traits and relatives. The species have no loadings and no site effects.
+    """
+    if scaled := sorted(name for name in community.responses if not TYPES[name].present_above_zero):
         raise InputError(
             f"--new-species predicts presences, which the coefficients of {scaled[0]} responses do not give without "
             "each species' own scale. Fit with --binarize."
@@ -47,7 +48,7 @@ def new_species(
         candidates = community.traits.candidates_of(table, request.keep_extremes)
         _warn_if_outside(names, candidates.means, community.traits.candidates.means, community.traits.formula.terms)
     elif community.phylogeny is None:
-        log.warning("Warning: the run has neither traits nor a tree, so each new species is just a typical one.")
+        warn("the run has neither traits nor a tree, so each new species is just a typical one.")
 
     found = NicheRegression.of(community, draws, constants, seed, names)
     beta = found.departures
@@ -58,7 +59,7 @@ def new_species(
         community,
         species=names,
         values=np.broadcast_to(np.float32(np.nan), (len(community.sites), len(names))),
-        responses=("presence",) * len(names),
+        responses=(Presence.name,) * len(names),
         count_link=LOG,
         traits=None,
     )
@@ -66,7 +67,7 @@ def new_species(
 
 
 def _unfitted(source: Any, community: Community) -> Table:
-    """The rows of the species that the run does not have. A list of names is a table without traits."""
+    """Return the rows of the species that the run does not have. A list of names is a table without traits."""
     if isinstance(source, list | tuple | pd.Index):
         source = pd.DataFrame(index=pd.Index(source, name="species"))
     tips = community.phylogeny.tips if community.phylogeny else ()
@@ -80,7 +81,8 @@ def _unfitted(source: Any, community: Community) -> Table:
 
 
 def _warn_if_outside(names: Sequence[str], new: np.ndarray, fitted: np.ndarray, terms: Sequence[str]) -> None:
+    """Warn of each trait term in which some new species lie outside the fitted species' range."""
     outside = (new < fitted.min(axis=0)) | (new > fitted.max(axis=0))
     for term in np.flatnonzero(outside.any(axis=0)).tolist():
         species = [names[j] for j in np.flatnonzero(outside[:, term]).tolist()]
-        log.warning(f"Warning: {terms[term]} lies outside its range among the fitted species for {listed(species)}.")
+        warn(f"{terms[term]} lies outside its range among the fitted species for {listed(species)}.")

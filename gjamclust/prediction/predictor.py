@@ -1,93 +1,23 @@
-"""Posterior predictions at any sites, alone or given other species there.
-
-From normal latent values to expectations in the user's units, for many draws or particles at once.
-"""
+"""Posterior predictions at any sites, alone or given other species there."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 
 import numpy as np
 
 from gjamclust.data.community import Community
 from gjamclust.data.responses import Responses
-from gjamclust.data.sites import Sites, taken
+from gjamclust.data.sites import ALL, Sites, taken
 from gjamclust.machine import in_parallel, slices
 from gjamclust.posterior.conditional import MANY_SPECIES, Conditioner, Propagation, in_lanes, particle_count, propagates
 from gjamclust.posterior.draws import Draws, mean_and_interval
-from gjamclust.posterior.parameters import ObservedValues, Parameters, Posterior
+from gjamclust.posterior.observed import Latent, ObservedValues
+from gjamclust.posterior.parameters import Parameters, Posterior
 from gjamclust.posterior.residuals import residual_model
 from gjamclust.settings.prediction import DrawSettings
 from gjamclust_kernels.numerics.simd import LANES, aligned_zeros, padded
 from gjamclust_kernels.prediction import expectations
 from gjamclust_kernels.prediction.expectations import SITES_AT_ONCE, summed_chances
 from gjamclust_kernels.prediction.tiles import TILE
-
-_KINDS = {
-    "presence": expectations.PRESENCE,
-    "ordinal": expectations.ORDINAL,
-    "count": expectations.COUNT,
-    "continuous": expectations.CONTINUOUS,
-    "abundance": expectations.ABUNDANCE,
-    "fraction": expectations.FRACTION,
-}
-
-
-@dataclass(frozen=True, eq=False)
-class Latent:
-    """z ~ N(mean, sd^2) at each site, species and lane, with each lane's scales and edges."""
-
-    mean: np.ndarray
-    inverse_sd: np.ndarray
-    """It has one site, or one vector of lanes, if the others would be the same."""
-    scale: np.ndarray
-    edges: np.ndarray
-
-
-class Expectations:
-    """Some quantities at some sites: `mean`, `presence`, and of the values `scored`, their `log_score` and the chances
-    of a value `below` them and `up_to` them.
-    """
-
-    def __init__(
-        self, responses: Responses, sites: Sites, quantities: tuple[str, ...], scored: np.ndarray | None
-    ) -> None:
-        self.quantities = quantities
-        self._responses = responses
-        self._kinds = np.array([_KINDS[response] for response in responses.types])
-        link = responses.count_link
-        centres = np.ones(len(self._kinds)) if link.centres is None else link.centres
-        self._rates = expectations.Rates(link.power, np.log(centres), responses.ceilings)
-        self._effort = np.ones(len(sites)) if sites.effort is None else np.array(sites.effort, np.float64)
-        if "presence" in quantities:
-            self._thresholds = responses.presence_thresholds(self._effort)
-        if scored is not None:
-            self._ends = responses.bounds(scored, sites.effort)
-
-    def compute(self, quantity: str, latent: Latent, rows: slice, out: np.ndarray) -> np.ndarray:
-        """The quantity in each lane, at those rows of the sites that `latent` is for."""
-        common = latent.mean, latent.inverse_sd, latent.scale
-        if quantity == "mean":
-            classes = self._responses.classes
-            expectations.means(*common, latent.edges, self._kinds, classes, self._rates, self._effort[rows], out)
-        elif quantity == "presence":
-            expectations.chances_above(*common, self._thresholds[rows], out)
-            out[:, self._responses.types == "continuous"] = np.nan
-        elif quantity == "log_score":
-            expectations.log_chances(*common, latent.edges, self._kinds, self._ends[0][rows], self._ends[1][rows], out)
-        else:
-            ends = self._ends[("below", "up_to").index(quantity)]
-            expectations.chances_below(*common, latent.edges, self._kinds, ends[rows], out)
-        return out
-
-
-def weighted_sum(quantity: str, values: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Over the last axis. A log score is summed as a probability."""
-    if quantity != "log_score":
-        return values @ weights if weights.ndim == 1 else np.vecdot(values, weights)
-    values = np.where(weights > 0, values, np.float32(-1e30))
-    top = values.max(axis=-1, keepdims=True)
-    return top[..., 0] + np.log(np.vecdot(np.exp(np.maximum(values - top, -60.0)), weights), dtype=np.float64)
-
 
 EFFECTS = "site-effects"
 """The quantity that is the shift of z by the fitted groups, times and places."""
@@ -102,6 +32,48 @@ LaneValues = Iterator[tuple[str, slice, np.ndarray]]
 """A quantity, some rows, and its value at each of those sites, species and draws of a block, padded to a vector."""
 
 
+class _Quantities:
+    """Computes from the law of z at some sites the quantities that are `named`.
+
+    They are `mean`, `presence`, and for the values `scored` those of `ObservedValues.chances`.
+    """
+
+    def __init__(self, responses: Responses, sites: Sites, named: tuple[str, ...], scored: np.ndarray | None) -> None:
+        self.named = named
+        self._responses = responses
+        self._kinds = responses.kernel_codes
+        link = responses.count_link
+        centres = np.ones(len(self._kinds)) if link.centres is None else link.centres
+        self._rates = expectations.Rates(link.power, np.log(centres), responses.ceilings)
+        self._effort = np.ones(len(sites)) if sites.effort is None else np.array(sites.effort, np.float64)
+        if "presence" in named:
+            self._thresholds = responses.presence_thresholds(self._effort)
+        if scored is not None:
+            self._scored = ObservedValues(responses, sites, scored)
+
+    def compute(self, quantity: str, latent: Latent, rows: slice, out: np.ndarray) -> np.ndarray:
+        """Overwrite and return `out` (site, species, lane), for those rows of the sites that `latent` describes."""
+        law = latent.mean, latent.inverse_sd, latent.scale
+        if quantity == "mean":
+            classes = self._responses.classes
+            expectations.means(*law, latent.edges, self._kinds, classes, self._rates, self._effort[rows], out)
+        elif quantity == "presence":
+            expectations.chances_above(*law, self._thresholds[rows], out)
+            out[:, ~self._responses.has_presences] = np.nan
+        else:
+            self._scored.chances(quantity, latent, rows, out)
+        return out
+
+
+def _weighted_sum(quantity: str, values: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Return the weighted sum over the last axis. Log scores are summed as probabilities, and returned as a log."""
+    if quantity != "log_score":
+        return values @ weights if weights.ndim == 1 else np.vecdot(values, weights)
+    values = np.where(weights > 0, values, np.float32(-1e30))
+    top = values.max(axis=-1, keepdims=True)
+    return top[..., 0] + np.log(np.vecdot(np.exp(np.maximum(values - top, -60.0)), weights), dtype=np.float64)
+
+
 class Predictor:
     """Averages and quantiles over the draws. A site's result depends on neither the other sites nor the threads.
 
@@ -114,8 +86,10 @@ class Predictor:
     ) -> None:
         self.posterior, self.seed, self.jobs = posterior, seed, jobs
         self.species = len(posterior.community.species)
-        self.particles = particle_count(self.species, posterior.factors, particles, 32 if posterior.factors else 64)
-        self._propagates = propagates(self.species, posterior.factors, particles)
+        self._latent_rows = len(posterior.responses.names)
+        fewest = 32 if posterior.factors else 64
+        self.particles = particle_count(self._latent_rows, posterior.factors, particles, fewest)
+        self._propagates = propagates(self._latent_rows, posterior.factors, particles)
         # On the principal axes of the fitted design, terms such as year and year^2 do not cancel in float32.
         design = posterior.community.design
         sizes = np.linalg.norm(design, axis=0)
@@ -130,8 +104,11 @@ class Predictor:
         given: np.ndarray | None = None,
         scored: np.ndarray | None = None,
     ) -> dict[str, np.ndarray]:
-        """Sites by species for each quantity. `log_score` is the log of the mean probability of the values `scored`."""
-        presences = (self.posterior.responses.types == "presence").all()
+        """Return each quantity's mean over the draws, as sites by species.
+
+        `log_score` is the log of the mean probability of the values `scored`.
+        """
+        presences = self.posterior.responses.binary.all()
         if presences and given is None and self.posterior.effects is None and quantities in (("mean",), ("presence",)):
             return {quantities[0]: self._mean_chances(sites)}
 
@@ -146,9 +123,12 @@ class Predictor:
                 for quantity, part, values in lanes:
                     add = np.logaddexp if quantity == "log_score" else np.add
                     total = by_name[quantity][part]
-                    add(total, weighted_sum(quantity, values, weights), out=total)
+                    add(total, _weighted_sum(quantity, values, weights), out=total)
             for quantity, total in by_name.items():
-                total[:] = total - np.log(draws) if quantity == "log_score" else total / draws
+                if quantity == "log_score":
+                    total -= np.log(draws)
+                else:
+                    total /= draws
             return totals
 
         draws = self.posterior.size
@@ -157,7 +137,7 @@ class Predictor:
         return dict(zip(quantities, table.swapaxes(0, 1), strict=True))
 
     def interval(self, sites: Sites, quantity: str, probability: float, given: np.ndarray | None = None) -> np.ndarray:
-        """The mean, and the ends of the central credible interval: sites by 3 by species."""
+        """Return a quantity's mean and the ends of its central credible interval, as sites by 3 by species."""
 
         def summary(draws: np.ndarray) -> np.ndarray:
             return mean_and_interval(draws, probability).mT
@@ -165,16 +145,16 @@ class Predictor:
         return self._summarised(sites, quantity, given, summary, 3)
 
     def each_draw(self, sites: Sites, quantity: str, given: np.ndarray | None = None) -> np.ndarray:
-        """Sites by draws by species."""
+        """Return a quantity under every draw, as sites by draws by species."""
         return self._summarised(sites, quantity, given, np.matrix_transpose, self.posterior.size)
 
     def expected_richness(self, sites: Sites, members: np.ndarray, summary: Summariser) -> np.ndarray:
-        """A summary of the expected number of species of each group, which is given as sites by groups by draws.
+        """Return `summary` of the expected number of species in each set, which it gets as sites by sets by draws.
 
-        `members` is a mask of groups by species. Continuous responses have no presence, and are not counted.
+        `members` is a mask of sets by species. Continuous responses have no presence, and are not counted.
         """
         weights = members.astype(np.float32)
-        uncounted = self.posterior.responses.types == "continuous"
+        uncounted = ~self.posterior.responses.has_presences
 
         def work(rows: slice) -> np.ndarray:
             drawn = np.empty((rows.stop - rows.start, len(members), self.posterior.size))
@@ -189,7 +169,10 @@ class Predictor:
     def by_lanes(
         self, sites: Sites, quantity: str, given: np.ndarray | None = None
     ) -> Iterator[tuple[slice, slice, np.ndarray]]:
-        """Some rows, some draws, and the values there as (site, species, lane), which last until the next are made."""
+        """Yield some rows of the sites, some draws, and the quantity there as (site, species, lane).
+
+        The lanes are those draws and some padding. The next yield may overwrite the values.
+        """
         for draws, lanes in self._by_block(sites, (quantity,), given, None):
             for _, rows, values in lanes:
                 yield rows, draws, values
@@ -197,7 +180,7 @@ class Predictor:
     def _summarised(
         self, sites: Sites, quantity: str, given: np.ndarray | None, summary: Summariser, depth: int
     ) -> np.ndarray:
-        """`summary` takes sites by species by draws, and gives sites by `depth` by species."""
+        """Return `summary` of a quantity's draws. It maps (site, species, draw) to (site, `depth`, species)."""
 
         def work(rows: np.ndarray, given: np.ndarray | None) -> np.ndarray:
             drawn = np.empty((len(rows), self.species, self.posterior.size), np.float32)
@@ -208,7 +191,7 @@ class Predictor:
         return self._shared_out(work, len(sites), given, depth, _HELD_CELLS // (self.species * self.posterior.size))
 
     def _mean_chances(self, sites: Sites) -> np.ndarray:
-        """The mean of Phi(x'beta), sites by species."""
+        """Return the posterior mean of Phi(x'beta), as sites by species."""
         table = np.zeros((len(sites), self.species))
 
         def work(rows: slice) -> None:
@@ -233,7 +216,10 @@ class Predictor:
         depth: int,
         size: float,
     ) -> np.ndarray:
-        """Do `work` on up to `size` of `count` rows at a time. Those where nothing is given need no conditioning."""
+        """Return the results of `work(rows, given)` for `count` sites, as sites by `depth` by species.
+
+        Threads take up to `size` rows at a time, all of which need the same kind of conditioning, or none.
+        """
         table = np.empty((count, depth, self.species))
         size = min(size, self.posterior.most_sites)
         informed = np.zeros(count, bool)
@@ -255,23 +241,24 @@ class Predictor:
         return table
 
     def _is_well_known(self, given: np.ndarray) -> np.ndarray:
-        """Whether enough species are given at each site for expectation propagation."""
+        """Return whether enough species are given at each site for expectation propagation."""
         return np.asarray(self._propagates & ((~np.isnan(given)).sum(axis=1) >= MANY_SPECIES))
 
     def _by_block(
         self, sites: Sites, quantities: tuple[str, ...], given: np.ndarray | None, scored: np.ndarray | None
     ) -> Iterator[tuple[slice, LaneValues]]:
-        """Some draws at a time, and the values under them."""
-        wanted = Expectations(self.posterior.responses, sites, quantities, scored)
+        """Yield some draws at a time, with the quantities under them, each by the method that suits `given`."""
+        wanted = _Quantities(self.posterior.responses, sites, quantities, scored)
         for parameters in self.posterior.blocks(joint=given is not None):
             first = parameters.first
             if given is None:
                 yield slice(first, first + len(parameters)), self._alone(sites, wanted, parameters)
                 continue
             observed = ObservedValues(self.posterior.responses, sites, given)
-            if self._is_well_known(given).all() and (
-                quick := parameters.conditioner(sites, None, self.seed).propagation
-            ):
+            quick = None
+            if self._is_well_known(given).all():
+                quick = parameters.conditioner(sites, None, self.seed).propagation
+            if quick:
                 for draws in slices(len(parameters), LANES):
                     lanes = self._by_propagation(observed, wanted, parameters, quick, draws)
                     yield slice(first + draws.start, first + draws.stop), lanes
@@ -279,17 +266,21 @@ class Predictor:
                 integrals = parameters.conditioner(sites, self.particles, self.seed)
                 yield slice(first, first + len(parameters)), self._by_particles(observed, wanted, parameters, integrals)
 
-    def _alone(self, sites: Sites, wanted: Expectations, parameters: Parameters) -> LaneValues:
-        """The means are those of `Parameters.latent_mean`, formed in float32 and in the kernels' layout."""
+    def _alone(self, sites: Sites, wanted: _Quantities, parameters: Parameters) -> LaneValues:
+        """Yield the quantities under a block of draws, with no species given.
+
+        The means are those of `Parameters.latent_mean`, formed in float32 and in the kernels' layout.
+        """
         design = (sites.design @ self._design_axes).astype(np.float32)
         beta = in_lanes((parameters.beta @ self._beta_axes).mT)
         scale = in_lanes(parameters.scale)
         edges = in_lanes(parameters.edges)
         pieces = slices(len(design), _CACHED_CELLS // scale.size)
-        means, out = np.empty((2, pieces[0].stop, *scale.shape), np.float32)
+        means = np.empty((pieces[0].stop, *scale.shape), np.float32)
+        out = np.empty((len(means), self.species, means.shape[2]), np.float32)
         for rows in pieces:
             count = rows.stop - rows.start
-            if wanted.quantities == (EFFECTS,):
+            if wanted.named == (EFFECTS,):
                 means[:] = 0.0
                 parameters.residuals.add_to_lanes(sites, rows, means[:count])
                 yield EFFECTS, rows, means[:count]
@@ -297,28 +288,33 @@ class Predictor:
             np.matmul(design[rows], beta.reshape(len(beta), -1), out=means[:count].reshape(count, -1))
             inverse_sd = parameters.residuals.add_to_lanes(sites, rows, means[:count])
             latent = Latent(means[:count], inverse_sd, scale, edges)
-            for quantity in wanted.quantities:
+            for quantity in wanted.named:
                 yield quantity, rows, wanted.compute(quantity, latent, rows, out[:count])
 
     def _by_propagation(
-        self, observed: ObservedValues, wanted: Expectations, parameters: Parameters, quick: Propagation, draws: slice
+        self, observed: ObservedValues, wanted: _Quantities, parameters: Parameters, quick: Propagation, draws: slice
     ) -> LaneValues:
-        """Given the others, each latent value is normal under a draw, so the draws fill the lanes."""
-        laws = np.empty((draws.stop - draws.start, 2, len(observed.sites), self.species), np.float32)
+        """Yield the quantities of each species given the others, by expectation propagation.
+
+        Each latent value is then normal under a draw, so the draws fill the lanes.
+        """
+        laws = np.empty((draws.stop - draws.start, 2, len(observed.sites), self._latent_rows), np.float32)
         for draw, law in enumerate(laws, draws.start):
             law[:] = quick.leave_each_out(draw, observed.residual_bounds(parameters, draw))
             law[0] += parameters.latent_mean(observed.sites, draw)
         means, sds = in_lanes(laws)
         latent = Latent(means, 1.0 / sds, in_lanes(parameters.scale[draws]), in_lanes(parameters.edges[draws]))
-        for quantity in wanted.quantities:
-            yield quantity, slice(None), wanted.compute(quantity, latent, slice(None), np.empty_like(means))
+        for quantity in wanted.named:
+            out = np.empty((len(means), self.species, means.shape[2]), np.float32)
+            yield quantity, ALL, wanted.compute(quantity, latent, ALL, out)
 
     def _by_particles(
-        self, observed: ObservedValues, wanted: Expectations, parameters: Parameters, integrals: Conditioner
+        self, observed: ObservedValues, wanted: _Quantities, parameters: Parameters, integrals: Conditioner
     ) -> LaneValues:
+        """Yield the quantities of each species given the others, averaged over each draw's particles."""
         sites = observed.sites
         shape = (len(sites), self.species, padded(len(parameters)))
-        results = {quantity: np.zeros(shape, np.float32) for quantity in wanted.quantities}
+        results = {quantity: np.zeros(shape, np.float32) for quantity in wanted.named}
         out = np.empty((len(sites), self.species, self.particles), np.float32)
         for draw in range(len(parameters)):
             means, weights, spread = integrals.leave_each_out(draw, observed.residual_bounds(parameters, draw))
@@ -329,16 +325,19 @@ class Predictor:
                 for array in (parameters.scale, parameters.edges)
             )
             for quantity, values in results.items():
-                wanted.compute(quantity, Latent(means, inverse_sd, scale, edges), slice(None), out)
-                values[..., draw] = weighted_sum(quantity, out, weights)
+                wanted.compute(quantity, Latent(means, inverse_sd, scale, edges), ALL, out)
+                values[..., draw] = _weighted_sum(quantity, out, weights)
         for quantity, values in results.items():
-            yield quantity, slice(None), values
+            yield quantity, ALL, values
 
 
 def predictor_for(
     community: Community, draws: Draws, options: DrawSettings, given: bool, default: int | None = None
 ) -> Predictor:
-    """If the user names no number of draws, use `default`, or else all, but few where each needs conditioning."""
+    """Return a predictor that uses `options.draws` draws, or else `default`.
+
+    Without either it uses all, but few if species are `given`, since each draw then needs conditioning.
+    """
     if default is None and given and residual_model(draws).correlated:
         default = _GIVEN_DRAWS
     posterior = Posterior(community, draws, options.draws or default, options.effects != "none")

@@ -15,6 +15,7 @@ import numpy as np
 
 from gjamclust.data.community import Community
 from gjamclust.data.reading.new_sites import Chunk, read_given, read_new_sites
+from gjamclust.data.responses import ResponseTypes
 from gjamclust.data.sites import Sites
 from gjamclust.errors import InputError
 from gjamclust.posterior.site_effects.fitted import FittedEffects, own_sites
@@ -48,7 +49,7 @@ def check_sites(community: Community, sites: Any, request: SiteSettings) -> None
 
 
 def need_presences(community: Community, asker: str) -> None:
-    if set(community.responses) == {"continuous"}:
+    if not ResponseTypes(community.responses).has_presences.any():
         raise InputError(f"{asker} needs presences, but every response is continuous.")
 
 
@@ -75,7 +76,7 @@ def requested_sites(community: Community, table: Any, request: PredictSettings, 
         return
     given = request.given if is_given(request.given) else None
     effort_unknown = effort is None and community.reading.settings.effort == "total"
-    counts = np.array(community.responses) == "count"
+    counts = ResponseTypes(community.responses).counted
     for chunk in read_new_sites(community, table, request, rows, given):
         if effort_unknown and chunk.given is not None and not np.isnan(chunk.given[:, counts]).all():
             raise InputError("The run took row totals as the effort. To give counts, pass their totals as --effort.")

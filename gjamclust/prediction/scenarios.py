@@ -101,7 +101,7 @@ class Changes:
         rising = (net > 0).mean(axis=1)
         table = np.column_stack([self._summary(before, net, [gain, loss, net, _ratio(net, before)]), rising])
         posterior = self._predictor.posterior
-        table[posterior.responses.types == "continuous"] = np.nan
+        table[~posterior.responses.has_presences] = np.nan
         return pd.DataFrame(table, pd.Index(posterior.community.species, name="species"), _SPECIES_COLUMNS)
 
 

@@ -1,9 +1,5 @@
-"""How well predictions match observations, for each species and over all of them.
+"""Scores of predictions against observations, for each species and over all of them."""
 
-Predictions at sites whose values are known, and their scores.
-"""
-
-import logging
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -11,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from gjamclust.data.community import Community
+from gjamclust.data.responses import ResponseTypes
 from gjamclust.data.sites import ALL, Rows, Sites
 from gjamclust.errors import InputError
 from gjamclust.posterior.draws import Draws
@@ -19,6 +16,7 @@ from gjamclust.prediction.extrapolation import RangeCheck
 from gjamclust.prediction.predictor import predictor_for
 from gjamclust.prediction.request import KnownCount, given_values, is_given
 from gjamclust.settings.prediction import DrawSettings
+from gjamclust.wording import warn
 
 QUANTITIES = ("mean", "presence", "log_score")
 """What the scores need of a `Predictor`."""
@@ -27,19 +25,21 @@ QUANTITIES = ("mean", "presence", "log_score")
 def species_scores(
     species: Sequence[str], responses: Sequence[str], values: np.ndarray, predicted: Mapping[str, np.ndarray]
 ) -> pd.DataFrame:
-    """A row for each species, over the sites where it was surveyed. A score that is not defined for it is NaN."""
+    """Return a row of scores for each species, over the sites where it was surveyed. An undefined one is NaN."""
     observed = pd.DataFrame(values, columns=pd.Index(species, name="species"), dtype=np.float64)
     mean, chance, log_score = (
         pd.DataFrame(predicted[quantity], columns=observed.columns).where(observed.notna()) for quantity in QUANTITIES
     )
-    types = pd.Series(responses, observed.columns)
+    types = ResponseTypes(responses)
     present, absent = observed > 0, observed <= 0
-    presences, absences = present.sum().where(types != "continuous"), absent.sum()
-    table = pd.DataFrame({"response": types, "sites": observed.count(), "presences": presences.astype("Int64")})
+    presences, absences = present.sum().where(types.has_presences), absent.sum()
+    table = pd.DataFrame(
+        {"response": list(responses), "sites": observed.count(), "presences": presences.astype("Int64")}
+    )
     table["auc"] = (chance.rank()[present].mean() - (presences + 1) / 2) / absences.where(absences > 0)
     table["tjur_r2"] = chance[present].mean() - chance[absent].mean()
     table["log_score"] = log_score.mean()
-    if (amounts := types != "presence").any():
+    if (amounts := ~types.binary).any():
         error, variance = ((observed - mean) ** 2).mean(), observed.var(ddof=0)
         table["rmse"] = np.sqrt(error).where(amounts)
         table["r2"] = (1.0 - error / variance.where(variance > 0)).where(amounts)
@@ -50,11 +50,12 @@ def species_scores(
 
 
 def overall(table: pd.DataFrame) -> dict[str, float]:
-    """The mean of each score over the species that have it. Scores in the species' own units are left out."""
+    """Return the mean of each score over the species that have it. Scores in a species' own units are left out."""
     return {name: float(table[name].mean()) for name in ("auc", "tjur_r2", "log_score", "spearman") if name in table}
 
 
 def describe(table: pd.DataFrame) -> str:
+    """Return the `overall` scores of a table of `species_scores` as text."""
     names = {"auc": "AUC", "tjur_r2": "Tjur R2", "log_score": "Log score", "spearman": "Spearman"}
     fewest, most = table["sites"].min(), table["sites"].max()
     sites = f"{most:,}" if fewest == most else f"{fewest:,} to {most:,}"
@@ -65,13 +66,10 @@ def describe(table: pd.DataFrame) -> str:
     return "\n".join(lines)
 
 
-log = logging.getLogger(__name__)
-
-
 def scored_predictions(
     community: Community, draws: Draws, sites: Sites, values: np.ndarray, given: Any, options: DrawSettings
 ) -> dict[str, np.ndarray]:
-    """What the scores need. `given` is a table, or True for the `values` themselves."""
+    """Return the `QUANTITIES` for these observed `values`. `given` is a table, or True for those values."""
     predictor = predictor_for(community, draws, options, is_given(given))
     return predictor.average(sites, QUANTITIES, given_values(community, given, sites, values), values)
 
@@ -79,7 +77,7 @@ def scored_predictions(
 def fitted_scores(
     community: Community, draws: Draws, given: Any, options: DrawSettings, rows: Rows = ALL
 ) -> pd.DataFrame:
-    """A row of scores for each species, at the sites that it was fitted to."""
+    """Return a row of scores for each species, at these rows of the sites that it was fitted to."""
     values = community.values[rows]
     predicted = scored_predictions(community, draws, own_sites(community).take(rows), values, given, options)
     return species_scores(community.species, community.responses, values, predicted)
@@ -88,14 +86,14 @@ def fitted_scores(
 def evaluate(
     community: Community, draws: Draws, sites: Sites, values: np.ndarray, given: Any, options: DrawSettings
 ) -> pd.DataFrame:
-    """A row of scores for each species."""
+    """Return a row of scores for each species at other sites, and warn of any that are out of range or fitted."""
     if np.isnan(values).all():
         raise InputError("Every cell of the occurrences to score is missing.")
     ranges = RangeCheck(community)
     ranges.add(sites)
     ranges.warn()
     if fitted := len(set(community.sites).intersection(sites.labels)):
-        log.warning(
+        warn(
             f"{fitted:,} of the {len(sites):,} sites have the label of a fitted site. "
             "If they are the same sites, the scores are too hopeful."
         )

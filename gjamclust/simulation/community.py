@@ -1,7 +1,4 @@
-"""Communities drawn from the probit model, with the truth behind them.
-
-Traits and a tree for a simulated community, and coefficients that follow them.
-"""
+"""Communities drawn from the probit model, with any traits and tree, and the truth behind them."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -16,7 +13,7 @@ from gjamclust.data.counts import LOG, CountLink
 from gjamclust.data.phylogeny import Phylogeny
 from gjamclust.data.reading.occurrences import MAX_CELLS, compact
 from gjamclust.data.reading.values import row_blocks
-from gjamclust.data.responses import SCALED, Responses
+from gjamclust.data.responses import TYPES, Count, Responses, ResponseTypes
 from gjamclust.data.sites import Sites, taken
 from gjamclust.data.traits import Traits, load_traits
 from gjamclust.errors import InputError
@@ -25,63 +22,8 @@ from gjamclust.machine import require_memory
 from gjamclust.settings.data import RESPONSES, DataSettings
 from gjamclust.settings.declare import split
 from gjamclust.settings.simulate import CommunitySettings
-from gjamclust.simulation.design import Effects, draw_covariates, draw_effects, draw_layout, numbered
+from gjamclust.simulation.design import Effects, draw_covariates, draw_design, draw_effects, numbered
 from gjamclust.tables.table import Table
-
-
-@dataclass(frozen=True, eq=False)
-class DrawnNiches:
-    beta: np.ndarray
-    effects: np.ndarray | None
-    """Gamma: traits by terms, without the traits' intercept."""
-    traits: Traits | None
-    phylogeny: Phylogeny | None
-
-
-def draw_niches(
-    settings: CommunitySettings, species: Sequence[str], beta: np.ndarray, random: np.random.Generator
-) -> DrawnNiches:
-    """Hand shares of the variance of `beta` to a tree and to traits, keeping about its mean and spread."""
-    if not settings.traits and settings.phylo_signal is None:
-        return DrawnNiches(beta, None, None, None)
-    if len(species) < settings.traits + 3:
-        raise InputError(f"Traits or a tree need more species. Pass --species {settings.traits + 3} or more.")
-    spread = beta.std(axis=0)
-    offsets = beta - beta.mean(axis=0)
-    effects = traits = phylogeny = None
-    if (signal := settings.phylo_signal) is not None:
-        phylogeny = yule_tree(species, random)
-        offsets = np.sqrt(1 - signal) * offsets + np.sqrt(signal) * spread * brownian(phylogeny, len(spread), random)
-    if settings.traits:
-        names = [f"t{k + 1}" for k in range(settings.traits)]
-        values = random.standard_normal((len(species), len(names))).round(4)
-        effects = random.standard_normal((len(names), len(spread)))
-        effects *= np.sqrt(settings.trait_share) * spread / np.linalg.norm(effects, axis=0)
-        offsets = np.sqrt(1 - settings.trait_share) * offsets + values @ effects
-        traits = load_traits(pd.DataFrame(values, list(species), names), " + ".join(names), species)
-    return DrawnNiches(beta.mean(axis=0) + offsets, effects, traits, phylogeny)
-
-
-def yule_tree(species: Sequence[str], random: np.random.Generator) -> Phylogeny:
-    """A pure-birth tree of depth 1 (Yule 1925), built from the tips back."""
-    count = len(species)
-    heights = np.r_[np.zeros(count), np.cumsum(random.exponential(1 / np.arange(count, 1, -1)))]
-    parents = np.full(len(heights), len(heights) - 1)
-    lineages = list(range(count))
-    for node in range(count, len(heights)):
-        for _ in range(2):
-            parents[lineages.pop(random.integers(len(lineages)))] = node
-        lineages.append(node)
-    return Phylogeny(species, parents, (heights[parents] - heights) / heights[-1], "the simulated tree")
-
-
-def brownian(phylogeny: Phylogeny, columns: int, random: np.random.Generator) -> np.ndarray:
-    """Tips by columns."""
-    values = random.standard_normal((len(phylogeny.parents), columns)) * np.sqrt(phylogeny.lengths)[:, None]
-    for node in reversed(range(len(values) - 1)):
-        values[node] += values[phylogeny.parents[node]]
-    return values[: len(phylogeny.tips)]
-
 
 _SCALES = {"count": (0.8, 1.6), "continuous": (0.5, 3.0), "abundance": (0.5, 3.0), "fraction": (0.3, 0.6)}
 _CLASSES = 4
@@ -112,25 +54,26 @@ class Truth:
 
 
 def simulate_community(**keywords: Any) -> tuple[Community, Truth]:
-    """The keywords are those of `CommunitySettings`. The community can go straight to a sampler."""
+    """Return a community that a sampler can take, and its truth, for the keywords of `CommunitySettings`."""
     (settings,) = split(keywords, CommunitySettings)
     responses = _responses(settings)
+    types = ResponseTypes(responses)
     random = np.random.default_rng(settings.seed)
     truth = _draw_truth(settings, responses, random)
     species = tuple(numbered("sp", np.arange(settings.species)))
-    niches = draw_niches(settings, species, truth.beta, random)
-    truth = dataclasses.replace(truth, beta=niches.beta, trait_effects=niches.effects)
+    drawn = _draw_traits(settings, species, truth.beta, random)
+    truth = dataclasses.replace(truth, beta=drawn.beta, trait_effects=drawn.effects)
     names = tuple(f"x{k + 1}" for k in range(settings.covariates))
-    layout = draw_layout(settings, random)
-    covariates = draw_covariates(settings, layout, random)
-    effects = draw_effects(settings, layout, random)
+    survey = draw_design(settings, random)
+    covariates = draw_covariates(settings, survey, random)
+    effects = draw_effects(settings, survey, random)
     truth = dataclasses.replace(truth, site_effects=effects.table(truth.loadings))
     labels = tuple(numbered("site", np.arange(settings.sites)))
     sites = Table("the simulated sites", "site", labels, names, covariates)
     formula = Formula.fit(" + ".join(names) or "1", sites)
     design = formula.design(sites)
     effort = (settings.effort ** random.uniform(-0.5, 0.5, len(sites))).round(4) if settings.effort > 1 else None
-    rounded = set(responses) <= {"presence", "ordinal", "count"}
+    rounded = types.discrete.all()
     values = np.empty((len(sites), len(responses)), np.float32 if rounded else np.float64)
     drawn_link = CountLink(settings.count_power, np.ones(len(responses))) if settings.count_power else LOG
     for start, block in row_blocks(values):
@@ -139,27 +82,30 @@ def simulate_community(**keywords: Any) -> tuple[Community, Truth]:
         block[:] = _observe(truth, responses, drawn_link, latent, taken(effort, rows))
         if settings.missing:
             block[random.random(block.shape) < settings.missing] = np.nan
-    reading = Reading(site_columns=(*names, *layout.columns))
+    reading = Reading(site_columns=(*names, *survey.columns))
     if effort is not None:
-        reading = Reading(DataSettings(effort="effort"), site_columns=(*names, "effort", *layout.columns))
+        reading = Reading(DataSettings(effort="effort"), site_columns=(*names, "effort", *survey.columns))
     community = Community(
-        fitted_sites=layout.place(Sites(sites.labels, design, effort, formula.values(sites))),
+        fitted_sites=survey.place(Sites(sites.labels, design, effort, formula.values(sites))),
         species=species,
         values=values if rounded else compact(values),
         responses=responses,
         terms=formula.terms,
         formula=formula.to_record(),
         reading=reading,
-        count_link=CountLink.centred(settings.count_power, values, np.array(responses) == "count", effort),
-        structure=layout.structure,
-        traits=niches.traits,
-        phylogeny=niches.phylogeny,
+        count_link=CountLink.centred(settings.count_power, values, types.counted, effort),
+        structure=survey.structure,
+        traits=drawn.traits,
+        phylogeny=drawn.phylogeny,
     )
     return community, _recentred(truth, community.count_link)
 
 
 def _recentred(truth: Truth, link: CountLink) -> Truth:
-    """Counts are drawn with centres of 1, and a fit takes them from the data. The two links differ by a line."""
+    """Return the truth on the link that a fit of these counts uses.
+
+    Counts are drawn with centres of 1, and a fit takes the centres from the data. The two links differ by a line.
+    """
     if link.centres is None:
         return truth
     scale = truth.scale / link.centres**link.power
@@ -169,12 +115,13 @@ def _recentred(truth: Truth, link: CountLink) -> Truth:
 
 
 def _responses(settings: CommunitySettings) -> tuple[str, ...]:
+    """Return each species' response type. Refuse settings that do not suit the types, or are too large."""
     types = RESPONSES if settings.response == "mixed" else [name.strip() for name in settings.response.split(",")]
     if unknown := [name for name in types if name not in RESPONSES]:
         raise InputError(f"--response has {unknown[0]!r}. Choose from: {', '.join(RESPONSES)}, mixed.")
-    if settings.effort > 1 and "count" not in types:
+    if settings.effort > 1 and Count.name not in types:
         raise InputError("--effort scales counts. Pass --response count too.")
-    if settings.count_power and "count" not in types:
+    if settings.count_power and Count.name not in types:
         raise InputError("--count-power is for counts. Pass --response count too.")
     if settings.sites * settings.species > MAX_CELLS:
         raise InputError(f"--sites times --species is more than the limit of {MAX_CELLS:,} cells.")
@@ -183,7 +130,7 @@ def _responses(settings: CommunitySettings) -> tuple[str, ...]:
 
 
 def _directions(count: int, factors: int, random: np.random.Generator) -> np.ndarray:
-    """Unit vectors that are far apart: each is the candidate least like those before it."""
+    """Return `count` unit vectors that are far apart: each is the candidate least like those before it."""
     candidates = random.standard_normal((max(min(50 * count, 5000), count), factors))
     candidates /= np.linalg.norm(candidates, axis=1, keepdims=True)
     chosen, likeness = [0], np.full(len(candidates), -np.inf)
@@ -196,7 +143,10 @@ def _directions(count: int, factors: int, random: np.random.Generator) -> np.nda
 
 
 def _scattered(tied: np.ndarray, share: float, random: np.random.Generator) -> np.ndarray:
-    """Give this share of the loadings' variance to normal scatter, on the scale where a species' own noise is 1."""
+    """Return the loadings with this share of their variance given to normal scatter about the `tied` ones.
+
+    The scatter is added on the scale where a species' own noise is 1.
+    """
     if not share or not tied.size:
         return tied
     atoms = tied / np.sqrt(1 - (tied**2).sum(axis=1, keepdims=True))
@@ -206,6 +156,7 @@ def _scattered(tied: np.ndarray, share: float, random: np.random.Generator) -> n
 
 
 def _draw_truth(settings: CommunitySettings, responses: tuple[str, ...], random: np.random.Generator) -> Truth:
+    """Return random clusters, loadings, coefficients, scales and cut points."""
     species = settings.species
     clusters = settings.clusters or max(min(6, species // 2), 1)
     if clusters > species:
@@ -214,14 +165,17 @@ def _draw_truth(settings: CommunitySettings, responses: tuple[str, ...], random:
     cluster = np.argsort(np.argsort(np.unique(shuffled, return_index=True)[1]))[shuffled]
     atoms = _directions(clusters, settings.factors, random) * np.sqrt(random.uniform(0.45, 0.7, (clusters, 1)))
     beta = random.normal(0.0, 0.7 / np.sqrt(max(settings.covariates, 2)), (species, 1 + settings.covariates))
-    beta[:, 0] = random.normal(-0.3, 0.5, species) + 0.8 * (np.array(responses) == "count")
-    scale = np.array([random.uniform(*_SCALES[name]) if name in SCALED else 1.0 for name in responses])
-    gaps = random.uniform(0.4, 0.8, (species, _CLASSES - 2)) * (np.array(responses) == "ordinal")[:, None]
+    beta[:, 0] = random.normal(-0.3, 0.5, species)
+    beta[ResponseTypes(responses).counted, 0] += 0.8
+    scale = np.array([random.uniform(*_SCALES[name]) if TYPES[name].scaled else 1.0 for name in responses])
+    gaps = random.uniform(0.4, 0.8, (species, _CLASSES - 2))
+    gaps[~ResponseTypes(responses).graded] = 0.0
     loadings = _scattered(atoms[cluster], settings.scatter, random)
     return Truth(beta, loadings, cluster, scale, np.pad(gaps.cumsum(axis=1), ((0, 0), (1, 0))))
 
 
 def _latent(truth: Truth, design: np.ndarray, effects: Effects, rows: slice, random: np.random.Generator) -> np.ndarray:
+    """Return a draw of z at these rows of the sites, as sites by species."""
     mean = design[rows] @ truth.beta.T
     site_scores = random.standard_normal((len(mean), truth.loadings.shape[1]))
     site_scores, noise = effects.added(rows, site_scores, random.standard_normal(mean.shape))
@@ -231,9 +185,65 @@ def _latent(truth: Truth, design: np.ndarray, effects: Effects, rows: slice, ran
 def _observe(
     truth: Truth, responses: tuple[str, ...], count_link: CountLink, latent: np.ndarray, effort: np.ndarray | None
 ) -> np.ndarray:
-    """Turn the latent normal into values by the mechanism of `responses`."""
-    counts = np.where(np.array(responses) == "ordinal", _CLASSES, 2)
+    """Return the observations that the latent values stand for, under each species' response type."""
+    counts = np.where(ResponseTypes(responses).graded, _CLASSES, 2)
     ladders = np.minimum(np.arange(_CLASSES), counts[:, None] - 1.0)
     mechanism = Responses(responses, ladders, counts, np.full(len(responses), np.inf), count_link)
     edges = mechanism.edges(truth.cutpoints[None])
     return mechanism.observe(latent[None], truth.scale[None], edges, effort)[0].round(6)
+
+
+@dataclass(frozen=True, eq=False)
+class _DrawnTraits:
+    """Simulated traits and a tree, and the coefficients that follow them."""
+
+    beta: np.ndarray
+    effects: np.ndarray | None
+    """Gamma: traits by terms, without the traits' intercept."""
+    traits: Traits | None
+    phylogeny: Phylogeny | None
+
+
+def _draw_traits(
+    settings: CommunitySettings, species: Sequence[str], beta: np.ndarray, random: np.random.Generator
+) -> _DrawnTraits:
+    """Return traits and a tree, with `beta` redrawn to follow them at about the same mean and spread."""
+    if not settings.traits and settings.phylo_signal is None:
+        return _DrawnTraits(beta, None, None, None)
+    if len(species) < settings.traits + 3:
+        raise InputError(f"Traits or a tree need more species. Pass --species {settings.traits + 3} or more.")
+    spread = beta.std(axis=0)
+    offsets = beta - beta.mean(axis=0)
+    effects = traits = phylogeny = None
+    if (signal := settings.phylo_signal) is not None:
+        phylogeny = yule_tree(species, random)
+        offsets = np.sqrt(1 - signal) * offsets + np.sqrt(signal) * spread * _brownian(phylogeny, len(spread), random)
+    if settings.traits:
+        names = [f"t{k + 1}" for k in range(settings.traits)]
+        values = random.standard_normal((len(species), len(names))).round(4)
+        effects = random.standard_normal((len(names), len(spread)))
+        effects *= np.sqrt(settings.trait_share) * spread / np.linalg.norm(effects, axis=0)
+        offsets = np.sqrt(1 - settings.trait_share) * offsets + values @ effects
+        traits = load_traits(pd.DataFrame(values, list(species), names), " + ".join(names), species)
+    return _DrawnTraits(beta.mean(axis=0) + offsets, effects, traits, phylogeny)
+
+
+def yule_tree(species: Sequence[str], random: np.random.Generator) -> Phylogeny:
+    """Return a pure-birth tree of depth 1 (Yule 1925), built from the tips back."""
+    count = len(species)
+    heights = np.r_[np.zeros(count), np.cumsum(random.exponential(1 / np.arange(count, 1, -1)))]
+    parents = np.full(len(heights), len(heights) - 1)
+    lineages = list(range(count))
+    for node in range(count, len(heights)):
+        for _ in range(2):
+            parents[lineages.pop(random.integers(len(lineages)))] = node
+        lineages.append(node)
+    return Phylogeny(species, parents, (heights[parents] - heights) / heights[-1], "the simulated tree")
+
+
+def _brownian(phylogeny: Phylogeny, columns: int, random: np.random.Generator) -> np.ndarray:
+    """Return independent Brownian motions along the tree, as tips by columns."""
+    values = random.standard_normal((len(phylogeny.parents), columns)) * np.sqrt(phylogeny.lengths)[:, None]
+    for node in reversed(range(len(values) - 1)):
+        values[node] += values[phylogeny.parents[node]]
+    return values[: len(phylogeny.tips)]

@@ -19,8 +19,8 @@ _FIRST_YEAR = 2000
 
 
 @dataclass(frozen=True, eq=False)
-class Layout:
-    """Where the sites are. It has no columns if they are independent."""
+class SiteDesign:
+    """The simulated sites' groups, years and places. It has no columns if the sites are independent."""
 
     structure: Structure
     sites: Sites
@@ -28,7 +28,7 @@ class Layout:
 
     @property
     def columns(self) -> dict[str, Any]:
-        """Its part of the sites table."""
+        """Return its columns of the sites table."""
         columns = dict(self.sites.units)
         if self.sites.times is not None:
             columns["year"] = self.sites.times.astype(int)
@@ -37,6 +37,7 @@ class Layout:
         return columns
 
     def place(self, sites: Sites) -> Sites:
+        """Return the sites with these groups, years and places."""
         return dataclasses.replace(sites, units=self.sites.units, times=self.sites.times, points=self.sites.points)
 
 
@@ -53,16 +54,17 @@ class Effects:
     """The smooth part of the sites' scores, with variance 1."""
 
     def _whitener(self) -> np.ndarray:
-        """Omega^(-1/2)."""
+        """Return Omega^(-1/2), which gives the sum of the sites' and the units' scores a variance of 1."""
         values, vectors = np.linalg.eigh(np.eye(self.settings.factors) + sum(L.T @ L for L in self.maps.values()))
         return np.asarray(vectors / np.sqrt(values) @ vectors.T)
 
     @property
     def _own_variance(self) -> float:
+        """Return the variance of a species' own noise plus its intercepts in all levels."""
         return 1 + len(self.maps) * self.settings.level_sd**2
 
     def added(self, rows: slice, scores: np.ndarray, noise: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Standard normal scores and noise at these sites, with the effects mixed in so that they stay standard."""
+        """Return the standard normal scores and noise of these sites with the effects mixed in, still standard."""
         if self.smooth is not None:
             share = self.settings.spatial_share
             scores = np.sqrt(share) * self.smooth[rows] + np.sqrt(1 - share) * scores
@@ -74,7 +76,7 @@ class Effects:
         return scores @ self._whitener(), noise / np.sqrt(self._own_variance)
 
     def table(self, loadings: np.ndarray) -> dict[str, dict[str, float]]:
-        """For each level and for space, its sd, its range, and its mean share of the species' residual variance."""
+        """Return for each level and for space its sd, its range, and its mean share of the residual variance."""
         settings = self.settings
         raw = loadings @ self._whitener()
         own = (1 - (loadings**2).sum(axis=1)) / self._own_variance
@@ -90,8 +92,11 @@ class Effects:
         return rows
 
 
-def draw_layout(settings: CommunitySettings, random: np.random.Generator) -> Layout:
-    """Plots lie within regions, and each is one place. Observers and years are crossed with them and each other."""
+def draw_design(settings: CommunitySettings, random: np.random.Generator) -> SiteDesign:
+    """Return random groups, years and places for the sites.
+
+    Plots lie within regions, and each is one place. Observers and years are crossed with them and each other.
+    """
     count = settings.sites
     for name in ("plots", "observers", "years"):
         if 2 * (getattr(settings, name) or 0) > count:
@@ -116,31 +121,32 @@ def draw_layout(settings: CommunitySettings, random: np.random.Generator) -> Lay
     if settings.spatial_range:
         points = random.uniform(0, SIDE, (plots[-1] + 1, 2)).round(2)[plots]
         structure = dataclasses.replace(structure, coordinates=("x", "y"), origin=tuple(points.min(axis=0).tolist()))
-    return Layout(structure, Sites((), np.empty((count, 0)), units=units, times=times, points=points))
+    return SiteDesign(structure, Sites((), np.empty((count, 0)), units=units, times=times, points=points))
 
 
 def numbered(prefix: str, codes: np.ndarray) -> list[str]:
-    """Labels from 1 that sort as the codes do."""
+    """Return labels such as plot01 for codes from 0. They count from 1, and sort as the codes do."""
     width = len(str(codes.max() + 1))
     return [f"{prefix}{code + 1:0{width}}" for code in codes.tolist()]
 
 
-def draw_covariates(settings: CommunitySettings, layout: Layout, random: np.random.Generator) -> np.ndarray:
-    """Standard normal. With places the last is smooth, and with plots the first is measured once in each."""
+def draw_covariates(settings: CommunitySettings, design: SiteDesign, random: np.random.Generator) -> np.ndarray:
+    """Return standard normal covariates. With places the last is smooth; with plots the first is per plot."""
     covariates = random.standard_normal((settings.sites, settings.covariates))
-    if settings.covariates and layout.sites.points is not None and settings.spatial_range:
-        covariates[:, -1] = _fields(layout.sites.points, settings.spatial_range, 1, random)[:, 0]
+    if settings.covariates and design.sites.points is not None and settings.spatial_range:
+        covariates[:, -1] = _fields(design.sites.points, settings.spatial_range, 1, random)[:, 0]
     if settings.covariates and settings.plots:
-        _, first, index = np.unique(layout.sites.units["plot"], return_index=True, return_inverse=True)
+        _, first, index = np.unique(design.sites.units["plot"], return_index=True, return_inverse=True)
         covariates[:, 0] = covariates[first[index], 0]
     return covariates.round(4)
 
 
-def draw_effects(settings: CommunitySettings, layout: Layout, random: np.random.Generator) -> Effects:
+def draw_effects(settings: CommunitySettings, design: SiteDesign, random: np.random.Generator) -> Effects:
+    """Return random effects for each level's units, and smooth fields over any places."""
     factors = settings.factors
     maps = {}
     units = []
-    for level in levels_of(layout.structure, layout.sites):
+    for level in levels_of(design.structure, design.sites):
         size = (len(level.units), factors + settings.species)
         require_memory(16 * size[0] * size[1], "This simulation", f"ask for fewer --{level.name}s or --species")
         draws = random.standard_normal(size)
@@ -150,15 +156,16 @@ def draw_effects(settings: CommunitySettings, layout: Layout, random: np.random.
         maps[level.name] = random.normal(0.0, settings.level_factor_sd / np.sqrt(max(factors, 1)), (factors, factors))
         units.append((level.index, draws[:, :factors] @ maps[level.name], settings.level_sd * draws[:, factors:]))
     smooth = None
-    if layout.sites.points is not None and settings.spatial_range:
-        smooth = _fields(layout.sites.points, settings.spatial_range, factors, random)
+    if design.sites.points is not None and settings.spatial_range:
+        smooth = _fields(design.sites.points, settings.spatial_range, factors, random)
     return Effects(settings, maps, units, smooth)
 
 
 def _fields(points: np.ndarray, scale: float, count: int, random: np.random.Generator) -> np.ndarray:
-    """Fields with covariance exp(-distance / scale), as sums of waves whose frequencies have its spectrum.
+    """Return `count` random fields with covariance exp(-distance / scale), as points by fields.
 
-    That is the bivariate Cauchy law (Shinozuka and Jan 1972). The cost is linear in places.
+    They are sums of waves with that covariance's spectrum, the bivariate Cauchy law (Shinozuka and Jan 1972). The cost
+    is linear in places.
     """
     frequencies = random.standard_normal((2, _WAVES)) / np.abs(random.standard_normal(_WAVES)) / scale
     cosines, sines = random.standard_normal((2, _WAVES, count)) / np.sqrt(_WAVES)

@@ -39,7 +39,7 @@ def draw_presences(
     counts: bool = False,
     every_species: bool = False,
 ) -> np.ndarray:
-    """Run one Gibbs chain for each row of `alpha` (sites by species), starting as if there were no interactions.
+    """Return presences from one Gibbs chain for each row of `alpha` (sites by species), begun without interactions.
 
     With `counts` the species interact through Poisson abundances, of which only the presences are returned.
     With `every_species` the chains go on until each species occurs somewhere.
@@ -68,7 +68,7 @@ def simulate_landscape(
     *,
     every_species: bool = True,
 ) -> Landscape:
-    """Draw a network, and a landscape from it.
+    """Return a random network, and a landscape drawn from it.
 
     Interactions have size Exp(1), and three in four are negative; alpha is N(-1, 1). The scenario `environment`
     adds two N(0, 1) covariates with slopes of sd 2. In `abundance` all interactions are negative and act per

@@ -1,7 +1,4 @@
-"""A simulation of either model as labelled tables, and as files.
-
-How well a fit to simulated data recovered the truth.
-"""
+"""A simulation of either model as labelled tables and as files, and how well a fit recovers it."""
 
 import dataclasses
 import os
@@ -15,7 +12,7 @@ from scipy.spatial.distance import squareform
 
 from gjamclust.data.community import Community
 from gjamclust.data.phylogeny import as_dendropy
-from gjamclust.data.responses import SCALED
+from gjamclust.data.responses import ResponseTypes
 from gjamclust.errors import InputError
 from gjamclust.posterior.clusters.partition import Partition
 from gjamclust.posterior.clusters.search import adjusted_rand
@@ -23,10 +20,18 @@ from gjamclust.settings.declare import option, split
 from gjamclust.settings.run import chosen_seed
 from gjamclust.settings.simulate import CommunitySettings, SimulateSettings
 from gjamclust.simulation.community import Truth, simulate_community
-from gjamclust.simulation.design import Layout
+from gjamclust.simulation.design import SiteDesign
 from gjamclust.tables.writing import ResultFolder, output_folder, write_csv, write_text
 
 MOST_CORRELATED = 2000
+SENTENCES = (
+    "Clusters      {n_clusters} found, {true_clusters} true; adjusted Rand index {adjusted_rand:.2f} (1 is perfect)\n"
+    "Correlations  slope of estimate on truth {correlation_slope:.2f}; "
+    "{correlation_coverage:.0%} of the 95% intervals hold the truth\n"
+    "Coefficients  slope of estimate on truth {coefficient_slope:.2f}; "
+    "{coefficient_coverage:.0%} of the 95% intervals hold the truth"
+)
+"""The text for the figures of `recovery`."""
 _NEEDS = {
     "level_sd": ("plots", "observers", "years"),
     "level_factor_sd": ("plots", "observers", "years"),
@@ -76,7 +81,7 @@ class Simulation:
 
 
 def run_simulation(keywords: Mapping[str, Any]) -> Simulation:
-    """The keywords are those of `CommunitySettings` and `SimulateSettings`."""
+    """Return a simulation for the keywords of `CommunitySettings` and `SimulateSettings`, written to any `out`."""
     sizes, settings = split(keywords, CommunitySettings, SimulateSettings)
     given = {name: getattr(sizes, name) for name in sizes.specs() if keywords.get(name) is not None}
     given["seed"] = chosen_seed(sizes.seed)
@@ -109,16 +114,18 @@ def run_simulation(keywords: Mapping[str, Any]) -> Simulation:
 
 
 def as_tables(community: Community, truth: Truth, seed: int) -> Simulation:
+    """Return a simulated community and its truth as labelled tables."""
     sites, species = pd.Index(community.sites, name="site"), pd.Index(community.species, name="species")
-    types, values = np.array(community.responses), community.values
-    if set(types) <= {"presence", "ordinal", "count"} and not np.isnan(values.sum()):
-        values = values.astype(np.int64 if "count" in types else np.int8)
+    types, values = ResponseTypes(community.responses), community.values
+    if types.discrete.all() and not np.isnan(values.sum()):
+        values = values.astype(np.int64 if types.counted.any() else np.int8)
     effort = {} if community.effort is None else {"effort": community.effort}
-    responses = pd.DataFrame({"response": types}, species)
-    if (scaled := np.isin(types, SCALED)).any():
-        responses["scale"] = np.where(scaled, truth.scale, np.nan)
-    for cut in range(truth.cutpoints.shape[1]) if "ordinal" in types else ():
-        responses[f"cut_{cut}"] = np.where(types == "ordinal", truth.cutpoints[:, cut], np.nan)
+    responses = pd.DataFrame({"response": list(types.names)}, species)
+    if types.scaled.any():
+        responses["scale"] = np.where(types.scaled, truth.scale, np.nan)
+    if types.graded.any():
+        for cut, points in enumerate(truth.cutpoints.T):
+            responses[f"cut_{cut}"] = np.where(types.graded, points, np.nan)
     correlation = loadings = None
     if len(species) <= MOST_CORRELATED:
         correlation = pd.DataFrame(truth.correlation, species, species.rename(None))
@@ -131,11 +138,11 @@ def as_tables(community: Community, truth: Truth, seed: int) -> Simulation:
     if community.traits and truth.trait_effects is not None:
         traits = community.traits.table
         trait_effects = pd.DataFrame(truth.trait_effects.T, pd.Index(community.terms, name="term"), traits.columns)
-    layout = Layout(community.structure, community.fitted_sites)
+    survey = SiteDesign(community.structure, community.fitted_sites)
     return Simulation(
         seed=seed,
         occurrences=pd.DataFrame(values, sites, species.rename(None)),
-        sites=pd.DataFrame({**community.covariates, **effort, **layout.columns}, sites),
+        sites=pd.DataFrame({**community.covariates, **effort, **survey.columns}, sites),
         coefficients=pd.DataFrame(truth.beta, species, list(community.terms)),
         correlation=correlation,
         loadings=loadings,
@@ -148,16 +155,8 @@ def as_tables(community: Community, truth: Truth, seed: int) -> Simulation:
     )
 
 
-SENTENCES = (
-    "Clusters      {n_clusters} found, {true_clusters} true; adjusted Rand index {adjusted_rand:.2f} (1 is perfect)\n"
-    "Correlations  slope of estimate on truth {correlation_slope:.2f}; "
-    "{correlation_coverage:.0%} of the 95% intervals hold the truth\n"
-    "Coefficients  slope of estimate on truth {coefficient_slope:.2f}; "
-    "{coefficient_coverage:.0%} of the 95% intervals hold the truth"
-)
-
-
 def recovery(truth: Simulation, found: Partition, pairs: pd.DataFrame, coefficients: pd.DataFrame) -> dict[str, float]:
+    """Return figures on how well a fit's partition, correlations and coefficients match the simulated truth."""
     assert truth.clusters is not None and truth.correlation is not None
     labels, species = truth.clusters["cluster"].loc[found.species], found.species
     figures = {

@@ -8,7 +8,8 @@ from scipy.spatial.distance import cdist
 from gjamclust.data.sites import Sites
 from gjamclust.posterior import correlation, ordination
 from gjamclust.posterior.draws import blocks, picked
-from gjamclust.posterior.parameters import ObservedValues, Posterior
+from gjamclust.posterior.observed import ObservedValues
+from gjamclust.posterior.parameters import Posterior
 from gjamclust.posterior.site_effects import parts
 from gjamclust.posterior.site_effects.fitted import own_sites
 from gjamclust.posterior.site_effects.parts import SITE, SPACE

@@ -8,8 +8,9 @@ from scipy import stats
 from gjamclust.data.community import Community
 from gjamclust.data.sites import Sites
 from gjamclust.errors import InputError
+from gjamclust.posterior.observed import ObservedValues
 from gjamclust.posterior.ordination import site_scores
-from gjamclust.posterior.parameters import ObservedValues, Posterior
+from gjamclust.posterior.parameters import Posterior
 from gjamclust.prediction import loo
 from tests.posterior import quadrature as small
 

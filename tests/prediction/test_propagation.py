@@ -8,7 +8,8 @@ from scipy import special, stats
 from gjamclust.data.community import Community
 from gjamclust.data.sites import Sites
 from gjamclust.posterior.conditional import Cubature
-from gjamclust.posterior.parameters import ObservedValues, Posterior
+from gjamclust.posterior.observed import ObservedValues
+from gjamclust.posterior.parameters import Posterior
 from gjamclust.prediction import loo
 from gjamclust.prediction.predictor import Predictor
 from gjamclust_kernels.numerics.simd import LANES, splat, total

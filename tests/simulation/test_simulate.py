@@ -6,7 +6,7 @@ from scipy import stats
 import gjamclust as gc
 from gjamclust.cli.main import main
 from gjamclust.data.reading.survey import load_community
-from gjamclust.data.responses import SCALED, link_bounds
+from gjamclust.data.responses import TYPES
 from gjamclust.settings.data import DataSettings
 from gjamclust.simulation.community import simulate_community
 from gjamclust.simulation.design import _fields
@@ -19,8 +19,8 @@ def latent_quantiles(community, truth, effort):
     random, columns = np.random.default_rng(0), []
     for j, response in enumerate(community.responses):
         values = community.values[:, j]
-        if response in SCALED:
-            bounds = np.array(link_bounds(response, values, effort)) / truth.scale[j]
+        if TYPES[response].scaled:
+            bounds = np.array(TYPES[response].link_bounds(values, effort)) / truth.scale[j]
         else:
             cuts = np.r_[-np.inf, truth.cutpoints[j, : None if response == "ordinal" else 1], np.inf]
             bounds = cuts[[values.astype(int), values.astype(int) + 1]]

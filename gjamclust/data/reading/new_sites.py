@@ -21,6 +21,7 @@ from gjamclust.data.reading.levels import Placer
 from gjamclust.data.reading.occurrences import Occurrences, read_occurrences
 from gjamclust.data.reading.survey import effort_column, read_effort, read_survey, settle_empty_cells
 from gjamclust.data.reading.values import as_fractions, binarized, check_values, count_missing, decode
+from gjamclust.data.responses import TYPES, Count, Percent
 from gjamclust.data.sites import Sites, taken
 from gjamclust.errors import InputError
 from gjamclust.formula.formula import Formula
@@ -227,7 +228,7 @@ def _settings(community: Community, occurrences: Any, given: dict[str, Any]) -> 
     if isinstance(occurrences, str | os.PathLike) and os.fspath(occurrences) == fitted.occurrences:
         names.append("layout")
     stored = {name: getattr(fitted, name) for name in names}
-    stored["response"] = fitted.response if fitted.response in WRITTEN_RESPONSES else "count"
+    stored["response"] = fitted.response if fitted.response in WRITTEN_RESPONSES else Count.name
     return DataSettings(occurrences, **stored | {name: value for name, value in given.items() if value is not None})
 
 
@@ -247,7 +248,7 @@ def _aligned(community: Community, table: Occurrences, fill: float) -> Occurrenc
     table = dataclasses.replace(table, species=community.species, values=values)
     percent = set(reading.percent_species)
     written = [
-        "percent" if name in percent else kind for name, kind in zip(table.species, community.responses, strict=True)
+        Percent.name if name in percent else kind for name, kind in zip(table.species, community.responses, strict=True)
     ]
     decode(table, written, reading.cover_codes, fitted=True)
     check_values(table, written, fitted=True)
@@ -280,7 +281,7 @@ def read_observed(
     if survey.ignored_rows:
         log.info("Ignored %d rows of the sites table that have no occurrences.", survey.ignored_rows)
     types = dict(zip(community.species, community.responses, strict=True))
-    of_counts = np.array([types.get(name, "count") == "count" for name in table.species])
+    of_counts = np.array([TYPES[types.get(name, Count.name)].counted for name in table.species])
     effort = None if fitted.effort is None else read_effort(survey, fitted.effort, of_counts, rows)
     chosen = survey.sites.take(rows)
     table = dataclasses.replace(table, sites=chosen.labels, values=table.values[rows])

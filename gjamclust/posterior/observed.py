@@ -1,0 +1,109 @@
+"""The likelihood of observed cells. All scoring, checking and conditioning gets it here, and never from the values.
+
+Observations are by species, but z, its mean and its bounds are by latent row. Every species has one row.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from gjamclust.data.responses import Responses
+from gjamclust.data.sites import ALL, Rows, Sites
+from gjamclust.posterior.conditional import Bounds
+from gjamclust.posterior.parameters import Parameters, Posterior
+from gjamclust.posterior.site_effects.fitted import own_sites
+from gjamclust_kernels.prediction import expectations
+
+
+@dataclass(frozen=True, eq=False)
+class Latent:
+    """The normal law of z by site, latent row and lane. A lane is a draw or a particle, with its scales and edges."""
+
+    mean: np.ndarray
+    inverse_sd: np.ndarray
+    """It has one site, or one vector of lanes, if the others would be the same."""
+    scale: np.ndarray
+    edges: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
+class ObservedValues:
+    """What was observed at some sites, and what that says of z under any draw."""
+
+    responses: Responses
+    sites: Sites
+    values: np.ndarray
+    """Sites by species, NaN where the species was not surveyed."""
+
+    @classmethod
+    def fitted(cls, posterior: Posterior, rows: Rows = ALL) -> Self:
+        """Return the observations that the run was fitted to, at these rows of its sites."""
+        community = posterior.community
+        return cls(posterior.responses, own_sites(community).take(rows), community.values[rows])
+
+    def take(self, rows: Rows) -> Self:
+        """Return the observations at these sites alone."""
+        return type(self)(self.responses, self.sites.take(rows), self.values[rows])
+
+    @cached_property
+    def surveyed(self) -> np.ndarray:
+        """Return whether each cell has an observation, as sites by species."""
+        return ~np.isnan(self.values)
+
+    def residual_bounds(self, parameters: Parameters, draw: int) -> Bounds:
+        """Return the lower and upper bounds on z less its mean under one draw, each as sites by latent rows."""
+        mean = parameters.latent_mean(self.sites, draw)
+        if (fixed := self._fixed_bounds) is not None:
+            return fixed[0] - mean, np.subtract(fixed[1], mean, out=mean)
+        low, high = (parameters.edges[draw].take(places) for places in self._edge_places)
+        if (scaled := self.responses.scaled).any():
+            np.divide(self._ends[0], parameters.scale[draw], out=low, where=scaled)
+            np.divide(self._ends[1], parameters.scale[draw], out=high, where=scaled)
+        low -= mean
+        high -= mean
+        return low, high
+
+    def log_jacobian(self, parameters: Parameters) -> np.ndarray:
+        """Return what to add to a log density of residuals to get one of the exact values, as draws by sites."""
+        exact = self._ends[0] == self._ends[1]
+        return -np.log(parameters.scale) @ exact.T
+
+    def chances(self, quantity: str, latent: Latent, rows: slice, out: np.ndarray) -> None:
+        """Overwrite `out` (site, species, lane) with a chance of each cell at these rows, under the law `latent`.
+
+        `log_score` is the log probability or density of the value. `below` is the probability of a lower value, and
+        `up_to` that of one no higher.
+        """
+        law = latent.mean, latent.inverse_sd, latent.scale, latent.edges, self._kernel_codes
+        low, high = (end[rows] for end in self._ends)
+        if quantity == "log_score":
+            expectations.log_chances(*law, low, high, out)
+        elif quantity == "below":
+            expectations.chances_below(*law, low, out)
+        else:
+            expectations.chances_below(*law, high, out)
+
+    @cached_property
+    def _kernel_codes(self) -> np.ndarray:
+        return self.responses.kernel_codes
+
+    @cached_property
+    def _ends(self) -> Bounds:
+        """Return the ends of each observation by site and latent row: links if it is scaled, else numbers of edges."""
+        return self.responses.bounds(self.values, self.sites.effort)
+
+    @cached_property
+    def _edge_places(self) -> list[np.ndarray]:
+        """Return the positions of the lower and the upper ends among a draw's flattened edges."""
+        latent_rows, classes = self.responses.classes.shape
+        first_edge = np.arange(latent_rows) * (classes + 1)
+        return [np.where(self.responses.scaled, 0, end).astype(np.intp) + first_edge for end in self._ends]
+
+    @cached_property
+    def _fixed_bounds(self) -> np.ndarray | None:
+        """Return the bounds on z if no draw moves them, as when all values are presences, and otherwise None."""
+        if not self.responses.binary.all():
+            return None
+        return self.responses.edges(np.zeros((len(self.responses.names), 1))).take(self._edge_places)
