@@ -1,20 +1,17 @@
-"""A tree of species as the run stores it, and the part of it that joins some of them.
-
-Read a tree from Newick or Nexus, or make one from a taxonomy.
-"""
+"""A tree of species: reading it from Newick, Nexus or a taxonomy, and pruning it to the fitted species."""
 
 import contextlib
 import dataclasses
 import io
 import itertools
-import logging
 import os
+import re
 import sys
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, NoReturn, Self
 
 import numpy as np
 
@@ -22,8 +19,30 @@ from gjamclust.data.traits import lacking_species, spaced, species_positions, sp
 from gjamclust.decoding import read_text
 from gjamclust.errors import InputError
 from gjamclust.record import Record
+from gjamclust.tables.cells import label
 from gjamclust.tables.labels import listed, names_remarks, two_spellings
-from gjamclust.wording import tell
+from gjamclust.tables.reader import Reader
+from gjamclust.tables.table import Table
+from gjamclust.wording import tell, warn
+
+FEW_SPECIES = 30
+"""With fewer, the phylogenetic signal is hardly estimable."""
+_UNEVEN_DEPTHS = 0.05
+"""The share of their mean depth by which the tips of an ultrametric tree may differ."""
+_NEGLIGIBLE = 1e-3
+"""The share of the longest branch by which another may fall below 0, and count as 0."""
+_NEXUS_MARKS = '={}"\\'
+_STAND_INS = "\ufdd0\ufdd1\ufdd2\ufdd3\ufdd4"
+"""Newick allows those marks in a name, but DendroPy does not. It gets these instead, which no text may hold."""
+_TREE_ADVICE = (
+    "It must be whole Newick or Nexus, with underscores for the spaces in names, or single quotes around them. "
+    "A table of ranks goes to --taxonomy."
+)
+_NO_NAME = re.compile(
+    r"([a-z]|d_\d+)__|(([a-z]|d_\d+)__)?(un(assigned|classified|cultured|identified|known)([ _].*)?|.*_unclassified)",
+    re.IGNORECASE,
+)
+"""What classifiers write at a rank that they could not name, such as `g__`, `Unassigned` or `Bacilli_unclassified`."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,7 +60,7 @@ class Phylogeny:
 
     @classmethod
     def star(cls, species: Sequence[str]) -> Self:
-        """No two species are related."""
+        """Return the tree in which no two of these species are related."""
         return cls(species, np.full(len(species) + 1, len(species)), np.r_[np.ones(len(species)), 0.0])
 
     @property
@@ -55,10 +74,11 @@ class Phylogeny:
         return np.array(depths)
 
     def lacking(self, species: Sequence[str]) -> int:
+        """Return how many of these species are not among the tips."""
         return int((species_positions(species, self.tips) < 0).sum())
 
     def require(self, species: Sequence[str], remedy: str = "") -> None:
-        """Refuse species that are not among the tips."""
+        """Refuse species that are not among the tips. `remedy` is one more clause of advice."""
         if lacking := self.lacking(species):
             raise InputError(
                 f"{self.name} lacks {lacking:,} of the {len(species):,} species: {lacking_species(species, self.tips)} "
@@ -66,7 +86,7 @@ class Phylogeny:
             )
 
     def pruned(self, species: Sequence[str], new: Sequence[str] = ()) -> Self:
-        """The tree whose tips are `species` and then `new`, with no node that has only one child.
+        """Return the tree whose tips are `species` and then `new`, with no node that has only one child.
 
         Its root is the common ancestor of `species`, and their mean depth is 1. A tip that is absent from this tree,
         or lies outside that clade, joins the root by a branch of length 1.
@@ -95,14 +115,14 @@ class Phylogeny:
         return dataclasses.replace(self, tips=names, parents=parents, lengths=lengths)
 
     def counts_below(self, tips: np.ndarray) -> np.ndarray:
-        """How many of these tips each node leads to."""
+        """Return how many of the tips at these positions each node leads to."""
         counts = np.bincount(tips, minlength=len(self.parents)).tolist()
         for node, parent in enumerate(self.parents[:-1].tolist()):
             counts[parent] += counts[node]
         return np.array(counts)
 
     def _nearest_above(self, marked: np.ndarray, root: int) -> np.ndarray:
-        """For each node under `root`, its nearest marked ancestor. -1 for all other nodes."""
+        """Return the nearest marked ancestor of each node under `root`, and -1 for all other nodes."""
         parents = self.parents.tolist()
         above = [-1] * len(parents)
         for node in reversed(range(root)):
@@ -119,48 +139,41 @@ class Phylogeny:
         return cls(**record, name=f"The run's {record['kind']}")
 
 
-log = logging.getLogger(__name__)
-
-FEW_SPECIES = 30
-"""With fewer, the phylogenetic signal is hardly estimable."""
-_UNEVEN_DEPTHS = 0.05
-_ROUNDING = 1e-9
-"""The share of the longest branch by which another may fall below 0."""
-
-
 def read_phylogeny(tree: Any, taxonomy: Any, species: Sequence[str] = ()) -> Phylogeny | None:
-    """From whichever of the two is given."""
+    """Return the phylogeny of `tree` or else of `taxonomy`, or None. `species` finds the taxonomy's labels."""
     if tree is not None:
         return _read_tree(tree)
     return None if taxonomy is None else _read_taxonomy(taxonomy, species)
 
 
-def check_phylogeny(phylogeny: Phylogeny, species: Sequence[str], missing_tips: str | None, told: bool = False) -> None:
-    """Refuse a tree that cannot serve these species. Unless already `told`, say what is doubtful about one that can."""
+def check_phylogeny(phylogeny: Phylogeny, species: Sequence[str], missing_tips: str | None) -> list[str]:
+    """Refuse a tree that cannot serve these species, and return notes on what is doubtful about one that can."""
     name = phylogeny.name
+    notes = []
     if missing_tips is None:
         phylogeny.require(species)
-    elif not told and (lacking := phylogeny.lacking(species)):
-        tell(f"{name} lacks {lacking:,} species, which join its root: {lacking_species(species, phylogeny.tips)}")
+    elif lacking := phylogeny.lacking(species):
+        names = lacking_species(species, phylogeny.tips)
+        notes.append(f"{name} lacks {lacking:,} species, which join its root: {names}")
     pruned = phylogeny.pruned(species)
     if not pruned.lengths[len(species) :].any():
         raise InputError(
             f"{name}: no two of the fitted species share a branch, so it says nothing about them. "
             f"Check its names and lengths, or leave out --{phylogeny.kind}."
         )
-    if told:
-        return
     depths = pruned.depths[: len(species)]
     if np.ptp(depths) > _UNEVEN_DEPTHS:
-        tell(
+        notes.append(
             f"{name} is not ultrametric: its tips lie at {depths.min():.2f} to {depths.max():.2f} times their mean "
             "depth. It is used as it is, so deeper species may differ more."
         )
     if len(species) < FEW_SPECIES:
-        log.warning(f"Warning: with only {len(species)} species, the phylogenetic signal will mean little.")
+        notes.append(f"With only {len(species)} species, the phylogenetic signal will mean little.")
+    return notes
 
 
 def as_dendropy(phylogeny: Phylogeny) -> Any:
+    """Return the phylogeny as a rooted `dendropy.Tree`."""
     import dendropy
 
     taxa = dendropy.TaxonNamespace(phylogeny.tips, is_case_sensitive=True)
@@ -173,16 +186,17 @@ def as_dendropy(phylogeny: Phylogeny) -> Any:
 
 
 def _read_tree(source: Any) -> Phylogeny:
+    """Return the phylogeny of a Newick or Nexus file, or of a DendroPy tree."""
     import dendropy
 
     name = "the tree"
     if isinstance(source, str | os.PathLike):
         name = os.fspath(source)
-        source = _first_tree(read_text(Path(name).expanduser()).strip(), name)
+        source = _first_tree(read_text(Path(name).expanduser()), name)
     if not isinstance(source, dendropy.Tree):
         raise InputError("The tree must be the path of a Newick or Nexus file, or a DendroPy tree.")
     nodes = sorted(source.postorder_node_iter(), key=lambda node: node.is_internal())
-    tips = [node.taxon.label if node.taxon else node.label or "" for node in nodes if node.is_leaf()]
+    tips = [label((node.taxon or node).label) for node in nodes if node.is_leaf()]
     if len(tips) < 2:
         raise InputError(f"{name}: there is no tree of two species or more. Newick looks like ((A:1,B:1):1,C:2);")
     if repeated := [tip for tip, count in Counter(map(spaced, tips)).items() if tip and count > 1]:
@@ -190,11 +204,133 @@ def _read_tree(source: Any) -> Phylogeny:
     numbers = {id(node): number for number, node in enumerate(nodes)}
     parents = np.array([numbers[id(node.parent_node or node)] for node in nodes])
     lengths = _checked_lengths([node.edge.length for node in nodes[:-1]], tips, name)
-    return Phylogeny(tips, parents, np.r_[lengths, 0.0], name)
+    phylogeny = Phylogeny(tips, parents, np.r_[lengths, 0.0], name)
+    depths = phylogeny.depths[: len(tips)]
+    three_way = len(source.seed_node.child_nodes()) == 3 and np.ptp(depths) > _UNEVEN_DEPTHS * depths.mean()
+    if source.is_rooted is False or (source.is_rooted is None and three_way):
+        warn(
+            f"{name} looks unrooted. It is rooted where the file starts, and the results depend on that. Root it on "
+            "an outgroup or at its midpoint. If it is rooted as you mean, write [&R] before its first bracket."
+        )
+    return phylogeny
+
+
+class _Statement(NamedTuple):
+    """A part of a tree file that ends in a semicolon."""
+
+    words: list[str]
+    """Those before its first bracket."""
+    rooted: bool | None
+    """Whether [&R] or [&U] stands among them, or None if neither does."""
+    newick: str
+    """The rest, from that bracket on, if there is one."""
+    start: int
+    """The position of that bracket in the file."""
+
+
+def _statements(text: str) -> Iterator[_Statement]:
+    """Yield the statements of a Newick or Nexus text that ends in a semicolon.
+
+    DendroPy's own reader of Nexus never returns from some files that are cut off, so only its tokenizer is used.
+    """
+    from dendropy.dataio.nexusprocessing import NexusTokenizer
+
+    stream = io.StringIO(text + " ")
+    tokens = NexusTokenizer(stream, preserve_unquoted_underscores=True)
+    tokens.captured_delimiters = set("(),;")
+    words: list[str] = []
+    start = rooted = None
+    for token in tokens:
+        position = stream.tell() - 1  # The tokenizer reads one character ahead.
+        if token == ";" and not tokens.is_token_quoted:
+            if words or start is not None:
+                yield _Statement(words, rooted, "" if start is None else text[start:position], start or 0)
+            words, start = [], None
+            tokens.clear_captured_comments()
+        elif start is None and token == "(" and not tokens.is_token_quoted:
+            start = position - 1
+            comments = {comment.strip().upper() for comment in tokens.captured_comments}
+            rooted = "&R" in comments if comments & {"&R", "&U"} else None
+        elif start is None:
+            words.append(token)
+
+
+def _trees_in(text: str, name: str) -> Iterator[tuple[_Statement, dict[str, str]]]:
+    """Yield each statement that holds a tree, with the species for which the names of its tips stand."""
+    nexus = text.lstrip()[:6].upper() == "#NEXUS"
+    species: dict[str, str] = {}
+    for statement in _statements(text):
+        command, *words = [word for word in statement.words if word != ","] or [""]
+        if not nexus:
+            if statement.words:
+                return
+            yield statement, species
+        elif command.upper() == "TAXLABELS":
+            species = {str(number): word for number, word in enumerate(words, 1)} | {word: word for word in words}
+        elif command.upper() == "TRANSLATE":
+            if statement.newick or any(len(list(pair)) != 2 for pair in _between_commas(statement.words[1:])):
+                raise InputError(f"{name}: not a readable tree (TRANSLATE must list pairs). {_TREE_ADVICE}")
+            species = species | dict(zip(words[::2], words[1::2], strict=True))
+        elif command.upper() == "TREE" and statement.newick:
+            yield statement, species
+
+
+def _between_commas(words: list[str]) -> Iterator[Iterator[str]]:
+    return (run for comma, run in itertools.groupby(words, ",".__eq__) if not comma)
+
+
+def _first_tree(text: str, name: str) -> Any:
+    """Return the first tree in the text of the file `name`, as a `dendropy.Tree` whose tips have labels."""
+    from dendropy.utility.error import DataParseError
+
+    text = text.rstrip().removesuffix(";") + ";"
+    try:
+        with _deeper_recursion(text.count("(") + text.count("[")):  # DendroPy recurses at each bracket.
+            found = list(itertools.islice(_trees_in(text, name), 2))
+            if not found:
+                _refuse_as_table(name)
+            statement, species = found[0]
+            blanked = re.sub(r"[^\n]", " ", text[: statement.start])  # Errors keep their line and column.
+            tree = _parse_newick(blanked + statement.newick)
+    except DataParseError as error:
+        place = f"{name}, line {error.line_num}, column {error.col_num}"
+        raise InputError(f"{place}: not a readable tree ({error.message[:200]}). {_TREE_ADVICE}") from None
+    if len(found) > 1:
+        warn(
+            f"{name} has several trees, and only the first is used. In a sample from MrBayes or BEAST, that is the "
+            "chain's starting tree: pass a summary tree instead."
+        )
+    tree.is_rooted = statement.rooted
+    for tip in tree.leaf_node_iter():
+        tip.label = species.get(tip.label, tip.label)
+    return tree
+
+
+def _parse_newick(text: str) -> Any:
+    """Return the `dendropy.Tree` of one Newick statement. Its tips have labels, and no taxa."""
+    import dendropy
+
+    class Node(dendropy.Node):
+        def add_child(self, node: Any) -> None:
+            """Add a new child. DendroPy would first search the others, which is quadratic in a large polytomy."""
+            node._parent_node = self
+            self._child_nodes.append(node)
+
+    class Tree(dendropy.Tree):
+        node_factory = Node
+
+    text = text.translate(str.maketrans(_NEXUS_MARKS, _STAND_INS))
+    options = {"preserve_underscores": True, "suppress_leaf_node_taxa": True, "extract_comment_metadata": False}
+    tree = next(iter(Tree.yield_from_files([io.StringIO(text)], "newick", **options)))
+    restored = str.maketrans(_STAND_INS, _NEXUS_MARKS)
+    for tip in tree.leaf_node_iter():
+        tip.label = (tip.label or "").translate(restored)
+    return tree
 
 
 @contextlib.contextmanager
 def _deeper_recursion(levels: int) -> Iterator[None]:
+    """Raise Python's limit on recursion by so many levels, for the length of a `with` block."""
     limit = sys.getrecursionlimit()
     sys.setrecursionlimit(limit + levels)
     try:
@@ -203,64 +339,57 @@ def _deeper_recursion(levels: int) -> Iterator[None]:
         sys.setrecursionlimit(limit)
 
 
-def _first_tree(text: str, name: str) -> Any:
-    import dendropy
-    from dendropy.dataio.newickreader import NewickReader
-    from dendropy.utility.error import DataParseError
-
-    schema = "nexus" if text[:6].upper() == "#NEXUS" else "newick"
-    trees = dendropy.Tree.yield_from_files(
-        [io.StringIO(text.removesuffix(";") + ";")],
-        schema,
-        taxon_namespace=dendropy.TaxonNamespace(is_case_sensitive=True),
-        case_sensitive_taxon_labels=True,
-        preserve_underscores=True,
-    )
+def _refuse_as_table(name: str) -> NoReturn:
+    """Refuse a file that holds no tree, and say so if it is a matrix of distances."""
     try:
-        with _deeper_recursion(text.count("(")):  # DendroPy recurses into each bracket.
-            found = list(itertools.islice(trees, 2))
-    except DataParseError as error:
-        place = f"{name}, line {error.line_num}, column {error.col_num}"
-        if isinstance(error, NewickReader.NewickReaderDuplicateTaxonError):
-            raise InputError(f"{place}: this tip is repeated. Keep one tip for each species.") from None
+        table = Reader(name, "tree").head
+    except InputError:
+        pass
+    else:
+        _refuse_distances(table)
+    raise InputError(f"{name}: not a readable tree (the file has no tree). {_TREE_ADVICE}")
+
+
+def _refuse_distances(table: Table) -> None:
+    """Refuse a table whose columns are named after its rows. R writes a space in a column's name as a dot."""
+    columns = {spaced(column).replace(".", " ") for column in table.columns}
+    shared = columns.intersection(spaced(name).replace(".", " ") for name in table.labels)
+    if len(shared) > 1 and 2 * len(shared) > len(table):
         raise InputError(
-            f"{place}: not a readable tree ({error.message[:200]}). It must be Newick or Nexus, with underscores "
-            "for the spaces in names, or quotes around them. A table of ranks goes to --taxonomy."
-        ) from None
-    if not found:
-        raise InputError(f"{name}: the file has no tree.")
-    if len(found) > 1:
-        tell(f"{name} has several trees. The first is used.")
-    return found[0]
+            f"{table.name} is a matrix of distances or correlations between species, which is not read. Pass the tree "
+            "behind it as --tree. From distances d, R makes one by ape::write.tree(ape::as.phylo(hclust(as.dist(d), "
+            "'average')), 'tree.nwk')."
+        )
 
 
 def _checked_lengths(given: list[float | None], tips: Sequence[str], name: str) -> np.ndarray:
+    """Return the length above each node, the tips first. An absent one is 0, unless all are absent: then all are 1."""
     lengths = np.array([length or 0.0 for length in given], float)
-    usable = np.isfinite(lengths) & (lengths >= -_ROUNDING * np.nanmax(lengths, initial=0.0))
+    usable = np.abs(lengths) < 1e100
+    usable &= lengths >= -_NEGLIGIBLE * lengths[usable].max(initial=0.0)
     if not usable.all():
         node = int(usable.argmin())
         branch = f"the branch to {tips[node]!r}" if node < len(tips) else "an inner branch"
-        raise InputError(f"{name}: {branch} has the length {lengths[node]:g}. Lengths must be 0 or more.")
+        raise InputError(
+            f"{name}: {branch} has the length {lengths[node]:g}. Lengths must be from 0 to 1e100. If neighbour joining "
+            "or a summary of trees made it negative, set it to 0: in R, pmax(tree$edge.length, 0)."
+        )
     if not lengths.any():
-        log.warning(f"Warning: {name} has no branch lengths, so all branches are taken as equally long.")
+        warn(f"{name} has no branch lengths, so all branches are taken as equally long.")
         return np.ones(len(lengths))
     if absent := given.count(None):
-        log.warning(f"Warning: {name} has no length for {absent:,} of its {len(given):,} branches. They count as 0.")
+        warn(f"{name} has no length for {absent:,} of its {len(given):,} branches. They count as 0.")
     return np.maximum(lengths, 0.0)
 
 
 def _read_taxonomy(source: Any, species: Sequence[str]) -> Phylogeny:
-    """Each rank adds a branch of length 1, and so does the species. A group is known by its whole path."""
+    """Return the tree in which each rank adds a branch of length 1, as does the species. A group is its whole path."""
     table = species_table(source, "taxonomy", species)
-    ranks = {
-        column: [name or None for name in table.levels(column)] for column in table.columns if not names_remarks(column)
-    }
-    ranks = {column: names for column, names in ranks.items() if any(names)}
-    _check_ranks(ranks, table.name)
-    tell(f"{table.name}: the ranks are {listed(ranks, 20)}.")
+    _refuse_distances(table)
+    ranks = _ranks(table)
     above: dict[tuple[str | None, ...], tuple[str | None, ...]] = {}
     lowest = []
-    for path in zip(*ranks.values(), strict=True):
+    for path in zip(*ranks, strict=True):
         group: tuple[str | None, ...] = ()
         for rank, name in enumerate(path, 1):
             if name is not None:
@@ -274,11 +403,33 @@ def _read_taxonomy(source: Any, species: Sequence[str]) -> Phylogeny:
     return Phylogeny(list(table.labels), np.array(parents), np.r_[lengths, 0.0], table.name, "taxonomy")
 
 
+def _ranks(table: Table) -> list[list[str | None]]:
+    """Return each rank's name for every species, or None, from the highest rank down. Numbers are no ranks."""
+    columns = [column for column in table.columns if not names_remarks(column) and table.number_share(column) < 1]
+    for column in columns:
+        cells = set(table.texts(column))
+        if 2 * sum(";" in cell for cell in cells) >= len(cells):
+            lineages = [text.rstrip("; ").split(";") for text in table.texts(column)]
+            split = [list(map(_group_name, rank)) for rank in itertools.zip_longest(*lineages, fillvalue="")]
+            tell(f"{table.name}: the lineages in {column!r} have {len(split)} ranks.")
+            return split
+    ranks = {column: list(map(_group_name, table.levels(column))) for column in columns}
+    _check_ranks(ranks, table.name)
+    tell(f"{table.name}: the ranks are {listed(ranks, 20)}.")
+    return list(ranks.values())
+
+
+def _group_name(text: str) -> str | None:
+    """Return a group's name without the confidence that mothur adds, as in `Bacilli(98)`, or None if it has none."""
+    name = re.sub(r"\([\d.]+\)$", "", text.strip())
+    return None if not name or _NO_NAME.fullmatch(name) else name
+
+
 def _check_ranks(ranks: dict[str, list[str | None]], name: str) -> None:
-    """A name may serve in two places, as that of a genus can. But a column in which many do is no lower rank."""
+    """Refuse ranks that do not nest. A name may serve in two places, as a genus's can, but not many names may."""
     advice = "Besides the species, give the ranks from the highest down, and no other columns."
     if not ranks:
-        raise InputError(f"{name}: every rank is blank. {advice}")
+        raise InputError(f"{name}: no column holds the names of a rank. {advice}")
     for rank, names in ranks.items():
         if pair := two_spellings(filter(None, names)):
             raise InputError(f"{name}: {listed(pair)} in {rank} look like two spellings of one name. Correct one.")

@@ -1,9 +1,4 @@
-"""What a model needs to know of some sites, be they fitted or new.
-
-How the sites of a survey hang together: in groups, in time and in space.
-
-Coordinates as points between which distance is Euclidean, and the squares that they fall in.
-"""
+"""What a model knows of fitted or new sites: their terms and effort, and their groups, times and places."""
 
 import dataclasses
 import re
@@ -20,11 +15,20 @@ from gjamclust.tables.table import Table
 Rows = slice | np.ndarray
 """A slice, positions, or a mask."""
 ALL = slice(None)
+CELLS = "(cells)"
+"""The name of the level that `cell_size` makes."""
+LevelKind = Literal["groups", "time", "cells"]
+EARTH_RADIUS = 6371.0
+"""In km."""
+LONGITUDE = re.compile(r"(.*[\W_]|decimal)?(lon|long|lng|longitude)([\W_].*|dd)?", re.IGNORECASE)
+LATITUDE = re.compile(r"(.*[\W_]|decimal)?(lat|latitude)([\W_].*|dd)?", re.IGNORECASE)
+_NEAR_EQUATOR = 10
+"""Within so many degrees of it, degrees are as good as planar."""
 
 
 @dataclass(frozen=True, eq=False)
 class Sites:
-    """Every field has an entry for each site, in the same order."""
+    """Some sites, fitted or new. Every field has an entry for each site, in the same order."""
 
     labels: Sequence[str]
     design: np.ndarray
@@ -40,18 +44,18 @@ class Sites:
     points: np.ndarray | None = None
     """Sites by axes, float64. Distances between them are Euclidean, in the unit in which ranges are reported."""
     suspects: Mapping[str, Mapping[str, np.ndarray]] = field(default_factory=dict)
-    """At fitted sites, the groupings and coordinates that the model leaves out. See `suspects_of`."""
+    """At fitted sites, the groupings and coordinates that the model leaves out. See `reading/levels.py`."""
 
     def __len__(self) -> int:
         return len(self.design)
 
     def take(self, rows: Rows) -> Self:
-        """These sites alone."""
+        """Return these sites alone."""
         return type(self)(**{name: taken(value, rows) for name, value in vars(self).items()})
 
 
 def taken(value: Any, rows: Rows) -> Any:
-    """These rows of an array, a list or a mapping of columns, each with an entry for every site. None stays None."""
+    """Return these rows of an array, a list, or a mapping of such columns. None stays None."""
     if value is None:
         return None
     if isinstance(value, Mapping):
@@ -62,14 +66,9 @@ def taken(value: Any, rows: Rows) -> Any:
     return type(value)(value[row] for row in positions.tolist())
 
 
-CELLS = "(cells)"
-"""The name of the level that `cell_size` makes."""
-LevelKind = Literal["groups", "time", "cells"]
-
-
 @dataclass(frozen=True)
 class Structure:
-    """What a fit was told, or found, of its design. `Sites` holds each site's place in it."""
+    """The levels and coordinates that a fit was given, or found. `Sites` holds each site's unit and point."""
 
     groups: tuple[str, ...] = ()
     """The levels of groups, by their names in `Sites.units`."""
@@ -91,20 +90,21 @@ class Structure:
     """The levels that nobody asked for, each with a covariate that was measured once in each of its units."""
 
     def __bool__(self) -> bool:
-        """Whether the sites depend on one another at all."""
+        """Return whether there is any level or coordinate, and so any site effect."""
         return bool(self.groups or self.time or self.coordinates)
 
     def columns_of(self, level: str) -> Sequence[str]:
+        """Return the columns of the sites table that make this level of groups."""
         return self.joined.get(level, [level])
 
     @property
     def columns(self) -> list[str]:
-        """All that it takes from the sites table."""
+        """All the columns of the sites table that the levels and coordinates use."""
         grouping = [column for level in self.groups for column in self.columns_of(level)]
         return list(dict.fromkeys([*grouping, *filter(None, [self.time]), *self.coordinates]))
 
     def notes(self) -> list[str]:
-        """What was assumed, as sentences."""
+        """Return a sentence on each level that nobody asked for."""
         return [
             f"Took {level} as a level of groups, since {covariate} is constant within each {level}. "
             "--site-groups none takes the sites as independent."
@@ -145,7 +145,7 @@ class Places:
 
 
 def _named_kinds(structure: Structure) -> list[tuple[str, LevelKind]]:
-    """The groups, then time, then cells. A run stores the units of all levels one after another, in this order."""
+    """Return the name and kind of each level: groups, then time, then cells. A run stores units in this order."""
     levels: list[tuple[str, LevelKind]] = [(name, "groups") for name in structure.groups]
     if structure.time:
         levels.append((structure.time, "time"))
@@ -159,33 +159,22 @@ def level_names(structure: Structure) -> list[str]:
 
 
 def levels_of(structure: Structure, sites: Sites) -> list[Level]:
-    return [
-        Level(name, kind, *_distinct(sites.times if kind == "time" else sites.units[name]))
-        for name, kind in _named_kinds(structure)
-    ]
+    """Return every level with its units among these fitted sites: groups, then time, then cells."""
+    levels = []
+    for name, kind in _named_kinds(structure):
+        values = sites.times if kind == "time" else sites.units[name]
+        levels.append(Level(name, kind, *np.unique(np.asarray(values), return_inverse=True)))
+    return levels
 
 
 def places_of(points: np.ndarray) -> Places:
+    """Return the distinct rows of `points` (site, axis), and which of them each site has."""
     distinct, index, counts = np.unique(points, axis=0, return_inverse=True, return_counts=True)
     return Places(distinct, index.ravel(), counts)
 
 
-def _distinct(values: object) -> tuple[np.ndarray, np.ndarray]:
-    return np.unique(np.asarray(values), return_inverse=True)
-
-
-EARTH_RADIUS = 6371.0
-"""In km."""
-FARTHEST = 1e18
-"""No time or coordinate is as large."""
-LONGITUDE = re.compile(r"(.*[\W_]|decimal)?(lon|long|lng|longitude)([\W_].*|dd)?", re.IGNORECASE)
-LATITUDE = re.compile(r"(.*[\W_]|decimal)?(lat|latitude)([\W_].*|dd)?", re.IGNORECASE)
-_NEAR_EQUATOR = 10
-"""Within so many degrees of it, degrees are as good as planar."""
-
-
 def looks_like_degrees(columns: Sequence[str], axes: np.ndarray) -> bool:
-    """Whether two columns could be longitude and latitude, in either order, and their names or values suggest it."""
+    """Return whether two columns could be longitude and latitude, in either order, by their names or their values."""
     sizes = np.abs(axes)
     could_be_latitude = sizes.max(axis=0) <= 90
     if len(columns) != 2 or sizes.max() > 360 or not could_be_latitude.any():
@@ -196,6 +185,7 @@ def looks_like_degrees(columns: Sequence[str], axes: np.ndarray) -> bool:
 
 
 def check_degrees(table: Table, columns: Sequence[str], degrees: np.ndarray) -> None:
+    """Refuse a site whose longitude or latitude, in `degrees` (site, 2), is out of range."""
     for axis, (name, limit) in enumerate([("longitude", 360), ("latitude", 90)]):
         if (beyond := np.abs(degrees[:, axis]) > limit).any():
             row = int(beyond.argmax())
@@ -206,14 +196,14 @@ def check_degrees(table: Table, columns: Sequence[str], degrees: np.ndarray) -> 
 
 
 def on_sphere(degrees: np.ndarray) -> np.ndarray:
-    """Longitude and latitude as points in three dimensions, in km."""
+    """Return longitudes and latitudes (site, 2) as points in three dimensions, in km."""
     east = np.radians(wrapped(degrees[:, 0]))
     north = np.radians(degrees[:, 1])
     return EARTH_RADIUS * np.column_stack([np.cos(north) * np.cos(east), np.cos(north) * np.sin(east), np.sin(north)])
 
 
 def axes_of(structure: Structure, points: np.ndarray) -> np.ndarray:
-    """The points in the user's coordinates."""
+    """Return points in the user's coordinates: as they are, or from the sphere back to degrees."""
     if not structure.lonlat:
         return points
     x, y, z = points.T
@@ -221,7 +211,7 @@ def axes_of(structure: Structure, points: np.ndarray) -> np.ndarray:
 
 
 def origin_of(structure: Structure, points: np.ndarray) -> tuple[float, ...]:
-    """The least of each coordinate, but the mean of longitudes, along which squares are least sheared."""
+    """Return the corner of the squares: each coordinate's least, but the mean longitude, which shears least."""
     origin = axes_of(structure, points).min(axis=0)
     if structure.lonlat:
         origin[0] = axes_of(structure, points.mean(axis=0, keepdims=True))[0, 0]
@@ -229,7 +219,7 @@ def origin_of(structure: Structure, points: np.ndarray) -> tuple[float, ...]:
 
 
 def squares(structure: Structure, points: np.ndarray, side: float) -> list[str | None]:
-    """The label of each point's square, or None for NaN. On the sphere, they are those of the sinusoidal projection."""
+    """Return the label of each point's square, or None for NaN. The sphere takes the sinusoidal projection."""
     axes = axes_of(structure, points)
     offsets = axes - structure.origin
     if structure.lonlat:
@@ -242,4 +232,5 @@ def squares(structure: Structure, points: np.ndarray, side: float) -> list[str |
 
 
 def wrapped(longitudes: np.ndarray) -> np.ndarray:
+    """Return longitudes as degrees from -180 up to 180."""
     return (longitudes + 180) % 360 - 180

@@ -19,6 +19,8 @@ _TOKEN = re.compile(
     r"""`(?P<quoted>[^`]+)`|(?P<number>(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?)|(?P<name>[^\W\d][\w.]*|\.[\w.]+)"""
     r"""|(?P<text>"[^"]*"|'[^']*')|(?P<mark>\*\*|[<>=!]=|[-+*/^:(),=<>~.])"""
 )
+_OUTLINE = re.compile(r"""`[^`]*`|"[^"]*"|(?<!\w)'[^']*'|[()+]|\|\|?""")
+"""The marks that delimit a group term, and the quoted text in which they mean nothing."""
 _NO_COLUMN = re.compile(r"\s*(\(|=(?!=))")
 """What follows the name of a function or of an argument."""
 _OPERATORS = {ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.Pow: "^"}
@@ -39,15 +41,59 @@ class FormulaError(ValueError):
 
 
 @dataclass(frozen=True)
+class GroupTerm:
+    """A term such as `(1 | plot)` or `(x + w | region/plot)`, as the text on each side of its bar."""
+
+    varying: str
+    """The formula of what varies among the units: `1` for the intercepts alone."""
+    level: str
+    """The columns that make the units, written as for `--site-groups`."""
+
+    def __str__(self) -> str:
+        return f"({self.varying}|{self.level})"
+
+
+def split_groups(text: str) -> tuple[str, list[GroupTerm]]:
+    """Return a formula without its group terms, and those terms. Each must be a summand of its own, in brackets."""
+    summands, groups = [], []
+    body = text.strip().removeprefix("~")
+    for summand in _split_outside_brackets(body, "+"):
+        inside = summand.strip()
+        sides = _split_outside_brackets(inside[1:-1], "|") if inside[:1] + inside[-1:] == "()" else []
+        if len(sides) == 2 and all(side.strip() for side in sides):
+            groups.append(GroupTerm(sides[0].strip(), sides[1].strip()))
+        else:
+            summands.append(summand)
+    if not groups:
+        return text, []
+    return "+".join(summands).strip() or "1", groups
+
+
+def _split_outside_brackets(text: str, mark: str) -> list[str]:
+    """Return the parts of a text between the marks outside brackets and quotes. Unpaired brackets leave it whole."""
+    parts = []
+    start = depth = 0
+    for found in _OUTLINE.finditer(text):
+        depth += {"(": 1, ")": -1}.get(found[0], 0)
+        if depth < 0:
+            return [text]
+        if depth == 0 and found[0].startswith(mark):
+            parts.append(text[start : found.start()])
+            start = found.end()
+    return [*parts, text[start:]] if depth == 0 else [text]
+
+
+@dataclass(frozen=True)
 class _Token:
     kind: str
+    """The name of a group in `_TOKEN`."""
     text: str
     start: int
     end: int
 
 
 def _tokens(text: str, columns: Sequence[str]) -> list[_Token]:
-    """A column whose name has spaces, or starts with a digit, is recognised without backticks too."""
+    """Return the tokens of a formula. A column whose name has spaces, or starts with a digit, needs no backticks."""
     unusual = [name for name in columns if re.fullmatch(r"[\w. ]+", name) and re.search(r"[^\W\d]", name)]
     whole_name = re.compile(f"(?:{'|'.join(map(re.escape, sorted(unusual, key=len, reverse=True)))})(?![\\w.])")
     tokens, at = [], 0
@@ -57,7 +103,7 @@ def _tokens(text: str, columns: Sequence[str]) -> list[_Token]:
         elif match := _TOKEN.match(text, at):
             kind, content = str(match.lastgroup), match[str(match.lastgroup)]
         elif text[at] == "|":
-            raise FormulaError("only intercepts vary by group. Write + (1|plot), as a term of its own")
+            raise FormulaError("a | belongs only in a term of its own in --formula, such as + (1|plot)")
         else:
             raise FormulaError(f"{text[at]!r} is not understood. Put a column name with such marks in `backticks`")
         at = match.end()
@@ -68,7 +114,7 @@ def _tokens(text: str, columns: Sequence[str]) -> list[_Token]:
 
 
 def names_in(text: str, columns: Sequence[str]) -> set[str]:
-    """The columns that a formula spells out. Its faults are left for `parse` to find."""
+    """Return those of the columns that a formula spells out. Its faults are left for `parse` to find."""
     if len(text) > MAX_LENGTH:
         return set()
     try:
@@ -80,7 +126,7 @@ def names_in(text: str, columns: Sequence[str]) -> set[str]:
 
 
 def _tree(tokens: list[_Token], columns: Sequence[str]) -> Tree:
-    """Python's parser knows the arithmetic, once names are replaced and ^ is a power."""
+    """Return the tree of one function call. Python's parser reads it, once names are replaced and ^ is a power."""
 
     def convert(node: ast.AST) -> Tree:
         match node:
@@ -115,18 +161,20 @@ def _tree(tokens: list[_Token], columns: Sequence[str]) -> Tree:
 
 
 def _closing(tokens: list[_Token], opening: int) -> int:
+    """Return the position of the bracket that closes the one at the position `opening`."""
     depth = 0
     for at in range(opening, len(tokens)):
-        depth += {"(": 1, ")": -1}.get(tokens[at].text, 0) if tokens[at].kind == "mark" else 0
+        if tokens[at].kind == "mark":
+            depth += {"(": 1, ")": -1}.get(tokens[at].text, 0)
         if depth == 0:
             return at
     raise FormulaError("a bracket is never closed")
 
 
 def parse(text: str, columns: Sequence[str], heading: str) -> list[list[tuple[str, Tree]]]:
-    """The terms after the intercept, main effects first. Each is a product of factors, given by name and tree.
+    """Return the terms after the intercept, main effects first. Each is a product of factors, as (name, tree).
 
-    A dot stands for all columns but `heading`, which holds the labels.
+    A dot stands for all columns but `heading`, which holds the labels. Take out group terms first, by `split_groups`.
     """
     if len(text) > MAX_LENGTH:
         raise FormulaError(f"it is longer than the limit of {MAX_LENGTH:,} characters")
@@ -166,9 +214,9 @@ def parse(text: str, columns: Sequence[str], heading: str) -> list[list[tuple[st
 
 
 def _products_formed(root: Any) -> float:
-    """How many products formulaic would form before it merges the equal ones. It grows exponentially.
+    """Return how many products formulaic would form from its syntax tree, before it merges the equal ones.
 
-    A sum is as deep a tree as it has terms, which is too deep for recursion.
+    The number can grow exponentially. A sum is as deep a tree as it has terms, which rules out recursion.
     """
     nodes = [root]
     for node in nodes:
@@ -178,15 +226,17 @@ def _products_formed(root: Any) -> float:
         counts = [min(formed[id(argument)], 1e6) for argument in getattr(node, "args", ())]
         if len(counts) == 2 and node.operator.symbol in ("^", "**"):
             formed[id(node)] = counts[0] ** min(int(str(node.args[1])), 40)
-        elif len(counts) == 2 and node.operator.symbol in ("*", ":"):
-            formed[id(node)] = counts[0] * counts[1] + sum(counts) * (node.operator.symbol == "*")
+        elif len(counts) == 2 and node.operator.symbol == "*":
+            formed[id(node)] = counts[0] * counts[1] + sum(counts)
+        elif len(counts) == 2 and node.operator.symbol == ":":
+            formed[id(node)] = counts[0] * counts[1]
         else:
             formed[id(node)] = sum(counts) or 1.0
     return formed[id(root)]
 
 
 def _expand(outline: str, names: dict[str, str]) -> list[list[str]]:
-    """Multiply out a formula whose factors are the symbols f0, f1, ..."""
+    """Return the terms of a formula in the symbols f0, f1, ..., each as a list of them. `names` is for messages."""
     if re.fullmatch(r"(1|f\d+)( \+ (1|f\d+))*", outline):  # A plain sum is spared the import of formulaic.
         return [[key] for key in names]
     if not outline:

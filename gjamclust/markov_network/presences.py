@@ -6,10 +6,10 @@ import logging
 import numpy as np
 
 from gjamclust.data.community import Community
-from gjamclust.data.reading.grouping import without_groups
 from gjamclust.data.reading.survey import Survey, load_community
 from gjamclust.data.reading.values import count_presences
 from gjamclust.errors import InputError
+from gjamclust.formula.syntax import split_groups
 from gjamclust.settings.data import DataSettings
 from gjamclust.tables.labels import listed
 
@@ -37,8 +37,8 @@ def _refuse_cells(survey: Survey, settings: DataSettings) -> None:
 
 
 def load_presences(settings: DataSettings) -> Community:
-    if groups := without_groups(settings.formula or "1")[1]:
-        raise InputError(f"A Markov network takes the sites as independent. Remove (1|{groups[0]}) from the formula.")
+    if groups := split_groups(settings.formula or "1")[1]:
+        raise InputError(f"A Markov network takes the sites as independent. Remove {groups[0]} from the formula.")
     community = load_community(dataclasses.replace(settings, site_groups="none"), _refuse_cells)
     if len(community.species) < 2:
         raise InputError(

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 import gjamclust as gc
 from gjamclust.data.community import Community
-from gjamclust.data.reading.levels import with_shared_levels
+from gjamclust.data.reading.levels import has_blanks, with_shared_levels
 from gjamclust.data.reading.new_sites import read_new_sites
 from gjamclust.data.reading.survey import load_community
 from gjamclust.data.sites import CELLS, axes_of
@@ -304,3 +304,35 @@ def test_unused_columns_may_hold_anything():
     sites = SITES[["rain"]].assign(tags=[[1], [2]] * 12, x=np.r_[np.inf, ROW[1:]], y=1.0, year="soon")
     assert np.isnan(load(sites, "rain").fitted_sites.suspects["coordinates"]["x,y"]).sum() == 2
     assert load(sites.assign(x=np.nan), "rain").fitted_sites.suspects == {}
+
+
+@pytest.mark.parametrize(
+    ("sites", "settings", "message"),
+    [
+        (SITES, {"formula": "light + (1|YEAR)", "time": "year"}, "'year' is both the time and a level"),
+        (SITES, {"formula": "light + (light + rain | plot)"}, r"only intercepts vary by group. Write \(1\|plot\)"),
+        (SITES.rename(columns={"plot": "(site)"}), {"site_groups": "(site)"}, "Rename that column"),
+        (SITES.assign(x=ROW * 1e-200), {"coordinates": "x"}, "span only 2e-199"),
+        (SITES.assign(x=ROW // 4 * 1e-200), {"time": "x"}, "span only 5e-200"),
+        (SITES.assign(x=1000 + ROW * 1e-13), {"coordinates": "x"}, "all sites have the same 'x'"),
+    ],
+)
+def test_levels_and_axes_that_the_model_could_not_tell_apart_are_refused(sites, settings, message):
+    with pytest.raises(InputError, match=message):
+        load(sites, **settings)
+
+
+@pytest.mark.parametrize(("noise", "places", "warned"), [(1e-12, 12, False), (1e-4, 12, False), (0.3, 24, True)])
+def test_places_that_differ_by_rounding_are_one_and_near_repeats_are_warned_of(caplog, noise, places, warned):
+    sites = SITES.assign(east=SITES["east"] + noise * (ROW % 2), year=SITES["year"] + 1e-11 * ROW)
+    fitted = load(sites, coordinates="east,north", time="year").fitted_sites
+    assert (len(np.unique(fitted.points, axis=0)), len(np.unique(fitted.times))) == (places, 6)
+    np.testing.assert_allclose(fitted.points, sites[["east", "north"]], atol=1e-3)
+    assert ("nearly repeat" in caplog.text) == warned
+
+
+def test_a_run_knows_which_columns_have_blanks_that_an_option_would_refuse():
+    gaps = SITES.assign(plot=SITES["plot"].where(ROW != 5), lon=SITES["lon"].where(ROW != 5))
+    for formula in ("light", "rain"):  # The plots are a suspect, and then a level that was found.
+        assert [has_blanks(load(table, formula).fitted_sites, "plot") for table in (gaps, SITES)] == [True, False]
+    assert [has_blanks(load(table).fitted_sites, "lon,lat") for table in (gaps, SITES)] == [True, False]

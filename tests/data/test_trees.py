@@ -1,7 +1,5 @@
 """Trees and taxonomies, as people have them."""
 
-import logging
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -11,6 +9,7 @@ from hypothesis import strategies as st
 from gjamclust.data.phylogeny import check_phylogeny, read_phylogeny
 from gjamclust.errors import InputError
 from gjamclust.simulation.community import yule_tree
+from gjamclust.tables.cells import label
 from tests.models.pooled_prior import shared_lengths
 
 SPECIES = ["Poa a", "Poa_b", "it's", "Carex"]
@@ -41,6 +40,9 @@ def covariance(phylogeny, species=SPECIES, new=()):
     [
         NEWICK,
         NEXUS,
+        NEXUS.replace("begin trees;", "[a [nested; (comment)] ;]\n" * 1200 + "BEGIN TREES;"),
+        "#nexus\nbegin taxa; taxlabels Poa_a Poa_b 'it''s' Carex; end; begin trees; tree * t=(((1:1,2:1):2,3:3):1,4:4)",
+        NEWICK.replace("Carex:4", "(Carex:4,x:4):-5e-9"),
         NEWICK.rstrip(";"),
         "\ufeff" + NEWICK.replace(",", ",\r\n  ") + "\r\n",
         NEWICK + "\n((Carex:1,Poa_a:1):1,Poa_b:2);",
@@ -70,11 +72,10 @@ def test_pruning_keeps_the_shared_lengths_below_the_common_ancestor(seed, count)
 
 
 def test_absent_lengths_and_uneven_depths_are_told(tmp_path, caplog):
-    caplog.set_level(logging.INFO, "gjamclust")
     phylogeny = read(tmp_path, "((a,b),c);")
-    check_phylogeny(phylogeny, list("abc"), None)
+    said = " ".join(check_phylogeny(phylogeny, list("abc"), None)) + caplog.text
     np.testing.assert_allclose(covariance(phylogeny, list("abc")) * 5 / 3, [[2, 1, 0], [1, 2, 0], [0, 0, 1]])
-    assert all(words in caplog.text for words in ("no branch lengths", "not ultrametric", "only 3 species"))
+    assert all(words in said for words in ("no branch lengths", "not ultrametric", "only 3 species"))
     assert read(tmp_path, "((a:1,b):1,c:2);").lengths[1] == 0
     assert "no length for 1 of its 4" in caplog.text
 
@@ -93,9 +94,14 @@ def test_a_ladder_deeper_than_the_stack_is_read(tmp_path):
         ("species,genus\na,b", "--taxonomy"),
         ("", "tree"),
         ("#NEXUS\nbegin taxa; dimensions ntax=2; taxlabels a b; end;", "has no tree"),
-        ("((a,b),a);", "this tip is repeated"),
+        ("((a,b),a);", "tips are repeated: 'a'"),
+        (";", "has no tree"),
+        ("\n", "has no tree"),
+        ("#NEXUS\nbegin trees; translate 1 a, 2 b c, 3; tree t = ((1,2),3);", "TRANSLATE must list pairs"),
+        (",a b,c\na b,0,2\nc,2,0", "is a matrix of distances.*ape::"),
+        ("((a:1e308,b:1):1e308,c:2);", "the branch to 'a' has the length 1e.308"),
         ("((a_b,c),'a b');", "repeated: 'a b'"),
-        ("((a:-1,b:1):1,c:2);", "the branch to 'a' has the length -1"),
+        ("((a:-1,b:1):1,c:2);", "the branch to 'a' has the length -1.*set it to 0"),
         ("((a:1,b:1):nan,c:2);", "an inner branch has the length nan"),
         ("(Poa_a:1,Poa_b:1,('it''s':1,Carex:1):0);", "no two of the fitted species share a branch"),
         (NEWICK.replace("Carex", "Carrex"), "lacks 1 of the 4 species: 'Carex'.*'Carrex' for 'Carex'.*--missing-tips"),
@@ -104,6 +110,34 @@ def test_a_ladder_deeper_than_the_stack_is_read(tmp_path):
 def test_a_faulty_tree_is_refused(tmp_path, text, message):
     with pytest.raises(InputError, match=message):
         check_phylogeny(read(tmp_path, text), SPECIES, None)
+
+
+def test_a_nexus_file_that_is_cut_off_anywhere_is_refused_or_has_its_whole_tree(tmp_path):
+    text = NEXUS.replace("begin", "begin taxa; dimensions ntax=4; taxlabels Poa_a 'Poa b' 'it''s' Carex; end; begin")
+    for length in range(text.index("4:4);")):
+        with pytest.raises(InputError):
+            read(tmp_path, text[:length])
+    np.testing.assert_allclose(covariance(read(tmp_path, text[:-10])), SHARED)
+
+
+@pytest.mark.parametrize("name", ["Isoe\u0308tes", "a=b", "sp{1}", 'cv."Alba"', "a\\b"])
+def test_a_tip_matches_the_same_text_in_a_table(tmp_path, name):
+    assert read(tmp_path, f"(({name}:1,b:1):1,c:2);").tips == [label(name), "b", "c"]
+
+
+@pytest.mark.parametrize(
+    ("text", "warned"),
+    [
+        ("[&U] ((a:1,b:1):1,c:2);", "looks unrooted"),
+        ("(a:1,b:2,(c:1,d:3):1);", "looks unrooted"),
+        ("[&R] (a:1,b:2,(c:1,d:3):1);", ""),
+        ("(a:2,b:2,(c:1,d:1):1);", ""),
+        (NEXUS, "starting tree"),
+    ],
+)
+def test_a_doubtful_root_and_a_sample_of_trees_are_warned_of(tmp_path, caplog, text, warned):
+    read(tmp_path, text)
+    assert [warned in message for message in caplog.messages] == ([True] if warned else [])
 
 
 def test_a_missing_tip_can_join_the_root(tmp_path):
@@ -141,8 +175,31 @@ def test_a_taxonomy_is_its_own_newick(tmp_path):
         (TAXONOMY[["family", "order"]], "'order' do not lie within those of 'family'"),
         (TAXONOMY.assign(status=list("xyxyxyx")), "'status' do not lie within"),
         (TAXONOMY.replace("E", "f"), "two spellings"),
+        (pd.DataFrame(1 - np.eye(3), ["a b", "c d", "e"], ["a.b", "c.d", "e"]), "is a matrix of distances.*--tree"),
+        (TAXONOMY.assign(size=range(7))[["size"]], "no column holds"),
     ],
 )
 def test_columns_that_are_no_ranks_in_order_are_refused(table, message):
     with pytest.raises(InputError, match=message):
         read_phylogeny(None, table)
+
+
+@pytest.mark.parametrize(
+    "lineages",
+    [
+        [
+            "d__A; p__B; g__C",
+            "d__A; p__B; g__C",
+            "d__A; p__B; g__D",
+            "d__A",
+            "d__A; p__; g__",
+            "Unassigned",
+            "Unassigned",
+        ],
+        ["A(100);B(99);C(80);", "A(100);B(97);C(95);", "A;B;D;", *["A(9);A_unclassified(9);"] * 2, *["unknown;"] * 2],
+    ],
+)
+def test_a_lineage_in_one_cell_is_split_and_unnamed_ranks_join_nobody(tmp_path, lineages):
+    table = pd.DataFrame({"Size": range(7), "Taxon": lineages, "Confidence": 0.9}, list("abcdefg"))
+    newick = read(tmp_path, "((((a:1,b:1):1,c:2):1,d:3,e:3):1,f:4,g:4);")
+    np.testing.assert_allclose(covariance(read_phylogeny(None, table), "abcdefg"), covariance(newick, "abcdefg"))

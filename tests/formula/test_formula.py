@@ -7,6 +7,7 @@ import pytest
 
 from gjamclust.errors import InputError
 from gjamclust.formula.formula import Formula
+from gjamclust.formula.syntax import split_groups
 from gjamclust.tables.reader import read_table
 
 RANDOM = np.random.default_rng(0)
@@ -106,7 +107,7 @@ def test_codes_stay_as_written_and_match_as_pandas_reads_them():
         ("x - 1", "intercept cannot be removed"),
         ("0 + x", "intercept cannot be removed"),
         ("y ~ x", "right of ~"),
-        ("x + (1 | a)", "only intercepts vary"),
+        ("x + (1 | a)", "a term of its own in --formula"),
         ("x +", "not understood"),
         ("", "empty"),
         ("2 * x", "not understood|inside I"),
@@ -166,3 +167,20 @@ def test_a_dot_works_up_to_the_limit_and_names_it_beyond():
     for columns in (500, 2500):
         with pytest.raises(InputError, match="more than the limit of 500 terms"):
             terms(".", columns)
+
+
+@pytest.mark.parametrize(
+    ("text", "rest", "groups"),
+    [
+        ("x + (1|a) + n", "x + n", [("1", "a")]),
+        ("~ (1 || a/b)", "1", [("1", "a/b")]),
+        ("(x + log(n + 1) | a:b) + x + (1|`c|+(`)", "x", [("x + log(n + 1)", "a:b"), ("1", "`c|+(`")]),
+        ("(1|Jo's) + C(a, ref = '|)') + (1|Al's)", "C(a, ref = '|)')", [("1", "Jo's"), ("1", "Al's")]),
+        ("x * (1|a)", "x * (1|a)", []),
+        ("(1|a):(x)", "(1|a):(x)", []),
+        ("(x + n) + (|a)", "(x + n) + (|a)", []),
+    ],
+)
+def test_group_terms_are_taken_out_whole(text, rest, groups):
+    left, terms = split_groups(text)
+    assert (left, [(term.varying, term.level) for term in terms]) == (rest, groups)

@@ -14,19 +14,13 @@ from gjamclust.tables.table import Table
 
 FEW_UNITS = 5
 """With fewer, the prior sets a level's variance."""
-_GROUP_TERM = re.compile(r"(^\s*~?|\+)\s*\(\s*1\s*\|\|?((?:`[^`]*`|[^()|`])+)\)\s*(?=\+|$)")
-
-
-def without_groups(formula: str) -> tuple[str, list[str]]:
-    """The formula without its terms like `(1|plot)`, and what stands after the bar in each."""
-    named = [match[2].strip() for match in _GROUP_TERM.finditer(formula)]
-    if not named:
-        return formula, []
-    return _GROUP_TERM.sub("", formula).strip().removeprefix("+").strip() or "1", named
 
 
 def column_names(text: str, columns: Collection[str], mark: str = ",") -> list[str]:
-    """The parts of a list. A name with the mark in it must stand alone, or in backticks."""
+    """Split a list at `mark`, and spell each part as in `columns`.
+
+    A name with the mark in it must stand alone, or in backticks.
+    """
     if whole := find(text.strip(), columns):
         return [whole]
     parts = [part.strip() for part in re.findall(f"(?:`[^`]*`|[^{mark}])+", text)]
@@ -35,12 +29,12 @@ def column_names(text: str, columns: Collection[str], mark: str = ",") -> list[s
 
 
 def quoted(column: str) -> str:
-    """A column's name as a part of such a list."""
+    """Return a column's name as an option's list takes it: in backticks if it could be misread."""
     return f"`{column}`" if column == "none" or re.search("[,:/]", column) else column
 
 
 def named_levels(lists: Sequence[str], columns: Sequence[str]) -> dict[str, tuple[str, ...]]:
-    """The columns of each level. `a:b` joins two, and `a/b` means `a` and `a:b`."""
+    """Return the columns of each level in these lists, by its name. `a:b` joins two, and `a/b` is `a` and `a:b`."""
     levels = {}
     for term in (term for text in lists for term in column_names(text, columns)):
         joined: tuple[str, ...] = ()
@@ -53,7 +47,7 @@ def named_levels(lists: Sequence[str], columns: Sequence[str]) -> dict[str, tupl
 
 
 def unit_labels(table: Table, columns: Sequence[str]) -> list[str | None]:
-    """The unit of each site, or None where a cell is blank."""
+    """Return the unit of each site in the level that these columns make, or None where a cell is blank."""
     parts = [table.levels(column) for column in columns]
     if len(parts) > 1:
         parts = [[text.replace(":", "::") for text in part] for part in parts]
@@ -61,7 +55,7 @@ def unit_labels(table: Table, columns: Sequence[str]) -> list[str | None]:
 
 
 def codes_of(values: Any) -> np.ndarray:
-    """Units numbered as they first appear, so that columns which group alike are equal. A None is alone in its unit."""
+    """Number the units as they first appear, so that columns which group alike are equal. A None is alone."""
     codes = pd.factorize(np.asarray(values, object))[0]
     blank = codes < 0
     codes[blank] = -1 - np.flatnonzero(blank)
@@ -69,7 +63,7 @@ def codes_of(values: Any) -> np.ndarray:
 
 
 def groupings(table: Table, fewest: int, excluded: Collection[str]) -> Iterator[tuple[str, np.ndarray]]:
-    """The columns with from `fewest` values to half as many as there are sites, each with its codes."""
+    """Yield each column that has from `fewest` values to half as many as there are sites, with its `codes_of`."""
     names = Counter(table.columns)
     for column, cells in zip(table.columns, table.cells.T, strict=True):
         if column in excluded or names[column] > 1:
@@ -83,7 +77,7 @@ def groupings(table: Table, fewest: int, excluded: Collection[str]) -> Iterator[
 
 
 def found_levels(table: Table, covariates: Mapping[str, Any], taken: Sequence[Any] = ()) -> dict[str, str]:
-    """The columns within whose groups a covariate was measured once, each with such a covariate.
+    """Return the columns within whose groups a covariate was measured once, each with such a covariate.
 
     A column that only recodes a covariate is passed over, as is one that groups the sites like any of `taken`.
     """
@@ -110,10 +104,12 @@ def found_levels(table: Table, covariates: Mapping[str, Any], taken: Sequence[An
 
 
 def _comparable(column: Any) -> np.ndarray:
+    """Return a covariate as an array: its numbers, or the codes of its levels."""
     return column if isinstance(column, np.ndarray) else codes_of(column)
 
 
 def _monotone(numbers: np.ndarray, values: np.ndarray) -> bool:
+    """Return whether the values only rise, or only fall, as the numbers rise."""
     known = ~np.isnan(numbers)
     steps = np.diff(values[known][np.argsort(numbers[known])])
     return bool((steps > 0).all() or (steps < 0).all())

@@ -14,7 +14,7 @@ from gjamclust.data.community import Community, Reading, without_tables
 from gjamclust.data.phylogeny import check_phylogeny, read_phylogeny
 from gjamclust.data.reading import values as checks
 from gjamclust.data.reading.codes import refuse_codes
-from gjamclust.data.reading.grouping import column_names, named_levels, without_groups
+from gjamclust.data.reading.grouping import column_names, named_levels
 from gjamclust.data.reading.layout import Known
 from gjamclust.data.reading.levels import asked_structure, place_fitted
 from gjamclust.data.reading.occurrences import LABEL_ADVICE, Occurrences, read_occurrences
@@ -24,7 +24,7 @@ from gjamclust.data.terms import check_design
 from gjamclust.data.traits import load_traits
 from gjamclust.errors import InputError
 from gjamclust.formula.formula import Formula, covariates_of
-from gjamclust.formula.syntax import names_in
+from gjamclust.formula.syntax import names_in, split_groups
 from gjamclust.settings.data import DataSettings
 from gjamclust.tables.labels import find, listed, names_labels, natural_key, positions, shown, suggestion
 from gjamclust.tables.reader import Reader, column_with, labelled_by
@@ -114,8 +114,8 @@ def _joining_column(sites: Table, usual: str, numbered: bool, table: Occurrences
 
 def _named_columns(settings: DataSettings, header: Sequence[str]) -> set[str]:
     """The columns that the formula or an option names, which are never species."""
-    formula, groups = without_groups(settings.formula or "1")
-    levels = named_levels([*groups, settings.site_groups or ""], header)
+    formula, groups = split_groups(settings.formula or "1")
+    levels = named_levels([*(term.level for term in groups), settings.site_groups or ""], header)
     names = [settings.time, *column_names(settings.coordinates or "", header)]
     names += [column for name, columns in levels.items() if name != "none" for column in columns]
     names += [column for column, _, _ in conditions(settings.where) if not names_labels(column)]
@@ -273,9 +273,10 @@ def _with_traits_and_tree(community: Community, settings: DataSettings) -> Commu
     traits = None
     if settings.traits is not None:
         traits = load_traits(settings.traits, settings.trait_formula, community.species, settings.keep_extremes)
+    notes = list(community.notes)
     if phylogeny := read_phylogeny(settings.tree, settings.taxonomy, community.species):
-        check_phylogeny(phylogeny, community.species, settings.missing_tips)
-    return dataclasses.replace(community, traits=traits, phylogeny=phylogeny)
+        notes += check_phylogeny(phylogeny, community.species, settings.missing_tips)
+    return dataclasses.replace(community, traits=traits, phylogeny=phylogeny, notes=notes)
 
 
 def _formula_text(settings: DataSettings, sites: Table) -> str:
@@ -283,7 +284,7 @@ def _formula_text(settings: DataSettings, sites: Table) -> str:
         raise InputError(
             f"--sites needs --formula, or --formula 1 for no covariates. {sites.name} has: {listed(sites.columns, 40)}."
         )
-    text = "1" if settings.formula is None else without_groups(settings.formula)[0]
+    text = "1" if settings.formula is None else split_groups(settings.formula)[0]
     if settings.sites is None and (needed := covariates_of(text, sites)):
         raise InputError(f"The formula uses {listed(needed)}. Pass the table that has the covariates as --sites.")
     return text
