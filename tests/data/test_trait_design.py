@@ -71,3 +71,19 @@ def test_classes_that_start_like_numbers_are_a_category_but_one_slip_is_refused(
     assert load_traits(classes, "height", SPECIES).formula.terms == ("Intercept", "height[5-9 m]")
     with pytest.raises(InputError, match="'1-5 m' is not a number"):
         load_traits(save(TABLE.assign(height=["1-5 m", *range(59)])), "height", SPECIES)
+
+
+def test_the_candidates_are_the_nearest_donors_and_ties_fall_differently_for_each_species():
+    random = np.random.default_rng(0)
+    table = pd.DataFrame({"a": random.random(300), "b": random.choice(list("xyz"), 300), "c": np.arange(300.0)})
+    table.index = [f"s{j}" for j in range(300)]
+    table.iloc[200:, 2] = np.nan
+    table.iloc[250:, 0] = np.nan
+    candidates = load_traits(table, "a + b + c", list(table.index)).candidates
+    chosen = [rows_of(candidates, j)[:, -1].astype(int) for j in range(300)]
+    ranks = np.searchsorted(np.sort(table["a"][:200]), table["a"]) / 200
+    for j in range(200, 250):
+        distances = np.abs(ranks[:200] - ranks[j]) + (table["b"][:200] != table["b"].iloc[j]).to_numpy()
+        np.testing.assert_allclose(np.sort(distances[chosen[j]]), np.sort(distances)[:MOST_CANDIDATES], atol=1e-12)
+    assert all(set(table["b"].iloc[chosen[j]]) == {table["b"].iloc[j]} for j in range(250, 300))
+    assert len(np.unique(chosen[250:])) > 150
