@@ -23,7 +23,10 @@ class CountLink:
 
     @classmethod
     def centred(cls, power: float, values: np.ndarray, counted: np.ndarray, effort: np.ndarray | None) -> Self:
-        """Centre each counted species on the geometric mean of its positive rates, or on half a count without any."""
+        """Return the link that centres each counted species on the geometric mean of its positive rates.
+
+        A species without any is centred on half a count.
+        """
         if not power:
             return cls()
         log_effort = np.zeros(len(values)) if effort is None else np.log(effort)
@@ -35,27 +38,27 @@ class CountLink:
         return cls(power, centres)
 
     def take(self, species: Any) -> Self:
-        """The link of the species at these positions, or of one."""
+        """Return the link of the species at these positions, or of one."""
         if self.centres is None:
             return self
         return dataclasses.replace(self, centres=self.centres[species])
 
     def of_log_rate(self, log_rate: np.ndarray) -> np.ndarray:
-        """Species are along the last axis, here and below."""
+        """Return the links of these log rates, which have the species along their last axis."""
         if self.centres is None:
             return log_rate
         log_centre = np.log(self.centres)
         return np.asarray(log_centre + np.expm1(self.power * (log_rate - log_centre)) / self.power)
 
     def rate(self, link: np.ndarray) -> np.ndarray:
-        """The inverse. It is 0 below the link of 0."""
+        """Return the rates of these links (..., species). A link below that of the rate 0 gives 0."""
         if self.centres is None:
             return np.asarray(np.exp(link))
         base = np.maximum(1.0 + self.power * (link - np.log(self.centres)), 0.0)
         return np.asarray(self.centres * base ** (1.0 / self.power))
 
     def bounds(self, counts: np.ndarray, effort: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
-        """The links that round to each count. A count of 0 holds everything below."""
+        """Return the lowest and highest link that rounds to each count. A count of 0 holds everything below."""
         offset = 0.0 if effort is None else np.log(effort)
         with np.errstate(divide="ignore"):
             low = self.of_log_rate(np.log(np.maximum(counts - 0.5, 0.0)) - offset)
@@ -66,7 +69,7 @@ class CountLink:
 
     @classmethod
     def from_record(cls, record: Record | None) -> Self:
-        """A run without such a record has the log."""
+        """Return the stored link. A run without such a record has the log."""
         if record is None:
             return cls()
         return cls(record["count_power"], record["count_centres"], record["source"]["chosen"])

@@ -1,4 +1,4 @@
-"""Which terms the rows of a design can estimate, and the basis in which the priors are stated."""
+"""Which terms a design matrix (sites by terms) can estimate, and the basis in which the priors are stated."""
 
 import numpy as np
 
@@ -12,7 +12,7 @@ _ROUNDING = 1e-12
 
 
 def estimable(design: np.ndarray) -> list[int]:
-    """The columns that those before them do not already give. The first must be the intercept."""
+    """Return the positions of the columns that those before them do not give. The first must be the intercept."""
     triangle = np.asarray(np.linalg.qr(design, mode="r"))  # It has the design's lengths and angles in few rows.
     basis = np.zeros((triangle.shape[1], len(triangle)))
     kept: list[int] = []
@@ -27,7 +27,7 @@ def estimable(design: np.ndarray) -> list[int]:
 
 
 def whiten(design: np.ndarray) -> np.ndarray:
-    """The matrix A for which `design @ A.T` has orthogonal columns of mean square 1, the first being the intercept.
+    """Return the matrix A for which `design @ A.T` has orthogonal columns of mean square 1, the intercept first.
 
     Directions in which the sites do not vary, as with a level absent from a fold, are left out.
     """

@@ -35,7 +35,7 @@ class Formula:
 
     @classmethod
     def fit(cls, text: str, sites: Table) -> Self:
-        """Learn levels, centres and bases from these sites."""
+        """Return the formula `text` with the levels, centres and bases of these sites."""
         with _reported(text):
             terms = parse(text, sites.columns, sites.heading)
             trees = dict(itertools.chain.from_iterable(terms))
@@ -77,12 +77,12 @@ class Formula:
         return {one["tree"][1]: one for one in self.factors if "levels" in one and one["tree"][0] == "column"}
 
     def values(self, sites: Table) -> dict[str, Any]:
-        """The covariates: a list of text for a category, else a float64 array."""
+        """Return each covariate at these sites: a list of text for a category, else a float64 array."""
         values = {column: _levels_at(factor, sites) for column, factor in self._categories.items()}
         return {name: values[name] if name in values else _measured(sites, name) for name in self.covariates}
 
     def design(self, sites: Any) -> np.ndarray:
-        """Sites by terms, for a Table, DataFrame, mapping of columns or path."""
+        """Return the matrix of sites by terms, for a Table, DataFrame, mapping of columns or path."""
         sites = read_table(sites, "sites")
         blocks = [_factor_columns(factor, sites) for factor in self.factors]
         design = np.ones((len(sites), len(self.products)))
@@ -96,7 +96,7 @@ class Formula:
 
 
 def covariates_of(text: str, sites: Table) -> list[str]:
-    """The columns that a formula needs, before it is fitted."""
+    """Return the columns that a formula needs, without fitting it."""
     with _reported(text):
         trees = [tree for term in parse(text, sites.columns, sites.heading) for _, tree in term]
         for tree in trees:
@@ -106,6 +106,7 @@ def covariates_of(text: str, sites: Table) -> list[str]:
 
 @contextlib.contextmanager
 def _reported(text: str) -> Iterator[None]:
+    """Turn a `FormulaError` in a `with` block into an `InputError` that quotes the formula."""
     try:
         yield
     except FormulaError as error:
@@ -113,6 +114,7 @@ def _reported(text: str) -> Iterator[None]:
 
 
 def _refuse_undefined(values: np.ndarray, term: str, columns: Sequence[str], sites: Table) -> None:
+    """Refuse the first site at which a term is NaN or beyond 1e100, and quote its values of `columns`."""
     if not (usable := np.abs(values) < 1e100).all():
         row = int(usable.argmin())
         given = ", ".join(f"{column} is {sites.texts(column)[row]}" for column in columns)
@@ -123,16 +125,19 @@ def _refuse_undefined(values: np.ndarray, term: str, columns: Sequence[str], sit
 
 
 def _measured(sites: Table, column: str) -> np.ndarray:
+    """Return a column as numbers, and refuse any that is missing or infinite."""
     values = sites.finite(column, f" If the column is a category, fit it as C({column}).")
     sites.refuse_missing(column, np.isnan(values))
     return values
 
 
 def _evaluated(tree: Tree, sites: Table) -> np.ndarray:
+    """Return the value of a bound expression at each site."""
     return expressions.evaluate(tree, {column: _measured(sites, column) for column in expressions.columns_of(tree)})
 
 
 def _levels_at(factor: Mapping[str, Any], sites: Table) -> list[str]:
+    """Return the level of a categorical factor at each site."""
     if not factor.get("logical"):
         return sites.filled(factor["tree"][1])
     values = _evaluated(factor["tree"], sites)
@@ -140,10 +145,12 @@ def _levels_at(factor: Mapping[str, Any], sites: Table) -> list[str]:
 
 
 def _logical(name: str, tree: Tree) -> Record:
+    """Return the factor, with the levels FALSE and TRUE, of an expression whose value is 0 or 1."""
     return {"name": name, "tree": tree, "levels": list(_TRUTHS), "logical": True}
 
 
 def _fit_category(name: str, column: str, reference: Any, sites: Table) -> Record:
+    """Return the factor whose levels are the values of `column`, sorted, but with any `reference` first."""
     factor = {"name": name, "tree": ["column", column]}
     if sites.is_logical(column):
         factor = _logical(name, ["column", column])
@@ -167,6 +174,7 @@ def _fit_category(name: str, column: str, reference: Any, sites: Table) -> Recor
 
 
 def _fit_factor(name: str, tree: Tree, sites: Table) -> Record:
+    """Return one entry of `Formula.factors`: a category, a basis or a number, as fitted to these sites."""
     expressions.check_functions(tree)
     if tree[0] == "column" and sites.is_category(tree[1]):
         return _fit_category(name, tree[1], None, sites)
@@ -197,6 +205,7 @@ def _fit_factor(name: str, tree: Tree, sites: Table) -> Record:
 
 
 def _column_names(factor: Record) -> list[str]:
+    """Return the names of a factor's columns: one for each level or basis function, or else its own name."""
     if "levels" in factor:
         return [f"{factor['name']}[{level}]" for level in factor["levels"]]
     if "basis" in factor:
@@ -205,25 +214,32 @@ def _column_names(factor: Record) -> list[str]:
 
 
 def _products(terms: list[list[int]], factors: list[Record]) -> list[list[list[int]]]:
-    """As in R, a category loses its reference level where the rest of its term is already in the model."""
+    """Return `Formula.products` for terms that are lists of positions in `factors`.
+
+    As in R, a category loses its reference level where the rest of its term is already in the model.
+    """
     categories = {f for f, factor in enumerate(factors) if "levels" in factor}
     products: list[list[list[int]]] = [[]]
     for position, term in enumerate(terms):
         alike = [set(other) for other in [[], *terms[:position]] if set(other) - categories == set(term) - categories]
         choices = []
         for f in term:
-            contrast = f in categories and any(set(term) - {f} <= other for other in alike)
-            choices.append([[f, k] for k in range(contrast, len(_column_names(factors[f])))])
+            columns = [[f, k] for k in range(len(_column_names(factors[f])))]
+            if f in categories and any(set(term) - {f} <= other for other in alike):
+                columns = columns[1:]
+            choices.append(columns)
         if len(products) + math.prod(map(len, choices)) > MAX_TERMS:
             names = ":".join(factors[f]["name"] for f in term)
             raise FormulaError(f"with {names} it has more than the limit of {MAX_TERMS} terms")
         cells = [list(cell[::-1]) for cell in itertools.product(*choices[::-1])]
-        spanned = alike and categories.intersection(term)  # Then all the cells add up to an earlier term.
-        products += cells[1:] if spanned and all(k == 0 for _, k in cells[0]) else cells
+        if alike and categories.intersection(term) and all(k == 0 for _, k in cells[0]):
+            cells = cells[1:]  # All of them would add up to an earlier term.
+        products += cells
     return products
 
 
 def _factor_columns(factor: Mapping[str, Any], sites: Table) -> np.ndarray:
+    """Return a factor as sites by its columns, and refuse a level that was not fitted."""
     if "levels" in factor:
         column, levels = expressions.columns_of(factor["tree"])[0], factor["levels"]
         texts = _levels_at(factor, sites)

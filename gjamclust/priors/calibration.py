@@ -1,20 +1,18 @@
 """Find the partition prior that has a given mean, and perhaps a given spread, of the number of clusters."""
 
-import logging
 import math
 from collections.abc import Callable
 
 from gjamclust.errors import InputError
 from gjamclust.priors.partition import ClusterLaw, PartitionPrior
 from gjamclust.settings.model import CLUSTERED
-from gjamclust.wording import counted
+from gjamclust.wording import counted, warn
 
 DISCOUNT = 0.5
 ALPHA_VARIANCE = 20.0
 MAX_SPECIES = 100_000
 NEARLY_ALL = 0.9
 """The share of the most reachable that stands in for a prior mean of one cluster for each atom."""
-log = logging.getLogger(__name__)
 
 _DISCOUNTS = (0.0, 0.99)
 _SHAPES = (0.1, 1e6)
@@ -32,7 +30,10 @@ def calibrate(
     discount: float | None = None,
     atoms: int | None = None,
 ) -> PartitionPrior:
-    """Solve E[K] = `clusters` exactly, and sd(K) = `clusters_sd` if that is given. None asks for a default."""
+    """Return the prior under which the number of clusters K has the mean `clusters`, and any sd `clusters_sd`.
+
+    None asks for a default. `dp` is not calibrated: its alpha is the number of species.
+    """
     _check_options(model, species, clusters_sd, discount)
     fills_atoms = clusters is not None and clusters == atoms
     atoms = species if atoms is None else atoms
@@ -49,8 +50,8 @@ def calibrate(
         return PartitionPrior(model, species, atoms, None, 0.0, 1.0, 1.0)
     if fills_atoms and atoms <= species:
         target = NEARLY_ALL * most_clusters(species, atoms)
-        log.warning(
-            f"Warning: no prior is sure to fill all {atoms} atoms, so the prior mean number of clusters is "
+        warn(
+            f"No prior is sure to fill all {atoms} atoms, so the prior mean number of clusters is "
             f"{target:.4g}, which is {NEARLY_ALL} of the most that can be reached."
         )
     if not _reachable(target, species, atoms):
@@ -73,21 +74,23 @@ def calibrate(
 
 
 def most_clusters(species: int, atoms: int) -> float:
-    """The limit of E[K] as alpha grows: every species picks an atom uniformly."""
+    """Return the limit of E[K] as alpha grows, where every species picks an atom uniformly."""
     return 1.0 if atoms == 1 else -atoms * math.expm1(species * math.log1p(-1.0 / atoms))
 
 
 def default_clusters(species: int, atoms: int) -> float:
-    """round(sqrt(species)), or the middle of the reachable range if that lies outside it."""
+    """Return the default prior mean of K: round(sqrt(species)), or else the middle of the reachable range."""
     usual = round(math.sqrt(species))
     return float(usual) if _reachable(usual, species, atoms) else round((1.0 + most_clusters(species, atoms)) / 2, 2)
 
 
 def _reachable(target: float, species: int, atoms: int) -> bool:
+    """Return whether some alpha gives K the prior mean `target`."""
     return 1.0 + 1e-6 < target < most_clusters(species, atoms) - 1e-6
 
 
 def _check_options(model: str, species: int, clusters_sd: float | None, discount: float | None) -> None:
+    """Refuse a model without clusters, too many species, or a discount that cannot be used."""
     if model not in CLUSTERED:
         raise InputError(f"--model {model} has no clusters, so no prior to calibrate. Choose dp, dp_c or py_c.")
     if not 1 <= species <= MAX_SPECIES:
@@ -99,6 +102,8 @@ def _check_options(model: str, species: int, clusters_sd: float | None, discount
 
 
 def _pitman_yor(law: ClusterLaw, target: float) -> _Solution:
+    """Return the `py_c` prior with the law's discount and E[K] = `target`, and the sd of K under it."""
+
     def moments(log_offset: float) -> tuple[float, float]:
         return law.moments(law.tables(math.exp(log_offset) - law.discount))
 
@@ -108,7 +113,10 @@ def _pitman_yor(law: ClusterLaw, target: float) -> _Solution:
 
 
 def _dirichlet(law: ClusterLaw, target: float, shape_at: Callable[[float], float]) -> _Solution:
-    """`shape_at` ties the gamma prior's shape to its mean, which leaves one unknown."""
+    """Return the `dp_c` prior with E[K] = `target`, and the sd of K under it.
+
+    `shape_at` gives the shape of alpha's gamma prior from its mean, which leaves one unknown.
+    """
 
     def gamma(log_mean: float) -> tuple[float, float]:
         shape = min(shape_at(math.exp(log_mean)), 1e12)
@@ -122,7 +130,7 @@ def _dirichlet(law: ClusterLaw, target: float, shape_at: Callable[[float], float
 
 
 def _match_mean(moments: Callable[[float], tuple[float, float]], target: float) -> float:
-    """Widen a bracket on the log scale of alpha, then close it."""
+    """Return the x, a log of alpha, at which the first of `moments(x)` is `target`."""
 
     def excess(x: float) -> float:
         return moments(x)[0] / target - 1.0
@@ -139,7 +147,7 @@ def _match_mean(moments: Callable[[float], tuple[float, float]], target: float) 
 
 
 def _match_sd(solve: Callable[[float], _Solution], ends: tuple[float, float], wanted: float) -> PartitionPrior:
-    """Search a family of priors with the right mean, whose spread grows from one end to the other."""
+    """Return the prior `solve(x)` under which K has the sd `wanted`. The sd grows with x between the `ends`."""
     (prior, least), (_, most) = solve(ends[0]), solve(ends[1])
     if not least <= wanted <= most:
         raise InputError(
@@ -154,7 +162,10 @@ def _match_sd(solve: Callable[[float], _Solution], ends: tuple[float, float], wa
 def _root(
     function: Callable[[float], float], old: tuple[float, float], new: tuple[float, float], tolerance: float
 ) -> float:
-    """The Illinois method between two (x, value) pairs. Importing scipy.optimize would take longer than this runs."""
+    """Return a root of `function` between two (x, value) pairs of opposite sign, by the Illinois method.
+
+    Importing scipy.optimize would take longer than this runs.
+    """
     (a, at_a), (b, at_b) = old, new
     while abs(at_b) > tolerance and abs(b - a) > 1e-13:
         x = b - at_b * (b - a) / (at_b - at_a)

@@ -1,7 +1,4 @@
-"""A prior on the partition of the species.
-
-The prior law of the number of clusters K, for a fixed alpha or a gamma-distributed one.
-"""
+"""The prior on the partition of the species, and the law of the number of clusters K that it implies."""
 
 import dataclasses
 import functools
@@ -16,9 +13,10 @@ from gjamclust_kernels.summaries import cluster_law
 
 
 class ClusterLaw:
-    """The quadratic part of the recursion, done once for a discount; each alpha then costs linear time.
+    """The prior law of K for one discount and any alpha. Making it takes quadratic time, and each alpha linear.
 
-    A law of the number of restaurant tables comes from `tables` or `gamma_tables`, and goes to `moments` or `pmf`.
+    The species sit at the tables of a Chinese restaurant, and each table picks an atom, so K is at most the number of
+    tables. A law of that number comes from `tables` or `gamma_tables`, and goes to `moments` or `pmf`.
     """
 
     def __init__(self, species: int, atoms: int, discount: float) -> None:
@@ -28,11 +26,13 @@ class ClusterLaw:
         cluster_law.occupancy_moments(float(atoms), self._mean, self._variance)
 
     def tables(self, alpha: float) -> np.ndarray:
+        """Return the probabilities of 1, 2, ... tables at a fixed alpha."""
         return self._mixture(np.array([alpha], dtype=np.float64), np.ones(1))
 
     def gamma_tables(self, shape: float, rate: float, moments_only: bool = False) -> np.ndarray:
-        """Integrate over alpha by the trapezoid rule in log alpha, whose error falls exponentially with the step.
+        """Return the probabilities of 1, 2, ... tables for alpha ~ Gamma(shape, rate).
 
+        The integral is by the trapezoid rule in log alpha, whose error falls exponentially with the step.
         The step must resolve the gamma density and, unless only moments are wanted, each single probability.
         """
         top = (shape + 9.0 * math.sqrt(shape) + 36.0) / rate
@@ -48,17 +48,18 @@ class ClusterLaw:
         return tables
 
     def moments(self, tables: np.ndarray) -> tuple[float, float]:
-        """The mean and variance of K."""
+        """Return the mean and variance of K, given the probabilities of the number of tables."""
         mean = float(tables @ self._mean)
         return mean, float(tables @ (self._variance + (self._mean - mean) ** 2))
 
     def pmf(self, tables: np.ndarray) -> np.ndarray:
-        """P(K = 1), P(K = 2), ..., up to the smaller of the species and the atoms."""
+        """Return P(K = 1), P(K = 2), ..., given the probabilities of the number of tables."""
         pmf = np.zeros(min(self.species, self.atoms))
         cluster_law.add_occupancy(tables[: np.flatnonzero(tables)[-1] + 1], float(self.atoms), pmf, np.zeros_like(pmf))
         return pmf
 
     def _mixture(self, alphas: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """Return the weighted sum, over these alphas, of the probabilities of 1, 2, ... tables."""
         tables = np.zeros(self.species)
         cluster_law.add_tables(self._ratios, self.discount, alphas, weights, tables, self._scratch)
         return tables
@@ -98,12 +99,12 @@ class PartitionPrior:
         return float(self.pmf @ (np.arange(1, self.pmf.size + 1) - self.mean) ** 2)
 
     def interval(self, probability: float = 0.95) -> tuple[int, int]:
-        """The central interval of K."""
+        """Return the central interval that holds K with this prior probability."""
         low, high = np.searchsorted(np.cumsum(self.pmf)[:-1], [(1 - probability) / 2, (1 + probability) / 2]) + 1
         return int(low), int(high)
 
     def to_dict(self) -> Record:
-        """The parameters with the law of K, as `calibrate --json` prints them."""
+        """Return the parameters with the law of K, as `calibrate --json` prints them."""
         return {**self.to_record(), "mean": self.mean, "variance": self.variance, "pmf": self.pmf.tolist()}
 
     def to_record(self) -> Record:
@@ -114,11 +115,10 @@ class PartitionPrior:
         return cls(**record)
 
     def __str__(self) -> str:
-        alpha = (
-            f"alpha ~ Gamma(shape {self.alpha_shape:.6g}, rate {self.alpha_rate:.6g})"
-            if self.alpha is None
-            else f"alpha {self.alpha:.6g}"
-        )
+        if self.alpha is None:
+            alpha = f"alpha ~ Gamma(shape {self.alpha_shape:.6g}, rate {self.alpha_rate:.6g})"
+        else:
+            alpha = f"alpha {self.alpha:.6g}"
         discount = f", discount {self.discount:.6g}" if self.model == "py_c" else ""
         low, high = self.interval()
         return (

@@ -1,6 +1,6 @@
-"""A batch file: shared settings, and `[[fit]]` tables in which a list stands for one fit per value.
+"""Expand lists of settings into a fit for each combination, for `cv` and for batch files.
 
-Expand lists of settings into a fit for each combination, for batches and for `cv`.
+A batch file has shared settings, and `[[fit]]` tables in which a list stands for one fit per value.
 """
 
 import hashlib
@@ -19,12 +19,15 @@ from gjamclust.settings.declare import items_of, setting, split
 from gjamclust.settings.model import ModelSettings, unused_by
 from gjamclust.settings.run import ChainSettings, RunSettings, WorkSettings, merged
 
-LISTED = ("model", "factors", "clusters", "scatter", "count_power")
+_LISTED = ("model", "factors", "clusters", "scatter", "count_power")
+"""The settings that `cv` takes lists of."""
 MOST_CANDIDATES = 100
+MOST_FITS = 10_000
+_LENGTHS = ("draws", "max_draws")
 
 
 def combinations(values: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
-    """A fit for each choice from the lists. Each model in a list skips the settings that are meant for another."""
+    """Yield the settings of each choice from the lists in `values`. A listed model skips those meant for another."""
     models = values.get("model", ModelSettings.model)
     for model in models if isinstance(models, list) else [models]:
         skipped = {"model"} | (unused_by(model) - unused_by(models))
@@ -34,6 +37,7 @@ def combinations(values: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
 
 
 def _listed(name: str, value: Any) -> list[Any]:
+    """Return the distinct, checked values of a model's setting, or its default alone."""
     if value is None:
         return [getattr(ModelSettings, name)]
     spec = ModelSettings.specs()[name]
@@ -41,7 +45,7 @@ def _listed(name: str, value: Any) -> list[Any]:
 
 
 def formulas(given: Any, models: int) -> list[str | None]:
-    """The formulas that `cv` compares, each with this many models. Text is not split, as a formula has commas."""
+    """Return the formulas that `cv` compares, each under so many `models`. Text is one formula, commas and all."""
     several = isinstance(given, Iterable) and not isinstance(given, str)
     texts = [DataSettings(formula=text).formula for text in (given if several else [given])]
     if not texts:
@@ -61,10 +65,13 @@ def _shown(value: str | float) -> str:
 
 
 def candidates(given: Mapping[str, Any], configured: Mapping[str, Any]) -> dict[str, ModelSettings]:
-    """The models that `cv` compares, by name. A setting in a file that none of them uses is skipped in silence."""
+    """Return the models that `cv` compares, by name.
+
+    The `given` options win over those `configured` in a file, of which one that no model uses is skipped in silence.
+    """
     values = {name: given.get(name, configured.get(name)) for name in ModelSettings.specs()}
-    values |= {name: _listed(name, values[name]) for name in LISTED}
-    varied = [name for name in LISTED[1:] if len(values[name]) > 1]
+    values |= {name: _listed(name, values[name]) for name in _LISTED}
+    varied = [name for name in _LISTED[1:] if len(values[name]) > 1]
     values |= dict.fromkeys(unused_by(values["model"]) - set(given))
     found = {}
     for chosen in combinations(values):
@@ -72,10 +79,6 @@ def candidates(given: Mapping[str, Any], configured: Mapping[str, Any]) -> dict[
         found[" ".join([chosen["model"], *words])] = ModelSettings(**chosen)
         _check_count(len(found))
     return found
-
-
-MOST_FITS = 10_000
-_LENGTHS = ("draws", "max_draws")
 
 
 @dataclass(frozen=True)
@@ -100,7 +103,10 @@ class BatchFit:
 
 
 def _name(values: dict[str, Any], named: list[str], prefix: Any) -> str:
-    """Such as `py_c_clusters-16_seed-2`. It depends on no other fit, so adding one renames none."""
+    """Return a fit's name, such as `py_c_clusters-16_seed-2`, from any prefix and its values of the `named` keys.
+
+    It depends on no other fit, so adding one renames none.
+    """
     words = [str(prefix)] if prefix else []
     words += [str(values["model"])] if not prefix or "model" in named else []
     for key in sorted(set(named) - {"model"}):
@@ -111,6 +117,7 @@ def _name(values: dict[str, Any], named: list[str], prefix: Any) -> str:
 
 
 def _expand(shared: dict[str, Any], table: dict[str, Any], path: Path) -> list[tuple[str, dict[str, Any]]]:
+    """Return the name and settings of each fit that one `[[fit]]` table of the file `path` stands for."""
     table = dict(table)
     prefix = table.pop("name", None)
     if prefix is not None and not (isinstance(prefix, str) and re.fullmatch(r"\w[\w.-]*", prefix)):
@@ -118,7 +125,8 @@ def _expand(shared: dict[str, Any], table: dict[str, Any], path: Path) -> list[t
     if misplaced := sorted(set(table) & set(BatchSettings.specs())):
         raise InputError(f"{path}: {misplaced[0]} applies to the whole batch. Move it above the first [[fit]].")
     values = merged(shared, table)
-    if isinstance(axes := values.get("coordinates"), list) and all("," not in str(axis) for axis in axes):
+    axes = values.get("coordinates")
+    if isinstance(axes, list) and not any(axis == "none" or "," in str(axis) for axis in axes):
         values["coordinates"] = tuple(axes)  # ["x", "y"] is one pair, and not two fits.
     lists = {key: value for key, value in values.items() if isinstance(value, list)}
     if empty := [key for key, value in lists.items() if not value]:
@@ -129,7 +137,7 @@ def _expand(shared: dict[str, Any], table: dict[str, Any], path: Path) -> list[t
 
 
 def read_batch(file: str | os.PathLike[str], options: dict[str, Any]) -> tuple[BatchSettings, list[BatchFit]]:
-    """`options` win over the batch-wide settings in the file."""
+    """Return a batch file's own settings and its checked fits. `options` win over the former."""
     path = Path(file)
     shared = read_toml(path)
     tables = shared.pop("fit", [{}])

@@ -1,6 +1,6 @@
-"""Settings from a TOML file. Keys are the options with underscores, and paths are relative to the file.
+"""Read TOML files: settings, and named groups of traits or covariates.
 
-Named groups of traits or covariates, from a mapping or a TOML file of lines such as `light = ["height", "SLA"]`.
+The keys of settings are the options with underscores, and paths are relative to the file.
 """
 
 import os
@@ -15,6 +15,7 @@ from gjamclust.settings.declare import Settings, split
 
 
 def read_toml(path: str | os.PathLike[str]) -> dict[str, Any]:
+    """Return the contents of a TOML file, or refuse it with the place of its fault."""
     try:
         return tomllib.loads(read_text(path))
     except RecursionError:
@@ -28,7 +29,7 @@ def read_toml(path: str | os.PathLike[str]) -> dict[str, Any]:
 
 
 def resolve(values: Mapping[str, Any], path: str | os.PathLike[str], *groups: type[Settings]) -> dict[str, Any]:
-    """Check keys and values that came from the file `path`, and make the paths among them relative to it."""
+    """Return the checked settings that came from the file `path`, with any paths joined to its folder."""
     specs = {name: spec for group in groups for name, spec in group.specs().items()}
     if unknown := {name: value for name, value in values.items() if name not in specs}:
         split(unknown, *groups, source=str(path))  # Raises, with the nearest key.
@@ -47,7 +48,7 @@ def resolve(values: Mapping[str, Any], path: str | os.PathLike[str], *groups: ty
 
 
 def files_of(*groups: Settings) -> dict[str, Any]:
-    """The settings that name a file."""
+    """Return the path of each setting that names a file, by the setting's name."""
     values = [(name, spec, getattr(group, name)) for group in groups for name, spec in group.specs().items()]
     return {
         name: value
@@ -57,19 +58,22 @@ def files_of(*groups: Settings) -> dict[str, Any]:
 
 
 def read_config(path: str | os.PathLike[str], *groups: type[Settings]) -> dict[str, Any]:
-    """The keywords that the file sets, for `declare.split`. Merge options over them, so that options win."""
+    """Return the checked keywords that a file sets, for `split`. Merge options over them, so that options win."""
     return resolve(read_toml(path), path, *groups)
 
 
 def read_trait_groups(source: Any) -> dict[str, list[str]]:
+    """Return the traits in each named group, from a mapping or a TOML file."""
     return _read_groups(source, "trait", 'light = ["log(height)", "SLA"]')
 
 
 def read_covariate_groups(source: Any) -> dict[str, list[str]]:
+    """Return the covariates in each named group, from a mapping or a TOML file."""
     return _read_groups(source, "covariate", 'climate = ["temperature", "rain"]')
 
 
 def _read_groups(source: Any, kind: str, line: str) -> dict[str, list[str]]:
+    """Return the members of each group. Messages call a member a `kind`, and show `line` as an example."""
     from_file = isinstance(source, str | os.PathLike)
     name, groups = (source, read_toml(source)) if from_file else (f"{kind}_groups", source)
     if isinstance(groups, Mapping) and list(groups) == ["groups"] and isinstance(groups["groups"], Mapping):

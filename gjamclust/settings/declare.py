@@ -1,7 +1,4 @@
-"""Declare a setting once, as a field of a frozen dataclass, and check its values wherever they come from.
-
-Show a function's settings to `help`, and to editors that ask the running interpreter.
-"""
+"""Declare a setting once, as a field of a frozen dataclass. Its checks and its help then serve every entrance."""
 
 import dataclasses
 import difflib
@@ -18,6 +15,8 @@ from gjamclust.errors import InputError
 
 @dataclasses.dataclass(frozen=True)
 class Spec:
+    """What one setting takes, and its help."""
+
     kind: type | None
     """int, float, bool or str. None takes any object, such as a table or its path."""
     help: str
@@ -32,7 +31,7 @@ class Spec:
     """In a TOML file, the value is relative to that file."""
 
     def checked(self, name: str, value: Any) -> Any:
-        """The value as its declared kind. Text is parsed, so the command line needs no types of its own."""
+        """Return a value of the setting `name` as its declared kind, or refuse it. A number may come as text."""
         if self.kind is None:
             return value
         if isinstance(value, str) and value in self.choices:
@@ -46,6 +45,7 @@ class Spec:
         return value
 
     def _number(self, name: str, value: Any) -> float:
+        """Return a value as an int or float within the limits, or refuse it."""
         number: Any = value
         if isinstance(value, str):
             try:
@@ -66,27 +66,29 @@ class Spec:
 
 
 def setting(default: Any, kind: type | None, help: str, **details: Any) -> Any:
-    """A field of a `Settings` class. A default of None is worked out from the data, as `help` explains."""
+    """Return a field of a `Settings` class. A default of None is worked out from the data, as `help` explains."""
     return dataclasses.field(default=default, metadata={"spec": Spec(kind, help, **details)})
 
 
 def interval_setting(default: float | None, help: str) -> Any:
-    """The probability in an interval."""
+    """Return the field for the probability in an interval."""
     return setting(default, float, help, metavar="LEVEL", low=0, high=1, exclusive=True)
 
 
 def jobs_setting() -> Any:
+    """Return the field for the number of threads."""
     return setting(
         None, int, "Total number of busy threads. Default: all the cores that the process may use.", low=1, high=4096
     )
 
 
 def option(name: str) -> str:
+    """Return a setting's name as the command line writes it."""
     return "--" + name.replace("_", "-")
 
 
 def items_of(name: str, value: Any) -> list[Any]:
-    """The values of a setting that takes one, a list, or text with commas."""
+    """Return the values of a setting that takes one value, a list, or text with commas."""
     if isinstance(value, str):
         value = value.split(",")
     items = list(value) if isinstance(value, Iterable) else [value]
@@ -107,18 +109,22 @@ class Settings:
 
     @classmethod
     def specs(cls) -> dict[str, Spec]:
+        """Return the `Spec` of each setting, by name."""
         return {field.name: field.metadata["spec"] for field in dataclasses.fields(cls)}
 
     @classmethod
     def reused(cls, name: str, help: str | None = None, **default: Any) -> Any:
-        """One of these settings as a field of another group, perhaps with another `help` or `default`."""
+        """Return one of these settings as a field for another group, perhaps with another `help` or `default`."""
         spec = cls.specs()[name]
         spec = dataclasses.replace(spec, help=help or spec.help)
         return dataclasses.field(**{"default": getattr(cls, name)} | default, metadata={"spec": spec})
 
 
 def split(values: Mapping[str, Any], *groups: type[Settings], source: str = "") -> tuple[Any, ...]:
-    """Deal keywords out to one instance of each group. `source` names the file that they came from."""
+    """Return an instance of each group, made from its own keywords in `values`, and refuse an unknown keyword.
+
+    `source` names the file that they came from.
+    """
     known = [name for group in groups for name in group.specs()]
     for name in values:
         if name not in known:
@@ -132,7 +138,7 @@ Function = TypeVar("Function", bound=Callable)
 
 
 def takes(*groups: type[Settings], without: Collection[str] = ()) -> Callable[[Function], Function]:
-    """Put the settings of these groups in place of `**settings` in the signature, and their help in the docstring.
+    """Return a decorator that shows these groups' settings in a function's signature and docstring, for `help`.
 
     Annotate `**settings` as `Unpack["keywords.NAME"]`. docs/make_reference.py writes that class for type checkers.
     """
@@ -155,6 +161,7 @@ def takes(*groups: type[Settings], without: Collection[str] = ()) -> Callable[[F
 
 
 def _entry(field: dataclasses.Field) -> str:
+    """Return the lines that describe one setting in a docstring."""
     spec = field.metadata["spec"]
     text = f"{field.name}: {spec.help}"
     if spec.choices and not spec.metavar:
