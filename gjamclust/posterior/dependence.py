@@ -64,13 +64,13 @@ class _SiteResiduals:
     def _at(self, sites: Sites) -> np.ndarray:
         """Return the expected residuals as sites by species, standardised by species, and 0 for a missing cell."""
         observed = ObservedValues(self._posterior.responses, sites, self._values)
-        bounds = np.zeros((2, *self._values.shape))
+        bounds = np.zeros((2, len(sites), len(self._posterior.responses.names)))
         for parameters in self._posterior.blocks():
             inverse_sd = _inverse_sd(parameters, sites) if self.structure else 1.0
             for draw in range(len(parameters)):
                 bounds += np.multiply(observed.residual_bounds(parameters, draw), inverse_sd)
         residuals = truncated_mean(*bounds / self._posterior.size)
-        seen = ~np.isnan(self._values)
+        seen = observed.surveyed
         counts = np.maximum(seen.sum(axis=0), 1)
         residuals = np.where(seen, residuals - residuals.sum(axis=0) / counts, 0.0)
         sizes = np.sqrt((residuals**2).sum(axis=0) / counts)

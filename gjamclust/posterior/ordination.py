@@ -18,7 +18,6 @@ from gjamclust.posterior.draws import MOST_VALUES, Draws
 from gjamclust.posterior.observed import ObservedValues
 from gjamclust.posterior.parameters import Posterior
 from gjamclust.posterior.residuals import Factors
-from gjamclust.posterior.site_effects.fitted import own_sites
 from gjamclust.posterior.site_effects.law import EffectsLaw
 from gjamclust.posterior.site_effects.parts import SPACE, draws_of_part
 
@@ -59,8 +58,8 @@ def site_scores(
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Yield for each draw its loadings, and the fitted sites' mean scores in their axes, which a run does not store."""
     posterior = Posterior(community, draws, limit)
-    sites = own_sites(community)
-    observed = ObservedValues(posterior.responses, sites, community.values)
+    observed = ObservedValues.fitted(posterior)
+    sites = observed.sites
     for parameters in posterior.blocks():
         cubature = parameters.conditioner(sites, None, 0)
         assert isinstance(cubature, Cubature)

@@ -50,6 +50,7 @@ class Parameters:
     first: int
     """The number of the first of them, among those in use."""
     beta: np.ndarray
+    """(draw, latent row, term). `scale` and `edges` are by latent row too."""
     scale: np.ndarray
     edges: np.ndarray
     residuals: SiteLaw
@@ -58,7 +59,7 @@ class Parameters:
         return len(self.beta)
 
     def latent_mean(self, sites: Sites, draws: int | slice = slice(None)) -> np.ndarray:
-        """Return the mean of z as draws by sites by species, or as sites by species for one draw."""
+        """Return the mean of z as (draw, site, latent row), or as (site, latent row) for one draw."""
         mean = sites.design @ self.beta[draws].mT
         if (shift := self.residuals.mean(sites, draws)) is not None:
             mean += shift

@@ -90,7 +90,7 @@ def test_the_command_that_the_summary_leads_with_mends_the_fit(tmp_path, monkeyp
     assert mended.community.structure.coordinates == ("x", "y") and mended.sampler.factors == 2
     assert mended.autocorrelation().loc["site effects", "moran"].iloc[0] < 0.02
     page = gc.load("run.h5").report("report").read_text("utf-8")
-    assert page.index("Mend it with") < page.index("Not converged") and "FOUND some" in page
+    assert "alike by x,y" in page and "--coordinates x,y" in page
 
 
 def test_the_summary_gives_sds_and_ranges_in_the_users_units():
