@@ -103,7 +103,7 @@ class Reading:
 
     @classmethod
     def from_record(cls, record: Record) -> Self:
-        rest = {"site_groups": "none", **record}  # As in every run that lacks the setting.
+        rest = dict(record)
         settings = {name: rest.pop(name) for name in DataSettings.specs() if name in rest}
         if "site_label" not in rest:
             rest["format_1"] = settings["keep_extremes"] = True
@@ -216,7 +216,7 @@ class Community:
 
     @classmethod
     def from_record(cls, record: Record) -> Self:
-        placed = {name: record[name] for name in ("units", "times", "points", "suspects") if name in record}
+        placed = {name: record[name] for name in ("units", "times", "points", "suspects")}
         return cls(
             Sites(tuple(record["sites"]), record["design"], record["effort"], record["covariates"], **placed),
             tuple(record["species"]),
@@ -225,8 +225,8 @@ class Community:
             tuple(record["terms"]),
             record["formula"],
             Reading.from_record(record["source"]),
-            Structure.from_record(record.get("structure", {})),
-            traits=Traits.from_record(record["traits"], record["species"]) if record.get("traits") else None,
-            phylogeny=Phylogeny.from_record(record["phylogeny"]) if record.get("phylogeny") else None,
-            count_link=CountLink.from_record(record.get("count_link")),
+            Structure.from_record(record["structure"]),
+            traits=Traits.from_record(record["traits"], record["species"]) if record["traits"] else None,
+            phylogeny=Phylogeny.from_record(record["phylogeny"]) if record["phylogeny"] else None,
+            count_link=CountLink.from_record(record["count_link"]),
         )

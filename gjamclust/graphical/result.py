@@ -138,7 +138,7 @@ class Graph(Run[GraphModel]):
     @property
     def inputs(self) -> Sequence[object]:
         """The files that it was made from, which no output replaces."""
-        return self.store.inputs([self.sampler.source.get("table")])
+        return self.store.inputs()
 
     def _description(self) -> Description:
         described = self.sampler.describe()

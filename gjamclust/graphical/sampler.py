@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from gjamclust.models.blocks import BLOCK_CONSTANTS, FORMAT_1_BLOCK_CONSTANTS, starting_blocks
+from gjamclust.models.blocks import BLOCK_CONSTANTS, starting_blocks
 from gjamclust.models.sampler import Cost, Description, Schedule, State, Team, Variable, pair_labels
 from gjamclust.models.sweeps import by_name, next_sweeps, rate_variables, with_tally
 from gjamclust.record import Record
@@ -20,9 +20,7 @@ from gjamclust_kernels.matrix.spectral import Spectrum, new_spectral_work
 from gjamclust_kernels.matrix.tau import TauTarget
 from gjamclust_kernels.numerics.random import chain_key
 
-FORMAT_1_TAU_RATE = 1.0
-"""What a stored run that lacks the rate means. It never changes."""
-TAU_RATE = FORMAT_1_TAU_RATE
+TAU_RATE = 1.0
 """The rate of tau's exponential prior in a new run."""
 
 
@@ -183,9 +181,6 @@ class GraphModel:
 
     @classmethod
     def from_record(cls, record: Record) -> Self:
-        converted = {
-            "names": tuple(record["names"]),
-            "tau_rate": record.get("tau_rate", FORMAT_1_TAU_RATE),
-            "block_constants": FORMAT_1_BLOCK_CONSTANTS._replace(**record.get("block_constants", {})),
-        }
-        return cls(**record | converted)
+        constants = BlockConstants(**record["block_constants"])
+        fields: Record = record | {"names": tuple(record["names"]), "block_constants": constants}
+        return cls(**fields)

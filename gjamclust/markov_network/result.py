@@ -169,8 +169,7 @@ class MarkovNetwork:
     @property
     def inputs(self) -> Sequence[object]:
         """The files that it was made from, which no output replaces."""
-        typed = self.sampler.community.files
-        return self.store.inputs(typed) if isinstance(self, Run) else typed
+        return self.store.inputs() if isinstance(self, Run) else self.sampler.community.files
 
     def _description(self) -> Description:
         return self.sampler.describe() | describe(self.sampler.estimate, self.interactions(), self.interval)

@@ -12,7 +12,7 @@ import numpy as np
 from gjamclust.data.community import Community
 from gjamclust.errors import InputError
 from gjamclust.models import description
-from gjamclust.models.blocks import BLOCK_CONSTANTS, FORMAT_1_BLOCK_CONSTANTS, starting_blocks
+from gjamclust.models.blocks import BLOCK_CONSTANTS, starting_blocks
 from gjamclust.models.probit import ProbitModel, coefficient_prior_of
 from gjamclust.models.sampler import Cost, Description, Schedule, State, Team, Variable, pair_labels
 from gjamclust.models.sweeps import by_name, next_sweeps, rate_variables, with_tally
@@ -25,9 +25,7 @@ from gjamclust_kernels.matrix.precision import Precision
 from gjamclust_kernels.matrix.species import species_rows
 from gjamclust_kernels.numerics.simd import padded
 
-FORMAT_1_MATRIX_CONSTANTS = sweep.MatrixConstants(gamma_shape=2.0, gamma_rate=0.05, ridge_mean=2.0)
-"""What a stored run means by a constant that it lacks. These never change."""
-MATRIX_CONSTANTS = FORMAT_1_MATRIX_CONSTANTS
+MATRIX_CONSTANTS = sweep.MatrixConstants(gamma_shape=2.0, gamma_rate=0.05, ridge_mean=2.0)
 """The constants of a new run."""
 MAX_SPECIES = 500
 _STARTING_SITES = 5000
@@ -152,8 +150,8 @@ class MatrixModel(ProbitModel):
     def from_record(cls, record: Record) -> Self:
         return cls(
             **cls.stored_fields(record),
-            matrix_constants=FORMAT_1_MATRIX_CONSTANTS._replace(**record.get("matrix_constants", {})),
-            block_constants=FORMAT_1_BLOCK_CONSTANTS._replace(**record.get("block_constants", {})),
+            matrix_constants=sweep.MatrixConstants(**record["matrix_constants"]),
+            block_constants=BlockConstants(**record["block_constants"]),
         )
 
 

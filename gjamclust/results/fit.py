@@ -96,7 +96,7 @@ class Fit(Run[Probit]):
     @property
     def inputs(self) -> list[StoredInput]:
         """The files that the run was made from, which no output replaces."""
-        return self.store.inputs(self.community.files)
+        return self.store.inputs()
 
     @property
     def species(self) -> pd.Index:

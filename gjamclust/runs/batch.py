@@ -35,16 +35,6 @@ from gjamclust.tables.sheets import file_and_sheet
 from gjamclust.tables.writing import sha256
 
 _CHAIN_SETTINGS = ("chains", "warmup", "thin", "seed")
-_FORMAT_1_DEFAULTS = {
-    "min_presences": 1,
-    "response": "presence",
-    "binarize": False,
-    "drop_incomplete_sites": False,
-    "model": "py_c",
-    "allocation": "urn",
-    "chains": 4,
-}
-"""Format 1 does not say which settings were given. Its other defaults are None."""
 _NOT_COMPARED = {"suspects", "found", "units", "revised"}
 """Parts of a record that are not fitted, that follow from the levels, or that leave the posterior as it is."""
 
@@ -83,7 +73,7 @@ def differing(store: Store, asked: Record) -> tuple[list[str], list[str]]:
     A setting that was left to its default then and now is neither, whatever has become of the default.
     """
     was = store.header["request"]
-    given = store.header.get("given") or [name for name, value in was.items() if value != _FORMAT_1_DEFAULTS.get(name)]
+    given = store.header["given"]
     other = [name for name, value in asked["request"].items() if name not in was or was[name] != value]
     changed = [name for name in other if name in given]
     return changed, [name for name in other if name not in given and name in asked["given"]]

@@ -13,7 +13,7 @@ from pathlib import Path
 import h5py
 import numpy as np
 
-from gjamclust.record import Record
+from gjamclust.store import upgrade
 from gjamclust.store.hdf5 import FORMAT_VERSION, read_record, reading
 
 
@@ -48,23 +48,6 @@ def _crc32(dataset: h5py.Dataset) -> int:
     return value
 
 
-def _inspect_format_1(file: h5py.File, header: Record) -> None:
-    """It has only HDF5's Fletcher checksums, which a chunk of zeros passes, and which a lost chunk never meets."""
-    model = file["model/json"].asstr()[()]
-    for dim in header["sizes"]:
-        labels = file["posterior"][dim].asstr()[...]
-        if dim in ("species", "variable") and not all(json.dumps(label) in model for label in labels):
-            raise ValueError(f"the labels of /posterior/{dim} are not those of its data")
-    for name in header["variables"]:
-        dataset = file["posterior"][name]
-        _crc32(dataset)
-        for chunk in dataset.iter_chunks() if dataset.chunks else ():
-            _allow_a_step()
-            skipped_filters, content = dataset.id.read_direct_chunk([side.start for side in chunk])
-            if skipped_filters or not (name in ("cluster", "cutpoints") or content.strip(b"\0")):
-                raise ValueError(f"a chunk of {dataset.name} is lost")
-
-
 def _inspect(file: h5py.File, size: int) -> None:
     version = file.attrs.get("format_version")
     if version is None or version > FORMAT_VERSION:  # The reader has a message for each.
@@ -81,8 +64,9 @@ def _inspect(file: h5py.File, size: int) -> None:
             raise ValueError(f"/{name} has lost its checksum")
         read_record(file[name])
     if version == 1:
-        _inspect_format_1(file, header)
-    for name, wanted in header.get("crc32", {}).items():
+        upgrade.check_format_1(file, header, _allow_a_step)
+        return
+    for name, wanted in header["crc32"].items():
         if _crc32(file[name]) != wanted:
             raise ValueError(f"{name} fails its checksum")
 

@@ -13,7 +13,7 @@ import os
 import shutil
 import tempfile
 import weakref
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
@@ -26,12 +26,13 @@ from gjamclust.models.sampler import State
 from gjamclust.posterior.convergence import Convergence, judge
 from gjamclust.posterior.quantities import Quantities, stored_quantities
 from gjamclust.record import Record
+from gjamclust.store import upgrade
 from gjamclust.store.hdf5 import FORMAT_VERSION, read_record, reading
 from gjamclust.store.integrity import verify
 from gjamclust.store.parts import Part, Parts, covering, elsewhere, folder_of
 from gjamclust.store.plan import Plan
 from gjamclust.tables.atomic import SCRATCH_PREFIX, patiently
-from gjamclust.tables.writing import StoredInput, paths_among
+from gjamclust.tables.writing import StoredInput
 
 _Result = TypeVar("_Result")
 log = logging.getLogger(__name__)
@@ -199,6 +200,17 @@ class Store:
         return min(map(self.stored, range(self.plan.chains)))
 
     def record(self, name: str) -> Record:
+        """Return a record of the run file in today's form: `run`, `model`, `diagnostics` or `state/CHAIN`."""
+        stored = self._stored_record(name)
+        if name == "run":
+            return upgrade.header(stored, lambda: self._stored_record("model"))
+        if name == "model":
+            return upgrade.model(self.header["kind"], stored)
+        if name.startswith("state/"):
+            return upgrade.state(self.header["kind"], stored)
+        return stored
+
+    def _stored_record(self, name: str) -> Record:
         return self._get(lambda file: read_record(file[name]))
 
     @property
@@ -206,10 +218,8 @@ class Store:
         """The SHA-256 of the data and the model."""
         return self._get(lambda file: file["model"].attrs["sha256"])
 
-    def inputs(self, typed: Iterable[object] = ()) -> list[StoredInput]:
-        """The files that the run was made from. One of format 1 has only the names that were `typed`."""
-        if "inputs" not in self.header:
-            return [StoredInput(str(path)) for path in paths_among(typed)]
+    def inputs(self) -> list[StoredInput]:
+        """Return the files that the run was made from."""
         stored = [StoredInput(**entry) for entry in self.header["inputs"]]
         return [replace(one, from_run=one.from_run and str(self.path.parent / one.from_run)) for one in stored]
 
@@ -227,15 +237,15 @@ class Store:
         stored = self.record("diagnostics") if self.header["outcome"] else None
         if stored is None or stored["draws"] != draws:
             return None
-        if "partition" in stored:
+        if upgrade.has_todays_verdict(stored):
             return Convergence(**stored)
-        return judge(self.draws(), self.quantities, stored["values"])  # Format 1 judged no partition or factors.
+        return judge(self.draws(), self.quantities, stored["values"])
 
     def draws(self) -> dict[str, "StoredTrace"]:
         return self.traces(self.header["variables"], self.header["sizes"])
 
     def statistics(self) -> dict[str, "StoredTrace"]:
-        return self.traces(self.header.get("statistics", {}), self.header["sizes"])
+        return self.traces(self.header["statistics"], self.header["sizes"])
 
     def traces(self, variables: Record, sizes: dict[str, int]) -> dict[str, "StoredTrace"]:
         lead = (self.plan.chains, self.length)
@@ -258,7 +268,7 @@ class Store:
         if name not in self.header["variables"]:
             out[...] = np.nan  # A statistic stays so for the draws of a release that did not record it.
         group = "posterior" if name in self.header["variables"] else "sample_stats"
-        if done > start and (group == "posterior" or name in self.header.get("statistics", {})):
+        if done > start and (group == "posterior" or name in self.header["statistics"]):
             self._get(lambda file: file[group][name].read_direct(out, np.s_[chain, start:done], np.s_[: done - start]))
         segments = self.segments[chain]
         index = bisect.bisect_right(segments, done, key=lambda segment: segment.stop)
@@ -326,7 +336,7 @@ def usable_states(store: Store, chain: int) -> list[Part]:
 
 def newest_state(store: Store, chain: int) -> State | None:
     if states := usable_states(store, chain):
-        return states[-1].read()
+        return upgrade.state(store.header["kind"], states[-1].read())
     return store.record(f"state/{chain}") if store.merged else None
 
 

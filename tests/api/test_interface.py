@@ -26,10 +26,14 @@ OWNERS = {
     "MarkovNetwork": MarkovNetwork,
     "Graph": Graph,
 }
-_, *RELEASED = map(str.split, Path(__file__).with_name("names_0.1.0.txt").read_text(encoding="utf-8").splitlines())
+RELEASED = [
+    line.split()
+    for file in sorted(Path(__file__).parent.glob("names_*.txt"))
+    for line in file.read_text(encoding="utf-8").splitlines()[1:]
+]
 
 
-def test_the_python_names_of_the_first_release_keep_their_arguments_in_order():
+def test_the_python_names_of_earlier_releases_keep_their_arguments_in_order():
     for name, *arguments in (line for line in RELEASED if "." in line[0]):
         owner, member = name.split(".")
         found = getattr(OWNERS[owner], member)
@@ -41,7 +45,7 @@ def test_the_python_names_of_the_first_release_keep_their_arguments_in_order():
             assert positional[: len(by_place)] == by_place, name
 
 
-def test_the_commands_of_the_first_release_keep_their_options():
+def test_the_commands_of_earlier_releases_keep_their_options():
     for command, *options in (line for line in RELEASED if "." not in line[0]):
         parser = argparse.ArgumentParser()
         functions_of(command)[0](parser)

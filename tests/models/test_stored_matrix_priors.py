@@ -11,6 +11,7 @@ from gjamclust.models.registry import build
 from gjamclust.models.sampler import Schedule
 from gjamclust.settings.model import ModelSettings
 from gjamclust.simulation.community import simulate_community
+from gjamclust.store import upgrade
 from tests.graphical.test_graph import correlated_model
 from tests.markov_network import test_sampler as test_markov
 
@@ -51,11 +52,11 @@ def test_a_changed_default_reaches_new_runs_but_not_resumed_ones(monkeypatch, na
     state = model.advance(model.init(1, 0), 9, SCHEDULE)[0]
     record, expected = model.to_record(), next_draws(model, state)
     old_record = {key: value for key, value in record.items() if key not in NEW_IN_FORMAT_2}
-    expected_of_format_1 = next_draws(model.from_record(old_record), state)
+    expected_of_format_1 = next_draws(model.from_record(upgrade.model(model.kind, old_record)), state)
     old = getattr(module, default)
     monkeypatch.setattr(module, default, old._replace(**{field: getattr(old, field) * 7}) if field else old * 7)
     np.testing.assert_array_equal(next_draws(model.from_record(record), state), expected)
-    format_1 = model.from_record(old_record)
+    format_1 = model.from_record(upgrade.model(model.kind, old_record))
     np.testing.assert_array_equal(next_draws(format_1, state), expected_of_format_1)
 
     changed = new_model(name)

@@ -1,9 +1,14 @@
+from pathlib import Path
+
 import pytest
 
 from gjamclust.api.stored import KINDS
 from gjamclust.results.run import Run
 from gjamclust.runs import chain
 from tests.runs import toy
+
+STORED = Path(__file__).parent
+"""The folder with the runs that earlier releases stored."""
 
 
 @pytest.fixture(autouse=True)

@@ -1,7 +1,6 @@
 """A damaged run file gives the same results, or is called damaged."""
 
 import shutil
-from pathlib import Path
 
 import h5py
 import numpy as np
@@ -13,13 +12,14 @@ from gjamclust.api.fitting import sample
 from gjamclust.errors import GjamclustError, InputError
 from gjamclust.settings.run import RunSettings
 from gjamclust.store import integrity
+from tests.runs.conftest import STORED
 from tests.runs.toy import Toy, beta, expected, start
 
 
 @pytest.fixture(params=[1, 2], ids=["format 1", "format 2"])
 def stored(request, path):
     if request.param == 1:
-        shutil.copy(Path(__file__).with_name("format_1.h5"), path)
+        shutil.copy(STORED / "format_1.h5", path)
     else:
         sample(Toy(), RunSettings(out=path, draws=20, chains=2, seed=1))
     return path
@@ -72,7 +72,7 @@ def test_a_note_added_by_another_program_is_no_damage_but_a_changed_draw_is(path
 
 
 def test_a_check_that_cannot_run_calls_nothing_damaged(path, monkeypatch):
-    shutil.copy(Path(__file__).with_name("format_1.h5"), path)
+    shutil.copy(STORED / "format_1.h5", path)
     monkeypatch.setattr(integrity.sys, "executable", shutil.which("false"))
     with pytest.raises(GjamclustError, match="Cannot check"):
         gc.load(path)
