@@ -92,7 +92,7 @@ class Job:
             if self.workers.local:
                 first = self.chains[0]
                 first.state = self.writer.state(0) or self.sampler.init(self.plan.seed, 0)
-                self.sampler.advance(first.state, 0, self.plan.schedule)
+                self.sampler.advance(first.state, 0, self.plan.schedule, self.workers.team(0, 1))
             compile_kernels()
 
     @property

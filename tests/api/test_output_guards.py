@@ -9,6 +9,7 @@ import pytest
 import gjamclust as gc
 from gjamclust.cli.main import main
 from gjamclust.errors import InputError
+from gjamclust.tables.writing import RECORD
 
 
 @pytest.fixture(scope="module")
@@ -70,7 +71,7 @@ def test_markov_leaves_nothing_stale(moved):
     gc.markov(table.iloc[:, :3], draws=5, out="net")
     assert gc.markov("net/run.h5", out="net", overwrite=True) and Path("net/run.h5").exists()
     gc.markov(table.iloc[:, 3:], draws=10**6, max_time=0.0001, out="net", overwrite=True)
-    assert sorted(file.name for file in Path("net").iterdir()) == ["run.h5", "run.h5.parts"]
+    assert sorted(file.name for file in Path("net").iterdir()) == [RECORD, "run.h5", "run.h5.parts"]
     with pytest.raises(InputError, match="run.h5 already exists"):
         gc.markov(table.iloc[:, :2], out="net")
     gc.markov(table.iloc[:, :2], out="net", overwrite=True)
