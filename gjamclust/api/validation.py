@@ -30,17 +30,20 @@ from gjamclust.settings.run import RunSettings, merged
 from gjamclust.tables.labels import listed
 from gjamclust.tables.table import Table
 from gjamclust.tables.writing import check_outputs, write_csv
-from gjamclust.wording import tell
+from gjamclust.wording import tell, warn
 
 log = logging.getLogger(__name__)
 
 
 class Candidate(NamedTuple):
+    """A model to cross-validate, with its data."""
+
     community: Community
     settings: ModelSettings
 
 
 def _save(out: Any, table: pd.DataFrame | None) -> None:
+    """Write the table to `out`, unless either is None."""
     if out is not None and table is not None:
         write_csv(table, out)
 
@@ -107,7 +110,7 @@ def cv(
 
 
 def _load_each(data: DataSettings, texts: Sequence[str | None]) -> tuple[list[Community], Table]:
-    """The community under each formula, all with the same sites and the same levels, and the table of those sites."""
+    """Return the community under each formula, all with the same sites and levels, and the table of those sites."""
     loaded = [load_with_sites(dataclasses.replace(data, formula=text)) for text in texts]
     first, table = loaded[0]
     tell_overview(first)
@@ -123,6 +126,7 @@ def _load_each(data: DataSettings, texts: Sequence[str | None]) -> tuple[list[Co
 
 
 def _reduced(whole: Mapping[str, Candidate]) -> dict[tuple[str, str], Candidate]:
+    """Return each candidate without each of its covariates, by the names of both."""
     reduced = {
         (name, covariate): Candidate(community, candidate.settings)
         for name, candidate in whole.items()
@@ -145,7 +149,7 @@ def _held_out(
     given: bool,
     chains: FoldChainSettings,
 ) -> list[HeldOut]:
-    """Fit each candidate without each fold, all on one set of workers, and score it."""
+    """Fit each candidate without each fold, all on one set of workers, and return its held-out scores."""
     count = folds.max() + 1
 
     def samplers() -> Iterator[tuple[Any, RunSettings]]:
@@ -165,8 +169,8 @@ def _held_out(
         settled = sum(folding.has_settled(fit.diagnostics) for fit in fits)
         scored.append(HeldOut.of(community, predicted, groups, settled))
     if short := [label for (label, _), one in zip(labelled, scored, strict=True) if one.settled_folds < count]:
-        log.warning(
-            f"Warning: in some folds of {listed(short)} the chains disagree (R-hat above {folding.SETTLED_RHAT}), "
+        warn(
+            f"In some folds of {listed(short)} the chains disagree (R-hat above {folding.SETTLED_RHAT}), "
             "so the scores may still move. Raise --draws."
         )
     return scored
@@ -174,7 +178,7 @@ def _held_out(
 
 @takes(DrawSettings, without=["effects"])
 def loo(*runs: Fits, out: Any = None, out_sites: Any = None, **settings: Unpack["keywords.Loo"]) -> pd.DataFrame:
-    """PSIS-LOO and WAIC of fits of the same occurrences, a row for each, with their differences from the best.
+    """Return PSIS-LOO and WAIC of fits of the same occurrences, with each one's difference from the best.
 
     `runs` are fits or paths, a list of them, or a mapping from names to them.
     """

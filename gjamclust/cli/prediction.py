@@ -99,7 +99,6 @@ def add_cv(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--formula", action="append", metavar="TEXT", help="As for fit. Repeat it to compare several.")
     parser.add_argument("--importance", action="store_true", help="Also drop each covariate in turn.")
     parser.add_argument("--out-importance", metavar="FILE.csv", help="Do so, and write what each one's loss costs.")
-    parser.add_argument("--overwrite", action="store_true", help="Not needed: earlier scores are always replaced.")
     add_json(parser)
     add_settings(parser, FoldSettings, DataSettings, ModelSettings, FoldChainSettings, without=["formula"])
 

@@ -1,7 +1,4 @@
-"""Cross-validation: which sites each fold holds out, what it fits, and what that predicts.
-
-Compare the held-out scores of models on the same folds, with paired errors.
-"""
+"""Cross-validation: which sites each fold holds out, and the models' held-out scores with paired errors."""
 
 import logging
 from collections.abc import Iterable, Mapping, Sequence
@@ -32,6 +29,8 @@ SETTLED_RHAT = 1.1
 
 
 class FoldFit(Protocol):
+    """A fit to the sites outside one fold."""
+
     @property
     def community(self) -> Community: ...
     @property
@@ -39,7 +38,7 @@ class FoldFit(Protocol):
 
 
 def common_sites(communities: Sequence[Community]) -> list[np.ndarray]:
-    """For the same table under several formulas, the rows of each at the sites that all of them keep."""
+    """Return for each community, the same table under another formula, its rows at the sites that all keep."""
     common = set.intersection(*(set(community.sites) for community in communities))
     if any(community.species != communities[0].species for community in communities) or len(common) < MIN_SITES:
         raise InputError(
@@ -52,7 +51,7 @@ def common_sites(communities: Sequence[Community]) -> list[np.ndarray]:
 
 
 def without_each_covariate(community: Community) -> dict[str, Community]:
-    """By covariate, the community without any term that uses it."""
+    """Return for each covariate the community without any term that uses it."""
     formula = Formula.from_record(community.formula)
     used = formula.term_covariates
     return {
@@ -62,7 +61,7 @@ def without_each_covariate(community: Community) -> dict[str, Community]:
 
 
 def site_groups(community: Community, sites: Table, settings: FoldSettings) -> np.ndarray:
-    """The number of each site's group, whose sites are held out together. By default, each is alone."""
+    """Return for each site the number of the block that it is held out with. By default, each is alone."""
     column = settings.fold_by
     if settings.fold_blocks:
         if (points := community.fitted_sites.points) is None:
@@ -81,7 +80,7 @@ def site_groups(community: Community, sites: Table, settings: FoldSettings) -> n
 
 
 def assign_folds(groups: np.ndarray, settings: FoldSettings, seed: int) -> np.ndarray:
-    """Each site's fold, from 0. Groups go to the smallest fold so far, the largest first and else at random."""
+    """Return each site's fold, from 0. Whole `groups` go to the smallest fold so far, largest first, else at random."""
     sizes = np.bincount(groups)
     count = settings.folds or max(min(_DEFAULT_FOLDS, len(sizes)), 2)
     if count > len(sizes):
@@ -100,7 +99,7 @@ def assign_folds(groups: np.ndarray, settings: FoldSettings, seed: int) -> np.nd
 
 
 def question(community: Community, settings: FoldSettings, folds: np.ndarray) -> str:
-    """What scores on these folds measure."""
+    """Return the sentences that tell a user what scores on these folds measure."""
     structure = community.structure
     known = []
     for level in levels_of(structure, community.fitted_sites):
@@ -126,23 +125,25 @@ def question(community: Community, settings: FoldSettings, folds: np.ndarray) ->
 
 
 def fold_seed(seed: int, fold: int) -> int:
+    """Return the seed of one fold's chains."""
     return int(np.random.SeedSequence([seed, fold]).generate_state(1)[0])
 
 
 def note_lost_terms(community: Community, folds: np.ndarray) -> None:
+    """Log, for each fold, the terms that the remaining sites cannot estimate."""
     for fold in range(folds.max() + 1):
         if lost := np.delete(community.terms, estimable(community.design[folds != fold])).tolist():
             log.info(f"Fold {fold + 1} is predicted without {listed(lost)}, which the other folds cannot estimate.")
 
 
 def split_fold(community: Community, held_out: np.ndarray) -> tuple[Community, Community]:
-    """The sites to fit and those to predict, without the terms that the former cannot estimate."""
+    """Return the community to fit and the one to predict, both without the terms that the first cannot estimate."""
     reduced = community.with_terms(estimable(community.design[~held_out]))
     return reduced.take(~held_out), reduced.take(held_out)
 
 
 def has_settled(diagnostics: Convergence) -> bool:
-    """Whether the chains agree on 95% of each kind of quantity that predictions use. A constant has no R-hat."""
+    """Return whether the chains agree on 95% of each kind of quantity that predictions use. Constants pass."""
     rhats = [values[:, 0] for name, values in diagnostics.values.items() if name not in PARTITION_VARIABLES]
     return not np.isnan(rhats[0]).all() and all(np.mean(rhat > SETTLED_RHAT) <= 0.05 for rhat in rhats)
 
@@ -150,7 +151,10 @@ def has_settled(diagnostics: Convergence) -> bool:
 def predict_held_out(
     community: Community, folds: np.ndarray, fits: Iterable[FoldFit], given: bool, options: DrawSettings
 ) -> dict[str, np.ndarray]:
-    """Each cell as predicted by the fit without its fold. A fit has its own community, with its link of counts."""
+    """Return the `QUANTITIES` of each cell, as sites by species, from the fit that left out its fold.
+
+    Each fit has its own community, with its own link of counts.
+    """
     predicted = {quantity: np.empty(community.values.shape) for quantity in QUANTITIES}
     for fold, fit in enumerate(fits):
         testing = split_fold(community, folds == fold)[1]
@@ -171,6 +175,7 @@ class HeldOut:
 
     @classmethod
     def of(cls, community: Community, predicted: Mapping[str, np.ndarray], groups: np.ndarray, settled: int) -> Self:
+        """Return the scores of held-out predictions. `groups` numbers the sites that were held out together."""
         table = species_scores(community.species, community.responses, community.values, predicted)
         centred = predicted["log_score"] - table["log_score"].to_numpy()
         shares = 1.0 / table["sites"].to_numpy() / len(table)
@@ -178,11 +183,14 @@ class HeldOut:
         return cls(table, np.bincount(groups, by_site), settled)
 
     def error(self, other: Self) -> float:
-        """The cluster-robust standard error of the difference in log score."""
+        """Return the cluster-robust standard error of the difference in log score from another model."""
         return float(np.sqrt(len(self.influence) * np.var(self.influence - other.influence, ddof=1)))
 
     def less(self, other: Self, suffix: str) -> dict[str, float]:
-        """Each difference in score, with its error: over groups of sites for the log score, and else over species."""
+        """Return each score less the other model's, and its standard error, under names that end in `suffix`.
+
+        The error is over groups of sites for the log score, and otherwise over species.
+        """
         found = {}
         for score in overall(self.species):
             gaps = self.species[score] - other.species[score]
@@ -193,6 +201,8 @@ class HeldOut:
 
 @dataclass(frozen=True, eq=False)
 class CrossValidation:
+    """What `cv` returns: the held-out scores of each model. Print it for the comparison."""
+
     scores: pd.DataFrame
     """A row for each model: mean scores over species, and differences from the best log score's model."""
     species: pd.DataFrame
@@ -223,6 +233,7 @@ class CrossValidation:
 
 
 def _with_errors(table: pd.DataFrame, column: str) -> list[str]:
+    """Return each value of a column as text with its standard error, or as nothing where it is 0."""
     pairs = zip(table[column], table[f"{column}_se"], strict=True)
     return [f"{gap:+.4f} ({error:.4f})" if gap else "" for gap, error in pairs]
 
@@ -230,7 +241,7 @@ def _with_errors(table: pd.DataFrame, column: str) -> list[str]:
 def compare(
     models: Mapping[str, HeldOut], reduced: Mapping[tuple[str, str], HeldOut], folds: pd.Series, question: str
 ) -> CrossValidation:
-    """`reduced` has some of the models without one covariate, by model and covariate."""
+    """Return the comparison of the `models`. `reduced` has some without one covariate, by model and covariate."""
     best = max(models.values(), key=lambda model: model.species["log_score"].mean())
     rows: dict[str, dict[str, Any]] = {}
     for name, model in models.items():
@@ -249,6 +260,7 @@ def compare(
 
 
 def _importance(models: Mapping[str, HeldOut], reduced: Mapping[tuple[str, str], HeldOut]) -> pd.DataFrame:
+    """Return the scores that each model loses without each covariate, the largest loss first."""
     rows = {(name, covariate): models[name].less(without, "loss") for (name, covariate), without in reduced.items()}
     order = sorted(rows, key=lambda key: (list(models).index(key[0]), -rows[key]["log_score_loss"]))
     return pd.DataFrame([rows[key] for key in order], pd.MultiIndex.from_tuples(order, names=["model", "covariate"]))

@@ -8,7 +8,7 @@ from gjamclust.data.community import Community
 from gjamclust.data.sites import Sites
 from gjamclust.errors import InputError
 from gjamclust.tables.labels import shown
-from gjamclust.wording import Summary, counted
+from gjamclust.wording import Summary, counted, warn
 
 log = logging.getLogger(__name__)
 
@@ -33,27 +33,26 @@ class FittedRanges:
         self.low = np.array([values.min() for values in numeric.values()])
         self.high = np.array([values.max() for values in numeric.values()])
 
-    def values(self, sites: Sites) -> np.ndarray:
-        return np.array([sites.covariates[name] for name in self.names]).reshape(len(self.names), len(sites)).T
-
     def distances(self, sites: Sites) -> np.ndarray:
-        """Sites by covariates: 0 inside the range, else how far below (negative) or above, in units of the range."""
-        return _beyond(self.values(sites), self.low, self.high)
+        """Return how far each site lies below (negative) or above each covariate's range, in units of that range."""
+        values = np.array([sites.covariates[name] for name in self.names]).reshape(len(self.names), len(sites))
+        return _beyond(values.T, self.low, self.high)
 
     def flags(self, sites: Sites) -> np.ndarray:
-        """`OUTSIDE`, and then the distances."""
+        """Return for each site the number of covariates that are out of range, and then its `distances`."""
         distances = self.distances(sites)
         return np.column_stack([np.count_nonzero(distances, axis=1), distances])
 
 
 def _beyond(values: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:
+    """Return how far the values lie below `low` (negative) or above `high`, in units of the gap between those."""
     excess = values - np.clip(values, low, high)
     excess[np.abs(excess) <= _ROUNDING * np.abs(values)] = 0.0
     return np.asarray(excess / np.where(high > low, high - low, 1.0))
 
 
 class RangeCheck:
-    """Counts sites as they go by. It also catches other units than the fit's, and codes for no data like -3.4e38.
+    """Counts the sites out of range as they go by, and catches other units than the fit's and codes like -3.4e38.
 
     `source` names their table or layers in a message, if there are two.
     """
@@ -63,7 +62,7 @@ class RangeCheck:
         self._terms = community.terms
         self._term_ranges = community.design.min(axis=0), community.design.max(axis=0)
         self._noun = noun
-        self._source = source and f"in {source}, "
+        self._source = source and f"In {source}, "
         self._sites = 0
         self._blank = 0
         self._outside = 0
@@ -73,7 +72,7 @@ class RangeCheck:
         self._example = ""
 
     def add(self, sites: Sites, rows: int = 0) -> None:
-        """`rows` counts these sites and any that lack a covariate."""
+        """Count these sites, and refuse an absurd value. `rows` is their number plus any that were left blank."""
         self._sites += len(sites)
         self._blank += max(rows - len(sites), 0)
         if not (len(sites) and self.ranges.names):
@@ -95,7 +94,7 @@ class RangeCheck:
             self._refuse_overflow(sites)
 
     def _refuse_overflow(self, sites: Sites) -> None:
-        """A power or an exponential can leave the range of float32 where its covariate does not."""
+        """Refuse a term that is absurdly far from its fitted range, as a power can be when its covariate is not."""
         sizes = np.abs(_beyond(sites.design, *self._term_ranges))
         row, term = divmod(int(sizes.argmax()), sizes.shape[1])
         if sizes[row, term] > _ABSURD:
@@ -105,12 +104,15 @@ class RangeCheck:
             )
 
     def _at(self, sites: Sites, row: int) -> str:
+        """Return the words that name a site in a message."""
         return f"At {self._noun} {shown(sites.labels[row])}"
 
     def _fitted(self, column: int) -> str:
+        """Return the words that give a covariate's fitted range in a message."""
         return f"it was fitted from {self.ranges.low[column]:g} to {self.ranges.high[column]:g}"
 
     def figures(self) -> Summary:
+        """Return the counts of the sites that were predicted, blank and out of range."""
         counts = zip(self.ranges.names, self._below.tolist(), self._above.tolist(), strict=True)
         figures = {
             "predicted": self._sites,
@@ -122,16 +124,18 @@ class RangeCheck:
         return Summary(figures, f"{text}, and left {self._blank:,} blank.")
 
     def warn(self, advice: str = "", blanks: bool = True) -> None:
-        """`advice` says where the flags are."""
-        start = f"Warning: {self._source}"
+        """Warn of the sites out of range, and of any `blanks`. `advice` says where the flags are."""
         if self._blank and blanks:
-            usual = self._noun == "cell" and self._sites  # Most maps have a sea or a border.
-            blank = f"{self._blank:,} of {counted(self._sites + self._blank, self._noun)}"
-            text = f"Left {blank} blank for a missing value."
-            log.log(logging.INFO if usual else logging.WARNING, text if usual else f"Warning: {text}")
+            text = (
+                f"Left {self._blank:,} of {counted(self._sites + self._blank, self._noun)} blank for a missing value."
+            )
+            if self._noun == "cell" and self._sites:  # Most maps have a sea or a border.
+                log.info(text)
+            else:
+                warn(text)
         if self._outside:
             lines = [
-                f"{start}{self._outside:,} of {counted(self._sites, self._noun)} "
+                f"{self._source}{self._outside:,} of {counted(self._sites, self._noun)} "
                 f"({100 * self._outside / self._sites:.3g}%) lie outside the fitted range. {advice}".strip()
             ]
             worst = [
@@ -142,9 +146,9 @@ class RangeCheck:
                 lines.append(f"  {self.ranges.names[j]}: {sides}; {self._fitted(j)}.")
             if len(worst) > _MOST_NAMED:
                 lines.append(f"  And {counted(len(worst) - _MOST_NAMED, 'more covariate')}.")
-            log.warning("\n".join(lines))
+            warn("\n".join(lines))
         if self._far:
-            log.warning(
-                f"{start}{counted(self._far, self._noun)} lie far outside the fitted covariates. "
+            warn(
+                f"{self._source}{counted(self._far, self._noun)} lie far outside the fitted covariates. "
                 f"{self._example} Check the units."
             )

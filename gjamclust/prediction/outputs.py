@@ -1,9 +1,4 @@
-"""The numbers that each type of prediction gives for a site, whether they go into a table or a map.
-
-Labelled tables of predictions.
-
-Predictions from raster layers into a GeoTIFF, a window at a time.
-"""
+"""The numbers that each type of prediction gives for a site, and the tables and maps that hold them."""
 
 import logging
 from collections.abc import Iterator, Sequence
@@ -23,10 +18,11 @@ from gjamclust.posterior.site_effects.fitted import own_sites
 from gjamclust.prediction import communities
 from gjamclust.prediction.extrapolation import FLAGS_ADVICE, OUTSIDE, FittedRanges, RangeCheck
 from gjamclust.prediction.predictor import EFFECTS, Predictor, predictor_for
-from gjamclust.prediction.request import KnownCount, Progress, check_request, is_given, requested_sites
+from gjamclust.prediction.request import KnownCount, PredictionProgress, check_request, is_given, requested_sites
 from gjamclust.record import Record
 from gjamclust.settings.prediction import DrawSettings, PredictSettings
-from gjamclust.tables.rasters import check_map, open_layers, window_side, writing_map
+from gjamclust.tables.layers import open_layers
+from gjamclust.tables.rasters import check_map, writing_map
 from gjamclust.wording import Summary
 
 log = logging.getLogger(__name__)
@@ -36,7 +32,7 @@ _LISTED_DRAWS = 200
 
 
 class Output:
-    """A site has a value in each of `columns`, once or for each entry of `inner`."""
+    """One requested type of prediction. A site has a value in each of `columns`, once or for each entry of `inner`."""
 
     def __init__(self, community: Community, draws: Draws, request: PredictSettings, options: DrawSettings) -> None:
         self.request = request
@@ -67,33 +63,35 @@ class Output:
         self.depth = 1 if self.inner is None else len(self.inner)
 
     def values(self, sites: Sites, given: np.ndarray | None, batch: int) -> np.ndarray:
-        """Sites by `depth` by columns. `batch` tells one call's noise from another's."""
+        """Return the prediction as sites by `depth` by columns. `batch` tells one call's noise from another's."""
         shape = (len(sites), self.depth, len(self.columns))
         return self._computed(sites, given, batch).reshape(shape) if len(sites) else np.empty(shape)
 
     def _computed(self, sites: Sites, given: np.ndarray | None, batch: int) -> np.ndarray:
+        """Return the numbers of `values` for one site or more, in any shape that keeps their order."""
         predictor = self.predictor
         kind = self.request.type
-        level = self.request.level
+        probability = self.request.probability
         if kind == "extrapolation":
             return self._ranges.flags(sites)
         if kind == "richness":
-            return communities.richness(predictor, sites, level, given, batch)
+            return communities.richness(predictor, sites, probability, given, batch)
         if kind == "expected-richness":
             everyone = np.ones((1, predictor.species), bool)
-            return predictor.expected_richness(sites, everyone, lambda drawn: _summary(drawn, level))
+            return predictor.expected_richness(sites, everyone, lambda drawn: _summary(drawn, probability))
         if kind == "communities":
             return communities.communities(predictor, sites, given, batch)
         if kind == "observation":
-            return communities.observation_interval(predictor, sites, level, given, batch)
+            return communities.observation_interval(predictor, sites, probability, given, batch)
         if self.request.each_draw:
             return predictor.each_draw(sites, kind, given)
         if self.request.interval is not None:
-            return predictor.interval(sites, kind, level, given)
+            return predictor.interval(sites, kind, probability, given)
         return predictor.average(sites, (kind,), given)[kind]
 
 
 def _summary(drawn: np.ndarray, probability: float) -> np.ndarray:
+    """Return the mean, sd and interval's ends over the last of three axes, which holds the draws."""
     return np.dstack([drawn.mean(axis=2), drawn.std(axis=2), central_interval(drawn, probability)])
 
 
@@ -103,9 +101,9 @@ _HELD_CELLS = 1 << 21
 def prediction_tables(
     community: Community, draws: Draws, sites: Any, request: PredictSettings, options: DrawSettings, ranges: RangeCheck
 ) -> Iterator[pd.DataFrame]:
-    """The predictions in the order of the sites, a few at a time. Without `sites`, they are the fitted ones.
+    """Yield the predictions in the order of the sites, a few at a time. Without `sites`, they are the fitted ones.
 
-    `ranges` counts the sites.
+    `ranges` counts the sites, and warns of them at the end.
     """
     check_request(community, sites, request)
     output = Output(community, draws, request, options)
@@ -115,8 +113,8 @@ def prediction_tables(
     depth = output.depth if request.type == "communities" or request.each_draw else 1
     rows = int(np.clip(_HELD_CELLS // (depth * len(community.species)), 1, 1000 if output.conditional else 20_000))
     chunks = requested_sites(community, sites, request, max(rows, 1000))
-    known = KnownCount(output.predictor.posterior.effects)
-    progress = Progress("sites")
+    known = KnownCount(community, output.predictor.posterior.effects)
+    progress = PredictionProgress("sites")
     for batch, chunk in enumerate(whole.part(part) for whole in chunks for part in slices(len(whole.labels), rows)):
         ranges.add(chunk.sites, chunk.complete.size)
         known.add(chunk.sites)
@@ -131,7 +129,7 @@ def prediction_tables(
 
 
 def _missing_cells(predictor: Predictor, probability: float | None) -> pd.DataFrame:
-    """A row for each missing cell. With `probability`, also the range of what would have been observed."""
+    """Return a prediction for each missing cell. With `probability`, add the interval of an observation."""
     community = predictor.posterior.community
     missing = np.isnan(community.values)
     if not missing.any():
@@ -159,30 +157,29 @@ def write_map(
     options: DrawSettings,
     inputs: Sequence[object],
 ) -> Summary:
-    """Returns the counts of cells, which the map also keeps among its tags."""
+    """Write predictions from the layers `source` to the GeoTIFF `out`, and return the counts of its cells."""
     check_request(community, source, request)
     if is_given(request.given):
         raise InputError("--given joins by the sites' labels, so it needs a table of sites and not layers.")
     output = Output(community, draws, request, options)
     effects = output.predictor.posterior.effects
     names = _band_names(output)
-    side = window_side(len(names))
     with open_layers(source) as layers:
         cells = GridSites(community, layers, request, effects is not None)
         check_map(out, *layers.files, *inputs)
         grid = cells.grid
         ranges = RangeCheck(community, "cell")
-        known = KnownCount(effects)
-        progress = Progress("cells", grid.height * grid.width)
-        with writing_map(out, grid, names, side, options.jobs or usable_cores()) as written:
-            for batch, window in enumerate(grid.windows(side)):
+        known = KnownCount(community, effects)
+        progress = PredictionProgress("cells", grid.height * grid.width)
+        with writing_map(out, grid, names, layers.datasets, options.jobs or usable_cores()) as written:
+            for batch, window in enumerate(written.windows):
                 chunk = cells.read(window)
                 ranges.add(chunk.sites, chunk.complete.size)
                 known.add(chunk.sites)
                 values = output.values(chunk.sites, None, batch)
                 written.write(window, chunk.complete, values.reshape(len(values), len(names)).T)
                 progress.add(chunk.complete.size)
-            written.note(map_tags(request.type, output.predictor.posterior.size, request.level, ranges))
+            written.note(map_tags(request.type, output.predictor.posterior.size, request.probability, ranges))
     cells.warn()
     ranges.warn("" if request.type == "extrapolation" else FLAGS_ADVICE)
     known.report()
@@ -190,6 +187,7 @@ def write_map(
 
 
 def map_tags(kind: str, draws: int, probability: float, ranges: RangeCheck) -> Record:
+    """Return what a map stores about how it was made."""
     return {
         "TIFFTAG_SOFTWARE": f"gjamclust {__version__}",
         "type": kind,
@@ -200,7 +198,7 @@ def map_tags(kind: str, draws: int, probability: float, ranges: RangeCheck) -> R
 
 
 def _band_names(output: Output) -> list[str]:
-    """The means come first and have the plain names, so that an interval only adds bands."""
+    """Return the names of a map's bands. The means come first and are plain, so that an interval only adds bands."""
     if output.inner is None:
         return output.columns
     endings = [f" draw {key}" if output.inner.name == "draw" else f" {key}" for key in output.inner]

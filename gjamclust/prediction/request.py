@@ -1,9 +1,4 @@
-"""A request for predictions: whether it makes sense, and the sites that it is about.
-
-How many of the predicted sites have something in common with the fitted ones.
-
-Say now and then how far a long prediction has come.
-"""
+"""A request for predictions: whether it makes sense, the sites that it is about, and what is said of them."""
 
 import dataclasses
 import logging
@@ -14,17 +9,24 @@ from typing import Any
 import numpy as np
 
 from gjamclust.data.community import Community
+from gjamclust.data.reading.grid import extent
 from gjamclust.data.reading.new_sites import Chunk, read_given, read_new_sites
 from gjamclust.data.responses import ResponseTypes
-from gjamclust.data.sites import Sites
+from gjamclust.data.sites import Sites, axes_of
 from gjamclust.errors import InputError
 from gjamclust.posterior.site_effects.fitted import FittedEffects, own_sites
 from gjamclust.settings.prediction import PredictSettings, SiteSettings
+from gjamclust.tables.labels import shown
 from gjamclust.tables.rasters import is_layers
-from gjamclust.wording import tell
+from gjamclust.wording import tell, warn
+
+log = logging.getLogger(__name__)
+
+_SECONDS = 30
 
 
 def check_request(community: Community, sites: Any, request: PredictSettings) -> None:
+    """Refuse options of `predict` that contradict each other, the `sites` or the fit."""
     if request.type == "missing" and not (sites is request.given is request.effort is None):
         raise InputError("--type missing fills in the fitted table. Leave out the sites, --given and --effort.")
     if sites is None and request.where is not None:
@@ -39,6 +41,7 @@ def check_request(community: Community, sites: Any, request: PredictSettings) ->
 
 
 def check_sites(community: Community, sites: Any, request: SiteSettings) -> None:
+    """Refuse an --effort or --epsg that these `sites`, or this fit, cannot use."""
     effort = request.effort_asked
     if effort is not None and community.effort is None:
         raise InputError("The run was fitted without --effort, so its predictions cannot be scaled by one.")
@@ -49,23 +52,25 @@ def check_sites(community: Community, sites: Any, request: SiteSettings) -> None
 
 
 def need_presences(community: Community, asker: str) -> None:
+    """Refuse a fit in which no species can be present or absent. `asker` names what needs them."""
     if not ResponseTypes(community.responses).has_presences.any():
         raise InputError(f"{asker} needs presences, but every response is continuous.")
 
 
 def is_given(given: Any) -> bool:
+    """Return whether the option `given` asks to predict from other species: it is a table, or True."""
     return given is not None and given is not False
 
 
 def given_values(community: Community, given: Any, sites: Sites, own: np.ndarray) -> np.ndarray | None:
-    """What is known at the sites. `given` is a table, or True for the sites' `own` values."""
+    """Return what is known of the species at the sites, or None. `given` is a table, or True for the `own` values."""
     if not is_given(given):
         return None
     return own if given is True else read_given(community, given, sites.labels)
 
 
 def requested_sites(community: Community, table: Any, request: PredictSettings, rows: int) -> Iterator[Chunk]:
-    """The sites of `table` in chunks of about `rows`, or else all the fitted ones, with the values given there."""
+    """Yield the sites of `table` about `rows` at a time, or else all the fitted ones, with any given values."""
     effort = request.effort_asked
     if table is None:
         sites = own_sites(community) if is_given(request.given) else community.fitted_sites
@@ -84,16 +89,20 @@ def requested_sites(community: Community, table: Any, request: PredictSettings, 
 
 
 class KnownCount:
-    """Says nothing if no effects are in use."""
+    """Counts the predicted sites that share a unit with the fitted ones, or lie near them. Silent without `effects`."""
 
-    def __init__(self, effects: FittedEffects | None) -> None:
+    def __init__(self, community: Community, effects: FittedEffects | None) -> None:
+        self._structure = community.structure
         self._effects = effects
+        self._far = 0
+        self._far_example = ""
         self._sites = 0
         self._with_points = 0
         self._known = np.zeros(len(effects.levels) if effects else 0, int)
         self._unnamed = self._known.copy()
 
     def add(self, sites: Sites) -> None:
+        """Count these sites."""
         if self._effects is None:
             return
         self._sites += len(sites)
@@ -102,8 +111,24 @@ class KnownCount:
             self._unnamed[number] += len(sites) - standing.named.sum()
         if sites.points is not None:
             self._with_points += int(np.isfinite(sites.points[:, 0]).sum())
+            self._add_far(sites, sites.points)
+
+    def _add_far(self, sites: Sites, points: np.ndarray) -> None:
+        """Count the points that lie beyond the fitted places by more than the extent of those."""
+        if not (self._effects and self._effects.places):
+            return
+        fitted = self._effects.places.points
+        reach = np.ptp(fitted, axis=0).max()
+        far = ((points < fitted.min(axis=0) - reach) | (points > fitted.max(axis=0) + reach)).any(axis=1)
+        if far.any() and not self._far:
+            axes, row = self._structure.coordinates, int(far.argmax())
+            place = ", ".join(f"{value:.8g}" for value in axes_of(self._structure, points[[row]])[0])
+            fitted_range = extent(axes, axes_of(self._structure, fitted))
+            self._far_example = f"{shown(sites.labels[row])} is at ({place}), but the fitted sites have {fitted_range}."
+        self._far += int(far.sum())
 
     def report(self) -> None:
+        """Tell the counts, and warn of sites whose coordinates are far from all the fitted ones."""
         if self._effects is None:
             return
         for level, known, unnamed in zip(self._effects.levels, self._known, self._unnamed, strict=True):
@@ -118,20 +143,24 @@ class KnownCount:
             if self._with_points < self._sites:
                 text += "; the others count as far from every fitted site"
             tell(f"{text}.")
+        if self._far:
+            warn(
+                f"{self._far:,} of {self._sites:,} sites lie far from every fitted site, and so get next to no spatial "
+                f"effect. {self._far_example} Check the units and the order of the coordinates, and blank any code for "
+                "no data."
+            )
 
 
-log = logging.getLogger(__name__)
+class PredictionProgress:
+    """Says now and then how many of `total` sites or cells a long prediction has done."""
 
-_SECONDS = 30
-
-
-class Progress:
     def __init__(self, noun: str, total: int | None = None) -> None:
         self._what = noun if total is None else f"of {total:,} {noun}"
         self._done = 0
         self._told = time.monotonic()
 
     def add(self, count: int) -> None:
+        """Count so many more as done, and say so if nothing has been said for a while."""
         self._done += count
         if time.monotonic() - self._told > _SECONDS:
             log.info(f"Predicted {self._done:,} {self._what} so far. Fewer --draws would be quicker.")

@@ -1,14 +1,12 @@
-"""Compare two tables of sites, or two sets of layers, and write what changes.
+"""What a scenario changes between two tables of sites, or two sets of layers.
 
-What a scenario changes, under each draw in turn, so that what the two predictions share cancels.
-
-A site keeps its residuals. With p and q a species' probabilities before and after, it is then gained with probability
-max(q - p, 0) and lost with probability max(p - q, 0).
+The change is taken under each draw in turn, so that what the two predictions share cancels. A site keeps its residuals.
+With p and q a species' probabilities before and after, it is then gained with probability max(q - p, 0) and lost with
+probability max(p - q, 0).
 """
 
 import contextlib
 import dataclasses
-import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -19,43 +17,45 @@ import pandas as pd
 from gjamclust.data.community import Community
 from gjamclust.data.reading.grid import GridSites
 from gjamclust.data.reading.new_sites import Chunk, read_paired_sites
-from gjamclust.data.sites import EARTH_RADIUS, Sites
+from gjamclust.data.sites import Sites
 from gjamclust.errors import InputError
 from gjamclust.machine import slices, thread_pool, usable_cores
 from gjamclust.posterior.draws import Draws, central_interval
 from gjamclust.prediction.extrapolation import RangeCheck
 from gjamclust.prediction.outputs import map_tags
 from gjamclust.prediction.predictor import Predictor, predictor_for
-from gjamclust.prediction.request import KnownCount, Progress, check_sites, need_presences
+from gjamclust.prediction.request import KnownCount, PredictionProgress, check_sites, need_presences
 from gjamclust.record import Record
 from gjamclust.settings.prediction import ChangeSettings, DrawSettings
+from gjamclust.tables.layers import open_layers, refuse_other_grid
 from gjamclust.tables.numeric_csv import write_numbers
-from gjamclust.tables.rasters import Grid, Window, is_layers, open_layers, refuse_other_grid, window_side, writing_map
+from gjamclust.tables.rasters import is_layers, writing_map
 from gjamclust.tables.writing import ResultFolder
-from gjamclust.wording import counted
+from gjamclust.wording import counted, warn
 from gjamclust_kernels.prediction.expectations import compare
 
-
-def _with_ends(*names: str) -> list[str]:
-    return [f"{name}{ending}" for name in names for ending in ("", "_lower", "_upper")]
-
-
-SITE_COLUMNS = ["before", "after", *_with_ends("change", "gain", "loss", "turnover")]
-_SPECIES_COLUMNS = ["before", "after", *_with_ends("gain", "loss", "net", "relative"), "p_increase"]
+_SITE_COLUMNS = ["before", "after"]
+_SITE_COLUMNS += [name + end for name in ("change", "gain", "loss", "turnover") for end in ("", "_lower", "_upper")]
+_SPECIES_COLUMNS = ["before", "after"]
+_SPECIES_COLUMNS += [name + end for name in ("gain", "loss", "net", "relative") for end in ("", "_lower", "_upper")]
 _TASK_SITES = 1024
+_DRAWS = 1000
+_CHUNK_SITES = 20_000
+_COLUMNS = [*_SITE_COLUMNS, "outside_before", "outside_after"]
+_MOST_SHOWN = 5
 
 
-class Changes:
+class _Changes:
     """Takes the sites a chunk at a time, and keeps only each species' sums under each draw."""
 
     def __init__(self, predictor: Predictor, probability: float) -> None:
         self._predictor = predictor
-        self._level = probability
+        self._probability = probability
         self._species = np.zeros((predictor.species, 3, predictor.posterior.size))
 
     def add(self, before: Sites, after: Sites, areas: np.ndarray) -> np.ndarray:
-        """The `SITE_COLUMNS` of these sites. `areas` are their weights in the species' sums."""
-        table = np.empty((len(before), len(SITE_COLUMNS)))
+        """Add these sites to the species' sums, weighted by their `areas`, and return their `_SITE_COLUMNS`."""
+        table = np.empty((len(before), len(_SITE_COLUMNS)))
 
         def work(rows: slice) -> np.ndarray:
             sites, species = self._sums(before.take(rows), after.take(rows), areas[rows])
@@ -71,7 +71,7 @@ class Changes:
         return table
 
     def _sums(self, before: Sites, after: Sites, areas: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The probability before, the gain and the loss: by site and by species, with the draws last."""
+        """Return the probability before, the gain and the loss, summed by site and by species, with the draws last."""
         predictor = self._predictor
         size = predictor.posterior.size
         sites = np.empty((len(before), 3, size), np.float32)
@@ -86,31 +86,39 @@ class Changes:
         return sites, species
 
     def _site_summary(self, before: np.ndarray, gain: np.ndarray, loss: np.ndarray) -> np.ndarray:
-        """Turnover is the share of the species present at either time that are present at only one."""
+        """Return the `_SITE_COLUMNS`. Turnover is the share of the species ever present that are so only once."""
         return self._summary(before, gain - loss, [gain - loss, gain, loss, _ratio(gain + loss, before + gain)])
 
     def _summary(self, before: np.ndarray, net: np.ndarray, others: list[np.ndarray]) -> np.ndarray:
+        """Return the means before and after, then the mean and interval of each of `others`. Draws are columns."""
         columns = [before.mean(axis=1), (before + net).mean(axis=1)]
         for drawn in others:
-            columns += [drawn.mean(axis=1), central_interval(drawn, self._level)]
+            columns += [drawn.mean(axis=1), central_interval(drawn, self._probability)]
         return np.column_stack(columns)
 
     def species(self) -> pd.DataFrame:
+        """Return the table of each species' change, summed over all the sites so far."""
         before, gain, loss = self._species.copy().swapaxes(0, 1)
         net = gain - loss
         rising = (net > 0).mean(axis=1)
         table = np.column_stack([self._summary(before, net, [gain, loss, net, _ratio(net, before)]), rising])
         posterior = self._predictor.posterior
         table[~posterior.responses.has_presences] = np.nan
-        return pd.DataFrame(table, pd.Index(posterior.community.species, name="species"), _SPECIES_COLUMNS)
+        return pd.DataFrame(
+            table, pd.Index(posterior.community.species, name="species"), [*_SPECIES_COLUMNS, "p_increase"]
+        )
 
 
 def _ratio(part: np.ndarray, whole: np.ndarray) -> np.ndarray:
+    """Return part / whole, and 0 where both are 0."""
     return np.asarray(part / np.maximum(whole, 1e-30))
 
 
-def placed_like(sites: Sites, other: Sites) -> Sites:
-    """A group, time or place that only one side gives holds for both. Else its effect would pass for a change."""
+def _placed_like(sites: Sites, other: Sites) -> Sites:
+    """Return the sites with any group, time or place that they lack taken from `other`.
+
+    Otherwise an effect that only one side has would pass for a change.
+    """
     units = {**other.units, **sites.units}
     for level in sites.units.keys() & other.units.keys():
         pairs = zip(sites.units[level], other.units[level], strict=True)
@@ -121,6 +129,7 @@ def placed_like(sites: Sites, other: Sites) -> Sites:
 
 
 def _filled(own: np.ndarray | None, other: np.ndarray | None) -> np.ndarray | None:
+    """Return `own` with the values of `other` wherever it is NaN or None."""
     if own is None:
         return other
     if other is None:
@@ -128,8 +137,8 @@ def _filled(own: np.ndarray | None, other: np.ndarray | None) -> np.ndarray | No
     return np.where(np.isnan(own), other, own)
 
 
-def count_moved(before: Sites, after: Sites) -> int:
-    """How many of these sites, which are placed like each other, have another group, time or place afterwards."""
+def _count_moved(before: Sites, after: Sites) -> int:
+    """Return how many of these sites, which are placed like each other, get another group, time or place."""
     moved = np.zeros(len(before), bool)
     for level, labels in before.units.items():
         moved |= np.array(labels, object) != np.array(after.units[level], object)
@@ -138,14 +147,6 @@ def count_moved(before: Sites, after: Sites) -> int:
     if before.points is not None and after.points is not None:
         moved |= (np.abs(after.points - before.points) > 0).any(axis=1)
     return int(moved.sum())
-
-
-log = logging.getLogger(__name__)
-
-_DRAWS = 1000
-_CHUNK_SITES = 20_000
-_COLUMNS = [*SITE_COLUMNS, "outside_before", "outside_after"]
-_MOST_SHOWN = 5
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -178,7 +179,7 @@ class Change:
 
 
 class _Comparison:
-    """One run of `change`."""
+    """One call of `change`: it adds up the sites or cells, and counts those to warn of."""
 
     def __init__(
         self, community: Community, draws: Draws, request: ChangeSettings, options: DrawSettings, noun: str
@@ -186,29 +187,30 @@ class _Comparison:
         self.community = community
         self.request = request
         self.predictor = predictor_for(community, draws, options, False, _DRAWS)
-        self.changes = Changes(self.predictor, request.interval)
+        self.changes = _Changes(self.predictor, request.interval)
         self.before = RangeCheck(community, noun, "the baseline")
         self.after = RangeCheck(community, noun, "the scenario")
-        self.known = KnownCount(self.predictor.posterior.effects)
+        self.known = KnownCount(community, self.predictor.posterior.effects)
         self.moved = 0
         self.noun = noun
 
     def add(self, before: Chunk, after: Chunk, areas: np.ndarray) -> tuple[Chunk, np.ndarray]:
-        """The rows that are complete on both sides, and the `_COLUMNS` of those."""
+        """Count the rows that are complete on both sides. Return the chunk of those, and their `_COLUMNS`."""
         complete = before.complete & after.complete
         before, after = before.only(complete), after.only(complete)
         self.before.add(before.sites, complete.size)
         self.after.add(after.sites, complete.size)
-        first = placed_like(before.sites, after.sites)
-        second = placed_like(after.sites, before.sites)
+        first = _placed_like(before.sites, after.sites)
+        second = _placed_like(after.sites, before.sites)
         self.known.add(first)
         if self.predictor.posterior.effects:
-            self.moved += count_moved(first, second)
+            self.moved += _count_moved(first, second)
         outside = [self.before.ranges.flags(chunk.sites)[:, 0] for chunk in (before, after)]
         return before, np.column_stack([self.changes.add(first, second, areas[complete]), *outside])
 
     def of_tables(self, sites: Any, scenario: Any) -> Change:
-        progress = Progress("sites")
+        """Return the change between two tables of the same sites."""
+        progress = PredictionProgress("sites")
         tables = []
         for before, after in read_paired_sites(self.community, sites, scenario, self.request, _CHUNK_SITES):
             chunk, values = self.add(before, after, np.ones(before.complete.size))
@@ -227,27 +229,32 @@ class _Comparison:
             folder = ResultFolder(out, "change", self.request.overwrite, inputs)
             species_path, map_path = closing.enter_context(folder.writing(["species.csv", "sites.tif"]))
             grid = before.grid
-            side = window_side(len(_COLUMNS))
-            progress = Progress("cells", grid.height * grid.width)
-            with writing_map(map_path, grid, _COLUMNS, side, self.predictor.jobs or usable_cores()) as written:
-                for window in grid.windows(side):
-                    chunk, values = self.add(before.read(window), after.read(window), _areas(grid, window))
+            datasets = [*before.layers.datasets, *after.layers.datasets]
+            progress = PredictionProgress("cells", grid.height * grid.width)
+            with writing_map(map_path, grid, _COLUMNS, datasets, self.predictor.jobs or usable_cores()) as written:
+                for window in written.windows:
+                    first, second = before.read(window), after.read(window)
+                    areas = np.ones(first.complete.size)
+                    if grid.on_earth:
+                        areas[first.complete] = grid.areas(*(axis[first.complete] for axis in window.centres()))
+                    chunk, values = self.add(first, second, areas)
                     written.write(window, chunk.complete, values.T)
                     progress.add(chunk.complete.size)
                 written.note(map_tags("change", posterior.size, self.request.interval, self.after))
             before.warn()
             after.warn()
-            result = self.result(pd.DataFrame(columns=_COLUMNS), "km2" if _has_areas(grid) else "cells")
+            result = self.result(pd.DataFrame(columns=_COLUMNS), "km2" if grid.on_earth else "cells")
             write_numbers([result.species], species_path)
         return result
 
     def result(self, sites: pd.DataFrame, unit: str) -> Change:
+        """Give the warnings, and return the change with this table of sites and this unit of ranges."""
         self.before.warn("outside_before flags them.")
         self.after.warn("outside_after flags them.", blanks=False)
         self.known.report()
         if self.moved:
-            log.warning(
-                f"Warning: the scenario gives {counted(self.moved, self.noun)} another group, time or place, so the "
+            warn(
+                f"The scenario gives {counted(self.moved, self.noun)} another group, time or place, so the "
                 "change includes that of their effects. For the covariates' part alone, leave those out of it."
             )
         counts = {"before": self.before.figures(), "after": self.after.figures()}
@@ -263,7 +270,7 @@ def change(
     options: DrawSettings,
     inputs: Sequence[object],
 ) -> Change:
-    """`sources` are the sites and the scenario. Tables need no `out`."""
+    """Return the change between the two `sources`, the sites and the scenario, and write it into any folder `out`."""
     need_presences(community, "change")
     if any(source is None for source in sources):
         raise InputError("change needs both the sites and the scenario.")
@@ -284,19 +291,3 @@ def change(
         write_numbers([result.species], species_path)
         write_numbers([result.sites], sites_path)
     return result
-
-
-def _has_areas(grid: Grid) -> bool:
-    return grid.crs is not None and (grid.crs.is_geographic or grid.crs.is_projected)
-
-
-def _areas(grid: Grid, window: Window) -> np.ndarray:
-    """Of the cells, in km2: on the sphere for a grid in degrees, else in its projection. 1 if it has neither."""
-    areas = np.ones(window.shape).ravel()
-    if not _has_areas(grid):
-        return areas
-    unit = grid.crs.units_factor[1]  # In radians or in metres.
-    areas *= abs(grid.transform.determinant) * unit**2
-    if grid.crs.is_projected:
-        return areas / 1e6
-    return np.asarray(areas * EARTH_RADIUS**2 * np.cos(unit * grid.position(*window.centres())[:, 1]))

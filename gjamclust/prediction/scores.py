@@ -98,7 +98,7 @@ def evaluate(
             "If they are the same sites, the scores are too hopeful."
         )
     predicted = scored_predictions(community, draws, sites, values, given, options)
-    known = KnownCount(effects_of(draws) if options.effects != "none" else None)
+    known = KnownCount(community, effects_of(draws) if options.effects != "none" else None)
     known.add(sites)
     known.report()
     return species_scores(community.species, community.responses, values, predicted)

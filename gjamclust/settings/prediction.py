@@ -46,7 +46,7 @@ class SiteSettings(Settings):
 
     @property
     def effort_asked(self) -> float | str | None:
-        """One number for all sites, or the name of a column."""
+        """Return --effort as one number for all sites or as the name of a column, or None."""
         if self.effort is None:
             return None
         try:
@@ -59,6 +59,7 @@ class SiteSettings(Settings):
 
     @property
     def uses_effort(self) -> bool:
+        """Return whether the result depends on the sites' effort."""
         return True
 
 
@@ -113,6 +114,11 @@ class PredictSettings(SiteSettings):
 
     @property
     def level(self) -> float:
+        return self.probability
+
+    @property
+    def probability(self) -> float:
+        """Return the probability in any interval that the type of prediction has."""
         return self.interval or 0.95
 
     @property

@@ -35,10 +35,10 @@ class WriteError(GjamclustError):
 
 
 def patiently(action: Callable[[], _Result]) -> _Result:
-    """Try again while a refusal may pass.
+    """Return the result of `action`, trying it again for a moment if the system's refusal may pass.
 
-    Windows denies access to a file that another program has open or is deleting, as virus scanners do to new files.
-    NFS calls a file stale if another machine has just replaced it.
+    Windows denies access to a file that another program has open or is deleting, as virus scanners do to new files. NFS
+    calls a file stale if another machine has just replaced it.
     """
     deadline = time.monotonic() + PATIENCE_SECONDS
     while True:
@@ -52,12 +52,13 @@ def patiently(action: Callable[[], _Result]) -> _Result:
 
 
 def remove(path: Path) -> None:
-    """Delete a file that does no harm if it stays."""
+    """Delete a file if that is possible. It is for files that do no harm if they stay."""
     with contextlib.suppress(OSError):
         path.unlink()
 
 
 def _adopt_access(draft: Path, original: Path) -> None:
+    """Give the draft the mode, group and owner of the original, as far as the system allows."""
     with contextlib.suppress(OSError):  # There may be no original, or a file system without modes and owners.
         found = original.stat()
         draft.chmod(stat.S_IMODE(found.st_mode) | stat.S_IWUSR)
@@ -68,7 +69,7 @@ def _adopt_access(draft: Path, original: Path) -> None:
 
 @contextlib.contextmanager
 def drafting(draft: Path, like: Path, sync: bool = True) -> Iterator[BinaryIO]:
-    """A new file with the mode and owner of `like`, which is removed if the block fails. `publish` names it."""
+    """Yield the new file `draft`, with the mode and owner of `like`. It is deleted if the block fails."""
     try:
         with patiently(lambda: draft.open("w+b")) as file:
             _adopt_access(draft, like)
@@ -84,6 +85,7 @@ def drafting(draft: Path, like: Path, sync: bool = True) -> Iterator[BinaryIO]:
 
 
 def publish(draft: Path, path: Path, sync: bool = True) -> None:
+    """Rename a complete draft to `path`, and with `sync` wait until the new name is on the disk."""
     try:
         patiently(lambda: draft.replace(path))
     except OSError as error:
@@ -94,7 +96,7 @@ def publish(draft: Path, path: Path, sync: bool = True) -> None:
 
 
 def flush_drive(path: Path) -> None:
-    """On macOS, `fsync` leaves the data in the drive's own cache. This is slow, so it is for what cannot be redone."""
+    """Empty the drive's own cache on macOS, where `fsync` does not. It is slow, so is for what cannot be redone."""
     if sys.platform == "darwin":
         import fcntl
 
@@ -102,6 +104,7 @@ def flush_drive(path: Path) -> None:
 
 
 def _sync(path: Path, call: Callable[[int], object]) -> None:
+    """Apply `call` to a descriptor of the file or folder, and ignore a failure."""
     with contextlib.suppress(OSError):  # Not every file system can.
         descriptor = os.open(path, os.O_RDONLY)
         try:

@@ -53,7 +53,7 @@ def _same_file(first: str | Path, second: Path) -> bool:
 
 @dataclass(frozen=True)
 class StoredInput:
-    """A file that a run was made from. A run of format 1 has only the `path`, as it was typed in an unknown folder."""
+    """A file that a run was made from. Without a `sha256`, only its `path` is known, as typed in an unknown folder."""
 
     path: str
     from_run: str | None = None

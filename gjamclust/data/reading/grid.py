@@ -1,43 +1,40 @@
-"""The cells of raster layers as new sites of a fitted community.
+"""The cells of raster layers as new sites of a fitted community, in the coordinates of its fit."""
 
-Where the cells of a grid lie, in the coordinates of a fit.
-"""
-
-import logging
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
 
-from gjamclust.data import sites
 from gjamclust.data.community import Community
+from gjamclust.data.reading.codes import code_message, first_code
 from gjamclust.data.reading.new_sites import Chunk, SiteMaker
+from gjamclust.data.sites import axes_of, wrapped
 from gjamclust.errors import InputError
 from gjamclust.settings.prediction import SiteSettings
-from gjamclust.tables.cells import Notation, label
+from gjamclust.tables.cells import label
 from gjamclust.tables.labels import listed, shown
-from gjamclust.tables.rasters import Grid, Layers, Window
-from gjamclust.wording import counted
+from gjamclust.tables.layers import Cells, Layers
+from gjamclust.tables.rasters import LONLAT, Grid, Window
+from gjamclust.wording import counted, warn
 
-_LONLAT = 4326
-_LATTICE = 21
-"""Points along a side of the grid, to find its extent in another system."""
+_MOST_CODES = 1000
 
 
 class GridPoints:
-    """`epsg` is the system of the fit's coordinates, and `name` that of the layers."""
+    """Where the cells of a grid lie, in the coordinates of a fit, whose system is `epsg`. `name` is the layers'."""
 
     def __init__(self, community: Community, grid: Grid, epsg: int | None, name: str) -> None:
+        self._community = community
         self._structure = community.structure
         self._grid = grid
         self._name = name
         self._target = self._system_of_fit(epsg)
-        assert community.fitted_sites.points is not None
-        self._check_overlap(sites.axes_of(community.structure, community.fitted_sites.points).copy())
+        system = self._target or grid.crs
+        self._in_degrees = system is not None and system.is_geographic
 
     def _system_of_fit(self, epsg: int | None) -> Any:
-        """What the grid's coordinates must be turned into, or None if they are taken as they are."""
+        """Return the system into which to turn the grid's coordinates, or None if they are taken as they are."""
         from rasterio.crs import CRS
         from rasterio.errors import CRSError
 
@@ -47,7 +44,7 @@ class GridPoints:
         if self._grid.crs is None:
             raise InputError(f"{self._name}: the layers name no coordinate system to convert from. Leave out --epsg.")
         try:
-            target = CRS.from_epsg(epsg or _LONLAT)
+            target = CRS.from_epsg(epsg or LONLAT)
         except CRSError:
             raise InputError(f"--epsg {epsg} is no known coordinate system.") from None
         if lonlat and not target.is_geographic:
@@ -55,62 +52,56 @@ class GridPoints:
         return None if target == self._grid.crs else target
 
     def at(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
-        """Points by x and y. One that the fit's system does not reach is NaN."""
-        from rasterio._err import CPLE_BaseError
-        from rasterio.warp import transform
+        """Return the points (x, y) at these places of the grid, with NaN where the fit's system does not reach.
 
-        points = self._grid.position(rows, columns)
-        if self._target is None or not len(points):
-            return points
-        try:
-            points = np.column_stack(transform(self._grid.crs, self._target, *points.T.tolist()))
-        except CPLE_BaseError:  # One such point fails them all.
-            if len(points) == 1:
-                return np.full((1, 2), np.nan)
-            halves = zip(np.array_split(rows, 2), np.array_split(columns, 2), strict=True)
-            return np.concatenate([self.at(*half) for half in halves])
-        return np.where(np.isfinite(points), points, np.nan)
+        A longitude that is also a covariate runs from 0 to 360 if the fitted ones do, and else from -180 to 180.
+        """
+        points = self._grid.position(rows, columns, self._target)
+        fitted = self._community.covariates.get(self._structure.coordinates[0])
+        if self._in_degrees and isinstance(fitted, np.ndarray):
+            points[:, 0] = points[:, 0] % 360 if fitted.max() > 180 else wrapped(points[:, 0])
+        return points
 
-    def _check_overlap(self, fitted: np.ndarray) -> None:
-        """A grid in other units, or in another projection, would silently lose the spatial effects."""
-        grid = self._grid
-        rows, columns = np.indices((_LATTICE, _LATTICE)).reshape(2, -1) / (_LATTICE - 1)
-        mapped = self.at(rows * grid.height, columns * grid.width)
-        low = np.fmin.reduce(mapped)
-        high = np.fmax.reduce(mapped)
-        if self._structure.lonlat:
+    def refuse_far(self) -> None:
+        """Refuse a grid far from every fitted site: in other units it would silently lose the spatial effects."""
+        assert self._community.fitted_sites.points is not None
+        fitted = axes_of(self._structure, self._community.fitted_sites.points)
+        mapped = self._grid.lattice(self._target)
+        low, high = np.fmin.reduce(mapped), np.fmax.reduce(mapped)
+        nearest = fitted.copy()
+        if self._structure.lonlat:  # Of the ways to write a longitude, take the one closest to the grid.
             middle = (low[0] + high[0]) / 2
-            fitted[:, 0] = middle + sites.wrapped(fitted[:, 0] - middle)
-        reach = np.ptp(fitted, axis=0).max()
-        near = ((low - reach <= fitted) & (fitted <= high + reach)).all(axis=1).any()
-        system = self._target or grid.crs
-        in_degrees = system is not None and system.is_geographic
-        if near and (not in_degrees or (np.abs(fitted) <= (540, 90)).all()):
+            nearest[:, 0] = middle + wrapped(fitted[:, 0] - middle)
+        reach = np.ptp(nearest, axis=0).max()
+        near = ((low - reach <= nearest) & (nearest <= high + reach)).all(axis=1).any()
+        if near and (not self._in_degrees or (np.abs(nearest) <= (540, 90)).all()):
             return
+        remedy = "If they are in another system, name it with --epsg."
+        if self._grid.crs is None:
+            remedy = "The layers name no coordinate system: if they are projected, give them theirs."
+        axes = self._structure.coordinates
         raise InputError(
-            f"{self._name}: the grid has {self._extent(low, high)}, but the fitted sites have "
-            f"{self._extent(fitted.min(axis=0), fitted.max(axis=0))}. If they are in another system, name it with "
-            f"--epsg. If in other units or another order, add the layers {listed(self._structure.coordinates)}. "
+            f"{self._name}: the grid has {extent(axes, mapped)}, but the fitted sites have {extent(axes, fitted)}. "
+            f"{remedy} If they are in other units or another order, add the layers {listed(axes)}. "
             "For another region, pass --effects none."
         )
 
-    def _extent(self, low: np.ndarray, high: np.ndarray) -> str:
-        ends = zip(self._structure.coordinates, low, high, strict=True)
-        return " and ".join(f"{axis} from {start:.8g} to {stop:.8g}" for axis, start, stop in ends)
 
-
-log = logging.getLogger(__name__)
-
-_MOST_CODES = 1000
+def extent(axes: Sequence[str], points: np.ndarray) -> str:
+    """Return the range of some points along each named axis, for a message."""
+    ends = zip(axes, np.fmin.reduce(points), np.fmax.reduce(points), strict=True)
+    return " and ".join(f"{axis} from {start:.8g} to {stop:.8g}" for axis, start, stop in ends)
 
 
 class GridSites:
-    """`placed` says whether groups, times and places are wanted."""
+    """Reads windows of layers as new sites. `placed` says whether their groups, times and places are wanted."""
 
     def __init__(self, community: Community, layers: Layers, request: SiteSettings, placed: bool) -> None:
         if request.where is not None:
             raise InputError("--where chooses rows of a table. To leave cells out, make them no-data in a layer.")
         self.layers = layers
+        self._community = community
+        self._keep_extremes = request.keep_extremes or community.reading.settings.keep_extremes
         self._maker = SiteMaker(community, request)
         self._maker.require_effort(layers.name, lambda name: name in layers)
         needed = self._maker.needed
@@ -120,8 +111,10 @@ class GridSites:
         if from_grid:
             wanted = [name for name in wanted if name not in axes]
         layers.use([name for name in wanted if name in needed or name in layers])
-        self.grid = layers.grid
+        self.grid = Grid.of(layers.first.dataset)
         self._points = GridPoints(community, self.grid, request.epsg, layers.name) if from_grid else None
+        if self._points and placed:
+            self._points.refuse_far()
         self._codes = {name: self._fitted_codes(name, levels) for name, levels in self._maker.formula.levels.items()}
         self._unfitted: dict[str, Counter[float]] = {name: Counter() for name in self._codes}
         for level in community.structure.groups:
@@ -134,21 +127,17 @@ class GridSites:
                     self._fitted_codes(name, units)
 
     def _fitted_codes(self, name: str, levels: Collection[str]) -> list[float]:
-        """The layer's numbers that stand for fitted levels. Without a legend, a level is its own number."""
-        layers = self.layers
-        if not layers.use_legend(name):
-            numbers = {Notation().number_or_nan(level): level for level in levels}
-            layers.legends[name] = {code: level for code, level in numbers.items() if not np.isnan(code)}
-        codes = [code for code, level in layers.legends[name].items() if level in levels]
+        """Return the numbers of the layer `name` that stand for fitted `levels`. Refuse a layer without any."""
+        codes = [code for code, level in self.layers.use_legend(name, levels).items() if level in levels]
         if not codes:
             raise InputError(
-                f"{layers.used[name]} holds numbers, and none is known to mean a level of {name}: "
+                f"{self.layers.used[name]} holds numbers, and none is known to mean a level of {name}: "
                 f"{listed(sorted(levels))}. Put a file {name}.csv beside it, with the columns code and {name}."
             )
         return codes
 
     def read(self, window: Window) -> Chunk:
-        """A cell is complete if it has every covariate, and a fitted level of each category."""
+        """Return a window's cells. One is complete if it has every covariate, and a fitted level of each category."""
         columns = self.layers.read(window)
         complete = np.ones(window.shape, bool).ravel()
         for name in self._maker.needed:
@@ -172,13 +161,26 @@ class GridSites:
             columns |= zip(self._axes, points.T, strict=True)
             complete &= ~np.isnan(points).any(axis=1)
         cells = self.layers.cells(window, columns, complete)
+        if not self._keep_extremes:
+            self._refuse_packed_codes(cells)
         return Chunk((), complete, self._maker.sites(cells))
 
+    def _refuse_packed_codes(self, cells: Cells) -> None:
+        """Refuse a stored number, such as 65535, that is a code for no data but is hidden by a scale or an offset."""
+        for name, layer in self.layers.used.items():
+            fitted = self._community.covariates.get(name)
+            scale, offset = layer.packing
+            if isinstance(fitted, np.ndarray) and (scale, offset) != (1, 0) and scale:
+                stored = ((cells.numbers(name) - offset) / scale).round(3)
+                if (row := first_code(stored, (fitted - offset) / scale)) is not None:
+                    raise InputError(code_message(cells.place(row, name), stored[row], cells.how_to_blank))
+
     def warn(self) -> None:
+        """Warn of the cells so far that were left blank for a level that no fitted site had."""
         for name, counts in self._unfitted.items():
             if counts:
                 levels = [self.layers.legends[name].get(code, label(code)) for code, _ in counts.most_common()]
-                log.warning(
-                    f"Warning: left {counted(counts.total(), 'cell')} blank, where {shown(name)} has a level that "
+                warn(
+                    f"Left {counted(counts.total(), 'cell')} blank, where {shown(name)} has a level that "
                     f"no fitted site had: {listed(levels)}."
                 )

@@ -1,9 +1,4 @@
-"""Tables of sites to predict, read for a fitted community a few rows at a time.
-
-Rows of a table, or cells of a map, as sites of a fitted community.
-
-Other occurrences, read as a fit read its own: to predict given some species, or to score the fit.
-"""
+"""New sites, and what was observed at them, read as a fit read its own: to predict there, or to score the fit."""
 
 import dataclasses
 import logging
@@ -32,14 +27,14 @@ from gjamclust.tables.labels import find, listed, positions, shown, suggestion, 
 from gjamclust.tables.reader import Reader, read_table
 from gjamclust.tables.table import Table
 from gjamclust.tables.where import conditions, matching
-from gjamclust.wording import counted
+from gjamclust.wording import counted, warn
 
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, eq=False)
 class Chunk:
-    """Some rows, of which those that have every covariate are `sites`."""
+    """Some rows of a table or cells of a map. Those that are `complete` can be predicted, and are the `sites`."""
 
     labels: Sequence[str]
     """Of all the rows. The cells of a map need none."""
@@ -49,19 +44,20 @@ class Chunk:
     """What is known of the species at the `sites`."""
 
     def only(self, complete: np.ndarray) -> Self:
-        """With fewer rows complete."""
+        """Return the chunk with only these rows complete, all of which must be so already."""
         kept = complete[self.complete]
         if kept.all():
             return self
         return type(self)(self.labels, complete, self.sites.take(kept), taken(self.given, kept))
 
     def part(self, rows: slice) -> Self:
+        """Return the chunk of these rows alone."""
         first = int(self.complete[: rows.start].sum())
         kept = slice(first, first + int(self.complete[rows].sum()))
         return type(self)(self.labels[rows], self.complete[rows], self.sites.take(kept), taken(self.given, kept))
 
     def filled(self, values: np.ndarray) -> np.ndarray:
-        """From values of the sites to values of all the rows, with NaN in the others."""
+        """Return the values of the `sites` spread over all the rows, with NaN in those that are not complete."""
         if self.complete.all():
             return values
         rows = np.full((self.complete.size, *values.shape[1:]), np.nan)
@@ -69,19 +65,20 @@ class Chunk:
         return rows
 
 
-def needed_columns(community: Community, effort: str | None) -> list[str]:
-    """The columns that a sites table must have. `effort` is the name of that column, if there is one."""
+def _needed_columns(community: Community, effort: str | None) -> list[str]:
+    """Return the columns that a sites table must have. `effort` is the name of that column, if there is one."""
     return list(dict.fromkeys([*community.covariates, *([] if effort is None else [effort])]))
 
 
-def refuse_extremes(community: Community, sites: Table) -> None:
+def _refuse_extremes(community: Community, sites: Table) -> None:
+    """Refuse a numeric covariate that holds a code for no data, such as -9999, unless the fit kept those."""
     for column, fitted in community.covariates.items():
         if isinstance(fitted, np.ndarray) and not community.reading.settings.keep_extremes:
             refuse_codes(sites, column, fitted)
 
 
 class SiteMaker:
-    """Treats new rows as the fit treated its own."""
+    """Turns new rows into sites, as the fit did its own."""
 
     def __init__(self, community: Community, request: SiteSettings) -> None:
         self._community = community
@@ -95,10 +92,10 @@ class SiteMaker:
             self._effort = self._median_effort()
             log.info("Counts are predicted for the median effort of the fitted sites, %g.", self._effort)
         self.effort_column = self._effort if isinstance(self._effort, str) else None
-        self.needed = needed_columns(community, self.effort_column)
+        self.needed = _needed_columns(community, self.effort_column)
 
     def require_effort(self, source: str, has: Callable[[str], object]) -> None:
-        """Sites that were never surveyed have no effort, so say how to give one if nothing else is lacking."""
+        """Refuse a source that `has` every covariate but not the effort, and say how to give one."""
         column = self._community.reading.effort_column
         if column and column == self.effort_column and not has(column) and all(map(has, self._community.covariates)):
             raise InputError(
@@ -111,6 +108,7 @@ class SiteMaker:
         return float(np.median(self._community.effort))
 
     def chunk(self, table: Table, given: np.ndarray | None = None) -> Chunk:
+        """Return the rows of a table as a chunk, in which those that lack a covariate are not complete."""
         self.require_effort(table.name, lambda column: find(column, [table.heading, *table.columns]))
         complete = np.ones(len(table), bool)
         for column in self.needed:
@@ -122,11 +120,11 @@ class SiteMaker:
         return Chunk(table.labels, complete, sites, taken(given, complete))
 
     def sites(self, table: Table) -> Sites:
-        """Of rows that are all complete."""
+        """Return the sites, with their design, effort, groups and places, of rows that are all complete."""
         if not len(table):
             return self._community.fitted_sites.take(slice(0))
         if not self._keep_extremes:
-            refuse_extremes(self._community, table)
+            _refuse_extremes(self._community, table)
         effort = None
         if isinstance(self._effort, str):
             effort = effort_column(table, self._effort)
@@ -135,9 +133,9 @@ class SiteMaker:
         return self._placed(table, Sites(table.labels, self.formula.design(table), effort, self.formula.values(table)))
 
 
-def with_fitted_columns(community: Community, sites: Any, effort: str | None) -> Any:
-    """Name the columns of an array as in the fitted table, and take a Series or vector of covariates as one site."""
-    needed = needed_columns(community, effort)
+def _with_fitted_columns(community: Community, sites: Any, effort: str | None) -> Any:
+    """Return `sites` with an array's columns named as in the fitted table, and a vector or Series as one site."""
+    needed = _needed_columns(community, effort)
     if getattr(sites, "ndim", 0) == 1 and hasattr(sites, "iloc"):
         one_site = needed and set(needed) <= set(map(label, sites.index))
         return sites.to_frame().T.infer_objects() if one_site else sites
@@ -157,151 +155,15 @@ def with_fitted_columns(community: Community, sites: Any, effort: str | None) ->
     )
 
 
-def read_given(community: Community, given: Any, sites: Sequence[str]) -> np.ndarray:
-    """The values that the table `given` holds for these sites, NaN where it has none."""
-    observed = Given(community, given)
-    observed.report_join(set(sites))
-    return observed.at(sites)
-
-
-class Given:
-    """What is known of the species at the sites to be predicted."""
-
-    def __init__(self, community: Community, source: Any) -> None:
-        self._table = _given(community, source)
-        self._rows = {name: row for row, name in enumerate(self._table.sites)}
-
-    def at(self, sites: Sequence[str], first: int = 0) -> np.ndarray:
-        """An array has no labels, so its rows are taken in order from `first`."""
-        if self._table.labelled:
-            found = np.array([self._rows.get(name, -1) for name in sites])
-        else:
-            found = np.arange(first, first + len(sites)).clip(max=len(self._rows) - 1)
-        return np.where(found[:, None] < 0, np.nan, self._table.values[found])
-
-    def report_join(self, sites: set[str]) -> None:
-        table = self._table
-        if not table.labelled:
-            if len(sites) != len(table.sites):
-                raise InputError(f"{table.name} has {len(table.sites):,} rows for {len(sites):,} sites.")
-            return
-        matched = len(sites.intersection(table.sites))
-        if not matched:
-            raise InputError(f"{table.name}: none of its sites is to be predicted: {unmatched(table.sites, [*sites])}")
-        if matched < len(table.sites):
-            log.info("Ignored %d sites of %s that are not to be predicted.", len(table.sites) - matched, table.name)
-        if matched < len(sites):
-            log.warning("%d sites are not in %s, so nothing is given there.", len(sites) - matched, table.name)
-
-
-def _given(community: Community, source: Any) -> Occurrences:
-    settings = _settings(community, source, {})
-    known = _known(community)
-    table = _named(community, read_occurrences(Reader(source, "occurrences"), settings, known))
-    if unknown := [name for name in table.species if name not in known.species]:
-        raise InputError(
-            f"{table.name}: the run has no species {listed(unknown)}."
-            f"{suggestion(unknown, set(known.species).difference(table.species))} "
-            "Correct the names, or remove these species."
-        )
-    if (
-        community.reading.settings.empty_cells == "zero"
-        and not (table.values == 0).any()
-        and count_missing(table.values)
-    ):
-        log.info("%s has no 0, so its blanks are absences, as they were in the fit.", table.name)
-        settle_empty_cells(table, "zero", community.responses)
-    return _aligned(community, table, np.nan)
-
-
-def _known(community: Community) -> Known:
-    reading = community.reading
-    species = {*community.species, *(name for name, _ in reading.dropped_species)}
-    named = needed_columns(community, reading.effort_column)
-    return Known(named=named, species=species, fitted=reading.settings, others=reading.other_columns)
-
-
-def _settings(community: Community, occurrences: Any, given: dict[str, Any]) -> DataSettings:
-    """How the fit read its own occurrences. The layout that it was told holds only for the same file."""
-    fitted = community.reading.settings
-    names = ["binarize", "repeats", "empty_cells", "unrecorded_sites"]
-    if isinstance(occurrences, str | os.PathLike) and os.fspath(occurrences) == fitted.occurrences:
-        names.append("layout")
-    stored = {name: getattr(fitted, name) for name in names}
-    stored["response"] = fitted.response if fitted.response in WRITTEN_RESPONSES else Count.name
-    return DataSettings(occurrences, **stored | {name: value for name, value in given.items() if value is not None})
-
-
-def _named(community: Community, table: Occurrences) -> Occurrences:
-    """An array with a column for each fitted species takes their names."""
-    fits = not table.labelled and tuple(table.species) == tuple(f"sp{j + 1}" for j in range(len(community.species)))
-    return dataclasses.replace(table, species=community.species) if fits else table
-
-
-def _aligned(community: Community, table: Occurrences, fill: float) -> Occurrences:
-    """The table with the community's species as its columns, read as the fit read its own."""
-    columns = positions(community.species, table.species)
-    values = table.values.take(columns, axis=1)
-    values[:, columns < 0] = fill
-    reading = community.reading
-    values = binarized(values) if reading.settings.binarize else values
-    table = dataclasses.replace(table, species=community.species, values=values)
-    percent = set(reading.percent_species)
-    written = [
-        Percent.name if name in percent else kind for name, kind in zip(table.species, community.responses, strict=True)
-    ]
-    decode(table, written, reading.cover_codes, fitted=True)
-    check_values(table, written, fitted=True)
-    return as_fractions(table, written)
-
-
-def read_observed(
-    community: Community, occurrences: Any, sites: Any = None, where: str | None = None, **reading: Any
-) -> tuple[Sites, np.ndarray]:
-    """Sites with their observed values, to score a fit. `reading` has the keys of `ReadingSettings`."""
-    formula = Formula.from_record(community.formula)
-    fitted = community.reading.settings
-    column = community.reading.effort_column
-    settings = _settings(
-        community, occurrences, reading | {"sites": with_fitted_columns(community, sites, column), "where": where}
-    )
-    survey = read_survey(settings, _known(community))
-    if sites is None and not survey.sites.columns and (needed := needed_columns(community, column)):
-        raise InputError(f"The run uses {listed(needed)}. Pass the table that has them as --sites.")
-    settle_empty_cells(survey.occurrences, settings.empty_cells, community.responses)
-    table, rows = _named(community, survey.occurrences), np.flatnonzero(survey.chosen)
-    shared = set(community.species).intersection(table.species)
-    if len(shared) < len(community.species) and not (table.implied_zeros and shared):
-        raise InputError(
-            f"{table.name} lacks species of the run: {unmatched(community.species, table.species)} "
-            "Add a column for each, with NA where it was not surveyed."
-        )
-    if len(shared) < len(table.species):
-        log.info("Ignored %d species of %s that the run does not have.", len(table.species) - len(shared), table.name)
-    if survey.ignored_rows:
-        log.info("Ignored %d rows of the sites table that have no occurrences.", survey.ignored_rows)
-    types = dict(zip(community.species, community.responses, strict=True))
-    of_counts = np.array([TYPES[types.get(name, Count.name)].counted for name in table.species])
-    effort = None if fitted.effort is None else read_effort(survey, fitted.effort, of_counts, rows)
-    chosen = survey.sites.take(rows)
-    table = dataclasses.replace(table, sites=chosen.labels, values=table.values[rows])
-    if not settings.keep_extremes:
-        refuse_extremes(community, chosen)
-    scored = Sites(chosen.labels, formula.design(chosen), effort, formula.values(chosen))
-    scored = Placer(community.structure, community.fitted_sites)(chosen, scored)
-    return scored, _aligned(community, table, 0.0).values
-
-
 def read_new_sites(
     community: Community, sites: Any, request: SiteSettings, rows: int, given: Any = None
 ) -> Iterator[Chunk]:
-    """The sites of a table in its order, `rows` at a time, with the values that the table `given` holds for them."""
+    """Yield the sites of a table in its order, `rows` at a time, with the values that the table `given` has there."""
     maker = SiteMaker(community, request)
-    observed = None if given is None else Given(community, given)
+    observed = None if given is None else _Given(community, given)
     seen: set[str] = set()
-    for table in _chosen_chunks(
-        community, with_fitted_columns(community, sites, maker.effort_column), rows, request.where
-    ):
+    sites = _with_fitted_columns(community, sites, maker.effort_column)
+    for table in _chosen_chunks(community, sites, rows, request.where):
         table.refuse_repeats(seen)
         values = None if observed is None else observed.at(table.labels, len(seen) - len(table))
         yield maker.chunk(table, values)
@@ -312,15 +174,14 @@ def read_new_sites(
 def read_paired_sites(
     community: Community, sites: Any, scenario: Any, request: SiteSettings, rows: int
 ) -> Iterator[tuple[Chunk, Chunk]]:
-    """The sites of a table, and the same sites in another. Only rows that are out of step wait in memory."""
+    """Yield chunks of a table's sites, each with the same sites in `scenario`. Only rows out of step are held."""
     maker = SiteMaker(community, request)
-    others = _chunks(community, with_fitted_columns(community, scenario, maker.effort_column), rows, "scenario")
+    others = _chunks(community, _with_fitted_columns(community, scenario, maker.effort_column), rows, "scenario")
     waiting: dict[str, np.ndarray] = {}
     seen: set[str] = set()
     seen_later: set[str] = set()
-    for table in _chosen_chunks(
-        community, with_fitted_columns(community, sites, maker.effort_column), rows, request.where
-    ):
+    sites = _with_fitted_columns(community, sites, maker.effort_column)
+    for table in _chosen_chunks(community, sites, rows, request.where):
         table.refuse_repeats(seen)
         for name in table.labels:
             while name not in waiting:
@@ -335,11 +196,11 @@ def read_paired_sites(
         cells = np.array([waiting.pop(name) for name in table.labels])
         yield maker.chunk(table), maker.chunk(dataclasses.replace(other, labels=table.labels, cells=cells))
     if request.where is None and (extra := len(waiting) + sum(map(len, others))):
-        log.warning(f"Warning: ignored {counted(extra, 'row')} that only the scenario has.")
+        warn(f"Ignored {counted(extra, 'row')} that only the scenario has.")
 
 
 def index_of(sites: Any) -> dict[str, Any]:
-    """For a DataFrame whose labels are not text, what each label was, so that a result can be aligned with it."""
+    """Return, for a DataFrame's labels that are not text, the original of each by its text, to align a result."""
     if not hasattr(sites, "columns") or not hasattr(sites, "iloc"):
         return {}
     keys = sites.iloc[:, 0] if list(sites.columns[:1]) == ["site"] else sites.index
@@ -349,7 +210,7 @@ def index_of(sites: Any) -> dict[str, Any]:
 def _label_column(community: Community, reader: Reader) -> str | None:
     """The first column, unless the fit knows it as a covariate or it only numbers the rows."""
     reading, head = community.reading, reader.head
-    needed = needed_columns(community, reading.effort_column)
+    needed = _needed_columns(community, reading.effort_column)
     fitted = reading.site_label and find(reading.site_label, reader.header)
     if fitted and (reading.settings.label_column or head.heading in reading.site_columns):
         return fitted
@@ -365,6 +226,7 @@ def _label_column(community: Community, reader: Reader) -> str | None:
 
 
 def _chunks(community: Community, sites: Any, rows: int, role: str = "sites") -> Iterator[Table]:
+    """Return the rows of a table of sites, `rows` at a time. `role` names it in messages if it is no file."""
     if isinstance(sites, Table):
         return iter([sites])
     reader = Reader(sites, "sites")
@@ -374,7 +236,7 @@ def _chunks(community: Community, sites: Any, rows: int, role: str = "sites") ->
 
 
 def _chosen_chunks(community: Community, sites: Any, rows: int, where: str | None) -> Iterator[Table]:
-    """`where` is judged on the whole table, so a first pass gathers the few columns that it can name."""
+    """Yield the rows that `where` chooses. It is judged on the whole table, so a first pass gathers its columns."""
     if where is None:
         yield from _chunks(community, sites, rows)
         return
@@ -396,3 +258,144 @@ def _chosen_chunks(community: Community, sites: Any, rows: int, where: str | Non
         mask, chosen = chosen[: len(chunk)], chosen[len(chunk) :]
         if mask.any():
             yield chunk.take(mask)
+
+
+def read_given(community: Community, given: Any, sites: Sequence[str]) -> np.ndarray:
+    """Return the values that the table `given` holds for these sites, with NaN where it has none."""
+    observed = _Given(community, given)
+    observed.report_join(set(sites))
+    return observed.at(sites)
+
+
+class _Given:
+    """What is known of the species at the sites to be predicted."""
+
+    def __init__(self, community: Community, source: Any) -> None:
+        self._table = _given(community, source)
+        self._rows = {name: row for row, name in enumerate(self._table.sites)}
+
+    def at(self, sites: Sequence[str], first: int = 0) -> np.ndarray:
+        """Return the values at these sites, NaN if unknown. An array's rows are taken in order from `first`."""
+        if self._table.labelled:
+            found = np.array([self._rows.get(name, -1) for name in sites])
+        else:
+            found = np.arange(first, first + len(sites)).clip(max=len(self._rows) - 1)
+        return np.where(found[:, None] < 0, np.nan, self._table.values[found])
+
+    def report_join(self, sites: set[str]) -> None:
+        """Say how many of the `sites` that were predicted the table lacks, and refuse it if it has none."""
+        table = self._table
+        if not table.labelled:
+            if len(sites) != len(table.sites):
+                raise InputError(f"{table.name} has {len(table.sites):,} rows for {len(sites):,} sites.")
+            return
+        matched = len(sites.intersection(table.sites))
+        if not matched:
+            raise InputError(f"{table.name}: none of its sites is to be predicted: {unmatched(table.sites, [*sites])}")
+        if matched < len(table.sites):
+            log.info("Ignored %d sites of %s that are not to be predicted.", len(table.sites) - matched, table.name)
+        if matched < len(sites):
+            warn(f"{len(sites) - matched:,} sites are not in {table.name}, so nothing is given there.")
+
+
+def _given(community: Community, source: Any) -> Occurrences:
+    """Return a table of given occurrences with the fitted species as its columns. Refuse any other species."""
+    settings = _settings(community, source, {})
+    known = _known(community)
+    table = _named(community, read_occurrences(Reader(source, "occurrences"), settings, known))
+    if unknown := [name for name in table.species if name not in known.species]:
+        raise InputError(
+            f"{table.name}: the run has no species {listed(unknown)}."
+            f"{suggestion(unknown, set(known.species).difference(table.species))} "
+            "Correct the names, or remove these species."
+        )
+    if (
+        community.reading.settings.empty_cells == "zero"
+        and not (table.values == 0).any()
+        and count_missing(table.values)
+    ):
+        log.info("%s has no 0, so its blanks are absences, as they were in the fit.", table.name)
+        settle_empty_cells(table, "zero", community.responses)
+    return _aligned(community, table, np.nan)
+
+
+def _known(community: Community) -> Known:
+    """Return what the fit knows of its species and columns, which helps to recognise another table's layout."""
+    reading = community.reading
+    species = {*community.species, *(name for name, _ in reading.dropped_species)}
+    named = _needed_columns(community, reading.effort_column)
+    return Known(named=named, species=species, fitted=reading.settings, others=reading.other_columns)
+
+
+def _settings(community: Community, occurrences: Any, given: dict[str, Any]) -> DataSettings:
+    """Return the settings with which the fit read its occurrences, updated by those `given`.
+
+    The layout that it was told holds only for the same file.
+    """
+    fitted = community.reading.settings
+    names = ["binarize", "repeats", "empty_cells", "unrecorded_sites"]
+    if isinstance(occurrences, str | os.PathLike) and os.fspath(occurrences) == fitted.occurrences:
+        names.append("layout")
+    stored = {name: getattr(fitted, name) for name in names}
+    stored["response"] = fitted.response if fitted.response in WRITTEN_RESPONSES else Count.name
+    return DataSettings(occurrences, **stored | {name: value for name, value in given.items() if value is not None})
+
+
+def _named(community: Community, table: Occurrences) -> Occurrences:
+    """Return the table with the fitted species' names, if it is an array with a column for each."""
+    fits = not table.labelled and tuple(table.species) == tuple(f"sp{j + 1}" for j in range(len(community.species)))
+    return dataclasses.replace(table, species=community.species) if fits else table
+
+
+def _aligned(community: Community, table: Occurrences, fill: float) -> Occurrences:
+    """Return the table with the fitted species as columns, decoded as in the fit. One that it lacks is `fill`."""
+    columns = positions(community.species, table.species)
+    values = table.values.take(columns, axis=1)
+    values[:, columns < 0] = fill
+    reading = community.reading
+    values = binarized(values) if reading.settings.binarize else values
+    table = dataclasses.replace(table, species=community.species, values=values)
+    percent = set(reading.percent_species)
+    written = [
+        Percent.name if name in percent else kind for name, kind in zip(table.species, community.responses, strict=True)
+    ]
+    decode(table, written, reading.cover_codes, fitted=True)
+    check_values(table, written, fitted=True)
+    return as_fractions(table, written)
+
+
+def read_observed(
+    community: Community, occurrences: Any, sites: Any = None, where: str | None = None, **reading: Any
+) -> tuple[Sites, np.ndarray]:
+    """Return sites and their observed values, to score a fit. `reading` has the keys of `ReadingSettings`."""
+    formula = Formula.from_record(community.formula)
+    fitted = community.reading.settings
+    column = community.reading.effort_column
+    settings = _settings(
+        community, occurrences, reading | {"sites": _with_fitted_columns(community, sites, column), "where": where}
+    )
+    survey = read_survey(settings, _known(community))
+    if sites is None and not survey.sites.columns and (needed := _needed_columns(community, column)):
+        raise InputError(f"The run uses {listed(needed)}. Pass the table that has them as --sites.")
+    settle_empty_cells(survey.occurrences, settings.empty_cells, community.responses)
+    table, rows = _named(community, survey.occurrences), np.flatnonzero(survey.chosen)
+    shared = set(community.species).intersection(table.species)
+    if len(shared) < len(community.species) and not (table.implied_zeros and shared):
+        raise InputError(
+            f"{table.name} lacks species of the run: {unmatched(community.species, table.species)} "
+            "Add a column for each, with NA where it was not surveyed."
+        )
+    if len(shared) < len(table.species):
+        log.info("Ignored %d species of %s that the run does not have.", len(table.species) - len(shared), table.name)
+    if survey.ignored_rows:
+        log.info("Ignored %d rows of the sites table that have no occurrences.", survey.ignored_rows)
+    types = dict(zip(community.species, community.responses, strict=True))
+    of_counts = np.array([TYPES[types.get(name, Count.name)].counted for name in table.species])
+    effort = None if fitted.effort is None else read_effort(survey, fitted.effort, of_counts, rows)
+    chosen = survey.sites.take(rows)
+    table = dataclasses.replace(table, sites=chosen.labels, values=table.values[rows])
+    if not settings.keep_extremes:
+        _refuse_extremes(community, chosen)
+    scored = Sites(chosen.labels, formula.design(chosen), effort, formula.values(chosen))
+    scored = Placer(community.structure, community.fitted_sites)(chosen, scored)
+    return scored, _aligned(community, table, 0.0).values

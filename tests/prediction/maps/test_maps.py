@@ -71,6 +71,35 @@ def test_packed_integers_are_scaled_and_masks_are_no_data(fit, layers, tmp_path)
     assert_same(mapped(fit, tmp_path / "in"), fit.predict(as_table(layers | {"temp": layers["temp"].round(2)})))
 
 
+def test_a_code_for_no_data_is_found_under_a_scale(fit, layers, tmp_path):
+    folder = save_folder(tmp_path / "layers", layers)
+    packed = np.nan_to_num((layers["temp"] + 273.15) * 10, nan=65535).astype(np.uint16)
+    with rasterio.open(save(folder / "temp.tif", packed), "r+") as dataset:
+        dataset.scales, dataset.offsets = [0.1], [-273.15]
+    with pytest.raises(InputError, match="temp.tif, cell R1C1: 65535 .* no-data value"):
+        mapped(fit, folder)
+
+
+def test_a_system_that_geotiff_cannot_hold_goes_beside_the_map(fit, layers, tmp_path):
+    rotated = "+proj=ob_tran +o_proj=longlat +o_lat_p=39.25 +o_lon_p=0 +lon_0=18 +datum=WGS84"
+    folder = save_folder(tmp_path / "layers", layers, crs=rotated, transform=from_origin(0, 0, 0.1, 0.1))
+    mapped(fit, folder)
+    with rasterio.open(tmp_path / "map.tif") as found, rasterio.open(folder / "temp.tif") as layer:
+        assert found.crs and found.crs == layer.crs
+    assert {path.name for path in tmp_path.iterdir()} == {"layers", "map.tif", "map.tif.aux.xml"}
+
+
+def test_a_layers_own_category_names_are_its_legend(counts, layers, tmp_path):
+    layers["soil"] = np.arange(740, dtype=np.uint8).reshape(20, 37) % 2
+    folder = save_folder(tmp_path / "layers", layers)
+    names = "<CategoryNames><Category>sand</Category><Category>loam</Category></CategoryNames>"
+    (folder / "soil.tif.aux.xml").write_text(
+        f'<PAMDataset><PAMRasterBand band="1">{names}</PAMRasterBand></PAMDataset>'
+    )
+    table = as_table(layers).replace({"soil": {0: "sand", 1: "loam"}})
+    assert_same(mapped(counts, folder, effort=1), counts.predict(table, effort=1))
+
+
 def test_categories_and_effort_come_from_layers(counts, layers, tmp_path, caplog):
     codes = np.arange(740).reshape(20, 37) % 4 * 10
     layers |= {"soil": codes.astype(np.uint8), "hours": 1.0 + codes / 7}
@@ -80,7 +109,7 @@ def test_categories_and_effort_come_from_layers(counts, layers, tmp_path, caplog
     (folder / "soil.csv").write_text("value,soil\n0,sand\n10,peat\n20,loam\n30,lake\n")
     table = as_table(layers).replace({"soil": {0: "sand", 10: "peat", 20: "loam", 30: None}})
     assert_same(mapped(counts, folder), counts.predict(table))
-    assert "left 121 cells blank, where 'soil' has a level that no fitted site had: 'lake'" in caplog.text
+    assert "Left 121 cells blank, where 'soil' has a level that no fitted site had: 'lake'" in caplog.text
     (folder / "soil.csv").write_text("0,sand\n10,peat\n20,loam\n")
     with pytest.raises(InputError, match="soil.csv is read as the legend.*needs a header"):
         mapped(counts, folder)
@@ -175,20 +204,21 @@ def test_a_map_that_does_not_fit_on_the_disk_is_an_error(tmp_path):
     program = """
 import resource, sys, numpy as np
 from rasterio.transform import from_origin
-from gjamclust.tables import geotiff
-from gjamclust.tables.drafts import WriteError
-grid = geotiff.Grid(32, 32, from_origin(5, 5, 1, 1), None)
+from gjamclust.tables import rasters
+from gjamclust.tables.atomic import WriteError
+rasters._WINDOW_VALUES = 1
+grid = rasters.Grid(32, 32, from_origin(5, 5, 1, 1), None)
 for limit in (100, 2000, 7000):
     resource.setrlimit(resource.RLIMIT_FSIZE, (limit, -1))
     try:
-        with geotiff.gdal(), geotiff.writing_map(sys.argv[1], grid, "ab", 16, 2) as written:
-            for window in grid.windows(16):
+        with rasters.gdal(), rasters.writing_map(sys.argv[1], grid, "ab", [], 2) as written:
+            for window in written.windows:
                 written.write(window, np.ones(256, bool), np.random.default_rng(1).random((2, 256)))
     except WriteError as error:
         print(error)
 """
     done = subprocess.run([sys.executable, "-Bc", program, tmp_path / "map.tif"], capture_output=True, text=True)
-    assert done.stdout.count("File too large") == 3, done.stderr
+    assert done.stdout.count("File too large") == 3 and "tiff" not in done.stderr, done.stderr
     assert not list(tmp_path.iterdir())
 
 
@@ -241,6 +271,29 @@ def test_cells_get_the_spatial_effects_of_their_centres(spatial, layers, tmp_pat
     effects = mapped(spatial, folder, type="site-effects", **options).mean(axis=1).to_numpy().reshape(20, 37)
     assert effects[-1, :5].mean() < -0.3 < 0.3 < effects[-1, -5:].mean()
     assert_same(mapped(spatial, folder, effects="none"), spatial.predict(as_table(layers), effects="none"))
+
+
+def test_a_table_far_from_the_fitted_sites_gets_a_warning(spatial, survey, caplog):
+    x, y = axes_of(spatial.community.structure, spatial.community.fitted_sites.points).T
+    spatial.predict(survey[1].assign(x=x, y=y))
+    assert "far from every" not in caplog.text
+    spatial.predict(survey[1].assign(x=x, y=np.r_[y[:140], y[140:] / 1000]))
+    assert "10 of 150 sites lie far from every fitted site" in caplog.text and "'s140' is at" in caplog.text
+
+
+def test_coordinates_that_are_covariates_keep_the_fits_longitudes_in_any_region(survey, tmp_path):
+    latent, sites = survey
+    sites = sites.assign(lon=np.linspace(284, 286, 150), lat=40 + np.arange(150) % 7 / 7)
+    fit = gc.fit((latent > 0) * 1, sites, formula="lon", coordinates="lon,lat", lonlat=True, factors=2, **SHORT)
+    for zone, effects in ((18, "all"), (15, "none")):
+        profile = {"crs": f"EPSG:326{zone}", "transform": from_origin(500_000, 4_500_000, 900, 900)}
+        folder = save_folder(tmp_path / "layers", {"outline": np.ones((2, 3))}, **profile)
+        lon, lat = np.array(transform(profile["crs"], "EPSG:4326", *centres(profile, (2, 3))))
+        expected = fit.predict(as_table({"lon": lon + 360, "lat": lat}), effects=effects)
+        assert_same(mapped(fit, folder, effects=effects), expected, 2e-5)
+    save_folder(folder, {"outline": np.ones((2, 3))}, **profile | {"crs": None})
+    with pytest.raises(InputError, match="fitted sites have lon from -76 to -74 .* name no coordinate system"):
+        mapped(fit, folder)
 
 
 def test_a_scenario_keeps_the_places_that_it_does_not_repeat(spatial, survey):

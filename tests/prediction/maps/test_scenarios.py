@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from rasterio.warp import transform
 from scipy.special import ndtr
 
 import gjamclust as gc
@@ -120,14 +121,15 @@ def test_change_of_layers_is_that_of_their_cells_by_area(fit, layers, tmp_path):
     folders = save_folder(tmp_path / "now", layers), save_folder(tmp_path / "then", warmer)
     found = fit.change(*folders, out=tmp_path / "out")
     assert_same(read_map(tmp_path / "out" / "sites.tif"), expected.sites)
-    assert_same(found.species.iloc[:, :11], expected.species.iloc[:, :11] * 0.25)
+    np.testing.assert_allclose(found.species.iloc[:, :11], expected.species.iloc[:, :11] * 0.25, rtol=1e-3, atol=1e-5)
     assert found.unit == "km2" and found.counts == expected.counts
     degrees = {"crs": "EPSG:4326", "transform": from_origin(0, 80, 1, 1)}
     save_folder(folders[1], warmer, **degrees)
     with pytest.raises(InputError, match="then.temp.tif is not on the grid of .*now.temp.tif"):
         fit.change(*folders, out=tmp_path / "other")
     found = fit.change(save_folder(folders[0], layers, **degrees), folders[1], out=tmp_path / "other")
-    areas = 6371**2 * np.radians(1) * -np.diff(np.sin(np.radians(np.arange(80, 59, -1)))).repeat(37)
+    x, y = transform("EPSG:4326", "EPSG:6933", [1] * 21, list(range(80, 59, -1)))
+    areas = x[0] * -np.diff(y).repeat(37) / 1e6
     assert found.species["net"].sum() == pytest.approx((expected.sites["change"] * areas).sum(), rel=1e-4)
 
 
