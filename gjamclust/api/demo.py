@@ -50,6 +50,7 @@ def demo(out: Any = None, **settings: Unpack["keywords.Demo"]) -> Summary:
 
 
 def _is_fit_of(path: Path, truth: Simulation) -> bool:
+    """Return whether the file is the demo's own fit of this simulation."""
     run = load(path) if path.is_file() else None
     if not isinstance(run, Fit) or (run.settings.seed, run.model) != (truth.seed, _FIT["model"]):
         return False

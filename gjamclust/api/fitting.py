@@ -36,7 +36,7 @@ Result = TypeVar("Result", bound=Run)
 
 
 def fit_settings(config: Any, **given: Any) -> tuple[DataSettings, ModelSettings, RunSettings]:
-    """The settings of a fit, whose `out` must be free to write."""
+    """Return a fit's settings, from a TOML file and the keywords that win over it. Refuse an `out` that is taken."""
     data, model, run = split(merged(read_config(config, *FIT_SETTINGS) if config else {}, given), *FIT_SETTINGS)
     if run.out is not None:
         check_destination(run.out, run.overwrite, (config, *files_of(data, model).values()))
@@ -55,6 +55,7 @@ def fit(occurrences: Any = None, sites: Any = None, *, config: Any = None, **set
 
 
 def fit_as_set(data: DataSettings, model: ModelSettings, run: RunSettings, config: Any = None) -> Fit:
+    """Read the data, say how they were understood, and sample. `config` is only named so that it is not replaced."""
     stop = Stop(run.max_time)
     with one_blas_thread:
         sampler = registry.build(load_community(data), model)

@@ -28,10 +28,10 @@ def write_report(runs: Fits, out: Any, **settings: Unpack["keywords.Report"]) ->
 
 @takes(PartitionSettings, ReportSettings)
 def plot(runs: Fits, name: str, **settings: Unpack["keywords.Report"]) -> Plot:
-    """One figure of the report, by the name of its file, with its `figure`, its `table` and a way to `save` both."""
+    """Return one figure of the report, by the name of its file, with its `figure`, `table` and a way to `save` both."""
     return Comparison.of(load_fits(runs), settings).plot(name)
 
 
 def sensitivity(runs: Fits, loss: str = "vi", max_clusters: int | None = None) -> pd.DataFrame:
-    """A row for each clustered run: its prior and posterior number of clusters, and the number in its estimate."""
+    """Return a row for each clustered run: its prior, posterior and estimated number of clusters."""
     return Comparison.of(load_fits(runs), {"loss": loss, "max_clusters": max_clusters}).table()

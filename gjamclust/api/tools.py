@@ -19,7 +19,7 @@ def calibrate(
     discount: float | None = None,
     atoms: int | None = None,
 ) -> PartitionPrior:
-    """The prior that `fit` would use for this many species, with the exact law of its number of clusters.
+    """Return the prior that `fit` would use for this many species, with the exact law of its number of clusters.
 
     >>> round(calibrate("py_c", species=111, clusters=16).alpha, 4)
     0.4845

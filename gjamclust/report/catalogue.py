@@ -1,10 +1,8 @@
-"""Join each result to its figure. A figure's name is that of its method here, and of its files in the report.
-
-The figures of several runs, and the way from a figure's name to the figure.
-"""
+"""The figures of one run and of several. A figure is a method here, and its files in the report have its name."""
 
 import dataclasses
 import functools
+import inspect
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Self
@@ -15,10 +13,10 @@ import pandas as pd
 from gjamclust.data.sites import CELLS, axes_of
 from gjamclust.data.traits import read_groups, read_traits
 from gjamclust.errors import InputError
-from gjamclust.posterior.clusters import count
-from gjamclust.posterior.clusters import trait_ratios as traits
+from gjamclust.posterior.clusters.count import sensitivity_table
 from gjamclust.posterior.clusters.groups import cluster_profiles
 from gjamclust.posterior.clusters.partition import Partition
+from gjamclust.posterior.clusters.trait_ratios import TraitRatios, grouped_traits, trait_ratios
 from gjamclust.posterior.coefficients import standardised_coefficients
 from gjamclust.posterior.correlation import as_factor_model, cluster_pairs, has_correlations, species_pairs
 from gjamclust.posterior.ordination import ordinate_space
@@ -27,9 +25,7 @@ from gjamclust.posterior.shares import group_of
 from gjamclust.posterior.site_effects.parts import draws_of_part, has_effects, parts_by_name
 from gjamclust.prediction.checks import cooccurrence_check
 from gjamclust.prediction.curves import response_curves, richness_curves, weighs_amounts
-from gjamclust.report.figures import checks, clusters, curves, effects, ordination
-from gjamclust.report.figures import pairs as associations
-from gjamclust.report.figures import traits as niches
+from gjamclust.report.figures import checks, clusters, curves, effects, ordination, pairs, traits
 from gjamclust.report.figures.plot import Plot
 from gjamclust.report.figures.style import Look, display_name, styled
 from gjamclust.report.selection import MOST_SHOWN, CheckedSites, Choice, Shown, look_of, site_colours
@@ -41,24 +37,23 @@ from gjamclust.tables.reader import read_table
 if TYPE_CHECKING:
     from gjamclust.results.fit import Fit
 
-_LEVEL = 0.95
+_PROBABILITY = 0.95
 _REPLICATED_CELLS = 40_000_000
+
+
+def figure_names(owner: type) -> list[str]:
+    """Return the names of a class's figures: its methods that take no argument and return a `Plot`."""
+    methods = {name: inspect.signature(one) for name, one in vars(owner).items() if inspect.isfunction(one)}
+    return [name for name, form in methods.items() if form.return_annotation is Plot and len(form.parameters) == 1]
 
 
 class RunFigures:
     """The figures of one run. One that the run cannot have raises an `InputError` that says why."""
 
     PERMUTATIONS: ClassVar = 999
-    NAMES: ClassVar = (
-        *("traces", "cluster_count", "cluster_tree", "similarity", "correlation", "network", "ordination"),
-        *("trait_ratios", "coefficients", "coefficient_grid", "response_curves", "richness_curves", "variance_shares"),
-        *("richness_check", "cooccurrence_check", "autocorrelation", "level_correlations", "spatial_scores"),
-        *("shared_responses", "residuals", "residual_trends", "calibration", "totals_check"),
-        *("fourth_corner", "tree_responses", "weighted_traits"),
-    )
 
     def __init__(self, fit: "Fit", search: PartitionSettings, extras: ReportSettings) -> None:
-        """Reads the user's tables, so that a fault in one stops the report before any work."""
+        """Read the user's tables now, so that a fault in one stops the report before any work."""
         self.fit, self.search, species = fit, search, fit.community.species
         self.clustered = "cluster" in fit.draws
         self._trait_table = fit.community.traits and fit.community.traits.table
@@ -66,9 +61,7 @@ class RunFigures:
             self._trait_table = read_traits(extras.traits, species)
         elif extras.trait_groups is not None and self._trait_table is None:
             raise InputError("--trait-groups names columns of the traits table. Pass --traits too.")
-        self.traits = (
-            None if self._trait_table is None else traits.grouped_traits(self._trait_table, extras.trait_groups)
-        )
+        self.traits = None if self._trait_table is None else grouped_traits(self._trait_table, extras.trait_groups)
         self.groups = None if extras.groups is None else read_groups(extras.groups, species)
         self.choice = Choice(fit.community, extras)
         self._colours = site_colours(fit.community, extras, fit.inputs)
@@ -85,10 +78,10 @@ class RunFigures:
         return self.fit.partition(**vars(self.search))
 
     @functools.cached_property
-    def ratios(self) -> traits.TraitRatios:
+    def ratios(self) -> TraitRatios:
         if self.traits is None:
             raise InputError("Trait ratios need a table of traits. Pass it as --traits.")
-        return traits.trait_ratios(self.traits, self.partition.labels, self.PERMUTATIONS, seed=0)
+        return trait_ratios(self.traits, self.partition.labels, self.PERMUTATIONS, seed=0)
 
     def profiles(self) -> pd.DataFrame:
         return cluster_profiles(self.fit.community, self.partition, self.fit.estimates, self._trait_table)
@@ -112,25 +105,25 @@ class RunFigures:
         return self.shown.noted_map(drawn, "similarity")
 
     def correlation(self) -> Plot:
-        drawn = associations.correlation(self._pairs, self.shown.species, self.shown.pictured, self.shown.groups)
+        drawn = pairs.correlation(self._pairs, self.shown.species, self.shown.pictured, self.shown.groups)
         return self.shown.noted_map(drawn)
 
     def shared_responses(self) -> Plot:
         community, draws = self.shown.posterior
         if len(self.shown) < 2:
             raise InputError("Shared responses need two species or more.")
-        pairs = species_pairs(as_factor_model(community, draws), community.species, _LEVEL)
-        drawn = associations.shared_responses(pairs, self.shown.species, self.shown.pictured, self.shown.groups)
+        table = species_pairs(as_factor_model(community, draws), community.species, _PROBABILITY)
+        drawn = pairs.shared_responses(table, self.shown.species, self.shown.pictured, self.shown.groups)
         return self.shown.noted_map(drawn)
 
     def network(self) -> Plot:
         if not self.clustered or not self.partition.n_groups:
-            drawn = associations.species_network(self._pairs, self.shown.species)
+            drawn = pairs.species_network(self._pairs, self.shown.species)
             return self.shown.noted(drawn, "correlation_pairs")
         found = self.partition
-        kept = associations.strongest_then_first(self.fit.estimates.strongest(found.labels), MOST_SHOWN)
-        pairs = cluster_pairs(self.fit.draws, found.labels, _LEVEL, kept)
-        drawn = associations.cluster_network(pairs, found.names(display_name)[kept], np.bincount(found.labels)[kept])
+        kept = pairs.strongest_then_first(self.fit.estimates.strongest(found.labels), MOST_SHOWN)
+        table = cluster_pairs(self.fit.draws, found.labels, _PROBABILITY, kept)
+        drawn = pairs.cluster_network(table, found.names(display_name)[kept], np.bincount(found.labels)[kept])
         if kept.size == found.n_clusters:
             return drawn
         note = f"The CSV has {kept.size} of the clusters, chosen likewise. In Python, fit.cluster_network() has all."
@@ -149,21 +142,21 @@ class RunFigures:
         table = self.fit.trait_effects(standardised=True)
         if table.index.unique("trait").size == 1:
             raise InputError("The run has no traits. Fit it with --traits and --trait-formula.")
-        return niches.fourth_corner(table, self.choice.terms, self.fit.community.responses)
+        return traits.fourth_corner(table, self.choice.terms, self.fit.community.responses)
 
     def tree_responses(self) -> Plot:
         signal = self.fit.phylo_signal()
         community = self.fit.community
         assert community.phylogeny is not None
         pruned = community.phylogeny.pruned(self._asked or community.species)
-        return niches.tree_responses(pruned, self._standardised, self.choice.terms, signal)
+        return traits.tree_responses(pruned, self._standardised, self.choice.terms, signal)
 
     def weighted_traits(self) -> Plot:
         names = self._curve_covariates
-        table = pd.concat(self.fit.weighted_traits(name, _LEVEL, self._others) for name in names)
+        table = pd.concat(self.fit.weighted_traits(name, _PROBABILITY, self._others) for name in names)
         community = self.fit.community
         assert community.traits is not None
-        return niches.weighted_traits(table, community.traits.measures().std(), weighs_amounts(community))
+        return traits.weighted_traits(table, community.traits.measures().std(), weighs_amounts(community))
 
     def coefficients(self) -> Plot:
         table, choice = self._standardised if self._standardise else self.fit.coefficients(), self.choice
@@ -181,7 +174,7 @@ class RunFigures:
         community, draws = self.shown.posterior
         covariates = self.choice.covariates
         table = pd.concat(
-            response_curves(community, draws, name, _LEVEL, self._others) for name in self._curve_covariates
+            response_curves(community, draws, name, _PROBABILITY, self._others) for name in self._curve_covariates
         )
         drawn = curves.response_curves(table, community, covariates, self._asked, self._others)
         return self.shown.noted(drawn, "response_curves")
@@ -190,7 +183,7 @@ class RunFigures:
         community, draws = self.fit.community, self.fit.draws
         labels = self.partition.labels + 1 if self.clustered else None
         names = self._curve_covariates
-        table = pd.concat(richness_curves(community, draws, labels, name, _LEVEL, self._others) for name in names)
+        table = pd.concat(richness_curves(community, draws, labels, name, _PROBABILITY, self._others) for name in names)
         numbers = range(1, self.partition.n_groups + 1) if self.clustered else ()
         groups = {f"cluster {number}": self.partition.groups == number for number in numbers}
         return curves.richness_curves(table, community, groups, self._others)
@@ -200,7 +193,8 @@ class RunFigures:
         return self._of_chosen(effects.variance_shares(table, choice.species, choice.covariates, not self._asked))
 
     def mean_shares(self) -> pd.DataFrame:
-        shares = self.fit.variance_shares(_LEVEL, self._covariate_groups, True)
+        """Return each part's share of the variance, averaged over the species, with its interval."""
+        shares = self.fit.variance_shares(_PROBABILITY, self._covariate_groups, True)
         return shares.droplevel("species").T.rename_axis(index="part", columns=None)
 
     def residuals(self) -> Plot:
@@ -211,7 +205,7 @@ class RunFigures:
         return self.shown.noted(drawn.noting(self.checked.note), "check_residuals")
 
     def calibration(self) -> Plot:
-        return checks.calibration(self.checked.calibration(_LEVEL)).noting(self.checked.note)
+        return checks.calibration(self.checked.calibration(_PROBABILITY)).noting(self.checked.note)
 
     def totals_check(self) -> Plot:
         return checks.totals(self.fit.check_totals(draws=self._replicates))
@@ -233,8 +227,10 @@ class RunFigures:
             raise InputError("Correlations by level need factors, and --site-groups, --time or --coordinates.")
         parts = parts_by_name(community.structure, draws)
         parts.pop(CELLS, None)
-        pairs = {name: species_pairs(draws_of_part(draws, parts[name]), community.species, _LEVEL) for name in parts}
-        return self.shown.noted_map(ordination.level_correlations(pairs, self.shown.pictured))
+        table = {
+            name: species_pairs(draws_of_part(draws, parts[name]), community.species, _PROBABILITY) for name in parts
+        }
+        return self.shown.noted_map(ordination.level_correlations(table, self.shown.pictured))
 
     def spatial_scores(self) -> Plot:
         community = self.fit.community
@@ -245,19 +241,21 @@ class RunFigures:
 
     @property
     def _curve_covariates(self) -> list[str | None]:
-        """None stands for all."""
+        """The covariates that were asked for, or one None, which stands for all."""
         return [*(self.choice.covariates or ())] or [None]
 
     @property
     def _replicates(self) -> int:
+        """The number of draws that the checks use: fewer for a larger table."""
         return int(np.clip(_REPLICATED_CELLS // self.fit.community.values.size, 40, 400))
 
     @functools.cached_property
     def _standardised(self) -> pd.DataFrame:
-        return standardised_coefficients(self.fit.community, self.fit.draws, _LEVEL)
+        return standardised_coefficients(self.fit.community, self.fit.draws, _PROBABILITY)
 
     @property
     def _asked(self) -> list[str] | None:
+        """The names of --show-species, if it was given."""
         return None if self.choice.asked_species is None else self.choice.species
 
     def _of_chosen(self, drawn: Plot) -> Plot:
@@ -272,14 +270,13 @@ class RunFigures:
         if len(self.shown) < 2:
             raise InputError("A figure of pairs needs two species or more in --show-species.")
         community, draws = self.shown.posterior
-        return species_pairs(draws, community.species, _LEVEL)
+        return species_pairs(draws, community.species, _PROBABILITY)
 
 
 @dataclass(frozen=True)
 class Comparison:
     """The figures that span runs, or that need more than a run."""
 
-    NAMES: ClassVar = ("cluster_counts", "sensitivity", "cross_validation", "loo")
     fits: Mapping[str, "Fit"]
     search: PartitionSettings
     extras: ReportSettings
@@ -289,7 +286,7 @@ class Comparison:
         return cls(fits, *split(settings, PartitionSettings, ReportSettings))
 
     def plot(self, name: str) -> Plot:
-        """The figure of this name: one that spans the runs, or one of the only run."""
+        """Draw the figure of this name: one that spans the runs, or one of the only run."""
         with styled(self.look):
             return dataclasses.replace(getattr(self._owner(name), name)(), inputs=self.inputs)
 
@@ -298,12 +295,14 @@ class Comparison:
         return look_of(self.extras, [fit.community for fit in self.fits.values()])
 
     def _owner(self, name: str) -> Self | RunFigures:
-        if name in self.NAMES:
+        """Return the object whose method draws the figure of this name, or refuse the name."""
+        of_one, of_several = figure_names(RunFigures), figure_names(Comparison)
+        if name in of_several:
             return self
-        if name not in RunFigures.NAMES:
-            raise InputError(f"There is no figure {name!r}. Choose from: {', '.join(RunFigures.NAMES + self.NAMES)}.")
+        if name not in of_one:
+            raise InputError(f"There is no figure {name!r}. Choose from: {', '.join(of_one + of_several)}.")
         if len(self.fits) > 1:
-            raise InputError(f"The figure {name!r} shows one run. Those of several are: {', '.join(self.NAMES)}.")
+            raise InputError(f"The figure {name!r} shows one run. Those of several are: {', '.join(of_several)}.")
         (fit,) = self.fits.values()
         return RunFigures(fit, self.search, self.extras)
 
@@ -323,10 +322,11 @@ class Comparison:
         return {name: fit.partition(**vars(self.search)) for name, fit in self.clustered.items()}
 
     def table(self) -> pd.DataFrame:
+        """Return a row for each clustered run: its numbers of clusters, and whether it has converged."""
         found = self.partitions()
         runs = {name: (fit.model, fit.cluster_count(), found[name]) for name, fit in self.clustered.items()}
         judged = [self.fits[name].diagnostics for name in runs]
-        return count.sensitivity_table(runs).assign(
+        return sensitivity_table(runs).assign(
             converged=[check.overall_shortfall <= 1 for check in judged],
             too_few_factors=[check.too_few_factors for check in judged],
         )
@@ -345,7 +345,7 @@ class Comparison:
 
 
 def _scores(source: Any, command: str, column: str) -> pd.DataFrame:
-    """What a command returned or wrote, known by a column that it always has."""
+    """Read the scores that `command` returned or wrote, or refuse a table that lacks its `column`."""
     if source is None:
         raise InputError(f"This figure needs the result of 'gjamclust {command}'. Pass it as --{command}.")
     table = read_table(source, command)

@@ -1,7 +1,4 @@
-"""A run's main results in a few sentences, read from the tables that its report has.
-
-A methods paragraph: what the model says of itself, and then how it was run and read.
-"""
+"""A run in sentences: its main findings, and a paragraph of methods."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -23,10 +20,11 @@ from gjamclust.wording import counted, joined_by_and
 _BY_CHANCE = 0.05
 """The share of 95% intervals that may exclude 0 where there is no effect."""
 _NAMED = 3
+_LOSSES = {"vi": "variation of information", "binder": "Binder loss"}
 
 
 def findings(run: RunFigures, tables: Mapping[str, pd.DataFrame]) -> list[str]:
-    """`tables` are those of the report's items, by name."""
+    """Return a sentence for each main result, read from the `tables` of the report's items, by name."""
     community = run.fit.community
     readers: dict[str, Callable[[pd.DataFrame], str]] = {
         "fitted_scores": lambda scores: _scores(scores, run.checked.which),
@@ -44,6 +42,7 @@ def findings(run: RunFigures, tables: Mapping[str, pd.DataFrame]) -> list[str]:
 
 
 def _scores(scores: pd.DataFrame, sites: str) -> str:
+    """Return the finding on the scores at the fitted sites, which `sites` names."""
     if not scores["auc"].count():
         return ""
     return (
@@ -53,6 +52,7 @@ def _scores(scores: pd.DataFrame, sites: str) -> str:
 
 
 def _shares(table: pd.DataFrame) -> str:
+    """Return the finding on how much of the variance the covariates explain."""
     means = table.mean()
     covariates = means[[not is_residual(part) for part in means.index]]
     if covariates.empty:
@@ -65,6 +65,7 @@ def _shares(table: pd.DataFrame) -> str:
 
 
 def _effects(table: pd.DataFrame) -> str:
+    """Return the finding on the term with the most clear coefficients."""
     clear = excludes_zero(table).groupby("term", sort=False).sum()
     term, species = clear.idxmax(), len(table) // len(clear)
     if not clear[term]:
@@ -80,6 +81,7 @@ def _effects(table: pd.DataFrame) -> str:
 
 
 def _trait_effects(table: pd.DataFrame, with_intercepts: bool) -> str:
+    """Return the finding on the traits' effects, which counts those on the intercept only `with_intercepts`."""
     effects = table.drop(INTERCEPT, level="trait")
     if not with_intercepts:
         effects = effects.drop(INTERCEPT, level="term")
@@ -107,6 +109,7 @@ def _signal(table: pd.DataFrame) -> str:
 
 
 def _correlations(pairs: pd.DataFrame, shown: int, species: int) -> str:
+    """Return the finding on the residual correlations among `shown` of the run's `species`."""
     supported = pairs.loc[pairs["supported"], "mean"]
     among = f" among {shown:,} of the species" if shown < species else ""
     if supported.empty:
@@ -120,11 +123,8 @@ def _correlations(pairs: pd.DataFrame, shown: int, species: int) -> str:
     )
 
 
-_LOSSES = {"vi": "variation of information", "binder": "Binder loss"}
-
-
 def methods(model: Sequence[str], summary: Mapping[str, Any], found: Partition | None) -> str:
-    """`model` is the model's own sentences. `found` is None for one without clusters."""
+    """Return the methods paragraph: the `model`'s own sentences, how it was run, and any partition `found`."""
     versions = ", ".join(dict.fromkeys(str(environment["gjamclust"]) for environment in summary["environments"]))
     text = [
         *model,

@@ -1,9 +1,4 @@
-"""The HTML page and the files beside it. The page embeds its figures, so it can be sent on alone.
-
-Keep a report small enough to send, by leaving out its largest files.
-
-The sources of the methods. A report lists those whose cue occurs in its methods or its captions.
-"""
+"""The HTML page, its references, and the files beside it. The page embeds its figures, so it can be sent alone."""
 
 import base64
 import functools
@@ -33,30 +28,6 @@ MOST_BYTES = 50_000_000
 """Of the page and its files together."""
 FLOAT_FORMAT = "%.8g"
 _FLOAT_BYTES = len(FLOAT_FORMAT % -1.2345678e-300)
-
-
-def smallest_that_fit(sizes: Mapping[str, int], taken: int) -> set[str]:
-    """The most files that fit beside `taken` bytes."""
-    names = sorted(sizes, key=sizes.__getitem__)
-    totals = taken + np.cumsum([sizes[name] for name in names])
-    return {name for name, total in zip(names, totals, strict=True) if total < MOST_BYTES}
-
-
-def csv_bytes(table: pd.DataFrame) -> int:
-    """An upper bound on a table's size as CSV, found without formatting its numbers."""
-    header = pd.Series([*table.index.names, *table.columns], dtype=object)
-    labels = [table.index.get_level_values(level) for level in range(table.index.nlevels)]
-    return sum(map(_column_bytes, [header, *labels, *(column for _, column in table.items())]))
-
-
-def _column_bytes(column: pd.Series | pd.Index) -> int:
-    """With a separator for each cell. Text may also get two quotes, doubled inner quotes, and a guard."""
-    if column.dtype.kind == "f":
-        return len(column) * (_FLOAT_BYTES + 1)
-    texts = [(str(cell), count) for cell, count in column.value_counts(dropna=False).items()]
-    return sum((len(text.encode()) + text.count('"') + 4) * int(count) for text, count in texts)
-
-
 _SOURCES = (
     ("Binder loss", "Binder, D. A. (1978). Bayesian cluster analysis. Biometrika 65, 31-38."),
     (
@@ -151,20 +122,42 @@ _SOURCES = (
         "Statistical Association 58, 236-244.",
     ),
 )
-
-
-def references(texts: Iterable[str]) -> list[str]:
-    """In the order of the alphabet. Brackets and case do not count in a cue."""
-    text = re.sub(r"[()]", "", " ".join(texts)).casefold()
-    return [source for cue, source in _SOURCES if re.search(rf"\b{re.escape(cue.casefold())}\b", text)]
-
-
 log = logging.getLogger(__name__)
-
 _LIMIT = f"{MOST_BYTES // 10**6} MB"
 _LINK_BYTES = 500
 """Allowed for the markup that goes with a file."""
 _SIGNATURE = b'<meta name="generator" content="gjamclust'
+
+
+def smallest_that_fit(sizes: Mapping[str, int], taken: int) -> set[str]:
+    """Return the names of the most files that fit within `MOST_BYTES`, beside the bytes already `taken`."""
+    names = sorted(sizes, key=sizes.__getitem__)
+    totals = taken + np.cumsum([sizes[name] for name in names])
+    return {name for name, total in zip(names, totals, strict=True) if total < MOST_BYTES}
+
+
+def csv_bytes(table: pd.DataFrame) -> int:
+    """Return an upper bound on a table's size as CSV, without formatting its numbers."""
+    header = pd.Series([*table.index.names, *table.columns], dtype=object)
+    labels = [table.index.get_level_values(level) for level in range(table.index.nlevels)]
+    return sum(map(_column_bytes, [header, *labels, *(column for _, column in table.items())]))
+
+
+def _column_bytes(column: pd.Series | pd.Index) -> int:
+    """Return an upper bound on a column's size as CSV, with separators, quotes and a guard for text."""
+    if column.dtype.kind == "f":
+        return len(column) * (_FLOAT_BYTES + 1)
+    texts = [(str(cell), count) for cell, count in column.value_counts(dropna=False).items()]
+    return sum((len(text.encode()) + text.count('"') + 4) * int(count) for text, count in texts)
+
+
+def references(texts: Iterable[str]) -> list[str]:
+    """Return the sources whose cue occurs in any of the texts, in alphabetical order.
+
+    Brackets and case do not count.
+    """
+    text = re.sub(r"[()]", "", " ".join(texts)).casefold()
+    return [source for cue, source in _SOURCES if re.search(rf"\b{re.escape(cue.casefold())}\b", text)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -188,7 +181,7 @@ class Item:
         return cls(name, plot.title, plot.caption, plot.table, recipe, plot.image())
 
     def sizes(self) -> dict[str, int]:
-        """The most bytes that each of its files adds to the report. An image is in the page too."""
+        """Return the most bytes that each of its files adds to the report. An image is in the page too."""
         sizes = {f"{self.name}.csv": csv_bytes(self.table) + _LINK_BYTES}
         if self.image:
             sizes[f"{self.name}.svg"] = len(self.image) + len(self.source) + _LINK_BYTES
@@ -204,6 +197,7 @@ class Item:
 
     @property
     def source(self) -> str:
+        """The image as a data URL."""
         return "data:image/svg+xml;base64," + base64.b64encode(self.image or b"").decode()
 
 
@@ -228,6 +222,8 @@ class Chapter:
 
 @dataclass(frozen=True)
 class Verdict:
+    """The head of a run's report: whether it can be relied on, and its findings."""
+
     run: str
     provisional: str
     """Which findings are in doubt. It is empty for a sound run."""
@@ -236,7 +232,7 @@ class Verdict:
 
 
 def check_folder(out: object) -> Path:
-    """Refuse, before any work is done, a place where the report would destroy something else."""
+    """Return the report's folder, or refuse one whose index.html is not a report. Call it before any work."""
     folder = output_folder(out)
     if (page := folder / "index.html").exists() and not _is_report(page):
         raise InputError(f"{page} is not a report of gjamclust, and would be replaced. Choose another --out.")
@@ -258,7 +254,7 @@ def _earlier_files(page: Path) -> list[str]:
 def write_page(
     folder: Path, verdicts: Sequence[Verdict], chapters: Sequence[Chapter], inputs: Iterable[object] = ()
 ) -> Path:
-    """Replace the report in a folder, and nothing else there. `inputs` are what it was made from."""
+    """Write the page and its files in place of an earlier report, and return the page's path. `inputs` are kept."""
     items = [item for chapter in chapters for item in chapter.items]
     sizes = {name: size for item in items for name, size in item.sizes().items()}
     text_bytes = len(_render(verdicts, chapters, [], list(sizes)).encode())
@@ -284,6 +280,7 @@ def _parts(chapters: Sequence[Chapter]) -> list[str | Item]:
 
 
 def _render(verdicts: Sequence[Verdict], chapters: Sequence[Chapter], files: list[str], left_out: list[str]) -> str:
+    """Return the page's HTML, which links to `files`, and says how to get those `left_out`."""
     templates = jinja2.Environment(loader=jinja2.PackageLoader("gjamclust.report", ""), autoescape=True)
     parts = _parts(chapters)
     texts = [part if isinstance(part, str) else part.caption for part in parts]
@@ -299,6 +296,7 @@ def _render(verdicts: Sequence[Verdict], chapters: Sequence[Chapter], files: lis
 
 
 def _cell(value: object) -> str:
+    """Return a value as the page's tables print it."""
     if pd.isna(value):
         return ""
     if isinstance(value, bool):

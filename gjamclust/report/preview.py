@@ -33,7 +33,10 @@ def preview(sampler: Probit, settings: RunSettings) -> Summary:
 
 
 def _cost(sampler: Probit, settings: RunSettings) -> tuple[dict[str, Any], Lines]:
-    """Without a fixed length, a run ends between its first check of convergence and its cap."""
+    """Return the time, memory and disk that a run would need, as figures and as lines, or refuse it as too large.
+
+    Without a fixed length, a run ends between its first check of convergence and its cap.
+    """
     plan, jobs = make_plan(sampler, settings), settings.jobs or usable_cores()
     folder = next(filter(os.path.exists, locate(settings.out).parents)) if settings.out else Path.cwd()
     refuse_if_too_large(sampler, plan, 0 if settings.scheduler else jobs, folder)

@@ -1,17 +1,4 @@
-"""Make the figures and tables of a section.
-
-Whether the chains converged, and how well the model fits.
-
-The clusters, what their species have in common, and how runs differ in them.
-
-What the covariates explain, and the correlations that they leave.
-
-What ties the sites together.
-
-The section on what the traits and the tree explain.
-
-What the report says, and in which order.
-"""
+"""What the report says, and in which order. Each function returns the parts of one section."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -44,6 +31,10 @@ if TYPE_CHECKING:
 Parts = list[str | Item]
 FIT = "gjamclust.load(RUN)"
 """How a recipe gets the fit."""
+_LISTED_CLUSTERS = 100
+_LISTED_MEMBERS = 50
+_LISTED_COLUMNS = 12
+_LISTED_ROWS = 5000
 
 
 @dataclass(frozen=True)
@@ -55,11 +46,12 @@ class Items:
     """What a recipe passes to `gjamclust.plot`."""
 
     def figure(self, draw: Callable[[], Plot]) -> Item:
+        """Draw a figure, and return it as an item with the name of the method `draw`."""
         name = draw.__name__
         return Item.of_plot(self.prefix + name, draw(), f'gjamclust.plot({self.subject}, "{name}").save("{name}.svg")')
 
     def figures(self, *draws: Callable[[], Plot]) -> Parts:
-        """The figures, and for those that do not apply, each reason once."""
+        """Return the figures as items, and for those that do not apply, each reason once."""
         parts: Parts = []
         for draw in draws:
             try:
@@ -71,10 +63,12 @@ class Items:
     def table(
         self, name: str, title: str, caption: str, table: pd.DataFrame, recipe: str, shown: pd.DataFrame | None = None
     ) -> Item:
+        """Return an item with this table as its CSV. The page prints `shown`, or else the table."""
         return Item(self.prefix + name, title, caption, table, recipe, shown=table if shown is None else shown)
 
 
 def convergence(run: RunFigures, items: Items) -> Item:
+    """Return the table of R-hat and ESS for each kind of quantity."""
     found = run.fit.diagnostics
     names = {"rhat": "R\u2011hat", "ess_bulk": "bulk ESS", "ess_tail": "tail ESS"}
     rows = {
@@ -91,6 +85,7 @@ def convergence(run: RunFigures, items: Items) -> Item:
 
 
 def predictive(run: RunFigures, items: Items) -> Parts:
+    """Return the scores at the fitted sites, and the figures that check the fit against the data."""
     scores = run.checked.scores()
     means = pd.DataFrame({"mean": overall(scores)}).dropna().rename_axis("score")
     means["species"] = scores.count()
@@ -106,12 +101,8 @@ def predictive(run: RunFigures, items: Items) -> Parts:
     ]
 
 
-_LISTED_CLUSTERS = 100
-_LISTED_MEMBERS = 50
-_LISTED_COLUMNS = 12
-
-
 def partition(run: RunFigures, items: Items) -> Parts:
+    """Return the clusters' members and profiles, and the figures of their tree and number."""
     if not run.clustered:
         return items.figures(run.cluster_count)
     found = run.partition
@@ -126,6 +117,7 @@ def partition(run: RunFigures, items: Items) -> Parts:
 
 
 def known_species(run: RunFigures, items: Items) -> Parts:
+    """Return the comparison of the clusters with any traits and known groups."""
     parts: Parts = []
     if not run.clustered:
         asked = run.groups is not None or (run.traits is not None and run.fit.community.traits is None)
@@ -154,6 +146,7 @@ def known_species(run: RunFigures, items: Items) -> Parts:
 
 
 def compared_clusters(runs: Comparison, items: Items) -> Parts:
+    """Return the number of clusters in each of several runs, and how well their partitions agree."""
     try:
         table = runs.table()
     except InputError as reason:
@@ -175,7 +168,7 @@ def compared_clusters(runs: Comparison, items: Items) -> Parts:
 
 
 def _profiles(run: RunFigures, items: Items) -> Parts:
-    """Who is in each cluster, and then what the clusters are like."""
+    """Return the table of each cluster's members, and that of what the groups are like."""
     found = run.partition
     profiles = run.profiles()
     listed_clusters = profiles.head(_LISTED_CLUSTERS)
@@ -207,10 +200,8 @@ def _profiles(run: RunFigures, items: Items) -> Parts:
     return parts
 
 
-_LISTED_ROWS = 5000
-
-
 def correlations(run: RunFigures, items: Items) -> Parts:
+    """Return the figures of the correlations, with a table of the supported pairs."""
     parts = items.figures(run.correlation, run.shared_responses, run.network, run.ordination)
     if isinstance(first := parts[0], Item):
         pairs = first.table[first.table["supported"]].drop(columns="supported")
@@ -222,6 +213,7 @@ def correlations(run: RunFigures, items: Items) -> Parts:
 
 
 def covariates(run: RunFigures, items: Items) -> Parts:
+    """Return the figures of the coefficients, the curves and the shares of the variance."""
     grid, intervals, curves, shares = run.coefficient_grid, run.coefficients, run.response_curves, run.variance_shares
     return [
         *(_with_species(run, part) for part in items.figures(grid, intervals)),
@@ -239,7 +231,7 @@ def covariates(run: RunFigures, items: Items) -> Parts:
 
 
 def _with_species(run: RunFigures, part: str | Item) -> str | Item:
-    """Put a figure's table, which has equally many rows for each species, in the page."""
+    """Return a figure with its table folded under it, for as many of the commonest species as the page takes."""
     if isinstance(part, str):
         return part
     species = run.fit.species
@@ -250,6 +242,7 @@ def _with_species(run: RunFigures, part: str | Item) -> str | Item:
 
 
 def dependence(run: RunFigures, items: Items, tested: bool) -> Parts:
+    """Return the tests of dependence between sites, if the run was `tested`, and any autocorrelation."""
     caption = (
         "Moran's I is the correlation between the residuals of sites that share a value or lie close together, "
         f"averaged over the species. A z above {ALARM:g} shows dependence that the model leaves out."
@@ -262,6 +255,7 @@ def dependence(run: RunFigures, items: Items, tested: bool) -> Parts:
 
 
 def site_effects(run: RunFigures, items: Items) -> Parts:
+    """Return the sizes of any site effects, and their figures."""
     if not has_effects(run.fit.draws):
         return []
     caption = (
@@ -273,7 +267,8 @@ def site_effects(run: RunFigures, items: Items) -> Parts:
     return [items.table("site_effects", "Sizes and ranges", caption, table, f"{FIT}.site_effects()"), *figures]
 
 
-def niches(run: RunFigures, items: Items) -> Parts:
+def traits_and_tree(run: RunFigures, items: Items) -> Parts:
+    """Return what any traits and tree explain of the species' responses."""
     fit = run.fit
     community = fit.community
     parts: Parts = []
@@ -353,6 +348,7 @@ def _verdict(name: str, fit: "Fit", found: list[str]) -> Verdict:
 
 
 def _run_chapter(title: str, run: RunFigures, prefix: str) -> Chapter:
+    """Return the sections on one run, whose files' names start with `prefix`."""
     items, fit = Items(prefix, "RUN"), run.fit
     summary = fit.summary()
     tested = [summary["dependence"]["sentence"]] if summary["dependence"] else []
@@ -365,7 +361,7 @@ def _run_chapter(title: str, run: RunFigures, prefix: str) -> Chapter:
         Section("Traits and known groups", known_species(run, items)),
         Section("Residual correlations", correlations(run, items)),
         Section("Covariates", covariates(run, items)),
-        Section("Traits and phylogeny", niches(run, items)),
+        Section("Traits and phylogeny", traits_and_tree(run, items)),
         Section("Predictive checks", predictive(run, items)),
         Section("Methods", [paragraph, *fit.community.reading.notes()]),
     ]
@@ -373,11 +369,12 @@ def _run_chapter(title: str, run: RunFigures, prefix: str) -> Chapter:
 
 
 def _comparison_sections(runs: Comparison) -> list[Section]:
+    """Return the sections that compare runs or models: their clusters, cross-validation and LOO."""
     items, sections = Items(), []
     if len(runs.fits) > 1:
         sections.append(Section("Clusters of the runs", compared_clusters(runs, items)))
-    asked = [runs.cross_validation] * (runs.extras.cv is not None) + [runs.loo] * (runs.extras.loo is not None)
-    for draw in asked:
-        item = items.figure(draw)
-        sections.append(Section(item.title, [replace(item, shown=item.table)]))
+    for draw, scores in ((runs.cross_validation, runs.extras.cv), (runs.loo, runs.extras.loo)):
+        if scores is not None:
+            item = items.figure(draw)
+            sections.append(Section(item.title, [replace(item, shown=item.table)]))
     return sections

@@ -1,13 +1,4 @@
-"""Which species and covariates the figures of a run show: as the user asks, or else as a page has room for.
-
-The species in a run's tables of pairs and of curves, which of many species cannot hold all.
-
-The report's scores and residuals at the fitted sites. Of a large table, it takes a sample of the sites.
-
-The column of the sites that colours the ordination.
-
-What the figures call the species, covariates, levels and terms.
-"""
+"""What a run's figures show: which species, sites and covariates, in which colours, and under which names."""
 
 import functools
 import os
@@ -50,10 +41,14 @@ MOST_SHOWN = 500
 """Tables of pairs and of response curves have at most this many species or clusters."""
 SELECTED = 40
 """The species that a figure shows when it cannot name all."""
+MOST_CELLS = 2_000_000
 
 
 class Choice:
-    """Checks the user's options as it is made, so that a fault in one stops a report before any work."""
+    """The species and covariates to draw: as the user asks, or as a page has room for.
+
+    A bad name is refused at once.
+    """
 
     def __init__(self, community: Community, asked: ReportSettings) -> None:
         self._community = community
@@ -78,7 +73,7 @@ class Choice:
         return np.lexsort((-np.nansum(values, axis=0), -count_presences(values)))
 
     def selection(self, ranked: np.ndarray | None = None) -> np.ndarray:
-        """The positions of the species to name: those asked for, all, or the first of those `ranked`."""
+        """Return the positions of the species to name: those asked for, all, or the first of those `ranked`."""
         if self.asked_species is not None:
             return self.asked_species
         if len(self._community.species) <= MOST_LABELS:
@@ -91,7 +86,7 @@ class Choice:
         return [self._community.species[position] for position in self.selection()]
 
     def note(self, rule: str = "the commonest") -> str:
-        """A sentence for a caption, if the `selection` leaves species out."""
+        """Return a caption's sentence on the species that the `selection` leaves out, if any. `rule` says who stays."""
         shown, count = self.selection().size, len(self._community.species)
         if shown == count:
             return ""
@@ -99,9 +94,9 @@ class Choice:
         return f"The figure has {shown} of the {count:,} species: {which}."
 
     def across_groups(self, groups: np.ndarray) -> np.ndarray:
-        """All positions, so that any first few are the commonest species of each group, and of those in none (0).
+        """Return all species' positions, so that any first few are the commonest of each group, and of none (0).
 
-        Each gets a share that grows as the root of its size. The species in none get no more than the largest group.
+        Each group's share grows as the root of its size. The species in none get no more than the largest group.
         """
         sizes = np.bincount(groups)
         sizes[0] = min(sizes[0], sizes[1:].max(initial=1))
@@ -111,7 +106,7 @@ class Choice:
 
 
 def _positions(asked: Any, setting: str, noun: str, known: Sequence[str]) -> np.ndarray | None:
-    """Of what an option names, in its order."""
+    """Return the positions among `known` of the names in the option `setting`, in its order, or refuse them."""
     if asked is None:
         return None
     names = [asked]
@@ -130,6 +125,8 @@ def _positions(asked: Any, setting: str, noun: str, known: Sequence[str]) -> np.
 
 
 class Shown:
+    """The species in a run's tables of pairs and of curves, which hold at most `MOST_SHOWN`."""
+
     def __init__(self, fit: "Fit", choice: Choice, partition: Callable[[], Partition] | None) -> None:
         """`partition` is None for a run without clusters. It is searched for only if it is needed."""
         self._fit = fit
@@ -140,7 +137,7 @@ class Shown:
 
     @functools.cached_property
     def positions(self) -> np.ndarray:
-        """Among the species of the run, rising."""
+        """Their positions among the species of the run, rising."""
         if self._asked:
             return np.sort(self._choice.selection())
         count = len(self._fit.species)
@@ -155,6 +152,7 @@ class Shown:
 
     @functools.cached_property
     def posterior(self) -> tuple[Community, Draws]:
+        """The community and the draws of these species alone."""
         fit, kept = self._fit, self.positions
         if kept.size == len(fit.species):
             return fit.community, fit.draws
@@ -176,7 +174,7 @@ class Shown:
         return self.order[np.isin(self.positions[self.order], self._choice.selection(self._ranked))]
 
     def noted(self, drawn: Plot, method: str) -> Plot:
-        """Say which species a figure's table leaves out, and which method of `Fit` has them."""
+        """Return the plot, noting in its caption any species that its table lacks, and which `method` has them."""
         if len(self) == len(self._fit.species):
             return drawn
         return drawn.noting(
@@ -185,7 +183,7 @@ class Shown:
         )
 
     def noted_map(self, drawn: Plot, method: str = "correlation_pairs") -> Plot:
-        """Also say which species are `pictured`."""
+        """Return a map of pairs as `noted` does, and also note which species are `pictured`."""
         return self.noted(drawn.noting("" if self._asked else self._choice.note(self._rule)), method)
 
     @functools.cached_property
@@ -193,10 +191,9 @@ class Shown:
         return self._choice.across_groups(self._partition().groups) if self._partition else self._choice.commonest
 
 
-MOST_CELLS = 2_000_000
-
-
 class CheckedSites:
+    """Scores and residuals at the fitted sites, or at a sample of them in a table of over `MOST_CELLS` cells."""
+
     def __init__(self, community: Community, draws: Draws, draw_count: int) -> None:
         self._community = community
         self._draws = draws
@@ -217,7 +214,7 @@ class CheckedSites:
         return quantile_residuals(self._predictor(self._community, self._draws), rows=self._rows)
 
     def trends(self, community: Community, draws: Draws) -> pd.DataFrame:
-        """Of some of the species."""
+        """Return the trends in the residuals of some species, given their own community and draws."""
         return residual_trends(self._predictor(community, draws), self._rows)
 
     def calibration(self, probability: float) -> pd.DataFrame:
@@ -228,6 +225,7 @@ class CheckedSites:
 
 
 def site_colours(community: Community, asked: ReportSettings, inputs: Sequence[object]) -> pd.Series | None:
+    """Return the column that --colour-by names, for each fitted site: from the run, or from a table of sites."""
     if (column := asked.colour_by) is None:
         return None
     kept = {**community.fitted_sites.units, **community.covariates}
@@ -245,7 +243,7 @@ def site_colours(community: Community, asked: ReportSettings, inputs: Sequence[o
 
 
 def _sites_file(community: Community, inputs: Sequence[object]) -> str | None:
-    """The table of sites that the run was made from, if it is still to be found."""
+    """Return the path of the table of sites that the run was made from, if it is still to be found."""
     typed, sheet = file_and_sheet(str(community.reading.settings.sites))
     places = [place for one in inputs if isinstance(one, StoredInput) for place in (one.from_run, one.path) if place]
     found = next((place for place in places if os.path.basename(place) == typed.name and os.path.isfile(place)), None)
@@ -253,7 +251,10 @@ def _sites_file(community: Community, inputs: Sequence[object]) -> str | None:
 
 
 def look_of(asked: ReportSettings, communities: Iterable[Community]) -> Look:
-    """A covariate's display name also holds inside its terms, and a species' for either spelling of a space."""
+    """Return the width and the display names that the user asked for.
+
+    A covariate's name also holds inside its terms, and a species' name with either a space or an underscore.
+    """
     given = _display_names(asked.display_names)
     loose = {spaced(name): text for name, text in given.items()}
     names: dict[str, str] = {}
@@ -270,6 +271,7 @@ def look_of(asked: ReportSettings, communities: Iterable[Community]) -> Look:
 
 
 def _term_names(formula: Formula, names: Mapping[str, str]) -> dict[str, str]:
+    """Return the display name of each term that holds a covariate or a level of `names`."""
     found = {}
     for term, used in zip(formula.terms, formula.term_covariates, strict=True):
         parts = [*used, *(level for name in used for level in formula.levels.get(name, ()))]
@@ -280,6 +282,7 @@ def _term_names(formula: Formula, names: Mapping[str, str]) -> dict[str, str]:
 
 
 def _display_names(source: Any) -> dict[str, str]:
+    """Return --display-names as a dictionary, from a mapping or a table of two columns."""
     if source is None:
         return {}
     if isinstance(source, Mapping | pd.Series):

@@ -1,6 +1,7 @@
 """How far a run has come: what `status` prints."""
 
 import os
+from typing import Any
 
 from gjamclust.report.summary import (
     convergence_lines,
@@ -20,12 +21,10 @@ def status(path: str | os.PathLike[str]) -> Summary:
     """Return the progress, time left and convergence so far of a run, as a dictionary that prints as text."""
     store = Store(path)
     plan, note = store.plan, {} if store.outcome else last_note(store)
-    state = (
-        "finished" if store.outcome else "running" if note["writer"] else "failed" if note.get("error") else "stopped"
-    )
+    state = _state(store, note)
     sampling, line = sampling_of(store)
     found = None if state == "running" and note["convergence"] else convergence_of(store, store.draws())
-    brief = found.brief() if found else note["convergence"]
+    brief = found.brief() if found else note["convergence"]  # A running writer has already diagnosed its draws.
     expected = store.length if store.outcome else plan.draws or note.get("expected_draws") or plan.next_stop(0)
     sweeps = note.get("sweeps") or [plan.schedule.sweeps_for(store.length) if store.length else 0] * plan.chains
     share = min(sum(sweeps) / (plan.chains * plan.schedule.sweeps_for(expected)), 1.0)
@@ -36,11 +35,9 @@ def status(path: str | os.PathLike[str]) -> Summary:
     if state == "failed":
         rows["State"] += f": {note['error']}"
     if not store.outcome:
-        goal = (
-            f"{expected:,} draws"
-            if plan.draws
-            else f"about {expected:,} draws (until converged, at most {plan.limit:,})"
-        )
+        goal = f"{expected:,} draws"
+        if not plan.draws:
+            goal = f"about {goal} (until converged, at most {plan.limit:,})"
         rows["Progress"] = f"{share:.0%} of {goal}" + ("" if left is None else f", {time_text(left)} left")
     if found and state != "running":
         words = verdict(store, found)
@@ -66,3 +63,12 @@ def status(path: str | os.PathLike[str]) -> Summary:
         "convergence": brief,
     }
     return Summary(result, "\n".join([*titled_lines(rows), *convergence_lines(brief["quantities"]), "", words]))
+
+
+def _state(store: Store, note: dict[str, Any]) -> str:
+    """Return "finished", "running", "failed" or "stopped", from the run and the last note of its writer."""
+    if store.outcome:
+        return "finished"
+    if note["writer"]:
+        return "running"
+    return "failed" if note.get("error") else "stopped"

@@ -1,7 +1,4 @@
-"""A run in figures and in plain words: what `summary` prints.
-
-Whether a run has converged, in plain words, and how to go on.
-"""
+"""A run in plain words: whether it has converged, how to go on, and all that `summary` prints."""
 
 import dataclasses
 import math
@@ -20,7 +17,7 @@ from gjamclust.wording import NO_RESUMING, Summary, counted, resume_command
 
 
 def convergence_of(store: Store, draws: Draws) -> Convergence:
-    """That of these draws of the store. A finished run has it stored."""
+    """Return the convergence of these draws of the run. A finished run has it stored."""
     length = next(iter(draws.values())).shape[1]
     return store.stored_convergence(length) or assess(draws, store.quantities)
 
@@ -37,6 +34,7 @@ def next_command(store: Store, found: Convergence, name: str | None) -> str | No
 
 
 def worst_sentence(species: list[str]) -> str:
+    """Return a sentence, after a space, that names the species that mix worst, or nothing if there are none."""
     return f" Worst species: {', '.join(map(abridged, species))}." if species else ""
 
 
@@ -60,7 +58,7 @@ def judgement(store: Store, found: Convergence) -> str:
 
 
 def heading_of(converged: bool, partition_converged: bool | None, too_few_factors: bool) -> str:
-    """A bare "Converged" is kept for a run with nothing against it."""
+    """Return the first words of a verdict. A bare "Converged" is kept for a run with nothing against it."""
     if not converged:
         return "Not converged"
     heading = "Converged, except for the partition" if partition_converged is False else "Converged"
@@ -68,6 +66,7 @@ def heading_of(converged: bool, partition_converged: bool | None, too_few_factor
 
 
 def _verdict_on_parameters(store: Store, found: Convergence) -> str:
+    """Return whether the coefficients and correlations have converged, and if not, which quantities fall short."""
     heading = heading_of(found.converged, found.partition_converged, found.too_few_factors)
     length = f"{counted(found.draws, 'draw')} a chain"
     if found.converged:
@@ -85,6 +84,7 @@ def _verdict_on_parameters(store: Store, found: Convergence) -> str:
 
 
 def _more_factors(store: Store) -> str:
+    """Return the warning that all factors are in use, with the option to try next."""
     factors = len(store.coords["factor"])
     most = min(len(store.coords["species"]) - 1, ModelSettings.specs()["factors"].high)
     more = min(max(2 * factors, 10), most)
@@ -93,6 +93,7 @@ def _more_factors(store: Store) -> str:
 
 
 def _verdict_on_partition(store: Store, found: Convergence) -> str:
+    """Return whether the partition has converged, and if not, which quantities fall short."""
     assert found.partition is not None
     if found.partition_converged:
         return "The partition meets its own limits."
@@ -106,6 +107,7 @@ def _verdict_on_partition(store: Store, found: Convergence) -> str:
 
 
 def convergence_lines(groups: Mapping[str, Mapping[str, Any]]) -> list[str]:
+    """Return the lines of a table of R-hat and ESS, with a row for each kind of quantity in `groups`."""
     if not any(group["rhat"]["worst"] is not None for group in groups.values()):
         return []
     width = max(map(len, groups)) + 2
@@ -126,11 +128,13 @@ def convergence_lines(groups: Mapping[str, Mapping[str, Any]]) -> list[str]:
 
 
 def titled_lines(rows: Mapping[str, str]) -> list[str]:
+    """Return each row as wrapped text, with its title in the margin."""
     layout: dict[str, Any] = {"subsequent_indent": " " * 10, "break_long_words": False, "break_on_hyphens": False}
     return [textwrap.fill(f"{name:<9} {text}", 110, **layout) for name, text in rows.items()]
 
 
 def sampling_of(store: Store) -> tuple[dict[str, Any], str]:
+    """Return how the run was sampled, as figures and as a line of text."""
     plan = store.plan
     figures = {"path": store.name, "kind": store.header["kind"], **dataclasses.asdict(plan), "draws": store.length}
     figures |= {"requested_draws": plan.draws, "finished": bool(store.outcome), "stopped_by": store.outcome}
@@ -148,6 +152,7 @@ def _factor_row(eigenvalues: list[float]) -> str:
 
 
 def summarise(store: Store, found: Convergence, described: Description) -> Summary:
+    """Return a run's summary, from its convergence and from what its model says of itself."""
     sampling, line = sampling_of(store)
     words = verdict(store, found)
     result = {

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import gjamclust as gc
-from gjamclust.report.catalogue import Comparison, RunFigures
+from gjamclust.report.catalogue import Comparison, RunFigures, figure_names
 from gjamclust.report.figures.pairs import network
 from gjamclust.report.figures.style import MM, Look, new_figure, styled
 from gjamclust.settings.results import PartitionSettings, ReportSettings
@@ -49,9 +49,9 @@ def comparison():
     return Comparison.of(runs, {"cv": gc.cv(*data, model="sdm,lvm", folds=2, **short), "loo": gc.loo(runs)})
 
 
-@pytest.mark.parametrize("name", RunFigures.NAMES + Comparison.NAMES)
+@pytest.mark.parametrize("name", figure_names(RunFigures) + figure_names(Comparison))
 def test_a_figure_fits_a_page_and_a_column(run, comparison, name):
-    draw = getattr(run if name in RunFigures.NAMES else comparison, name)
+    draw = getattr(run if name in figure_names(RunFigures) else comparison, name)
     assert faults(draw().figure) == []
     with styled(Look(width=85 * MM)):
         narrow = draw().figure

@@ -15,7 +15,7 @@ import pytest
 import gjamclust as gc
 from gjamclust.cli.main import main
 from gjamclust.report import sections
-from gjamclust.report.catalogue import RunFigures
+from gjamclust.report.catalogue import RunFigures, figure_names
 from gjamclust.report.sections import Items, _profiles, _verdict
 from gjamclust.settings.results import PartitionSettings, ReportSettings
 from gjamclust.tables.writing import RECORD
@@ -85,7 +85,7 @@ def test_page_is_offline_and_complete_with_the_verdict_first(folder):
     files = {place for place in page.places if not place.startswith(("#", "data:"))}
     assert files | {"index.html"} == set(os.listdir(folder / "report")) - {RECORD}
     assert {
-        f"{name}.{form}" for name in set(RunFigures.NAMES) - {*NEED_OTHER_PARTS} for form in ("svg", "csv")
+        f"{name}.{form}" for name in set(figure_names(RunFigures)) - {*NEED_OTHER_PARTS} for form in ("svg", "csv")
     } <= files
 
 
@@ -181,7 +181,10 @@ def test_every_kind_of_run_is_reported_as_far_as_it_applies(data, settings, abse
     truth = gc.simulate(**{"sites": 60, "species": 6, "seed": 1, **data})
     fit = gc.fit(truth.occurrences, truth.sites, response=truth.responses, **{"formula": "x1", **SHORT, **settings})
     text = Page(fit.report(tmp_path)).text
-    assert set(RunFigures.NAMES) - {path.stem for path in tmp_path.glob("*.svg")} == {*absent.split(), *NEED_MORE}
+    assert set(figure_names(RunFigures)) - {path.stem for path in tmp_path.glob("*.svg")} == {
+        *absent.split(),
+        *NEED_MORE,
+    }
     with pytest.raises(gc.InputError) as reason:
         fit.plot(absent.split()[0])
     assert str(reason.value) in text
@@ -219,9 +222,9 @@ def test_a_figure_saves_itself_with_its_table(folder, tmp_path):
 def test_no_file_of_a_report_shows_a_folder(tmp_path):
     """The run has not converged and has left out its plots, so the report has both remedies."""
     home = tmp_path / "Ann's private"
-    truth = gc.simulate(120, 4, plots=20, level_sd=2.0, seed=1, out=home)
+    truth = gc.simulate(200, 8, plots=40, level_sd=1.0, seed=2, out=home)
     pd.DataFrame({"legs": 6}, truth.occurrences.columns.rename("species")).to_csv(home / "legs.csv")
-    options = {"formula": "x1", "site_groups": "none", "coordinates": "none", "factors": 1, **SHORT, "draws": 50}
+    options = {"formula": "x2", "site_groups": "none", "coordinates": "none", "factors": 1, **SHORT, "draws": 50}
     gc.fit(home / "occurrences.csv", home / "sites.csv", out=home / "run.h5", **options)
     gc.loo(home / "run.h5", out=home / "loo.csv")
     page = gc.write_report(home / "run.h5", tmp_path / "report", traits=home / "legs.csv", loo=home / "loo.csv")

@@ -1,13 +1,4 @@
-"""Figures that set the data against replicates from the posterior.
-
-Figures that set each cell against its prediction: residuals and calibration.
-
-How alike the residuals of two sites are, by the distance between them.
-
-Figures that compare models by their held-out scores.
-
-The chains' draws of a few quantities.
-"""
+"""Figures that check a fit: replicates of the data, residuals, held-out scores, and the chains' traces."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -22,29 +13,22 @@ from scipy.stats import false_discovery_control
 
 from gjamclust.prediction.checks import PREDICTION
 from gjamclust.report.figures import style
-from gjamclust.report.figures import style as look
 from gjamclust.report.figures.plot import Plot
-from gjamclust.report.figures.style import (
-    are_levels,
-    display_name,
-    legend,
-    name_levels,
-    new_figure,
-    panel_width,
-    panels,
-    plain,
-    shortened,
-    styled,
-    wrapped,
-)
+from gjamclust.report.figures.style import legend, new_figure, panel_width, panels, plain, shortened, styled, wrapped
 from gjamclust.wording import counted
 
 _MOST_BARS = 100
 _MOST_PAIRS = 20_000
+_TAILS = np.array([0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.15, 0.2, 0.3, 0.4])
+_FALSE_DISCOVERIES = 0.05
+_MOST_PANELS = 12
+_MOST_NAMED = 5
+_MOST_CHAINS = 8
 
 
 @styled()
 def richness(table: pd.DataFrame) -> Plot:
+    """Draw the table of `Fit.check_richness`: the sites with each richness, observed and replicated."""
     figure = new_figure(6.0, 3.4)
     width = 1 if len(table) <= _MOST_BARS else len(table) // 20
     bars = table.groupby(table.index // width * width).sum()
@@ -67,6 +51,7 @@ def richness(table: pd.DataFrame) -> Plot:
 
 @styled()
 def cooccurrence(table: pd.DataFrame) -> Plot:
+    """Draw the table of `Fit.check_cooccurrence`: the sites that each pair shares, observed and replicated."""
     figure, (left, right) = panels(2, 2, 4.0, 3.2)
     shown = table.iloc[:: -(-len(table) // _MOST_PAIRS)]
     size = np.clip(3000 / len(shown), 2, 20)
@@ -84,6 +69,7 @@ def cooccurrence(table: pd.DataFrame) -> Plot:
 
 @styled()
 def totals(table: pd.DataFrame) -> Plot:
+    """Draw the table of `Fit.check_totals`: each species' zeros and total, observed and replicated."""
     statistics = table.index.unique("statistic")
     figure, grid = panels(len(statistics), 2, 3.5, 2.8)
     for axes, statistic in zip(grid, statistics, strict=True):
@@ -112,15 +98,9 @@ def totals(table: pd.DataFrame) -> Plot:
     return Plot(figure, table, "Predictive check of zeros and totals", caption)
 
 
-_TAILS = np.array([0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.15, 0.2, 0.3, 0.4])
-_FALSE_DISCOVERIES = 0.05
-_MOST_PANELS = 12
-_MOST_NAMED = 5
-
-
 @styled()
 def distribution(residuals: np.ndarray, responses: tuple[str, ...]) -> Plot:
-    """`residuals` are uniform, sites by species."""
+    """Draw uniform quantile residuals, sites by species, as a histogram and a Q-Q plot for each response type."""
     shares = np.r_[_TAILS, 0.5, 1 - _TAILS[::-1]]
     table = pd.DataFrame(index=pd.Index(ndtri(shares), name="expected"))
     figure, (left, right) = panels(2, 2, 3.5, 2.6)
@@ -129,12 +109,12 @@ def distribution(residuals: np.ndarray, responses: tuple[str, ...]) -> Plot:
         values = residuals[:, np.array(responses) == response]
         values = values[~np.isnan(values)]
         table[response] = ndtri(np.quantile(values, shares))
-        style = look.series_style(number)
-        left.stairs(*np.histogram(values, 20, (0, 1), density=True), baseline=None, **style)
-        (keys[response],) = right.plot(table[response], marker=look.MARKERS[number], markersize=2.5, **style)
-    left.axhline(1, color=look.GREY, linewidth=0.8, zorder=0)
+        marking = style.series_style(number)
+        left.stairs(*np.histogram(values, 20, (0, 1), density=True), baseline=None, **marking)
+        (keys[response],) = right.plot(table[response], marker=style.MARKERS[number], markersize=2.5, **marking)
+    left.axhline(1, color=style.GREY, linewidth=0.8, zorder=0)
     left.set(xlabel="Quantile residual", ylabel="Density", ylim=(0, max(left.get_ylim()[1], 1.5)))
-    right.axline((0, 0), slope=1, color=look.GREY, linewidth=0.8, zorder=0)
+    right.axline((0, 0), slope=1, color=style.GREY, linewidth=0.8, zorder=0)
     right.set(xlabel="Normal quantile", ylabel="Residual, as a normal score")
     legend(figure, keys)
     caption = (
@@ -147,7 +127,7 @@ def distribution(residuals: np.ndarray, responses: tuple[str, ...]) -> Plot:
 
 @styled()
 def trends(table: pd.DataFrame, asked: Sequence[str] | None) -> Plot:
-    """`asked` are the covariates to draw. By default they are those with the clearest trends."""
+    """Draw the table of `Fit.check_residuals`, along the covariates `asked` for or those with the clearest trends."""
     tests = table["p_value"].groupby(level=["against", "species"], sort=False).first().fillna(1.0)
     clear = tests[false_discovery_control(tests) < _FALSE_DISCOVERIES].sort_values()
     named = list(clear.index.unique("species")[:_MOST_NAMED])
@@ -163,7 +143,7 @@ def trends(table: pd.DataFrame, asked: Sequence[str] | None) -> Plot:
         axes.set_title(f"{len(flagged):,} of {len(tests[against]):,} with a trend")
     figure.supylabel("Mean residual, as a normal score", fontsize="medium")
     if named:
-        legend(figure, {name: grid[0].plot([], [], color=look.PALETTE[k])[0] for k, name in enumerate(named)})
+        legend(figure, {name: grid[0].plot([], [], color=style.PALETTE[k])[0] for k, name in enumerate(named)})
     caption = (
         "A line for each species, through its mean residuals in bins of sites. Lines in black or colour have a trend, "
         f"by a chi-squared test at a false discovery rate of {_FALSE_DISCOVERIES:.0%}; the legend names the clearest. "
@@ -175,15 +155,15 @@ def trends(table: pd.DataFrame, asked: Sequence[str] | None) -> Plot:
 
 
 def _trend_panel(axes: Axes, bins: pd.DataFrame, flagged: pd.Index, named: list[str]) -> None:
-    """Levels of a category are not joined."""
-    categories = are_levels(bins["value"])
+    """Draw each species' mean residuals in bins: in black if `flagged`, in colour if also `named`, else in grey."""
+    categories = style.are_levels(bins["value"])
     if categories:
         places, levels = pd.factorize(bins["value"], sort=True)
         bins = bins.assign(value=places)
-        name_levels(axes, list(levels))
+        style.name_levels(axes, list(levels))
     points = bins[["value", "mean"]].to_numpy(float)
-    layers = [(~bins.index.isin(flagged), "0.75", 0.4), (bins.index.isin(flagged), look.BLACK, 0.5)]
-    layers += [(bins.index == name, look.PALETTE[k], 1.4) for k, name in enumerate(named) if name in flagged]
+    layers = [(~bins.index.isin(flagged), "0.75", 0.4), (bins.index.isin(flagged), style.BLACK, 0.5)]
+    layers += [(bins.index == name, style.PALETTE[k], 1.4) for k, name in enumerate(named) if name in flagged]
     for rows, colour, width in layers:
         if categories:
             axes.scatter(points[rows, 0], points[rows, 1], 8 * width, colour, linewidths=0)
@@ -191,21 +171,22 @@ def _trend_panel(axes: Axes, bins: pd.DataFrame, flagged: pd.Index, named: list[
             species = bins.index[rows]
             lines = np.split(points[rows], np.flatnonzero(species[1:] != species[:-1]) + 1)
             axes.add_collection(LineCollection(lines, colors=colour, linewidths=width, zorder=1))
-    axes.axhline(0, color=look.BLACK, linewidth=0.8, linestyle=":")
+    axes.axhline(0, color=style.BLACK, linewidth=0.8, linestyle=":")
     axes.autoscale_view()
 
 
 @styled()
 def calibration(table: pd.DataFrame) -> Plot:
+    """Draw the table of `Fit.check_calibration`: the share of presences against their predicted probability."""
     figure = new_figure(4.5, 3.6)
     axes = figure.subplots()
     keys = {
-        "Observed": axes.scatter(table["predicted"], table["observed"], 14, look.BLACK, linewidths=0, zorder=3),
+        "Observed": axes.scatter(table["predicted"], table["observed"], 14, style.BLACK, linewidths=0, zorder=3),
         "95% range if calibrated": axes.vlines(
-            table["predicted"], table["lower"], table["upper"], look.SKY, linewidth=4
+            table["predicted"], table["lower"], table["upper"], style.SKY, linewidth=4
         ),
     }
-    axes.axline((0, 0), slope=1, color=look.GREY, linewidth=0.8, zorder=0)
+    axes.axline((0, 0), slope=1, color=style.GREY, linewidth=0.8, zorder=0)
     axes.set(xlabel="Predicted probability of presence", ylabel="Share present", xlim=(-0.02, 1.02), ylim=(-0.02, 1.02))
     legend(figure, keys)
     caption = (
@@ -217,6 +198,7 @@ def calibration(table: pd.DataFrame) -> Plot:
 
 @styled()
 def autocorrelation(table: pd.DataFrame) -> Plot:
+    """Draw the table of `Fit.autocorrelation`: Moran's I of the residuals against distance."""
     figure = new_figure(6.0, 3.2)
     axes = figure.subplots()
     keys = {}
@@ -248,6 +230,7 @@ def autocorrelation(table: pd.DataFrame) -> Plot:
 
 
 def _differences(axes: Axes, difference: pd.Series, error: pd.Series, label: str) -> None:
+    """Draw a row for each model: its `difference` from the best, with two of its standard `error`s."""
     rows = np.arange(len(difference))
     axes.errorbar(difference, rows, xerr=2 * error.fillna(0), fmt="o", capsize=2)
     axes.axvline(0, color=style.GREY, linewidth=0.8, zorder=0)
@@ -260,6 +243,7 @@ def _differences(axes: Axes, difference: pd.Series, error: pd.Series, label: str
 
 @styled()
 def cross_validation(scores: pd.DataFrame) -> Plot:
+    """Draw the table that `cv` writes: each model's held-out scores, less those of the best."""
     titles = {"log_score": "Log score", "auc": "AUC", "tjur_r2": "Tjur R²"}
     drawn = [name for name in titles if f"{name}_difference" in scores and scores[name].notna().any()]
     figure, grid = panels(len(drawn), 3, 3.0, 0.8 + 0.3 * len(scores), sharey=True)
@@ -271,6 +255,7 @@ def cross_validation(scores: pd.DataFrame) -> Plot:
 
 @styled()
 def loo(totals: pd.DataFrame) -> Plot:
+    """Draw the table that `loo` writes: each run's elpd, less that of the best if there are several."""
     figure = new_figure(5.5, 1.2 + 0.3 * len(totals))
     if len(totals) > 1:
         _differences(figure.subplots(), totals["difference"], totals["difference_se"], "elpd, less that of the best")
@@ -283,21 +268,19 @@ def loo(totals: pd.DataFrame) -> Plot:
     return Plot(figure, totals, "Leave-one-site-out", caption)
 
 
-_MOST_CHAINS = 8
-
-
 @styled()
 def traces(table: pd.DataFrame) -> Plot:
+    """Draw the table of `Fit.traces`: a panel for each quantity, with a line for each chain."""
     figure, grid = panels(table.shape[1], 2 if table.shape[1] <= 12 else 3, 3.6, 1.5, sharex=True)
     keys = {}
     for axes, (name, trace) in zip(grid, table.items(), strict=True):
         for number, (chain, values) in enumerate(list(trace.groupby("chain"))[:_MOST_CHAINS]):
-            style: dict[str, Any] = {"color": look.PALETTE[number], "marker": "." if len(values) < 30 else ""}
-            (keys[f"Chain {chain}"],) = axes.plot(values.droplevel("chain"), linewidth=0.5, alpha=0.75, **style)
+            marking: dict[str, Any] = {"color": style.PALETTE[number], "marker": "." if len(values) < 30 else ""}
+            (keys[f"Chain {chain}"],) = axes.plot(values.droplevel("chain"), linewidth=0.5, alpha=0.75, **marking)
         kind, _, labels = str(name).partition(": ")
-        lines = filter(None, [kind, ", ".join(map(display_name, labels.split(", ")))])
+        lines = filter(None, [kind, ", ".join(map(style.display_name, labels.split(", ")))])
         title = "\n".join(shortened(line, panel_width(axes) + 0.1) for line in lines)
-        axes.set_title(title, size=look.SMALLEST_TYPE)
+        axes.set_title(title, size=style.SMALLEST_TYPE)
         axes.tick_params(labelbottom=True)
         axes.xaxis.set_major_locator(MaxNLocator(4, integer=True, min_n_ticks=1))
     for axes in grid[-2:]:

@@ -1,7 +1,4 @@
-"""Figures of the number of clusters, the partition, and what the clusters have in common.
-
-The tree of the clusters, drawn against the cap at which they join.
-"""
+"""Figures of the clusters: their number, their members, their tree, and their traits."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -11,24 +8,25 @@ import pandas as pd
 from matplotlib.ticker import FixedLocator, MaxNLocator, NullLocator, ScalarFormatter
 
 from gjamclust.report.figures import style
-from gjamclust.report.figures import style as look
 from gjamclust.report.figures.pairs import heatmap
 from gjamclust.report.figures.plot import Plot
 from gjamclust.report.figures.style import legend, new_figure, panels, plain, shortened, styled
 
+MOST_LEAVES = 60
+
 
 @styled()
 def cluster_counts(laws: Mapping[str, pd.DataFrame]) -> Plot:
-    """`laws` has the columns `prior` and `posterior` for each run."""
+    """Draw the `prior` and `posterior` probabilities of the number of clusters, in a panel for each run of `laws`."""
     figure, grid = panels(len(laws), 3, 6.0 if len(laws) == 1 else 3.2, 2.6, sharex=True)
     table = pd.concat(laws, names=["run"])
     seen = table.index.get_level_values("n_clusters")[table.max(axis=1) > 1e-4]
     for axes, (name, law) in zip(grid, laws.items(), strict=True):
         visible = law.iloc[: seen.max() + 1]
         edges = np.arange(len(visible) + 1) + 0.5
-        keys = {"Posterior": axes.stairs(visible["posterior"], edges, fill=True, color=look.SKY)}
+        keys = {"Posterior": axes.stairs(visible["posterior"], edges, fill=True, color=style.SKY)}
         if law["prior"].notna().any():
-            keys["Prior"] = axes.stairs(visible["prior"], edges, color=look.BLACK, linewidth=1.2)
+            keys["Prior"] = axes.stairs(visible["prior"], edges, color=style.BLACK, linewidth=1.2)
         axes.set(xlim=(0, seen.max() + 1), title=plain(name) if len(laws) > 1 else "")
         axes.set(xlabel="Number of clusters", ylabel="Probability")
         axes.tick_params(labelbottom=True)
@@ -40,13 +38,14 @@ def cluster_counts(laws: Mapping[str, pd.DataFrame]) -> Plot:
 
 @styled()
 def sensitivity(runs: pd.DataFrame) -> Plot:
+    """Draw the table of `gjamclust.sensitivity`: each run's posterior number of clusters against its prior mean."""
     figure = new_figure(5.5, 4.5)
     axes, keys = figure.subplots(), {}
     for number, (model, rows) in enumerate(runs.sort_values("prior_mean").groupby("model")):
-        style: dict[str, Any] = {"color": look.PALETTE[number], "marker": look.MARKERS[number]}
-        axes.vlines(rows["prior_mean"], rows["posterior_lower"], rows["posterior_upper"], style["color"], alpha=0.6)
-        (keys[model],) = axes.plot(rows["prior_mean"], rows["posterior_mean"], **style)
-    keys["Posterior = prior"] = axes.axline((0, 0), slope=1, color=look.GREY, linestyle=":")
+        marking: dict[str, Any] = {"color": style.PALETTE[number], "marker": style.MARKERS[number]}
+        axes.vlines(rows["prior_mean"], rows["posterior_lower"], rows["posterior_upper"], marking["color"], alpha=0.6)
+        (keys[model],) = axes.plot(rows["prior_mean"], rows["posterior_mean"], **marking)
+    keys["Posterior = prior"] = axes.axline((0, 0), slope=1, color=style.GREY, linestyle=":")
     axes.set(xlim=(0, None), ylim=(0, None), xlabel="Prior mean number of clusters, K*")
     axes.set_ylabel("Posterior number of clusters")
     legend(figure, keys)
@@ -55,9 +54,9 @@ def sensitivity(runs: pd.DataFrame) -> Plot:
 
 
 def similarity(together: pd.DataFrame, groups: np.ndarray, pictured: np.ndarray) -> Plot:
-    """`groups` are numbered from 1, with 0 for a species in none. `pictured` is a mask of the species to draw."""
+    """Draw the probabilities of sharing a cluster, for the mask `pictured`. `groups` are from 1, and 0 is none."""
     shown = together.iloc[pictured, pictured]
-    figure = heatmap(shown, "Probability of sharing a cluster", (0, 1), groups[pictured], look.SEQUENTIAL)
+    figure = heatmap(shown, "Probability of sharing a cluster", (0, 1), groups[pictured], style.SEQUENTIAL)
     caption = (
         "Boxes are the groups, numbered on the right. Colour outside them is doubt that one partition cannot show."
     )
@@ -66,16 +65,17 @@ def similarity(together: pd.DataFrame, groups: np.ndarray, pictured: np.ndarray)
 
 @styled()
 def trait_ratios(ratios: pd.DataFrame, summary: pd.DataFrame) -> Plot:
+    """Draw each species' trait ratio, and from the `summary` their mean and its range by chance."""
     figure = new_figure(6.5, 1.5 + 0.6 * len(summary))
     axes, rows = figure.subplots(), np.arange(len(summary))
     keys: dict[str, Any] = {}
     jitter = np.random.default_rng(0).uniform(-0.25, 0.25, ratios.shape)
     size = 14 if len(ratios) < 200 else 5
-    keys["Species"] = axes.scatter(ratios.to_numpy(), rows + jitter, size, look.SKY, linewidths=0)
+    keys["Species"] = axes.scatter(ratios.to_numpy(), rows + jitter, size, style.SKY, linewidths=0)
     width = summary["null_upper"] - summary["null_lower"]
     keys["Mean by chance (95%)"] = axes.barh(rows, width, 0.7, summary["null_lower"], color="0.85", zorder=0)
-    (keys["Mean"],) = axes.plot(summary["mean_ratio"], rows, "D", color=look.BLACK)
-    axes.axvline(1, color=look.GREY, linewidth=0.8)
+    (keys["Mean"],) = axes.plot(summary["mean_ratio"], rows, "D", color=style.BLACK)
+    axes.axvline(1, color=style.GREY, linewidth=0.8)
     axes.set_yticks(rows, [f"{plain(name)}\np = {p:.2g}" for name, p in summary["p_value"].items()])
     axes.set(xlabel="Grouped-trait ratio", xlim=(0, None), ylim=(len(rows) - 0.5, -0.5))
     legend(figure, keys)
@@ -87,12 +87,12 @@ def trait_ratios(ratios: pd.DataFrame, summary: pd.DataFrame) -> Plot:
     return Plot(figure, ratios, "Traits within clusters", caption)
 
 
-MOST_LEAVES = 60
-
-
 @styled()
 def cluster_tree(pairs: np.ndarray, costs: np.ndarray, names: pd.Index, groups: int) -> Plot:
-    """`pairs` and `costs` are those of `merging.merges`. The first `groups` clusters are groups."""
+    """Draw the order in which clusters join under a falling cap, from the `pairs` and `costs` of their merges.
+
+    The first `groups` of the clusters in `names` are groups.
+    """
     count = len(names)
     caps = np.arange(count - 1, 0, -1)
     leaves = min(count, MOST_LEAVES)

@@ -15,23 +15,12 @@ from matplotlib.ticker import MaxNLocator
 from gjamclust.data.community import Community
 from gjamclust.data.responses import TYPES, ResponseTypes
 from gjamclust.prediction.curves import EVERY_SPECIES
-from gjamclust.report.figures import style as look
+from gjamclust.report.figures import style
 from gjamclust.report.figures.plot import Plot
-from gjamclust.report.figures.style import (
-    are_levels,
-    draw_curve,
-    largest,
-    legend,
-    name_levels,
-    panel_width,
-    panels,
-    shortened,
-    styled,
-    wrapped,
-)
+from gjamclust.report.figures.style import largest, legend, panel_width, panels, shortened, styled, wrapped
 
 _MOST_PANELS = 12
-_MOST_CURVES = len(look.MARKERS)
+_MOST_CURVES = len(style.MARKERS)
 _USUAL_CURVES = 4
 _MOST_RICHNESS_ROWS = 4
 _MOST_GREY = 150
@@ -53,33 +42,36 @@ class _Covariate:
 
     @classmethod
     def of(cls, name: str, table: pd.DataFrame, values: Any) -> "_Covariate":
+        """Take the curves along the covariate `name` from a table of curves. `values` are those of the sites."""
         curves = table.loc[[name]].droplevel("covariate")
         points = curves.loc[[curves.index[0]], "value"]
         grid = points.tolist()
-        is_category = are_levels(points)
+        is_category = style.are_levels(points)
         return cls(name, curves, grid, pd.Index(grid).get_indexer(values) if is_category else values, is_category)
 
     def binned(self, observed: np.ndarray) -> pd.DataFrame:
-        """The mean `place` and `value` in each level, or in bins of about equally many sites."""
+        """Return the mean `place` and observed `value` in each level, or in bins of about equally many sites."""
         sites = pd.DataFrame({"place": self.sites, "value": observed}).dropna()
         bins = sites["place"]
         if not self.is_category and bins.nunique() > _MOST_BINS:
             bins = pd.qcut(bins, int(np.clip(len(sites) // _SITES_IN_BIN, 2, _MOST_BINS)), False, duplicates="drop")
         return sites.groupby(bins.to_numpy()).mean()
 
-    def draw(self, axes: Axes, species: str, observed: np.ndarray, style: dict[str, Any], shift: float = 0.0) -> None:
-        """One species in a `_data_style`. `shift` keeps the marks of a level apart."""
-        draw_curve(axes, self.curves.loc[[species]], style["color"], shift)
+    def draw(self, axes: Axes, species: str, observed: np.ndarray, marking: dict[str, Any], shift: float = 0.0) -> None:
+        """Draw a species' curve and its binned data, in a `_data_style`. `shift` keeps the marks of a level apart."""
+        style.draw_curve(axes, self.curves.loc[[species]], marking["color"], shift)
         means = self.binned(observed)
-        x = means["place"] + shift * self.is_category
-        axes.plot(x, means["value"], linestyle="none", zorder=4, **style)
+        x = means["place"] + (shift if self.is_category else 0)
+        axes.plot(x, means["value"], linestyle="none", zorder=4, **marking)
 
     def draw_several(self, axes: Axes, observed: Mapping[str, np.ndarray]) -> None:
+        """Draw each species of `observed` in a colour of its own."""
         for number, (species, values) in enumerate(observed.items()):
             shift = (number - (len(observed) - 1) / 2) * 0.7 / len(observed)
             self.draw(axes, species, values, _data_style(number), shift)
 
     def draw_others(self, axes: Axes, named: Sequence[str]) -> None:
+        """Draw the mean curves of the species that are not `named`, in grey."""
         means = self.curves["mean"].drop(list(named)).to_numpy().reshape(-1, len(self.grid))
         if len(means) and not self.is_category:
             lines = [np.c_[self.grid, mean] for mean in means[:: -(-len(means) // _MOST_GREY)]]
@@ -91,7 +83,7 @@ class _Covariate:
         if self.is_category:
             for place in range(1, len(self.grid), 2):
                 axes.axvspan(place - 0.5, place + 0.5, color="0.95", linewidth=0, zorder=0)
-            name_levels(axes, self.grid)
+            style.name_levels(axes, self.grid)
         else:
             marks = np.unique(np.quantile(self.sites, np.linspace(0, 1, _MOST_RUG_MARKS), method="nearest"))
             axes.vlines(marks, 0, 0.025, "0.3", linewidth=0.3, transform=axes.get_xaxis_transform())
@@ -101,11 +93,13 @@ class _Covariate:
 
 
 def _data_style(number: int) -> dict[str, Any]:
-    style = {"color": look.PALETTE[number], "marker": look.MARKERS[number]}
-    return {**style, "markersize": 3.2, "markerfacecolor": "white", "markeredgewidth": 0.7}
+    """Return the colour and the open marker for the species of this number."""
+    marking = {"color": style.PALETTE[number], "marker": style.MARKERS[number]}
+    return {**marking, "markersize": 3.2, "markerfacecolor": "white", "markeredgewidth": 0.7}
 
 
 def _key(figure: Figure, names: Iterable[str]) -> None:
+    """Put a legend under the figure, with the `_data_style` of each name in turn."""
     legend(figure, {name: Line2D([], [], **_data_style(number)) for number, name in enumerate(names)})
 
 
@@ -125,7 +119,10 @@ def response_curves(
     species: Sequence[str] | None,
     others: str = "held",
 ) -> Plot:
-    """`covariates` and `species` are those asked for. One covariate gets a panel for each species."""
+    """Draw the table of `Fit.response_curves`, for any `covariates` and `species` that the user asked for.
+
+    Each covariate gets a panel, but a single one gets a panel for each species.
+    """
     means = table.groupby(["covariate", "species"], sort=False)["mean"]
     change = means.max() - means.min()
     caption = _caption(others)
@@ -150,7 +147,7 @@ def response_curves(
 
 
 def _observed(community: Community, species: str) -> np.ndarray:
-    """Counts are brought to the median effort, at which the curves are."""
+    """Return a species' values at the sites. Counts are brought to the median effort, at which the curves are."""
     column = community.species.index(species)
     values = community.values[:, column].astype(float)
     if community.effort is not None and TYPES[community.responses[column]].counted:
@@ -159,6 +156,7 @@ def _observed(community: Community, species: str) -> np.ndarray:
 
 
 def _by_covariate(covariates: Sequence[_Covariate], observed: Mapping[str, np.ndarray]) -> Figure:
+    """Draw a panel for each covariate, with the species of `observed` in colour and the others in grey."""
     figure, grid = panels(len(covariates), 2 if len(covariates) == 4 else 3, 3.2, 2.2)
     for axes, covariate in zip(grid, covariates, strict=True):
         covariate.draw_others(axes, list(observed))
@@ -174,6 +172,7 @@ def _by_covariate(covariates: Sequence[_Covariate], observed: Mapping[str, np.nd
 
 
 def _by_species(covariate: _Covariate, observed: Mapping[str, np.ndarray]) -> Figure:
+    """Draw a panel for each species of `observed`, along one covariate."""
     figure, grid = panels(len(observed), 3 if len(observed) <= _MOST_PANELS else 4, 2.6, 2.0)
     for axes, (species, values) in zip(grid, observed.items(), strict=True):
         covariate.draw(axes, species, values, _data_style(0))
@@ -184,7 +183,7 @@ def _by_species(covariate: _Covariate, observed: Mapping[str, np.ndarray]) -> Fi
 
 @styled()
 def richness_curves(table: pd.DataFrame, community: Community, clusters: Mapping[str, np.ndarray], others: str) -> Plot:
-    """`clusters` has the mask of the species of each one to draw, by its name in the table."""
+    """Draw the table of `Fit.richness_curves`. `clusters` maps the name of each one to draw to its mask of species."""
     means = table.groupby(["covariate", "group"], sort=False)["mean"]
     change = (means.max() - means.min()).groupby("covariate", sort=False).sum()
     covariates = list(largest(change, _MOST_RICHNESS_ROWS if clusters else _MOST_PANELS))

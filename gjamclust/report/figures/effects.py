@@ -15,12 +15,10 @@ from gjamclust.report.figures import style
 from gjamclust.report.figures.pairs import LEAST_REACH, heatmap
 from gjamclust.report.figures.plot import Plot
 from gjamclust.report.figures.style import (
-    display_name,
     figure_width,
     largest,
     legend,
     name_ticks,
-    names_width,
     new_figure,
     rows_height,
     styled,
@@ -40,7 +38,7 @@ _STANDARD_UNITS = (
 
 
 def _terms(table: pd.DataFrame, asked: Sequence[str] | None, most: int) -> tuple[list[str], str]:
-    """Those asked for, or those with the most clear effects, and a sentence if that leaves any out."""
+    """Return the terms `asked` for, or the `most` with the most clear effects, and a sentence on any left out."""
     if asked is not None:
         return list(asked), ""
     terms = [term for term in table.index.unique("term") if term != INTERCEPT] or [INTERCEPT]
@@ -52,6 +50,7 @@ def _terms(table: pd.DataFrame, asked: Sequence[str] | None, most: int) -> tuple
 
 
 def _by_term(values: pd.Series, species: Sequence[str], terms: Sequence[str]) -> pd.DataFrame:
+    """Return values that are indexed by species and term as a table of these species by these terms."""
     cells = values.reindex(pd.MultiIndex.from_product([species, terms])).to_numpy()
     return pd.DataFrame(cells.reshape(len(species), -1), list(species), list(terms))
 
@@ -60,8 +59,9 @@ def _by_term(values: pd.Series, species: Sequence[str], terms: Sequence[str]) ->
 def coefficients(
     table: pd.DataFrame, species: Sequence[str], terms: Sequence[str] | None, sort: bool, standardised: bool
 ) -> Plot:
+    """Draw the table of `Fit.coefficients` as intervals, in a panel for each term. `sort` goes by the first term."""
     height = max(0.85 * rows_height(len(species)), 0.8) if len(species) < 50 else rows_height(len(species))
-    beside = names_width(species, height) + 0.1
+    beside = style.names_width(species, height) + 0.1
     columns = max(int((figure_width() - beside) / _NARROWEST_PANEL), 1)
     bands = max(int((style.PAGE_HEIGHT - 0.4) / (height + 0.9)), 1)
     drawn, note = _terms(table, terms, min(columns * bands, _MOST_PANELS))
@@ -88,6 +88,7 @@ def coefficients(
 
 
 def _draw_intervals(axes: Axes, means: pd.Series, lower: pd.Series, upper: pd.Series) -> None:
+    """Draw a row for each mean and its interval, coloured by its sign if the interval excludes 0."""
     rows = np.arange(len(means))
     colours = list(np.select([lower > 0, upper < 0], [style.POSITIVE, style.NEGATIVE], style.GREY))
     axes.barh(rows[1::2], 1, 1, color="0.95", transform=axes.get_yaxis_transform(), zorder=0)
@@ -104,7 +105,7 @@ def _draw_intervals(axes: Axes, means: pd.Series, lower: pd.Series, upper: pd.Se
 
 @styled()
 def coefficient_grid(table: pd.DataFrame, species: Sequence[str], terms: Sequence[str] | None, sort: bool) -> Plot:
-    """`table` is standardised, so that one scale of colours serves all terms."""
+    """Draw standardised coefficients as a heat map of species by terms. `sort` puts alike species together."""
     drawn, note = _terms(table, terms, round(_MOST_COLUMNS * min(figure_width() / style.PAGE_WIDTH, 1) ** 1.5))
     means = _by_term(table["mean"], species, drawn)
     if sort:
@@ -119,19 +120,20 @@ def coefficient_grid(table: pd.DataFrame, species: Sequence[str], terms: Sequenc
 
 
 def is_residual(part: str) -> bool:
-    """The parts of the variance that no covariate explains are named in brackets."""
+    """Return whether a part of the variance is one that no covariate explains. Those are named in brackets."""
     return part.startswith("(") and part.endswith(")")
 
 
 @styled()
 def variance_shares(table: pd.DataFrame, species: Sequence[str], asked: Sequence[str] | None, sort: bool) -> Plot:
-    """`asked` are the covariates that get a colour of their own."""
+    """Draw the table of `Fit.variance_shares` as stacked bars. Covariates `asked` for get colours of their own."""
     residuals = [part for part in table.columns if is_residual(part)]
     covariates = table.drop(columns=residuals)
     own = covariates.mean().sort_values(ascending=False, kind="stable").index
     if asked is not None and own.isin(asked).any():
         own = own[own.isin(asked)]
-    shown = covariates[own[: _MOST_COVARIATES - (covariates.shape[1] > _MOST_COVARIATES)]]
+    most = _MOST_COVARIATES if covariates.shape[1] <= _MOST_COVARIATES else _MOST_COVARIATES - 1
+    shown = covariates[own[:most]]
     if shown.shape[1] < covariates.shape[1]:
         shown = shown.assign(**{"Other covariates": covariates.drop(columns=shown.columns).sum(axis=1)})
     greys = np.linspace(0.25, 0.65, len(residuals) - 1) if len(residuals) > 2 else [0.5] * (len(residuals) - 1)
@@ -150,7 +152,7 @@ def variance_shares(table: pd.DataFrame, species: Sequence[str], asked: Sequence
     top.tick_params(bottom=False)
     axes.set(xlim=(0, 1), xlabel="Share of the latent variance")
     axes.xaxis.set_major_formatter(PercentFormatter(1))
-    legend(figure, {f"{display_name(part)} {shown[part].mean():.0%}": bar for part, bar in bars.items()})
+    legend(figure, {f"{style.display_name(part)} {shown[part].mean():.0%}": bar for part, bar in bars.items()})
     caption = (
         "Shares of the variance over the fitted sites; the legend averages them over all species. The factors carry "
         "the residual variance that species share, if the model has any."
@@ -159,6 +161,7 @@ def variance_shares(table: pd.DataFrame, species: Sequence[str], asked: Sequence
 
 
 def _draw_stacks(axes: Axes, shares: pd.DataFrame, colours: Sequence[str], height: float) -> dict[object, object]:
+    """Draw each row of `shares` as a stacked bar, on an axis `height` inches high, and return the legend's keys."""
     rows, ends = np.arange(len(shares)), shares.cumsum(axis=1)
     thickness = 0.8 * 72 * height / len(shares)
     bars: dict[object, object] = {}

@@ -1,7 +1,4 @@
-"""Sites and species on the first two axes of the residuals.
-
-Figures of what groups, time and space do.
-"""
+"""Figures of the residuals' axes and parts: the ordination, spatial scores, and correlations by level."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -14,44 +11,36 @@ from matplotlib.transforms import Bbox
 
 from gjamclust.data.sites import Structure
 from gjamclust.posterior.ordination import Ordination
-from gjamclust.report.figures import style as look
+from gjamclust.report.figures import style
 from gjamclust.report.figures.pairs import LEAST_REACH, sure_below
 from gjamclust.report.figures.plot import Plot
-from gjamclust.report.figures.style import (
-    LINE,
-    figure_width,
-    legend_shape,
-    level_name,
-    name_ticks,
-    names_width,
-    new_figure,
-    panel_width,
-    panels,
-    rows_height,
-    shortened,
-    styled,
-    text_width,
-    wrapped,
-)
+from gjamclust.report.figures.style import panel_width, panels, shortened, styled, wrapped
 from gjamclust.tables.labels import natural_key
 
 _MOST_NAMED = 14
 _MOST_AVOIDED = 2000
-_COLOURS = (*look.PALETTE[:7], "#882255", "#999933", "#332288", "#44AA99", "#661100", "#AA4499", "#117733")
+_COLOURS = (*style.PALETTE[:7], "#882255", "#999933", "#332288", "#44AA99", "#661100", "#AA4499", "#117733")
 _OTHERS = "0.65"
-_NAME: dict[str, Any] = {"size": look.SMALLEST_TYPE, "ha": "center", "va": "center"}
+_NAME: dict[str, Any] = {"size": style.SMALLEST_TYPE, "ha": "center", "va": "center"}
 _BACKING = {"facecolor": "white", "edgecolor": "none", "pad": 0}
 _DIRECTIONS = ((0, 1), (0, -1), (1, 0), (-1, 0), (1, 1), (-1, -1), (1, -1), (-1, 1))
 _OFFSETS = [(x * reach, y * reach) for reach in (3, 9, 17, 27, 40, 55) for x, y in _DIRECTIONS]
 """Where a name may stand, in points from its species, the nearest first."""
+_MOST_AXES = 4
+_LEAST_SHARE = 0.05
+_LEAST_SCORE = 2.0
+"""The colours reach at least two prior sds, so that a field which the data do not show looks faint."""
 
 
 @styled()
 def ordination(
     axes_of: Ordination, groups: np.ndarray | None, colours: pd.Series | None, asked: Sequence[str] | None
 ) -> Plot:
-    """`groups` are from 1, with 0 for a species in none. `colours` has a value for each site."""
-    figure, (left, right) = panels(2, 2, 3.6, 3.3 + 0.6 * (groups is not None or colours is not None))
+    """Draw the sites and species on the first two axes, naming the species `asked` for or else outlying ones.
+
+    `groups` colour the species, from 1, with 0 for none. `colours` has a value for each site.
+    """
+    figure, (left, right) = panels(2, 2, 3.6, 3.3 if groups is None and colours is None else 3.9)
     sites, species = _plane(axes_of.sites), _plane(axes_of.species)
     _draw_sites(left, sites, colours)
     size = np.clip(3000 / len(species), 7, 22)
@@ -86,10 +75,12 @@ def ordination(
 
 
 def _plane(scores: pd.DataFrame) -> np.ndarray:
+    """Return two coordinates for each row of scores: the first two axes, or the only one and the rank on it."""
     return scores.to_numpy()[:, :2] if scores.shape[1] > 1 else np.c_[scores, scores.rank(method="first")]
 
 
 def _draw_sites(axes: Axes, points: np.ndarray, colours: pd.Series | None) -> None:
+    """Draw the sites at `points`, coloured by a scale or by level, with its key."""
     x, y = points.T
     size = np.clip(5000 / len(points), 3, 16)
     if colours is None:
@@ -101,7 +92,7 @@ def _draw_sites(axes: Axes, points: np.ndarray, colours: pd.Series | None) -> No
         bar.set_label(wrapped(colours.name, panel_width(axes)))
         bar.ax.locator_params(nbins=4)
     else:
-        levels = colours.map(level_name, na_action="ignore")
+        levels = colours.map(style.level_name, na_action="ignore")
         commonest = sorted(levels.value_counts().index[: len(_COLOURS)], key=natural_key)
         _draw_levels(axes, points, size, levels.to_numpy(), commonest, colours.name)
 
@@ -109,12 +100,12 @@ def _draw_sites(axes: Axes, points: np.ndarray, colours: pd.Series | None) -> No
 def _draw_levels(
     axes: Axes, points: np.ndarray, size: float, levels: np.ndarray, named: Sequence[Any], title: object
 ) -> None:
-    """A colour and a shape for each named level, grey for the rest, and a key under the panel."""
+    """Draw points with a colour and shape for each `named` level, the rest in grey, and a key under the panel."""
     keys, others = {}, np.ones(len(points), dtype=bool)
     for number, level in enumerate(named):
-        style: dict[str, Any] = {"color": _COLOURS[number], "marker": look.MARKERS[(number + number // 7) % 7]}
+        marking: dict[str, Any] = {"color": _COLOURS[number], "marker": style.MARKERS[(number + number // 7) % 7]}
         x, y = points[levels == level].T
-        keys[level] = axes.scatter(x, y, size, linewidths=0, zorder=2 - number / 20, **style)
+        keys[level] = axes.scatter(x, y, size, linewidths=0, zorder=2 - number / 20, **marking)
         others &= levels != level
     if others.any():
         keys["Others"] = axes.scatter(points[others, 0], points[others, 1], size / 2, _OTHERS, linewidths=0, zorder=1)
@@ -127,7 +118,7 @@ def _draw_levels(
         loc="upper center",
         bbox_to_anchor=(0.5, 0),
         borderaxespad=4.2,
-        ncols=legend_shape(names, room, 0.25)[1],
+        ncols=style.legend_shape(names, room, 0.25)[1],
         handlelength=1,
         handletextpad=0.3,
         columnspacing=1,
@@ -136,7 +127,7 @@ def _draw_levels(
 
 
 def _name_points(axes: Axes, points: np.ndarray, names: Sequence[str], avoided: np.ndarray, most: int) -> None:
-    """Name the first points that there is room to name. A name that stands off gets a line to its point."""
+    """Name up to `most` of the points, where a name covers no other name and none of the `avoided` points."""
     scale = 72 / axes.figure.dpi
     room = Bbox(axes.bbox.get_points() * scale)
     places = axes.transData.transform(points) * scale
@@ -144,7 +135,7 @@ def _name_points(axes: Axes, points: np.ndarray, names: Sequence[str], avoided: 
     taken: list[Bbox] = []
     for point, place, name in zip(points, places, names, strict=True):
         text = shortened(name, 0.5 * room.width / 72)
-        size = np.array([72 * text_width(text) + 2, look.SMALLEST_TYPE + 1])
+        size = np.array([72 * style.text_width(text) + 2, style.SMALLEST_TYPE + 1])
         for offset in _OFFSETS if len(taken) < most else ():
             centre = place + offset + np.sign(offset) * size / 2
             box = Bbox([centre - size / 2, centre + size / 2])
@@ -159,30 +150,24 @@ def _name_points(axes: Axes, points: np.ndarray, names: Sequence[str], avoided: 
                 break
 
 
-_MOST_AXES = 4
-_LEAST_SHARE = 0.05
-_LEAST_SCORE = 2.0
-"""The colours reach at least two prior sds, so that a field which the data do not show looks faint."""
-
-
 @styled()
 def level_correlations(pairs: Mapping[str, pd.DataFrame], order: np.ndarray) -> Plot:
-    """`pairs` has a table for each part, and `order` is that of the species in the picture."""
+    """Draw a heat map for each part of the residual correlations in `pairs`, with the species in this `order`."""
     table = pd.concat(pairs, names=["level"])
     reach = max(table["mean"].abs().max(), LEAST_REACH)
     first, second = (table.index.get_level_values(level) for level in (1, 2))
     names = list(first[:1].append(second).unique()[order])
-    height = rows_height(len(names))
-    room = (figure_width() - names_width(names, height)) / len(pairs) - 0.1
-    height = max(min(room, 3.0), min(height, len(names) * LINE))
-    figure = new_figure(look.PAGE_WIDTH, height + 1.3)
+    height = style.rows_height(len(names))
+    room = (style.figure_width() - style.names_width(names, height)) / len(pairs) - 0.1
+    height = max(min(room, 3.0), min(height, len(names) * style.LINE))
+    figure = style.new_figure(style.PAGE_WIDTH, height + 1.3)
     grid = list(figure.subplots(1, len(pairs), squeeze=False)[0])
     for axes, (name, rows) in zip(grid, pairs.items(), strict=True):
         means = sure_below(rows["mean"], rows["supported"], order)
-        image = axes.imshow(means, cmap=look.DIVERGING, vmin=-reach, vmax=reach, interpolation="none", aspect="auto")
+        image = axes.imshow(means, cmap=style.DIVERGING, vmin=-reach, vmax=reach, interpolation="none", aspect="auto")
         axes.set(title=wrapped(name, room), xticks=[], yticks=[])
         axes.spines[:].set_visible(True)
-    name_ticks(grid[0].yaxis, names, height)
+    style.name_ticks(grid[0].yaxis, names, height)
     figure.colorbar(image, ax=grid, label="Part of the correlation", location="bottom", aspect=50, pad=0.02)
     caption = (
         "The residual correlations are the sums of these parts, and columns are in the order of the rows. Above the "
@@ -193,7 +178,7 @@ def level_correlations(pairs: Mapping[str, pd.DataFrame], order: np.ndarray) -> 
 
 @styled()
 def spatial_scores(axes_of: Ordination, structure: Structure, coordinates: np.ndarray) -> Plot:
-    """`coordinates` are those of the sites, as the user gave them."""
+    """Draw the sites' spatial scores on the leading axes, at their `coordinates` as the user gave them."""
     shares = axes_of.shares[:_MOST_AXES]
     shares = shares[shares >= min(_LEAST_SHARE, shares.max())]
     names = [shortened(name, 2.5) for name in structure.coordinates]
@@ -211,12 +196,17 @@ def spatial_scores(axes_of: Ordination, structure: Structure, coordinates: np.nd
         height = shape * (width - 0.5) + 0.8
     figure, grid = panels(len(shares), columns, width, height, sharex=True, sharey=True)
     figure.set_layout_engine("compressed" if names[1:] else "constrained")
-    style: dict[str, Any] = {"s": np.clip(6000 / len(x), 1, 30), "cmap": look.DIVERGING, "vmin": -reach, "vmax": reach}
-    style |= {"edgecolors": "0.5", "linewidths": 0.15 if len(x) <= 2000 else 0}
+    marking: dict[str, Any] = {
+        "s": np.clip(6000 / len(x), 1, 30),
+        "cmap": style.DIVERGING,
+        "vmin": -reach,
+        "vmax": reach,
+    }
+    marking |= {"edgecolors": "0.5", "linewidths": 0.15 if len(x) <= 2000 else 0}
     for axes, (axis, share) in zip(grid, shares.items(), strict=True):
         scores = axes_of.sites[axis].to_numpy()
         y = coordinates[:, 1] if names[1:] else scores
-        marks = axes.scatter(x, y, c=scores, **style)
+        marks = axes.scatter(x, y, c=scores, **marking)
         axes.set_title(f"Axis {str(axis).rpartition('_')[2]} ({share:.0%})")
         axes.tick_params("x", labelrotation=90 if names[1:] else 45)
         if names[1:]:

@@ -35,11 +35,11 @@ class Plot:
     """The files behind it, which `save` never replaces."""
 
     def noting(self, sentence: str) -> Self:
-        """The same, with this at the end of its caption."""
+        """Return the same plot, with this sentence at the end of its caption."""
         return replace(self, caption=f"{self.caption} {sentence}".strip())
 
     def image(self, form: str = "svg") -> bytes:
-        """The figure as svg, pdf, or png at 300 dpi."""
+        """Return the figure as the bytes of an svg, a pdf, or a png at 300 dpi."""
         buffer, layout = io.BytesIO(), self.figure.get_layout_engine()
         undated = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}.get(form)
         _rasterize_dense(self.figure)
@@ -77,6 +77,7 @@ class Plot:
         return path
 
     def write(self, images: Sequence[Path], table: Path) -> None:
+        """Write the figure to each of the `images` and its numbers to `table`, all or none. The caller checks them."""
         with together():
             for path in images:
                 with replacing(path) as file:
@@ -88,7 +89,7 @@ class Plot:
 
 
 def _rasterize_dense(figure: Figure) -> None:
-    """Marks too many to tell apart become pixels, so that an image's size does not grow with the data."""
+    """Turn marks that are too many to tell apart into pixels, so that an image does not grow with the data."""
     for axes in figure.axes:
         for marks in axes.collections:
             if max(np.size(marks.get_offsets()) // 2, len(marks.get_paths())) > _MOST_VECTOR_MARKS:

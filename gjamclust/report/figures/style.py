@@ -1,15 +1,7 @@
-"""The one style that all figures share, and what the user asked of them.
+"""What all figures share: colours and type, panels and legends, and users' names fitted to their place.
 
 A figure is drawn at the size at which it is printed, so its type is never scaled. Sizes are in inches.
 Nothing touches pyplot or a global setting, so drawing needs no display and leaves a user's session alone.
-
-Empty figures, their panels and their legends.
-
-Users' names as text that fits its place in a figure.
-
-Names along an axis, which stay legible from a handful of rows to thousands.
-
-An estimate along a covariate, or at the levels of a category, which lie at 0, 1, ...
 """
 
 import contextlib
@@ -68,6 +60,13 @@ _STYLE: dict[Any, Any] = {
     "text.usetex": False,
     "text.parse_math": True,
 }
+_LOWEST_PANEL = 1.0
+MOST_LABELS = 130
+"""The most names that a page has room for."""
+LINE = 1.1 * SMALLEST_TYPE / 72
+"""The inches from one name to the next."""
+_TALLEST = MOST_LABELS / 2 * LINE
+LONGEST_NAME = 1.75
 
 
 @dataclass(frozen=True)
@@ -85,7 +84,7 @@ _LOOK: ContextVar[Look] = ContextVar("look", default=Look())  # noqa: B039
 
 @contextlib.contextmanager
 def styled(look: Look | None = None) -> Iterator[None]:
-    """Draw inside this, or decorate the drawing function with `@styled()`. A look also holds for nested uses."""
+    """Apply the shared style and the user's `look`, in a block or as `@styled()`. Nested uses inherit the look."""
     token = _LOOK.set(look or _LOOK.get())
     try:
         with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
@@ -96,27 +95,27 @@ def styled(look: Look | None = None) -> Iterator[None]:
 
 
 def figure_width(wanted: float = PAGE_WIDTH) -> float:
-    """The width that a figure gets."""
+    """Return the width that the user asked of every figure, or else the `wanted` one, up to the page's."""
     return _LOOK.get().width or min(wanted, PAGE_WIDTH)
 
 
 def display_name(label: object) -> str:
-    """What the user wants a name to be called. Pass it through `plain` to draw it."""
+    """Return what the user wants a name to be called. Pass it through `plain` to draw it."""
     return _LOOK.get().names.get(label, label) if isinstance(label, str) else str(label)
 
 
 def series_style(number: int) -> dict[str, Any]:
-    """A colour and dashes that tell up to 28 lines apart."""
+    """Return the colour and dashes for the line of this number. They tell up to 28 lines apart."""
     return {"color": PALETTE[number % 7], "linestyle": ("-", "--", ":", "-.")[number // 7 % 4]}
 
 
 def level_name(level: str | float) -> str:
-    """A covariate with two values has numbers as its levels."""
+    """Return a level as text. The levels of a covariate with two values are numbers."""
     return level if isinstance(level, str) else f"{level:g}"
 
 
 def plain(label: object, width: int = 32) -> str:
-    """A user's name as figure text: never mathtext, on one line, and shortened in the middle if it is long."""
+    """Return a user's name as figure text: no mathtext, on one line, and cut in the middle to `width` letters."""
     text = re.sub(r"[\x00-\x1f\x7f\ufffe\uffff]", " ", display_name(label))
     if len(text) > width:
         text = f"{text[: width - 1 - width // 3]}…{text[-(width // 3) :]}"
@@ -124,13 +123,13 @@ def plain(label: object, width: int = 32) -> str:
 
 
 def text_width(text: str, points: float = SMALLEST_TYPE) -> float:
-    """A little too much, for kerning is ignored."""
+    """Return the inches that text takes in type of this size: a little too many, as kerning is ignored."""
     return points * sum(map(_letter_width, text)) / 72
 
 
 @functools.cache
 def _letter_width(letter: str) -> float:
-    """In points, in type of one point. A letter that the font lacks counts as a wide one."""
+    """Return a letter's width as a share of the type's size. One that the font lacks counts as wide."""
     font = get_font(findfont(FONT))
     if not font.get_char_index(ord(letter)):
         return 1.0
@@ -139,7 +138,7 @@ def _letter_width(letter: str) -> float:
 
 
 def shortened(label: object, inches: float, points: float = SMALLEST_TYPE) -> str:
-    """`plain`, shortened until it fits."""
+    """Return a user's name as `plain` text, cut until it fits these inches in type of this size."""
     letters = min(len(display_name(label)), 80)
     while letters > 4 and text_width(plain(label, letters), points) > inches:
         letters -= 1
@@ -147,7 +146,7 @@ def shortened(label: object, inches: float, points: float = SMALLEST_TYPE) -> st
 
 
 def wrapped(label: object, inches: float, points: float = 8) -> str:
-    """`plain`, on as many lines as it takes to fit, up to three."""
+    """Return a user's name as `plain` text on up to three lines of this width, or else `shortened`."""
     text = plain(label, 240).replace(r"\$", "$")
     lines, letters = [text], len(text)
     while letters > 4 and max(text_width(line, points) for line in lines) > inches:
@@ -156,16 +155,13 @@ def wrapped(label: object, inches: float, points: float = 8) -> str:
     return "\n".join(lines).replace("$", r"\$") if len(lines) <= 3 else shortened(label, inches, points)
 
 
-_LOWEST_PANEL = 1.0
-
-
 def new_figure(width: float, height: float) -> Figure:
-    """An empty figure, which keeps its labels inside its edges."""
+    """Return an empty figure, which keeps its labels inside its edges. A width that the user asked for wins."""
     return Figure(figsize=(figure_width(width), height), layout="constrained")
 
 
 def panels(count: int, columns: int, width: float, height: float, **sharing: Any) -> tuple[Figure, list[Axes]]:
-    """A figure of `count` panels of at most this size, in rows of at most `columns`: fewer, if it is narrow."""
+    """Return a figure and its `count` panels of at most this size, in rows of at most `columns`."""
     columns = min(columns, count, max(round(columns * figure_width() / PAGE_WIDTH), 1))
     rows = -(-count // columns)
     if rows > 1 and figure_width() >= PAGE_WIDTH:
@@ -178,20 +174,20 @@ def panels(count: int, columns: int, width: float, height: float, **sharing: Any
 
 
 def panel_width(axes: Axes) -> float:
-    """About the room for a panel's title or its label along the bottom."""
+    """Return about how many inches there are for a panel's title, or its label along the bottom."""
     grid = axes.get_gridspec()
     assert grid is not None
     return float(axes.figure.bbox.width / axes.figure.dpi / grid.ncols - 0.55)
 
 
 def legend_shape(names: Sequence[str], room: float, beside: float) -> tuple[int, int]:
-    """The fewest rows, and the columns that they need, for names that each have this much `beside` them."""
+    """Return the rows and columns of the lowest legend that fits `room` inches, with `beside` for each key."""
     rows = -(-len(names) // max(int(room / (beside + max(map(text_width, names)))), 1))
     return rows, -(-len(names) // rows)
 
 
 def legend(figure: Figure, keys: Mapping[Any, Any], title: str | None = None) -> None:
-    """A legend under the figure, from users' names to what was drawn for them. `title` is ready to draw."""
+    """Put a legend under the figure. `keys` maps users' names to what was drawn, and `title` is `plain` text."""
     room = figure.get_figwidth() - 0.1
     names = [shortened(name, min(room - 0.6, 2.8)) for name in keys]
     rows, columns = legend_shape(names, room, 0.48)
@@ -200,20 +196,12 @@ def legend(figure: Figure, keys: Mapping[Any, Any], title: str | None = None) ->
 
 
 def largest(sizes: pd.Series, most: int) -> pd.Index:
-    """The labels of the largest, in their own order."""
+    """Return the labels of the `most` largest sizes, in the order of the series."""
     return sizes.index[sizes.index.isin(sizes.nlargest(most).index)]
 
 
-MOST_LABELS = 130
-"""The most names that a page has room for."""
-LINE = 1.1 * SMALLEST_TYPE / 72
-"""The inches from one name to the next."""
-_TALLEST = MOST_LABELS / 2 * LINE
-LONGEST_NAME = 1.75
-
-
 def rows_height(count: int) -> float:
-    """The inches in which `name_ticks` names this many rows."""
+    """Return the inches of axis along which `name_ticks` can name this many rows."""
     return float(np.clip(0.15 * count, 0.6, _TALLEST))
 
 
@@ -239,14 +227,14 @@ def name_ticks(
 
 
 def names_width(names: Sequence[object], inches: float) -> float:
-    """The room that `name_ticks` takes beside such an axis."""
+    """Return the inches that `name_ticks` takes for these names, beside an axis that is `inches` long."""
     places, texts, tiers = named_places(names, inches)
     widths = [max(map(text_width, texts[tier::tiers]), default=0) + 0.08 for tier in range(tiers)]
-    return sum(widths) + 0.2 * (len(places) < len(names))
+    return sum(widths) + (0.2 if len(places) < len(names) else 0)
 
 
 def named_places(names: Sequence[object], inches: float, longest: float = LONGEST_NAME) -> tuple[range, list[str], int]:
-    """The positions that get a name, their texts, and the number of tiers in which they stand."""
+    """Return the positions along an axis that get a name, their texts, and in how many tiers they stand."""
     room = max(int(inches / LINE + 1e-6), 1)
     tiers = 2 if room < len(names) <= 2 * room else 1
     places = range(0, len(names), max(-(-len(names) // (tiers * room)), 1))
@@ -255,12 +243,12 @@ def named_places(names: Sequence[object], inches: float, longest: float = LONGES
 
 
 def are_levels(values: pd.Series) -> bool:
-    """Whether these values of a covariate are text, or no more than two numbers."""
+    """Return whether these values of a covariate are text, or no more than two numbers."""
     return isinstance(values.iloc[0], str) or values.nunique() <= 2
 
 
 def draw_curve(axes: Axes, curve: pd.DataFrame, colour: str, shift: float = 0.0) -> None:
-    """`mean`, `lower` and `upper` at each `value`. `shift` keeps the marks of a level apart."""
+    """Draw `mean`, `lower` and `upper` against `value`: as a band, or for levels as bars at 0, 1, ... + `shift`."""
     if are_levels(curve["value"]):
         places = np.arange(len(curve)) + shift
         axes.vlines(places, curve["lower"], curve["upper"], colour, linewidth=0.9)
@@ -272,5 +260,6 @@ def draw_curve(axes: Axes, curve: pd.DataFrame, colour: str, shift: float = 0.0)
 
 
 def name_levels(axes: Axes, levels: Sequence[Any], longest: float = LONGEST_NAME) -> None:
+    """Name the levels that lie at 0, 1, ... along the bottom of a panel, in at most `longest` inches each."""
     name_ticks(axes.xaxis, list(map(level_name, levels)), panel_width(axes), "levels", longest)
     axes.set_xlim(-0.5, len(levels) - 0.5)

@@ -16,22 +16,7 @@ from gjamclust.posterior.correlation import excludes_zero
 from gjamclust.report.figures import style
 from gjamclust.report.figures.pairs import heatmap
 from gjamclust.report.figures.plot import Plot
-from gjamclust.report.figures.style import (
-    are_levels,
-    draw_curve,
-    figure_width,
-    largest,
-    legend,
-    name_levels,
-    name_ticks,
-    names_width,
-    new_figure,
-    panel_width,
-    panels,
-    rows_height,
-    styled,
-    wrapped,
-)
+from gjamclust.report.figures.style import largest, legend, name_ticks, names_width, panels, styled, wrapped
 
 _MOST_TERMS = 24
 _MOST_COVARIATES = 4
@@ -42,13 +27,13 @@ _SIGNS = {"Negative": style.NEGATIVE, "Interval includes 0": "0.94", "Positive":
 
 
 def _grid(values: pd.Series) -> pd.DataFrame:
-    """The first level of the index by the second, in their own order."""
+    """Return a series as a table: the first level of its index by the second, each in its own order."""
     rows, columns = (values.index.unique(level) for level in range(2))
     return pd.DataFrame(values.to_numpy().reshape(len(rows), len(columns)), rows, columns)
 
 
 def _terms(clear: pd.DataFrame, asked: Sequence[str] | None) -> tuple[list[str], str]:
-    """Those asked for, or the columns with the most `clear` effects, and a sentence if that leaves any out."""
+    """Return the terms `asked` for, or the columns with the most `clear` effects, and a sentence on any left out."""
     if asked or clear.shape[1] <= _MOST_TERMS:
         return list(asked or clear.columns), ""
     note = f" These are the {_MOST_TERMS} terms with the most clear effects; the CSV has all."
@@ -56,12 +41,12 @@ def _terms(clear: pd.DataFrame, asked: Sequence[str] | None) -> tuple[list[str],
 
 
 def intercepts_compare(responses: Sequence[str]) -> bool:
-    """Whether a higher intercept means a commoner species. Each type of response has its own zero."""
+    """Return whether a higher intercept means a commoner species. Each type of response has its own zero."""
     return len(set(responses)) == 1 and TYPES[responses[0]].has_presences
 
 
 def fourth_corner(table: pd.DataFrame, asked: Sequence[str] | None, responses: Sequence[str]) -> Plot:
-    """`table` has the standardised effects. `asked` are the terms that the user chose."""
+    """Draw the standardised table of `Fit.trait_effects` as a heat map, for any terms that were `asked` for."""
     means = _grid(table["mean"]).T.drop(INTERCEPT)
     clear = _grid(excludes_zero(table)).T.drop(INTERCEPT)
     terms, note = _terms(clear, asked)
@@ -80,16 +65,16 @@ def fourth_corner(table: pd.DataFrame, asked: Sequence[str] | None, responses: S
 
 @styled()
 def tree_responses(tree: Phylogeny, table: pd.DataFrame, asked: Sequence[str] | None, signal: pd.Series) -> Plot:
-    """`table` has the coefficients to show, of the tips of `tree` and perhaps of other species."""
+    """Draw the tree beside the signs of its tips' coefficients in `table`, for any terms that were `asked` for."""
     rows = _rows(tree)
     species = [tree.tips[tip] for tip in np.argsort(rows[: len(tree.tips)])]
     signs = _grid(np.sign(table["mean"]) * excludes_zero(table)).loc[species]
     terms, note = _terms(signs.abs(), asked)
-    height = rows_height(len(species))
+    height = style.rows_height(len(species))
     beside = names_width(species, height)
-    width = figure_width(beside + 2.2 + 0.3 * len(terms))
+    width = style.figure_width(beside + 2.2 + 0.3 * len(terms))
     across = min(0.3 * len(terms), 0.65 * (width - beside))
-    figure = new_figure(width, height + names_width(terms, across) + 0.4)
+    figure = style.new_figure(width, height + names_width(terms, across) + 0.4)
     figure.set_layout_engine("constrained", wspace=0, w_pad=0.02)
     branches, cells = figure.subplots(1, 2, width_ratios=[width - beside - across, across])
     _draw_branches(branches, tree, rows)
@@ -110,7 +95,7 @@ def tree_responses(tree: Phylogeny, table: pd.DataFrame, asked: Sequence[str] | 
 
 
 def _rows(tree: Phylogeny) -> np.ndarray:
-    """The row of each node: a tip's own, and the middle of a clade's children. Small clades come first."""
+    """Return each node's row in the figure: a tip's own, or the middle of its children's. Small clades come first."""
     parents = tree.parents[:-1]
     sizes = tree.counts_below(np.arange(len(tree.tips)))
     taken = np.zeros(len(sizes))
@@ -130,6 +115,7 @@ def _rows(tree: Phylogeny) -> np.ndarray:
 
 
 def _draw_branches(axes: Axes, tree: Phylogeny, rows: np.ndarray) -> None:
+    """Draw the tree from left to right, with each node in its row."""
     tips = len(tree.tips)
     depths = tree.depths
     corners = [
@@ -144,7 +130,10 @@ def _draw_branches(axes: Axes, tree: Phylogeny, rows: np.ndarray) -> None:
 
 @styled()
 def weighted_traits(table: pd.DataFrame, spreads: pd.Series, amounts: bool) -> Plot:
-    """`spreads` has each trait's standard deviation over the species."""
+    """Draw the table of `Fit.weighted_traits`, for the traits that change most against their `spreads` (sd).
+
+    `amounts` says whether the weights are expected amounts, or else probabilities of presence.
+    """
     means = table.groupby(["covariate", "trait"], sort=False)["mean"]
     change = _grid(means.max() - means.min()) / spreads
     covariates = largest(change.sum(axis=1), _MOST_COVARIATES)
@@ -153,16 +142,18 @@ def weighted_traits(table: pd.DataFrame, spreads: pd.Series, amounts: bool) -> P
     curves = dict(list(table.groupby(["trait", "covariate"], sort=False)))
     for axes, (trait, covariate) in zip(grid, pd.MultiIndex.from_product([traits, covariates]), strict=True):
         curve = curves[trait, covariate]
-        draw_curve(axes, curve, style.BLUE)
-        if are_levels(curve["value"]):
-            name_levels(axes, curve["value"].tolist(), _LONGEST_LEVEL)
+        style.draw_curve(axes, curve, style.BLUE)
+        if style.are_levels(curve["value"]):
+            style.name_levels(axes, curve["value"].tolist(), _LONGEST_LEVEL)
         else:
             axes.locator_params("x", nbins=4)
             axes.ticklabel_format(axis="x", scilimits=(-3, 5))
         shown = table.loc[covariates].xs(trait, level="trait")
         axes.update_datalim([(0, shown["lower"].min()), (0, shown["upper"].max())], updatex=False)
         axes.locator_params("y", nbins=4)
-        axes.set_xlabel(wrapped(covariate, 0.8 * panel_width(axes), style.SMALLEST_TYPE), size=style.SMALLEST_TYPE)
+        axes.set_xlabel(
+            wrapped(covariate, 0.8 * style.panel_width(axes), style.SMALLEST_TYPE), size=style.SMALLEST_TYPE
+        )
         if (place := axes.get_subplotspec()) and (place.is_first_col() or covariate == covariates[0]):
             axes.set_ylabel(wrapped(trait, 0.8, style.SMALLEST_TYPE), size=style.SMALLEST_TYPE)
     weight = "its expected amount" if amounts else "its probability of presence"
