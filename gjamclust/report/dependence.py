@@ -9,6 +9,7 @@ import pandas as pd
 
 from gjamclust.data.community import Community
 from gjamclust.data.reading.grouping import quoted
+from gjamclust.data.reading.levels import has_blanks
 from gjamclust.data.sites import Structure
 from gjamclust.models.registry import Probit
 from gjamclust.models.sampler import Description
@@ -88,16 +89,21 @@ def _mending_settings(alarming: pd.DataFrame, sampler: Probit) -> dict[str, Any]
     structure = community.structure
     groups = [":".join(map(quoted, structure.columns_of(level))) for level in structure.groups]
     changes: dict[str, Any] = {}
-    for rank, (name, kind) in enumerate(alarming["kind"].items()):
+    named: list[str] = []
+    for rank, (name, kind) in enumerate(zip(alarming.index, alarming["kind"], strict=True)):
         if kind == "time" and "time" not in changes:
             changes["time"] = name
+            named.append(name)
         elif kind == "groups" or (kind == "numbers" and rank == 0):
-            groups.append(quoted(str(name)))
+            groups.append(quoted(name))
             changes["site_groups"] = ",".join(groups)
+            named += [name, *structure.found]
         elif kind == "cells":
             changes["cell_size"] = _cell_size(community)
         elif kind in ("coordinates", "lonlat") and "coordinates" not in changes:
             changes |= {"coordinates": name, "lonlat": kind == "lonlat"}
+            named.append(name)
+    changes["drop_incomplete_sites"] = any(has_blanks(community.fitted_sites, name) for name in named)
     if sampler.kind != "factor" or ("coordinates" in changes and sampler.settings.model == "sdm"):
         changes["model"] = "lvm"
     return {name: value for name, value in changes.items() if value}

@@ -44,16 +44,16 @@ def _cost(sampler: Probit, settings: RunSettings) -> tuple[dict[str, Any], Lines
     memory = most.memory_bytes + sampler.community.values.nbytes + _LIBRARY_BYTES
 
     def between(low: str, high: str) -> str:
-        return f"about {high}" if low == high else f"from {low} to {high}"
+        return f"roughly {high}" if low == high else f"roughly {low} to {high}"
 
-    length = (
-        f"{plan.draws:,} draws" if plan.draws else f"{plan.next_stop(0):,} to {plan.limit:,} draws, until converged"
-    )
+    length = f"{plan.next_stop(0):,} to {plan.limit:,} draws, until converged"
+    if plan.draws:
+        length = f"{plan.draws:,} draws"
     times = between(*(time_text(max(needs.seconds, 1)) for needs in (least, most)))
     sizes = between(size_text(least.file_bytes), size_text(most.file_bytes))
     lines = [
         ("Sampling", f"{counted(plan.chains, 'chain')} of {length}, warm-up {plan.warmup:,}, thin {plan.thin}"),
-        ("Time", f"{times} on {counted(jobs, 'thread')}, apart from compiling on the first run"),
+        ("Time", f"{times} on {counted(jobs, 'thread')} of a recent processor, apart from compiling on the first run"),
         ("Memory", f"about {size_text(memory)}"),
         ("Disk", f"{sizes}, and up to {size_text(most.disk_bytes)} while the run is merged"),
     ]

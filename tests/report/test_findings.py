@@ -1,12 +1,14 @@
 """The sentences that open the report, and the references that end it."""
 
 import re
+import shlex
 
 import numpy as np
 import pandas as pd
 import pytest
 
 import gjamclust as gc
+from gjamclust.cli.main import main
 from gjamclust.report.catalogue import RunFigures
 from gjamclust.report.findings import findings
 from gjamclust.report.page import references
@@ -56,3 +58,14 @@ def test_a_trait_that_only_marks_the_type_of_response_is_no_finding():
 def test_only_the_methods_used_are_listed():
     listed = references(["A test by Moran's I, towards the approximation of Vecchia (1988)."])
     assert [source.partition(",")[0] for source in listed] == ["Guinness", "Moran", "Vecchia"]
+
+
+def test_the_mending_command_runs_though_its_column_has_a_blank(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    truth = gc.simulate(200, 8, plots=40, level_sd=1.0, seed=2)
+    truth.sites.iloc[0, truth.sites.columns.get_loc("plot")] = None
+    truth.occurrences.to_csv("y.csv")
+    truth.sites[["x2", "plot"]].to_csv("sites.csv")
+    fit = gc.fit("y.csv", "sites.csv", formula="x2", site_groups="none", **SHORT)
+    words = shlex.split(fit.summary()["dependence"]["command"])[2:]
+    assert "plot" in words and main(["check", *words]) == 0
