@@ -37,7 +37,8 @@ def new_species(
         )
     if phylogeny := read_phylogeny(request.tree, request.taxonomy, community.species):
         missing_tips = request.missing_tips or community.reading.settings.missing_tips
-        check_phylogeny(phylogeny, community.species, missing_tips)
+        for note in check_phylogeny(phylogeny, community.species, missing_tips):
+            tell(note)
         community = dataclasses.replace(community, phylogeny=phylogeny)
     table = _unfitted(request.new_species, community)
     names = tuple(table.labels)

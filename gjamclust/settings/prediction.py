@@ -113,10 +113,6 @@ class PredictSettings(SiteSettings):
             raise InputError(f"--new-species goes with --type {', '.join(_NEW_SPECIES_TYPES)}, not {self.type}.")
 
     @property
-    def level(self) -> float:
-        return self.probability
-
-    @property
     def probability(self) -> float:
         """Return the probability in any interval that the type of prediction has."""
         return self.interval or 0.95

@@ -84,9 +84,10 @@ def open_geotiff(path: Path) -> Any:
         open_geotiff(companion).close()
     try:
         dataset = rasterio.open(_literal(path), driver="GTiff")
-    except rasterio.errors.RasterioError as error:
+        elsewhere, _ = dataset.get_tag_item("OVERVIEW_FILE", "OVERVIEWS"), dataset.descriptions  # Names may not decode.
+    except (rasterio.errors.RasterioError, UnicodeDecodeError) as error:
         raise unreadable(path, error) from None
-    if dataset.get_tag_item("OVERVIEW_FILE", "OVERVIEWS"):
+    if elsewhere:
         dataset.close()
         raise InputError(f"{path} takes its overviews from another file, which is not opened. Save it without them.")
     return dataset
@@ -186,7 +187,7 @@ class Grid:
         """
         half = _AREA_STEP / 2
         sides = (rows - half, columns), (rows + half, columns), (rows, columns - half), (rows, columns + half)
-        top, bottom, left, right = (_in_space(self.position(*side, LONLAT)) for side in sides)
+        top, bottom, left, right = (_in_space(self.position(y, x, LONLAT)) for y, x in sides)
         return np.nan_to_num(np.linalg.norm(np.cross(bottom - top, right - left), axis=1) / _AREA_STEP**2)
 
     def windows(self, side: int) -> list[Window]:

@@ -101,6 +101,13 @@ def first_row(path, name):
         return layers.read(Window(range(1), range(3)))[name]
 
 
+def test_a_name_that_is_not_utf8_is_refused(tmp_path):
+    page = '<PAMDataset><PAMRasterBand band="1"><Description>é</Description></PAMRasterBand></PAMDataset>'
+    (tmp_path / "a.tif.aux.xml").write_text(page, "latin-1")
+    with pytest.raises(InputError, match="a.tif is damaged"):
+        first_row(save(tmp_path / "b.tif", np.ones((1, 3))).rename(tmp_path / "a.tif"), "a")
+
+
 def test_a_mask_and_the_no_data_value_both_count(tmp_path):
     with rasterio.open(save(tmp_path / "a.tif", np.float32([[1, -9999, 3]]), nodata=-9999), "r+") as dataset:
         dataset.write_mask(np.array([[True, True, False]]))
