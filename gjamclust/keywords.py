@@ -36,6 +36,7 @@ class CrossValidation(TypedDict, total=False):
     binarize: bool | None
     drop_incomplete_sites: bool | None
     layout: str | None
+    headerless: str | None
     label_column: str | None
     species_columns: Any
     record_columns: Any
@@ -116,6 +117,7 @@ class Fit(TypedDict, total=False):
     binarize: bool | None
     drop_incomplete_sites: bool | None
     layout: str | None
+    headerless: str | None
     label_column: str | None
     species_columns: Any
     record_columns: Any
@@ -195,6 +197,7 @@ class Markov(TypedDict, total=False):
     binarize: bool | None
     drop_incomplete_sites: bool | None
     layout: str | None
+    headerless: str | None
     label_column: str | None
     species_columns: Any
     record_columns: Any

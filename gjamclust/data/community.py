@@ -1,7 +1,4 @@
-"""The checked data of one fit.
-
-How a community was read. Other tables for the same fit are read alike.
-"""
+"""The checked data of one fit, and the account of how they were read."""
 
 import dataclasses
 import os
@@ -13,6 +10,7 @@ import numpy as np
 
 from gjamclust.data.counts import LOG, CountLink
 from gjamclust.data.phylogeny import Phylogeny
+from gjamclust.data.responses import Presence, ResponseTypes
 from gjamclust.data.sites import Rows, Sites, Structure
 from gjamclust.data.traits import Traits
 from gjamclust.record import Record
@@ -23,7 +21,7 @@ from gjamclust.tables.labels import listed
 
 @dataclass(frozen=True)
 class Reading:
-    """The settings, and what became of the input."""
+    """How a community was read: the settings, and what became of the input. Other tables are then read alike."""
 
     settings: DataSettings = field(default_factory=DataSettings)
     """As `without_tables` leaves them."""
@@ -43,8 +41,8 @@ class Reading:
     merged_records: int = 0
     nameless_records: int = 0
     species_everywhere: Sequence[str] = ()
-    format_1: bool = False
-    """Whether release 0.1.0 read it, which found the labels of new sites in another way."""
+    remarks: Sequence[str] = ()
+    """Sentences on what a standard for records, such as eBird's, made of the input."""
     sites_read: int = 0
     species_read: int = 0
     sites_outside_where: int = 0
@@ -61,7 +59,7 @@ class Reading:
         return None if self.settings.effort == "total" else self.settings.effort
 
     def notes(self) -> list[str]:
-        """What was dropped, ignored or assumed, as sentences."""
+        """Return what was dropped, ignored or assumed, as sentences."""
         dropped: dict[str, list[str]] = {}
         for species, reason in self.dropped_species:
             dropped.setdefault(reason, []).append(species)
@@ -73,11 +71,12 @@ class Reading:
             sentences.append(f"Columns that are not {kind}: {listed(others, 20)}.")
         if self.merged_records:
             how = {"sum": "their sum", "max": "the largest"}.get(self.settings.repeats or "")
-            if self.settings.binarize or self.settings.says("presence"):
+            if self.settings.binarize or self.settings.says(Presence.name):
                 how = "one presence"
             sentences.append(f"Merged {self.merged_records:,} repeated records, taking {how}.")
         if self.nameless_records:
             sentences.append(f"Took only the site from {self.nameless_records:,} records without a species.")
+        sentences += self.remarks
         if self.cover_codes:
             sentences.append("The cover codes r, +, 1, 2m, 2 or 2a, 2b, 3, 4 and 5 are the classes 1 to 9.")
         if self.percent_species:
@@ -97,7 +96,7 @@ class Reading:
         return sentences
 
     def to_record(self) -> Record:
-        """One flat record, the settings first."""
+        """Return one flat record, the settings first."""
         record = dataclasses.asdict(self)
         return record.pop("settings") | record
 
@@ -105,13 +104,11 @@ class Reading:
     def from_record(cls, record: Record) -> Self:
         rest = dict(record)
         settings = {name: rest.pop(name) for name in DataSettings.specs() if name in rest}
-        if "site_label" not in rest:
-            rest["format_1"] = settings["keep_extremes"] = True
         return cls(DataSettings(**settings), **rest)
 
 
 def without_tables(settings: DataSettings) -> DataSettings:
-    """The settings as plain data, with the name of its type in place of a table in memory."""
+    """Return the settings as plain data, with the name of its type in place of a table in memory."""
     return DataSettings(**{name: _plain(value) for name, value in vars(settings).items()})
 
 
@@ -164,8 +161,8 @@ class Community:
 
     @property
     def count_power(self) -> float | None:
-        """None if no species is counted."""
-        return self.count_link.power if "count" in self.responses else None
+        """The power of the counts' link, or None if no species is counted."""
+        return self.count_link.power if ResponseTypes(self.responses).counted.any() else None
 
     @property
     def files(self) -> list[Any]:
@@ -173,11 +170,11 @@ class Community:
         return list(files_of(self.reading.settings).values())
 
     def take(self, rows: Rows) -> Self:
-        """These sites alone. Species, terms and fitted bases stay as they are."""
+        """Return these sites alone. Species, terms and fitted bases stay as they are."""
         return dataclasses.replace(self, fitted_sites=self.fitted_sites.take(rows), values=self.values[rows])
 
     def with_species(self, kept: np.ndarray) -> Self:
-        """The species at these positions alone, without their traits."""
+        """Return the species at these positions alone, without their traits."""
         return dataclasses.replace(
             self,
             species=tuple(self.species[j] for j in kept),
@@ -188,7 +185,7 @@ class Community:
         )
 
     def with_terms(self, kept: Sequence[int]) -> Self:
-        """These columns of the design alone."""
+        """Return the community with these columns of the design alone."""
         sites = dataclasses.replace(self.fitted_sites, design=self.design.take(kept, axis=1))
         return dataclasses.replace(self, fitted_sites=sites, terms=tuple(self.terms[term] for term in kept))
 

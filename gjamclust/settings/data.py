@@ -51,6 +51,12 @@ class DataSettings(Settings):
         "Sites by species, records (site, species, value), or species by sites. Default: worked out from the table.",
         choices=LAYOUTS,
     )
+    headerless: str | None = setting(
+        None,
+        str,
+        "The files whose first row is no header. Their columns are V1, V2, ..., or X1, X2, ... for the sites.",
+        choices=("occurrences", "sites", "both", "none"),
+    )
     label_column: str | None = setting(
         None,
         str,
@@ -158,17 +164,18 @@ class DataSettings(Settings):
             raise InputError("--missing-tips needs --tree or --taxonomy.")
 
     def says(self, response: str) -> bool:
-        """Whether `response` is this one type for all species."""
+        """Return whether `response` is this one type for all species."""
         return isinstance(self.response, str) and self.response == response
 
 
 def check_one_tree(tree: Any, taxonomy: Any) -> None:
+    """Refuse a tree beside a taxonomy."""
     if tree is not None and taxonomy is not None:
         raise InputError("--tree and --taxonomy both say how the species are related. Pass one of them.")
 
 
 def _column_list(name: str, value: Any) -> str | None:
-    """A list of columns as the text that the command line takes."""
+    """Return a list of columns as the text that the command line takes."""
     if isinstance(value, list | tuple) and all(isinstance(column, str) for column in value):
         value = ",".join(f"`{column}`" if "," in column else column for column in value)
     if value is not None and not (isinstance(value, str) and value.strip(", ")):

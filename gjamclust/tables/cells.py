@@ -14,7 +14,7 @@ MISSING = frozenset({"", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null
 _AS_NAN: Any = dict.fromkeys(MISSING, "nan")
 _INVISIBLE = {0xA0: " ", 0x202F: " ", 0xFEFF: None, 0x200B: None}
 _TRUTH = {"true": 1.0, "false": 0.0}
-_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?|[+-]?inf(inity)?", re.IGNORECASE)
+_NUMBER = re.compile(r"[+-]?(\d++\.?\d*+|\.\d++)(e[+-]?\d+)?|[+-]?inf(inity)?", re.IGNORECASE)
 _GROUPED = re.compile(r"([+-]?[1-9]\d{0,2}(?P<gap>[., '’])\d{3}(?:(?P=gap)\d{3})*)(?!(?P=gap))([.,]\d+)?")
 _EITHER = re.compile(r"[+-]?[1-9]\d{0,2}([.,])\d{3}")
 _DECIMAL = re.compile(r"[+-]?(?:\d*|[1-9]\d{0,2}(?:,\d{3}(?=\.)|\.\d{3}(?=,)))(?P<mark>[.,])\d+(?:[eE][+-]?\d+)?")
@@ -22,24 +22,31 @@ _FORMULA_START = ("=", "+", "-", "@", "\t", "\r")
 
 
 def label(cell: Any) -> str:
-    """A cell as text, without stray spaces or the guard of `guarded`. The number 7.0 is the label 7."""
+    """Return a cell as text, without stray spaces or the guard of `guarded`. The number 7.0 is the label 7."""
     if not isinstance(cell, str):
-        if isinstance(cell, float | np.floating):
-            return "" if math.isnan(cell) else repr(float(cell) + 0.0).removesuffix(".0")
-        return "" if cell is None else str(cell).upper() if isinstance(cell, bool | np.bool_) else str(cell)
+        return _as_text(cell)
     text = cell.rstrip("\0").strip()
     if not text.isascii():
         text = unicodedata.normalize("NFC", text.translate(_INVISIBLE).strip())
     return text[1:] if text[:1] == "'" and text[1:].startswith(_FORMULA_START) else text
 
 
+def _as_text(cell: Any) -> str:
+    """Return a cell of a workbook or a DataFrame as a text file would have it."""
+    if isinstance(cell, float | np.floating):
+        return "" if math.isnan(cell) else repr(float(cell) + 0.0).removesuffix(".0")
+    if isinstance(cell, bool | np.bool_):
+        return str(cell).upper()
+    return "" if cell is None else str(cell)
+
+
 def guarded(text: str) -> str:
-    """Text that a spreadsheet will not run as a formula."""
+    """Return the text with an apostrophe before it, if a spreadsheet would run it as a formula."""
     return f"'{text}" if text.startswith(_FORMULA_START) and not _NUMBER.fullmatch(text) else text
 
 
 class NotANumber(ValueError):
-    """Its message completes the sentence "the value ...", and `position` is the cell's flat index."""
+    """A cell is no number. The message completes "the value ...", and `position` is the cell's flat index."""
 
     position = 0
 
@@ -56,6 +63,7 @@ class Notation:
 
     @classmethod
     def of(cls, cells: Iterable[Any], separator: str) -> "Notation":
+        """Return the notation that these cells show, or else the usual one with this separator of cells."""
         texts = {cell.strip() for cell in cells if isinstance(cell, str)}
         found = (_DECIMAL.fullmatch(text) for text in texts if not _EITHER.fullmatch(text))
         marks = "".join({match["mark"] for match in found if match})
@@ -64,6 +72,7 @@ class Notation:
         return cls(marks, proven=separator != "," or marks == ".")
 
     def number(self, cell: Any) -> float:
+        """Return a cell as a number, with NaN for the missing, or raise `NotANumber`."""
         text = label(cell).replace("\u2212", "-")
         if text in MISSING:
             return math.nan
@@ -94,7 +103,7 @@ class Notation:
             return math.nan
 
     def numbers(self, cells: np.ndarray) -> np.ndarray:
-        """The cells as floats, with NaN for the missing."""
+        """Return the cells as `number` reads each, but at once where all are plain numbers."""
         if cells.dtype != object:
             return cells
         flat = cells.ravel().tolist()

@@ -1,6 +1,6 @@
-"""Join by label, and say what went wrong when labels do not match.
+"""Labels and headings: match them, show them in messages, and tell what a heading says of its column.
 
-What a column's name says of its contents. Case, spaces, dots, hyphens and underscores make no difference.
+In what a heading says, case, spaces, dots, hyphens and underscores make no difference.
 """
 
 import difflib
@@ -14,28 +14,43 @@ from gjamclust.wording import first_few
 
 _MOST_COMPARED = 20_000
 _LONGEST_SHOWN = 48
+_SITE = re.compile(r"(site|plot|sample|station|relev[eé]|quadrat|id)s?(id|name|code|label|no)?")
+_VISITS = ("deploymentid", "eventid", "samplingeventidentifier", "submissionid")
+"""The sampling unit of Camtrap DP, of Darwin Core, and of eBird's two exports."""
+_OF_CAMERAS = re.compile(r"(camera|cameratrap|cam|deployment)(id|name|code|no)?|observationlevel|mediaid|eventstart")
+_SPECIES = re.compile(r"(species|taxon|taxa|spp?|otu|asv|scientific)(id|name|code|label)?|featureid|esp[eè]ces?")
+_VALUE = re.compile(
+    r"(value|count|abundance|individual|read|stem)s?|n|number|cover|biomass|density|presence|present|occurrence"
+    r"|individualcount|organismquantity|observationcount"
+)
+_SURVEY = re.compile(
+    r"(sampling|survey)?(year|month|effort)|(decimal)?(latitude|longitude)|elevation|altitude|transect"
+    r"|(camera|trap|cameratrap)(day|night)s|(species)?richness|total(count|abundance|cover|read|individual)s?"
+)
 
 
 def abridged(name: str) -> str:
-    """A name, without its middle if it is as long as a DNA sequence."""
+    """Return a name, without its middle if it is as long as a DNA sequence."""
     return name if len(name) <= _LONGEST_SHOWN else f"{name[:24]}...{name[-12:]}"
 
 
 def shown(name: str) -> str:
+    """Return a name in quotes, abridged for a message."""
     return repr(abridged(str(name)))
 
 
 def listed(names: Iterable[str], limit: int = 8) -> str:
+    """Return at most `limit` names in quotes, and how many more there are."""
     return first_few(list(names), limit, shown)
 
 
 def _loosely(name: str) -> str:
-    """What is left of a label after R's make.names or a spreadsheet has been at it."""
+    """Return what is left of a label after R's make.names or a spreadsheet has been at it."""
     return re.sub(r"^x(?=\d)|\.0$|[\W_]", "", name.casefold()).lstrip("0")
 
 
 def near_matches(names: Sequence[str], candidates: Iterable[str]) -> dict[str, str]:
-    """For the first few names, the candidate that each probably stands for."""
+    """Return the candidate that each of the first few names probably stands for, where one is close."""
     loose = {_loosely(candidate): candidate for candidate in sorted(candidates)}
     compared = list(loose)[:_MOST_COMPARED]
     matches = {}
@@ -49,7 +64,7 @@ def near_matches(names: Sequence[str], candidates: Iterable[str]) -> dict[str, s
 
 
 def suggestion(names: Sequence[str], candidates: Iterable[str]) -> str:
-    """A sentence on near-matches, with a space before it, or nothing."""
+    """Return a sentence on the candidates that are close to these names, with a space before it, or else ""."""
     pairs = [f"{shown(match)} for {shown(name)}" for name, match in near_matches(names, candidates).items()]
     return f" Near-matches there: {', '.join(pairs)}." if pairs else ""
 
@@ -69,92 +84,95 @@ def two_spellings(names: Iterable[str]) -> tuple[str, str] | None:
 
 
 def positions(wanted: Sequence[str], available: Sequence[str]) -> np.ndarray:
-    """Where each wanted label is among the available, or -1."""
+    """Return where each wanted label is among the available, or -1."""
     index = {name: position for position, name in enumerate(available)}
     return np.fromiter((index.get(name, -1) for name in wanted), np.intp, len(wanted))
 
 
 def unmatched(wanted: Sequence[str], available: Sequence[str]) -> str:
-    """The wanted labels that are not available, with near-matches among those left over, to end a message."""
+    """Return the wanted labels that are not available, with near-matches among those left over, to end a message."""
     have = set(available)
     lacking = [name for name in wanted if name not in have]
     return f"{listed(lacking)}.{suggestion(lacking, have.difference(wanted))}"
 
 
 def natural_key(name: str) -> tuple[int, float, str, str]:
-    """Numbers by value, then text by alphabet whatever its case."""
+    """Return a key that sorts numbers by value, and then text by alphabet whatever its case."""
     if re.fullmatch(r"-?\d+(\.\d+)?", name):
         return 0, float(name), "", name
     return 1, 0.0, name.casefold(), name
 
 
-_SITE = re.compile(r"(site|plot|sample|station|relev[eé]|quadrat|id)s?(id|name|code|label|no)?")
-_VISITS = ("deploymentid", "eventid", "samplingeventidentifier", "submissionid")
-"""The sampling unit of Camtrap DP, which has events too, of Darwin Core, and of eBird's two exports."""
-_SPECIES = re.compile(r"(species|taxon|taxa|spp?|otu|asv|scientific)(id|name|code|label)?|featureid|esp[eè]ces?")
-_VALUE = re.compile(
-    r"(value|count|abundance|individual|read|stem)s?|n|number|cover|biomass|density|presence|present|occurrence"
-    r"|individualcount|organismquantity|observationcount"
-)
-_SURVEY = re.compile(
-    r"(sampling|survey)?(year|month|effort)|(decimal)?(latitude|longitude)|elevation|altitude|transect"
-    r"|(camera|trap|cameratrap)(day|night)s|(species)?richness|total(count|abundance|cover|read|individual)s?"
-)
+def find(name: str, header: Collection[str]) -> str | None:
+    """Return the column of this name, or else the only one that differs from it in case alone, or None."""
+    if name in header:
+        return name
+    alike = {heading for heading in header if heading.casefold() == name.casefold()}
+    return alike.pop() if len(alike) == 1 else None
 
 
-def plain(heading: str) -> str:
+def _plain(heading: str) -> str:
     return re.sub(r"[ ._#-]", "", heading.casefold())
 
 
+def heading_like(name: str, header: Iterable[str]) -> str | None:
+    """Return the first heading that is this name but for case and punctuation, or None."""
+    wanted = _plain(name)
+    return next((heading for heading in header if wanted and _plain(heading) == wanted), None)
+
+
 def names_sites(heading: str) -> bool:
-    return bool(_SITE.fullmatch(plain(heading))) or plain(heading) in _VISITS
+    """Return whether a heading is like site, plot or sample."""
+    return bool(_SITE.fullmatch(_plain(heading))) or _plain(heading) in _VISITS
 
 
 def names_species(heading: str) -> bool:
-    return bool(_SPECIES.fullmatch(plain(heading)))
+    """Return whether a heading is like species, taxon or OTU."""
+    return bool(_SPECIES.fullmatch(_plain(heading)))
 
 
 def names_labels(heading: str) -> bool:
+    """Return whether a heading is like that of sites, or of species."""
     return names_sites(heading) or names_species(heading)
 
 
 def names_values(heading: str) -> bool:
-    return bool(_VALUE.fullmatch(plain(heading)))
-
-
-def names_status(heading: str) -> bool:
-    return plain(heading) == "occurrencestatus"
+    """Return whether a heading is like count, cover or abundance."""
+    return bool(_VALUE.fullmatch(_plain(heading)))
 
 
 def names_survey(heading: str) -> bool:
-    """Whether it says when, where or how long a site was surveyed, or sums its species. A unit may follow."""
-    return bool(_SURVEY.fullmatch(plain(heading.partition("(")[0])))
+    """Return whether a heading says when, where or how long a site was surveyed, or sums its species."""
+    without_unit = heading.partition("(")[0]
+    return bool(_SURVEY.fullmatch(_plain(without_unit)))
 
 
 def names_remarks(heading: str) -> bool:
-    return bool(re.fullmatch("(remark|note|comment)s?", plain(heading)))
+    """Return whether a heading is like notes or comments."""
+    return bool(re.fullmatch("(remark|note|comment)s?", _plain(heading)))
 
 
 def site_headings(header: Sequence[str]) -> list[str]:
-    """The columns that may name the sites: the first if it says so, else a standard's, else all that say so.
+    """Return the columns that may name the sites: the first if it says so, else a standard's, else all that say so.
 
-    A bare `id` is left out, for it may as well number records or species.
+    A bare `id` may as well number records or species. The events of a camera are single passes of an animal.
     """
-    named = [heading for heading in header if names_sites(heading) and plain(heading) != "id"]
-    standard = [heading for visit in _VISITS for heading in named if plain(heading) == visit]
+    named = [heading for heading in header if names_sites(heading) and _plain(heading) != "id"]
+    cameras = [heading for heading in header if _OF_CAMERAS.fullmatch(_plain(heading))]
+    if cameras and (events := heading_like("eventID", named)):
+        named.remove(events)
+    standard = [heading for visit in _VISITS for heading in named if _plain(heading) == visit]
     if header[0] in named and header[0] not in standard:
         return [header[0]]
     return standard[:1] or named
 
 
 def species_heading(header: Sequence[str]) -> str | None:
-    """The first column named like species. Darwin Core's `taxonID` yields to its `scientificName`."""
+    """Return the first column named like species, or None. Darwin Core's `taxonID` comes last."""
     return min(filter(names_species, header), key=lambda heading: heading == "taxonID", default=None)
 
 
-def find(name: str, header: Collection[str]) -> str | None:
-    """The column of this name, or else the only one that differs from it in case alone."""
-    if name in header:
-        return name
-    alike = {heading for heading in header if heading.casefold() == name.casefold()}
-    return alike.pop() if len(alike) == 1 else None
+def mothur_columns(header: Sequence[str]) -> list[str]:
+    """Return the columns with which mothur starts a shared file, such as label, Group and numOtus, or none."""
+    counts = [heading for heading in header[:4] if re.fullmatch(r"num[A-Z]\w*s", heading)]
+    return ["label", "Group", counts[0]] if counts and "Group" in header[:3] else []

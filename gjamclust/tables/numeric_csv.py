@@ -1,4 +1,8 @@
-"""Write a table of numbers that is too large for `write_csv`, a chunk at a time."""
+"""Write a table of numbers that is too large for `write_csv`, a chunk at a time.
+
+A kernel formats the numbers, for speed: 1.1 million cells take 0.07 s, against 0.16 s with NumPy's `savetxt`, which
+writes no labels, and 0.76 s with pandas.
+"""
 
 import csv
 import os
@@ -13,17 +17,19 @@ from gjamclust_kernels.digits import CELL_BYTES, format_rows
 
 
 class _Echo:
+    """A file for `csv.writer`, which then returns each line."""
+
     write = staticmethod(str)
 
 
 def _lines(rows: Iterable[Sequence[object]]) -> list[bytes]:
-    """Each row of labels as CSV, without its line end."""
+    """Return each row of labels as CSV, without its line end."""
     writer = csv.writer(_Echo())
     return [writer.writerow([guarded(str(label)) for label in row])[:-2].encode() for row in rows]
 
 
 def write_numbers(chunks: Iterable[pd.DataFrame], path: str | os.PathLike[str]) -> None:
-    """Like `write_csv`, with six significant digits. The chunks share their columns and the names of their index."""
+    """Write the chunks as one CSV file, with six significant digits. They share their columns and index names."""
     with replacing(path) as file:
         for number, chunk in enumerate(chunks):
             if number == 0:

@@ -1,7 +1,4 @@
-"""The one reader of users' tables, and its choice of the column of labels.
-
-Tables in memory, with the same parts as a `Sheet`: a header, a sample of the first rows, and blocks of rows.
-"""
+"""The one reader of users' tables, from files or from memory, and the rules that choose their column of labels."""
 
 import dataclasses
 import itertools
@@ -13,17 +10,19 @@ import numpy as np
 
 from gjamclust.errors import InputError
 from gjamclust.tables.cells import label
-from gjamclust.tables.labels import names_labels, shown
+from gjamclust.tables.labels import find, mothur_columns, names_labels, shown, site_headings
 from gjamclust.tables.sheets import SAMPLE_ROWS, Block, Sheet
 from gjamclust.tables.table import Table
 from gjamclust.wording import tell
 
+MAX_COLUMNS = 1_000_000
+_CHUNK_CELLS = 1 << 18
 _R_MISSING = np.iinfo(np.int32).min
 """R's integer NA, which reticulate hands over as a number."""
 
 
-class Frame:
-    """A DataFrame, Series or mapping. Its index is the first column."""
+class _Frame:
+    """A DataFrame, Series or mapping, with the parts of a `Sheet`. Its index is the first column."""
 
     def __init__(self, source: Any, role: str) -> None:
         import pandas as pd
@@ -37,13 +36,7 @@ class Frame:
             raise InputError(f"{self.name}: {error}.") from None
         if (frame.dtypes == np.int32).any():
             frame = frame.mask(frame.isin([_R_MISSING]))
-        if list(frame.columns[:1]) == ["Unnamed: 0"]:  # What pandas makes of R's row names.
-            frame = frame.set_index("Unnamed: 0").rename_axis(None)
-        if frame.index.nlevels > 1:
-            frame = frame.reset_index()
-        first = list(frame.columns[:1])
-        if first in (["site"], ["species"]) and list(map(label, frame.iloc[:, 0])) == list(map(label, frame.index)):
-            frame = frame.set_index(first[0])
+        frame = _with_one_index(frame)
         if not len(frame):
             raise InputError(f"{self.name}: there are no rows.")
         self._frame = frame
@@ -59,21 +52,33 @@ class Frame:
             for name, column in others.items()
             if inferred[name] == "categorical"
         }
-        self.sample = self._block(frame.iloc[:SAMPLE_ROWS])
-
-    def _block(self, rows: Any) -> Block:
-        first = np.where(rows.index.isna(), "", rows.index.astype(object)).tolist()
-        if self._numeric:
-            return Block(first, rows.to_numpy(np.float64, na_value=np.nan))
-        return Block(first, np.where(rows.isna().to_numpy(), "", rows.astype(object).to_numpy()))
+        self.sample = next(self.blocks(SAMPLE_ROWS, False))
 
     def blocks(self, size: int, numeric: bool) -> Iterator[Block]:
         for start in range(0, len(self._frame), size):
-            yield self._block(self._frame.iloc[start : start + size])
+            rows = self._frame.iloc[start : start + size]
+            first = np.where(rows.index.isna(), "", rows.index.astype(object)).tolist()
+            if self._numeric:
+                cells = rows.to_numpy(np.float64, na_value=np.nan)
+            else:
+                cells = np.where(rows.isna().to_numpy(), "", rows.astype(object).to_numpy())
+            yield Block(first, cells, range(start + 1, start + 1 + len(rows)))
 
 
-class Array:
-    """Numbers in rows and columns, which may be masked or sparse. The row's number is the first column."""
+def _with_one_index(frame: Any) -> Any:
+    """Return a DataFrame as a file would hold it: with one level of row names, which no column repeats."""
+    if list(frame.columns[:1]) == ["Unnamed: 0"]:  # What pandas makes of R's row names.
+        frame = frame.set_index("Unnamed: 0").rename_axis(None)
+    if frame.index.nlevels > 1:
+        frame = frame.reset_index()
+    first = list(frame.columns[:1])
+    if first in (["site"], ["species"]) and list(map(label, frame.iloc[:, 0])) == list(map(label, frame.index)):
+        frame = frame.set_index(first[0])
+    return frame
+
+
+class _Array:
+    """Numbers in rows and columns, with the parts of a `Sheet`. The row's number is the first column."""
 
     def __init__(self, source: Any, role: str) -> None:
         self.name = f"the {role} array"
@@ -94,33 +99,29 @@ class Array:
     def blocks(self, size: int, numeric: bool) -> Iterator[Block]:
         for start in range(0, len(self._array), size):
             cells = np.asarray(np.ma.filled(self._array[start : start + size].astype(np.float64), np.nan))
-            yield Block(list(range(start, start + len(cells))), cells)
-
-
-MAX_COLUMNS = 1_000_000
-_CHUNK_CELLS = 1 << 18
+            yield Block(list(range(start, start + len(cells))), cells, range(start + 1, start + 1 + len(cells)))
 
 
 class Reader:
     """A path, DataFrame or array, opened so that its labels can be chosen before its rows are read, once.
 
-    `role` names it in messages if it is no file.
+    `role` names it in messages if it is no file. With a `stem`, a file has no header: see `Sheet`.
     """
 
-    def __init__(self, source: Any, role: str) -> None:
-        self._source: Sheet | Frame | Array | None = None
+    def __init__(self, source: Any, role: str, stem: str = "") -> None:
+        self._source: Sheet | _Frame | _Array | None = None
         declared: dict[str, Any]
         if isinstance(source, Table):
             self.head = source
             return
         if isinstance(source, str | os.PathLike):
-            self._source = sheet = Sheet(os.fspath(source))
+            self._source = sheet = Sheet(os.fspath(source), stem)
             declared = {"notation": sheet.notation, "categories": sheet.categories}
         elif isinstance(source, Mapping) or hasattr(source, "iloc"):
-            self._source = frame = Frame(source, role)
+            self._source = frame = _Frame(source, role)
             declared = {"categories": frame.categories, "logical": frame.logical, "orders": frame.orders}
         else:
-            self._source = Array(source, role)
+            self._source = _Array(source, role)
             declared = {"labelled": False}
         name, (heading, *columns), sample = self._source.name, self._source.header, self._source.sample
         if len(columns) > MAX_COLUMNS:
@@ -130,88 +131,108 @@ class Reader:
 
     @property
     def header(self) -> tuple[str, ...]:
-        return self.head.heading, *self.head.columns
+        return self.head.header
 
     @property
     def from_file(self) -> bool:
         return isinstance(self._source, Sheet)
 
-    @property
-    def numbered(self) -> bool:
-        """Whether it starts with whole numbers without a heading, as R and pandas number their rows."""
-        return not self.head.heading and all(map(str.isdecimal, self.head.labels))
-
-    def usual_key(self, covariates: Collection[str] = ()) -> str:
-        """The first column, or after row numbers one that is named like site or species and is not a covariate."""
-        if self.numbered and self.head.columns:
-            following = self.head.columns[0]
-            if names_labels(following) and following not in covariates:
-                return following
-        return self.head.heading
+    def blocks(self, rows: int | None = None, numeric: bool = False) -> Iterator[Block]:
+        """Yield the cells a few rows at a time. `numeric` says that all but the first column are wanted as numbers."""
+        if self._source is None:
+            return iter([Block(list(self.head.labels), self.head.cells, range(1, len(self.head) + 1))])
+        return self._source.blocks(rows or max(_CHUNK_CELLS // len(self.header), 1), numeric)
 
     def _table(self, block: Block) -> Table:
         return dataclasses.replace(self.head, labels=list(map(label, block.first)), cells=block.cells)
 
     def chunks(self, key: str | None, rows: int | None = None, numeric: bool = False) -> Iterator[Table]:
-        """A few rows at a time, labelled as `Table.keyed_by` says. Labels may repeat.
-
-        `numeric` says that the text of the cells after the first column is of no use.
-        """
-        if self._source is None:
-            yield self.head.keyed_by(key)
-            return
+        """Yield the `blocks` as tables, labelled by the column `key` or with None by number. Labels may repeat."""
         done = 0
-        for block in self._source.blocks(rows or max(_CHUNK_CELLS // len(self.header), 1), numeric):
+        for block in self.blocks(rows, numeric):
             table = self._table(block).keyed_by(key, done + 1)
             if not all(table.labels):
-                raise InputError(_unlabelled(table, block.lines, done))
+                raise self._unlabelled(table, block.lines[list(table.labels).index("")])
             yield table
             done += len(table)
 
+    def _unlabelled(self, table: Table, line: int) -> InputError:
+        """Return the refusal of a row whose label is blank."""
+        if not self.from_file:
+            return InputError(
+                f"{table.name}: row {line} has no label. "
+                "pandas reads the label NA as missing: pass the path, or read with keep_default_na=False."
+            )
+        column = f"the column {shown(table.heading)}" if table.heading else "the first column"
+        return InputError(f"{table.name}, line {line}: {column} is empty. Label the row.{table.advice}")
+
     def whole(self) -> Table:
-        """All rows, labelled by the first column, whatever it holds."""
-        if self._source is None:
-            return self.head
-        return joined([self._table(block) for block in self._source.blocks(1 << 14, False)])
-
-
-def _unlabelled(table: Table, lines: Sequence[int] | None, before: int) -> str:
-    row = list(table.labels).index("")
-    if lines is None:
-        return (
-            f"{table.name}: row {before + row + 1} has no label. "
-            "pandas reads the label NA as missing: pass the path, or read with keep_default_na=False."
-        )
-    column = f"the column {shown(table.heading)}" if table.heading else "the first column"
-    return f"{table.name}, line {lines[row]}: {column} is empty. Label the row.{table.advice}"
+        """Return all rows, labelled by the first column, whatever it holds."""
+        return joined([self._table(block) for block in self.blocks()])
 
 
 def joined(chunks: Sequence[Table]) -> Table:
+    """Return the rows of these chunks as one table."""
     labels = list(itertools.chain.from_iterable(chunk.labels for chunk in chunks))
     return dataclasses.replace(chunks[0], labels=labels, cells=np.concatenate([chunk.cells for chunk in chunks]))
 
 
-def read_chunks(source: Any, role: str, rows: int | None = None) -> Iterator[Table]:
-    """Read a table a few rows at a time. Labels may repeat."""
-    reader = Reader(source, role)
-    return reader.chunks(reader.usual_key(), rows)
+@dataclasses.dataclass(frozen=True)
+class Clues:
+    """What is known, from outside a table, of the column with its labels."""
+
+    asked: str | None = None
+    """The value of --label-column."""
+    covariates: Collection[str] = ()
+    """Columns that are known to hold something else."""
+    partner: str | None = None
+    """The heading of the labels in the table to which it is joined, or which was fitted."""
+    labels: Collection[str] = ()
+    """The labels that it should have."""
+    numbers_will_do: bool = False
+    """Whether its row numbers can serve as labels."""
+    words: Collection[str] = ()
+    """Columns of words in a table that should hold values."""
+    may_start_with_values: bool = False
 
 
-def read_table(source: Any, role: str = "data") -> Table:
-    """Read a path, DataFrame or array whose rows have distinct labels."""
-    if isinstance(source, Table):
-        return source
-    table = joined(list(read_chunks(source, role)))
-    table.refuse_repeats()
-    return table
+def label_column(table: Table, clues: Clues) -> str | None:
+    """Return the column with a table's labels, by the first of `_RULES` that names one, or None if it has no labels."""
+    if clues.asked == "none":
+        return None
+    if table.columns:
+        for rule in _RULES:
+            if (column := rule(table, clues)) is not None:
+                return column
+    return table.heading
 
 
-def column_with(table: Table, labels: Collection[str], usual: str) -> str:
-    """The column that holds these labels: the `usual` one, unless that has none of them and another does.
+def _asked_for(table: Table, clues: Clues) -> str | None:
+    """Return the column that --label-column names, if the table has it."""
+    return find(clues.asked, table.header) if clues.asked else None
+
+
+def _group_of_mothur(table: Table, clues: Clues) -> str | None:
+    """Return the column of samples, if the table is a shared file of mothur."""
+    return "Group" if mothur_columns(table.header) else None
+
+
+def _named_as_partner(table: Table, clues: Clues) -> str | None:
+    """After row numbers, return the column that is named as the other table's labels are."""
+    if table.numbered and clues.partner in table.columns and _numbers_before_repeats(table, clues) is None:
+        return clues.partner
+    return None
+
+
+def _holding_the_labels(table: Table, clues: Clues) -> str | None:
+    """Return the column with most of the expected labels, if the one that the other rules choose has none of them.
 
     Numbers may match by chance, so they count only in a named first column, or under a name like site or species.
     """
-    wanted = {*labels, *(name.replace("_", " ") for name in labels), *(name.replace(" ", "_") for name in labels)}
+    if len(clues.labels) == 0 or not table.labelled:
+        return None
+    wanted = {spelt for name in clues.labels for spelt in (name, name.replace("_", " "), name.replace(" ", "_"))}
+    usual = label_column(table, dataclasses.replace(clues, labels=()))
     if not wanted.isdisjoint(table.keyed_by(usual).labels):
         return usual
     words = {name for name in wanted if np.isnan(table.notation.number_or_nan(name))}
@@ -223,19 +244,77 @@ def column_with(table: Table, labels: Collection[str], usual: str) -> str:
     return best if held[best] else usual
 
 
+def _numbers_before_repeats(table: Table, clues: Clues) -> str | None:
+    """Return the column of row numbers, if they can serve and the next column repeats, as one of plots may."""
+    if clues.numbers_will_do and table.numbered and table.columns[0] != "site":
+        following = set(map(label, table.cells[:, 0].tolist()))
+        if len(following) < len(table):
+            return table.heading
+    return None
+
+
+def _following_the_numbers(table: Table, clues: Clues) -> str | None:
+    """After row numbers, return the next column if it holds words or is named like labels, and is no covariate."""
+    following = table.columns[0]
+    if table.numbered and following not in clues.covariates and (following in clues.words or names_labels(following)):
+        return following
+    return None
+
+
+def _last_after_values(table: Table, clues: Clues) -> str | None:
+    """Return the last column, if it alone is named like sites and the first holds values."""
+    if clues.may_start_with_values and site_headings(table.header) == [table.columns[-1]] and starts_with_values(table):
+        return table.columns[-1]
+    return None
+
+
+_RULES = (
+    _asked_for,
+    _group_of_mothur,
+    _named_as_partner,
+    _holding_the_labels,
+    _numbers_before_repeats,
+    _following_the_numbers,
+    _last_after_values,
+)
+"""If none names a column, the labels are the first."""
+
+
+def starts_with_values(table: Table) -> bool:
+    """Return whether the first column has numbers that are not named as labels, and are not whole and rising."""
+    numbers = np.array([table.notation.number_or_nan(name) for name in table.labels])
+    if not table.heading or names_labels(table.heading) or np.isnan(numbers).any():
+        return False
+    return not (np.isfinite(numbers).all() and (numbers % 1 == 0).all() and (np.diff(numbers) > 0).all())
+
+
 def labelled_by(table: Table, key: str | None) -> Table:
-    """`Table.keyed_by`, for labels that must be distinct. A row without one can be joined to nothing, and goes."""
+    """Return the table labelled by the column `key`, and refuse repeated labels. Rows without a label are dropped."""
     table = table.keyed_by(key)
     table = table.take(np.array([bool(name) for name in table.labels]))
     table.refuse_repeats()
     return table
 
 
+def read_chunks(source: Any, role: str, rows: int | None = None) -> Iterator[Table]:
+    """Read a table a few rows at a time. Labels may repeat."""
+    reader = Reader(source, role)
+    return reader.chunks(label_column(reader.head, Clues()), rows)
+
+
+def read_table(source: Any, role: str = "data") -> Table:
+    """Read a path, DataFrame or array whose rows have distinct labels."""
+    if isinstance(source, Table):
+        return source
+    table = joined(list(read_chunks(source, role)))
+    table.refuse_repeats()
+    return table
+
+
 def read_keyed(source: Any, role: str, labels: Collection[str]) -> Table:
     """Read a table about these species, labelled by whichever column holds them."""
-    reader = Reader(source, role)
-    table, usual = reader.whole(), reader.usual_key()
-    key = column_with(table, labels, usual) if table.labelled else usual
-    if key != usual:
+    table = Reader(source, role).whole()
+    key = label_column(table, Clues(labels=labels))
+    if key and key != label_column(table, Clues()):
         tell(f"{table.name}: the species are those of the column {shown(key)}.")
     return labelled_by(table, key)

@@ -1,19 +1,15 @@
-"""The rows of a CSV, TSV or xlsx file, from its header on.
-
-The rows of one sheet of an xlsx workbook.
-"""
+"""Read the rows of a text file or of a workbook's sheet, from the header on."""
 
 import contextlib
 import csv
 import io
 import itertools
-import logging
 import os
 import re
 import statistics
 import warnings
 from collections import Counter
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 from xml.etree import ElementTree
@@ -24,109 +20,18 @@ from gjamclust.decoding import read_text
 from gjamclust.errors import InputError
 from gjamclust.tables.cells import MISSING, Notation, label
 from gjamclust.tables.labels import listed, names_labels, names_sites, shown
-from gjamclust.wording import tell
-
-log = logging.getLogger(__name__)
+from gjamclust.wording import tell, warn
 
 _XML = "{http://schemas.openxmlformats.org/spreadsheetml/2006/main}"
-
-
-def workbook_rows(path: Path, title: str | None, name: str) -> Generator[tuple[int, list[Any]], None, None]:
-    """The number and the cells of each row that is not empty. Without a `title`, of the only sheet with a table."""
-    try:
-        import openpyxl
-    except ImportError:
-        raise InputError(
-            f'{name}: to read xlsx, run pip install ".[xlsx]" in the checkout of gjamclust. Or save it as CSV.'
-        ) from None
-    try:
-        file = path.open("rb")
-    except OSError as error:
-        raise InputError(f"{name}: cannot be read ({error.strerror}). Check the path.") from None
-    with file, _understanding(name):
-        with warnings.catch_warnings(action="ignore"):  # About styles and extensions that it does not keep.
-            book = openpyxl.load_workbook(file, read_only=True, data_only=True)
-        sheet = _chosen_sheet(book, title, name)
-        header, width, blanks = 0, 0, False
-        for number, row in _filled(sheet):
-            if header:
-                blanks = blanks or len(row) < width or "" in row
-            elif sum(cell != "" for cell in row) > 1:
-                header, width = number, len(row)
-            yield number, row
-        if blanks:
-            _explain_blanks(sheet, header, name)
-
-
-@contextlib.contextmanager
-def _understanding(name: str) -> Iterator[None]:
-    """openpyxl has no error of its own for a file that it does not understand, and raises a dozen others."""
-    try:
-        yield
-    except (InputError, MemoryError):
-        raise
-    except Exception:
-        raise InputError(
-            f"{name}: not an xlsx workbook that can be read. Save it again as an Excel Workbook (not Strict Open XML) "
-            "or as CSV. If it is text, give it the ending .csv."
-        ) from None
-
-
-def _filled(sheet: Any) -> Iterator[tuple[int, list[Any]]]:
-    sheet.reset_dimensions()  # Some programs write wrong ones.
-    for number, row in enumerate(sheet.iter_rows(values_only=True), 1):
-        if any(map(label, row)):
-            yield number, ["" if cell is None else cell for cell in row]
-
-
-def _chosen_sheet(book: Any, title: str | None, name: str) -> Any:
-    if title is not None:
-        titles = [sheet.title for sheet in book.worksheets]
-        if title not in titles:
-            raise InputError(f"{name}: there is no such sheet of cells. The sheets are: {listed(titles)}.")
-        return book[title]
-    visible = [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"]
-    tables = [sheet for sheet in visible if any(len(row) > 1 for _, row in itertools.islice(_filled(sheet), 30))]
-    if len(tables) > 1:
-        titles = [sheet.title for sheet in tables]
-        raise InputError(
-            f"{name}: several sheets hold a table: {listed(titles)}. Name one, as in '{name}#{titles[0]}'."
-        )
-    return (tables or book.worksheets)[0]
-
-
-def _explain_blanks(sheet: Any, header: int, name: str) -> None:
-    """Name the cells that look filled in Excel and are blank in the file. openpyxl's streaming reader hides both."""
-    from openpyxl.utils import range_boundaries
-
-    formulas, merged = [], []
-    with sheet._get_source() as source:
-        for _, element in ElementTree.iterparse(source):
-            if element.tag == f"{_XML}row":
-                formulas += [cell.get("r", "?") for cell in element if _lacks_result(cell)]
-                element.clear()
-            elif element.tag == f"{_XML}mergeCell" and range_boundaries(element.attrib["ref"])[3] > header:
-                merged.append(element.attrib["ref"])
-    if formulas:
-        log.warning(
-            f"{name}: formulas without a stored result are read as blank: {listed(formulas)}. "
-            "Open the workbook in Excel or LibreOffice, and save it."
-        )
-    if merged:
-        log.warning(
-            f"{name}: merged cells are read as blank, all but the first: {listed(merged)}. Unmerge and fill them."
-        )
-
-
-def _lacks_result(cell: ElementTree.Element) -> bool:
-    """A result that is empty text has the type `str`."""
-    return cell.find(f"{_XML}f") is not None and not cell.findtext(f"{_XML}v") and cell.get("t") != "str"
 
 
 Row = tuple[int, list[Any]]
 """A line number and its cells."""
 
 SAMPLE_ROWS = 200
+_END = "\udfff"
+"""No text holds this lone surrogate, so it can mark the end of a file."""
+_OPENS_QUOTE = re.compile(r'(?<![^\t]) *+"[^\t\r\n]*')
 _OTHER_FORMATS = (".xls", ".ods", ".rds", ".rdata", ".rda", ".h5", ".gz", ".zip", ".parquet", ".biom", ".qza")
 
 
@@ -137,19 +42,24 @@ class Block(NamedTuple):
     """The cells of the first column."""
     cells: np.ndarray
     """The other columns: floats, or objects as they were read."""
-    lines: list[int] | None = None
+    lines: Sequence[int]
+    """The line of each row in its file, or its number in a table in memory."""
 
 
 def file_and_sheet(name: str) -> tuple[Path, str | None]:
+    """Split a name such as book.xlsx#sites into the path and the sheet's title, which is None if there is none."""
     book_and_sheet = re.fullmatch(r"(.*\.xls[xm])#(.+)", name, re.IGNORECASE)
     location, title = book_and_sheet.groups() if book_and_sheet else (name, None)
     return Path(os.path.expanduser(location)), title
 
 
 class Sheet:
-    """A table in a file, whose body can be read once. `name` is a path, or BOOK.xlsx#SHEET."""
+    """A table in a file, whose body can be read once. `name` is a path, or BOOK.xlsx#SHEET.
 
-    def __init__(self, name: str) -> None:
+    With a `stem`, the table has no header, and its columns are named by the stem and their number.
+    """
+
+    def __init__(self, name: str, stem: str = "") -> None:
         self.name = name
         path, title = file_and_sheet(name)
         if path.suffix.lower() in _OTHER_FORMATS:
@@ -158,37 +68,60 @@ class Sheet:
         self._lines: Iterator[str] = iter(())
         self._rows: Iterator[Row]
         if path.suffix.lower() in (".xlsx", ".xlsm"):
-            self._rows = workbook_rows(path, title, name)
+            self._rows = _workbook_rows(path, title, name)
         else:
-            lines = io.TextIOWrapper(io.BytesIO(read_text(path).encode()), "utf-8", newline="")
+            text = read_text(path).encode()  # As bytes it takes a quarter of the memory of a StringIO.
+            lines = io.TextIOWrapper(io.BytesIO(text), "utf-8", newline="")
             start = list(itertools.islice(lines, SAMPLE_ROWS))
             self._separator = _separator(start, path)
             self._lines = itertools.chain(start, lines)
+            if self._separator == "\t" and b'"' in text:
+                self._lines = _with_plain_quotes(self._lines, statistics.mode(line.count("\t") for line in start))
             self._rows = self._split(self._lines, 0)
-        self._read_start()
+        self._read_start(stem)
 
     def _split(self, lines: Iterable[str], before: int, most: float = np.inf) -> Iterator[Row]:
-        """The rows that are not empty, up to the one in which `most` lines have been read."""
-        reader = csv.reader(lines, delimiter=self._separator, skipinitialspace=True)
+        """Yield the rows that are not empty, until `most` of the lines are read. `before` lines precede these."""
+        # The last line is read as a row of its own, unless a quote is open.
+        reader = csv.reader(itertools.chain(lines, ["\n", _END]), delimiter=self._separator, skipinitialspace=True)
+        done = 0
         try:
             for row in reader:
-                self._line = before + reader.line_num
-                if any(map(str.strip, row)):
+                if reader.line_num > done + 1:
+                    self._refuse_swallowed_rows(row, before + done + 1)
+                done = reader.line_num
+                self._line = before + done
+                if any(map(str.strip, row)) and row[0] != _END:
                     yield self._line, row
-                if reader.line_num >= most:
+                if done >= most:
                     return
-        except csv.Error as error:
-            raise InputError(
-                f"{self.name}: not a readable table ({error}). Look for a quote that is never closed."
-            ) from None
+        except csv.Error:
+            raise self._open_quote(before + done + 1, "or a cell is longer than 131,072 characters") from None
 
-    def _read_start(self) -> None:
+    def _refuse_swallowed_rows(self, row: list[str], line: int) -> None:
+        """Refuse a row of several lines if a quoted cell runs to the end of the file, or holds what look like rows."""
+        if row[-1].endswith(_END):
+            raise self._open_quote(line, "so the rest of the file would be one cell")
+        for cell in row:
+            marks = [part.count(self._separator) for part in re.split(r"[\r\n]+", cell)]
+            if len(marks) > 1 and len(row) > 1 and len(row) - 1 in (marks[0] + marks[-1], *marks[1:-1]):
+                raise self._open_quote(line, "so the next rows would be taken for a part of its cell")
+
+    def _open_quote(self, line: int, consequence: str) -> InputError:
+        return InputError(
+            f"{self.name}, line {line}: a quotation mark is not closed, {consequence}. Close it or remove it."
+        )
+
+    def _read_start(self, stem: str) -> None:
+        """Read the header and a sample of the rows, and judge from them how numbers are written."""
         start = list(itertools.islice(self._rows, SAMPLE_ROWS))
         if len(start) < 2:
             raise InputError(f"{self.name}: the table is empty. It needs a header and at least one row.")
-        position = _header_position([row for _, row in start])
+        position = 0 if stem else _header_position([row for _, row in start])
         (line, cells), *body = start[position:]
         header = [label(cell) for cell in cells]
+        if stem:
+            header, body = [f"{stem}{number + 1}" for number in range(len(cells))], start
         types = body.pop(0)[1] if body and label(body[0][1][0]) == "#q2:types" else []
         self.categories = frozenset(
             name for name, kind in zip(header, types, strict=False) if label(kind).casefold() == "categorical"
@@ -239,6 +172,7 @@ class Sheet:
                 )
 
     def _aligned(self, rows: Iterable[Row]) -> Iterator[Row]:
+        """Yield the rows with as many cells as the header has, and refuse one of another length."""
         width = self._width
         for line, row in rows:
             if len(row) != width:
@@ -252,6 +186,7 @@ class Sheet:
             yield line, row
 
     def _block(self, rows: Iterable[Row]) -> Block:
+        """Return these rows as a block, without the columns that have neither a heading nor a cell."""
         flat: list[Any] = []  # Keeping the rows as lists would have the garbage collector walk them all.
         lines = []
         for line, row in rows:
@@ -266,11 +201,13 @@ class Sheet:
         return Block(cells[:, 0].tolist(), cells[:, 1:], lines)
 
     def blocks(self, size: int, numeric: bool) -> Iterator[Block]:
-        """With `numeric`, a block comes as floats where all but its first column are plain numbers."""
+        """Yield the body `size` rows at a time. With `numeric`, plain numbers after the first column come as floats."""
         for block in self._blocks(size, numeric):
             if block.cells.dtype == object:
                 cells = block.cells.ravel().tolist()
-                self._watch("\n".join(cells if self._separator else (cell for cell in cells if isinstance(cell, str))))
+                if not self._separator:
+                    cells = [cell for cell in cells if isinstance(cell, str)]
+                self._watch("\n".join(cells))
             yield block
 
     def _blocks(self, size: int, numeric: bool) -> Iterator[Block]:
@@ -285,7 +222,7 @@ class Sheet:
                 if parsed[1].dtype == np.float64:  # Single digits have no marks.
                     body = "".join(line.partition(self._separator)[2] for line in lines)
                     self._watch(body.replace(self._separator, "\n"))
-                yield Block(*parsed, list(range(self._line + 1, self._line + len(lines) + 1)))
+                yield Block(*parsed, range(self._line + 1, self._line + len(lines) + 1))
                 self._line += len(lines)
                 continue
             rows = self._split(itertools.chain(lines, self._lines), self._line, len(lines))
@@ -293,8 +230,25 @@ class Sheet:
                 yield block
 
 
+def _with_plain_quotes(lines: Iterable[str], tabs: int) -> Iterator[str]:
+    """Yield lines with tabs, rewritten so that a quote which does not close within its cell is a plain character.
+
+    eBird and Darwin Core quote nothing. Only a line that is no whole row, or is continued, may hold a quoted break.
+    """
+    for line, following in itertools.pairwise(itertools.chain(lines, [""])):
+        if '"' in line and line.count("\t") == tabs and (following.count("\t") >= tabs or not following):
+            line = _OPENS_QUOTE.sub(_as_one_cell, line)
+        yield line
+
+
+def _as_one_cell(match: re.Match[str]) -> str:
+    """Return a cell that starts with a quote as it is if that closes at its end, and else in quotes of its own."""
+    cell = match[0].strip(" ")
+    return cell if re.fullmatch(r'"(?:[^"]|"")*+"', cell) else '"' + cell.replace('"', '""') + '"'
+
+
 def _parsed(lines: list[str], separator: str, width: int, notation: Notation) -> tuple[list[str], np.ndarray] | None:
-    """The labels and the numbers of these lines, or None if any of them is more than a label and plain numbers."""
+    """Return the labels and the numbers of these lines, or None if any is more than a label and plain numbers."""
     import pandas as pd
 
     labels, bodies = [], []
@@ -329,7 +283,7 @@ def _parsed(lines: list[str], separator: str, width: int, notation: Notation) ->
 
 
 def _separator(lines: list[str], path: Path) -> str:
-    """The mark that cuts the most lines into the same number of cells."""
+    """Return the mark that cuts the most lines into the same number of cells."""
     bare = [line for line in re.sub(r'"[^"]*"', '"', "".join(lines)).splitlines() if line.strip()]
     if bare and re.match(r'" +[^\s,;|]', bare[-1]):  # R's write.table
         return " "
@@ -342,7 +296,7 @@ def _separator(lines: list[str], path: Path) -> str:
 
 
 def _header_position(sample: list[list[Any]]) -> int:
-    """Skip titles and notes, which fill few of the columns."""
+    """Return the position of the header among the first rows, after titles and notes, which fill few of the columns."""
     counts = [sum(1 for cell in row if label(cell)) for row in sample]
     usual = statistics.median_high(counts)
     for position, row in enumerate(sample[:30]):
@@ -359,7 +313,102 @@ def _header_position(sample: list[list[Any]]) -> int:
 
 
 def _lacks_corner(header: list[str], rows: list[list[str]]) -> bool:
-    """R's write.table gives the row names no heading. A header that starts with "site" can only follow row numbers."""
+    """Return whether the first column has no heading, as with the row names of R's write.table.
+
+    A header that starts with "site" can only follow row numbers.
+    """
     if not header[0] or any(len(row) != len(header) + 1 for row in rows) or not any(label(row[-1]) for row in rows):
         return False
     return not names_sites(header[0]) or all(row[0].isdecimal() for row in rows) or rows[0][1][:1].isalpha()
+
+
+def _workbook_rows(path: Path, title: str | None, name: str) -> Iterator[Row]:
+    """Yield the rows that are not empty in a workbook's sheet, and at the end warn of cells that only look filled."""
+    try:
+        import openpyxl
+    except ImportError:
+        raise InputError(
+            f'{name}: to read xlsx, run pip install ".[xlsx]" in the checkout of gjamclust. Or save it as CSV.'
+        ) from None
+    try:
+        file = path.open("rb")
+    except OSError as error:
+        raise InputError(f"{name}: cannot be read ({error.strerror}). Check the path.") from None
+    with file, _understanding(name):
+        with warnings.catch_warnings(action="ignore"):  # About styles and extensions that it does not keep.
+            book = openpyxl.load_workbook(file, read_only=True, data_only=True)
+        sheet = _chosen_sheet(book, title, name)
+        header, width, blanks = 0, 0, False
+        for number, row in _filled(sheet):
+            if header:
+                blanks = blanks or len(row) < width or "" in row
+            elif sum(cell != "" for cell in row) > 1:
+                header, width = number, len(row)
+            yield number, row
+        if blanks:
+            _explain_blanks(sheet, header, name)
+
+
+@contextlib.contextmanager
+def _understanding(name: str) -> Iterator[None]:
+    """Turn whatever openpyxl raises into one refusal. It has no error of its own for a file that it cannot read."""
+    try:
+        yield
+    except (InputError, MemoryError):
+        raise
+    except Exception:
+        raise InputError(
+            f"{name}: not an xlsx workbook that can be read. Save it again as an Excel Workbook (not Strict Open XML) "
+            "or as CSV. If it is text, give it the ending .csv."
+        ) from None
+
+
+def _filled(sheet: Any) -> Iterator[Row]:
+    """Yield the rows of a workbook's sheet that are not empty."""
+    sheet.reset_dimensions()  # Some programs write wrong ones.
+    for number, row in enumerate(sheet.iter_rows(values_only=True), 1):
+        if any(map(label, row)):
+            yield number, ["" if cell is None else cell for cell in row]
+
+
+def _chosen_sheet(book: Any, title: str | None, name: str) -> Any:
+    """Return the sheet with this title, or without a title the only one that holds a table."""
+    if title is not None:
+        titles = [sheet.title for sheet in book.worksheets]
+        if title not in titles:
+            raise InputError(f"{name}: there is no such sheet of cells. The sheets are: {listed(titles)}.")
+        return book[title]
+    visible = [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"]
+    tables = [sheet for sheet in visible if any(len(row) > 1 for _, row in itertools.islice(_filled(sheet), 30))]
+    if len(tables) > 1:
+        titles = [sheet.title for sheet in tables]
+        raise InputError(
+            f"{name}: several sheets hold a table: {listed(titles)}. Name one, as in '{name}#{titles[0]}'."
+        )
+    return (tables or book.worksheets)[0]
+
+
+def _explain_blanks(sheet: Any, header: int, name: str) -> None:
+    """Warn of cells that look filled in Excel and are blank in the file. openpyxl's streaming reader hides them."""
+    from openpyxl.utils import range_boundaries
+
+    formulas, merged = [], []
+    with sheet._get_source() as source:
+        for _, element in ElementTree.iterparse(source):
+            if element.tag == f"{_XML}row":
+                formulas += [cell.get("r", "?") for cell in element if _lacks_result(cell)]
+                element.clear()
+            elif element.tag == f"{_XML}mergeCell" and range_boundaries(element.attrib["ref"])[3] > header:
+                merged.append(element.attrib["ref"])
+    if formulas:
+        warn(
+            f"{name}: formulas without a stored result are read as blank: {listed(formulas)}. "
+            "Open the workbook in Excel or LibreOffice, and save it."
+        )
+    if merged:
+        warn(f"{name}: merged cells are read as blank, all but the first: {listed(merged)}. Unmerge and fill them.")
+
+
+def _lacks_result(cell: ElementTree.Element) -> bool:
+    """Return whether a cell has a formula but no stored result. A result that is empty text has the type `str`."""
+    return cell.find(f"{_XML}f") is not None and not cell.findtext(f"{_XML}v") and cell.get("t") != "str"

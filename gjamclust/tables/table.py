@@ -6,7 +6,7 @@ Cells stay as they came until a caller asks for numbers or for text, so a label 
 import dataclasses
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import ClassVar, Self
 
@@ -22,6 +22,8 @@ _NUMBER_LIKE = re.compile(r"[<>~≤≥$€£(]?\s*[+\-−]?[$€£]?[.,]?\d|(tru
 
 @dataclass(frozen=True, eq=False)
 class Table:
+    """Labelled rows by named columns."""
+
     name: str
     """The path, or a phrase such as "the sites table", for messages."""
     heading: str
@@ -41,6 +43,8 @@ class Table:
     """The declared order of some categories' levels."""
     advice: str = ""
     """Ends a message about the labels, if an option could name another column for them."""
+    locate: Callable[[int], str] | None = None
+    """Gives the place of a row in a message, where the row stands for records that have no label of their own."""
 
     how_to_blank: ClassVar[str] = "write NA in its place"
     _numbers: dict[str, np.ndarray] = field(default_factory=dict, init=False, repr=False)
@@ -48,16 +52,29 @@ class Table:
     def __len__(self) -> int:
         return len(self.labels)
 
+    @property
+    def header(self) -> tuple[str, ...]:
+        return self.heading, *self.columns
+
+    @property
+    def numbered(self) -> bool:
+        """Whether the labels are whole numbers without a heading, as R and pandas number their rows."""
+        return not self.heading and all(map(str.isdecimal, self.labels))
+
     def take(self, rows: np.ndarray) -> Self:
-        """These rows, by position or by mask."""
+        """Return these rows, by position or by mask."""
         rows = np.arange(len(self))[rows]
         return dataclasses.replace(self, labels=[self.labels[row] for row in rows.tolist()], cells=self.cells[rows])
 
     def select(self, columns: Sequence[int]) -> Self:
-        """The columns at these positions."""
+        """Return the columns at these positions."""
         if len(columns) == len(self.columns) and list(columns) == sorted(columns):
             return self
         return dataclasses.replace(self, columns=tuple(self.columns[j] for j in columns), cells=self.cells[:, columns])
+
+    def without(self, names: Collection[str]) -> Self:
+        """Return the table without the columns of these names."""
+        return self.select([j for j, name in enumerate(self.columns) if name not in names])
 
     def with_column(self, name: str, cells: Sequence[str]) -> Self:
         """Return the table with this column of text before the others."""
@@ -65,7 +82,7 @@ class Table:
         return dataclasses.replace(self, columns=(name, *self.columns), cells=stacked)
 
     def keyed_by(self, column: str | None, first: int = 1) -> Self:
-        """With this column as the labels, or with None the rows' numbers from `first`.
+        """Return the table labelled by this column, or with None by the rows' numbers from `first`.
 
         The present labels become a column, if they have a heading.
         """
@@ -83,7 +100,7 @@ class Table:
         return dataclasses.replace(table, labelled=column is not None)
 
     def rows_for(self, labels: Sequence[str], what: str) -> Self:
-        """The row of each label in turn. `what` says in a message what the labels are."""
+        """Return the row of each label in turn. `what` says in a message what the labels are."""
         rows = positions(labels, self.labels)
         if (rows < 0).any():
             raise InputError(
@@ -97,8 +114,10 @@ class Table:
         return f"The column {shown(self.heading)}" if self.heading else "The first column"
 
     def position(self, column: str) -> int:
-        """The case of the name counts only if several columns differ in nothing else."""
-        found = None if column == self.heading and column not in self.columns else find(column, self.columns)
+        """Return where a column is, or refuse its name. Case counts only if several columns differ in nothing else."""
+        found = None
+        if column != self.heading or column in self.columns:
+            found = find(column, self.columns)
         if found is None and self.heading and find(column, [self.heading]):
             raise InputError(f"{self.name}: {shown(self.heading)} is the column of labels.{self.advice}")
         if found is None:
@@ -111,6 +130,9 @@ class Table:
         return self.columns.index(found)
 
     def place(self, row: int, column: str) -> str:
+        """Return where a cell stands, to begin a message."""
+        if self.locate:
+            return self.locate(row)
         return f"{self.name}, row {shown(self.labels[row])}, column {shown(column)}"
 
     def _parsed(self, cells: np.ndarray, columns: Sequence[str], remedy: str = "") -> np.ndarray:
@@ -122,17 +144,17 @@ class Table:
             raise InputError(f"{self.place(row, columns[column])}: {value} {error}.{remedy}") from None
 
     def matrix(self, remedy: str = "") -> np.ndarray:
-        """All cells as floats, with NaN for the missing."""
+        """Return all cells as floats, with NaN for the missing."""
         return self._parsed(self.cells, self.columns, remedy)
 
     def numbers(self, column: str, remedy: str = "") -> np.ndarray:
-        """A column as float64, with NaN for the missing. `remedy` ends the message about any other text."""
+        """Return a column as float64, with NaN for the missing. `remedy` ends the message about any other text."""
         if column not in self._numbers:
             self._numbers[column] = self._parsed(self.cells[:, [self.position(column)]], [column], remedy)[:, 0]
         return self._numbers[column].astype(np.float64)
 
     def finite(self, column: str, remedy: str = "", limit: float = np.inf) -> np.ndarray:
-        """`numbers`, none of which is as large as `limit`."""
+        """Return a column as `numbers` does, and refuse a value that is infinite or as large as `limit`."""
         values = self.numbers(column, remedy)
         if (beyond := np.abs(values) >= limit).any():
             row = int(beyond.argmax())
@@ -141,33 +163,34 @@ class Table:
         return values
 
     def refuse_missing(self, column: str, missing: np.ndarray, remedy: str = _FILL_OR_DROP) -> None:
+        """Refuse a column if the mask `missing` marks any of its rows."""
         if count := int(missing.sum()):
             others = f", as in {count - 1:,} more rows" if count > 1 else ""
             raise InputError(f"{self.place(int(missing.argmax()), column)}: the value is missing{others}. {remedy}")
 
     def filled(self, column: str) -> list[str]:
-        """The `levels` of some sites, none of which is missing."""
+        """Return a column as `levels` does, and refuse a missing cell."""
         levels = self.levels(column)
         self.refuse_missing(column, np.array([not level for level in levels]))
         return levels
 
     def texts(self, column: str) -> list[str]:
-        """A column as text, with "" for the missing."""
+        """Return a column as text, with "" for the missing."""
         return ["" if text in MISSING else text for text in map(label, self.cells[:, self.position(column)].tolist())]
 
     def levels(self, column: str) -> list[str]:
-        """A column as the levels of a category, in which the codes 2 and 2.0 are one."""
+        """Return a column as the levels of a category, in which the codes 2 and 2.0 are one."""
         texts = self.texts(column)
         level = {text: re.sub(r"^(-?\d+)[.,]0$", r"\1", text) for text in set(texts)}
         return [level[text] for text in texts]
 
     def number_share(self, column: str) -> float:
-        """The share of numbers among the cells that are not missing."""
+        """Return the share of numbers among the cells that are not missing."""
         numbers = [self.notation.number_or_nan(text) for text in self.texts(column) if text]
         return float(np.mean(~np.isnan(numbers))) if numbers else 1.0
 
     def is_category(self, column: str, declarable: bool = True) -> bool:
-        """Whether a covariate or a trait has levels.
+        """Return whether a covariate or a trait has levels.
 
         Classes such as "1-5 m" start like numbers. They are a category unless the user can declare one with `C()`.
         """
@@ -176,13 +199,16 @@ class Table:
         return not declarable and self.number_share(column) <= 0.5
 
     def is_numeric(self, column: str) -> bool:
-        """Whether most cells start like a number, so that one slip does not turn a measurement into a category."""
-        if column in self.categories or self.cells.dtype != object:
-            return column not in self.categories
+        """Return whether most cells start like a number, so that one slip does not make a category of a measurement."""
+        if column in self.categories:
+            return False
+        if self.cells.dtype != object:
+            return True
         texts = [text for text in self.texts(column) if text]
         return 2 * sum(1 for text in texts if _NUMBER_LIKE.match(text)) >= len(texts)
 
     def is_logical(self, column: str) -> bool:
+        """Return whether a column holds only true and false."""
         if column in self.logical:
             return True
         if self.cells.dtype != object or column in self.orders:
@@ -191,7 +217,7 @@ class Table:
         return bool(texts) and texts <= {"true", "false"}
 
     def refuse_repeats(self, seen: set[str] | None = None) -> None:
-        """`seen` holds the labels of earlier chunks, and gains these."""
+        """Refuse a label that two rows share. `seen` holds the labels of earlier chunks, and gains these."""
         seen = set() if seen is None else seen
         if len(set(self.labels)) < len(self) or not seen.isdisjoint(self.labels):
             repeated = [name for name, count in Counter(self.labels).items() if count > 1 or name in seen]

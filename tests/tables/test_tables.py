@@ -119,7 +119,7 @@ def test_a_frame_of_distinct_levels_keeps_them_as_a_covariate():
         (b"site,a\n\x81\xff,1\n", "not text in UTF-8, UTF-16 or Windows-1252"),
         (CLEAN[:-5], "line 5: the row that starts with 'Forêt 1' has 2 cells"),
         (CLEAN.replace("1.25", "1,25"), "line 2: .* has 5 cells"),
-        (CLEAN.replace("1e3", '"1e3'), "has 1 cells"),
+        (CLEAN.replace("1e3", '"1e3'), "line 3: a quotation mark is not closed"),
         (CLEAN.replace("1e3", "007"), "repeated: '007'"),
         (CLEAN.replace("1e3", ""), "line 3: the column 'site' is empty"),
         (CLEAN.replace(",NA,007", ",NA"), "has 4 cells, but the header names 3"),
@@ -156,7 +156,10 @@ def test_the_fast_paths_agree_with_reading_cell_by_cell(cells):
             np.testing.assert_array_equal(notation.numbers(np.array(cells[:count], object)), expected)
 
 
-@given(st.lists(st.text('=+-@1a,;" é\n', min_size=1).map(label).filter(bool), min_size=2, max_size=5, unique=True))
+WRITTEN = st.text('=+-@1a,;" é', min_size=1) | st.text('=a;" \n', min_size=1)
+
+
+@given(st.lists(WRITTEN.map(label).filter(bool), min_size=2, max_size=5, unique=True))
 def test_written_labels_come_back(tmp_path_factory, labels):
     path = tmp_path_factory.mktemp("written") / "table.csv"
     write_csv(pd.DataFrame(np.eye(len(labels)) / 3, pd.Index(labels, name="site"), labels), path)
@@ -255,3 +258,28 @@ def test_a_file_of_a_byte_or_two_is_an_empty_table(tmp_path, text):
 def test_one_windows_byte_does_not_garble_a_file_in_utf_8(tmp_path):
     with pytest.raises(InputError, match="line 3: a character is not in UTF-8"):
         read_table(saved(tmp_path, "site,a\r\nForêt,1\r\n".encode() + "Pré,2\r\n".encode("cp1252")))
+
+
+def with_remarks(separator, remarks, rows=300):
+    lines = [[f"s{row}", "1", remarks.get(row, "")] for row in range(rows)]
+    return "".join(separator.join(line) + "\n" for line in [["site", "a", "remark"], *lines])
+
+
+@given(st.dictionaries(st.sampled_from([0, 1, 150, 250, 299]), st.sampled_from(['"big', '6" long', '"a" b', '"'])))
+def test_with_tabs_a_stray_quote_is_a_plain_character(tmp_path_factory, remarks):
+    table = read_table(saved(tmp_path_factory.mktemp("quotes"), with_remarks("\t", remarks)))
+    assert table.texts("remark") == [remarks.get(row, "") for row in range(300)]
+
+
+@pytest.mark.parametrize("separator", ",;|")
+@pytest.mark.parametrize("remarks", [{5: '"big'}, {250: '"big', 251: '6"'}, {250: '"big', 270: '6" long'}, {299: '"'}])
+def test_a_quote_that_would_swallow_rows_is_refused(tmp_path, separator, remarks):
+    with pytest.raises(InputError, match=f"line {min(remarks) + 2}: a quotation mark is not closed"):
+        read_table(saved(tmp_path, with_remarks(separator, remarks)))
+
+
+@pytest.mark.parametrize("separator", ",\t")
+def test_a_quoted_cell_may_hold_a_separator_or_a_line_break(tmp_path, separator):
+    remarks = {5: f"wet{separator}cold", 250: "wet\ncold", 299: "wet\n\ncold"}
+    table = read_table(saved(tmp_path, with_remarks(separator, {row: f'"{text}"' for row, text in remarks.items()})))
+    assert table.texts("remark") == [remarks.get(row, "") for row in range(300)]

@@ -1,7 +1,4 @@
-"""What people write in place of a number among the occurrences.
-
-Codes for no data, such as -9999, which would wipe out a slope if they were taken as measurements.
-"""
+"""Codes in place of numbers: marks such as X or + among the occurrences, and numbers such as -9999 for no data."""
 
 import dataclasses
 import math
@@ -33,14 +30,14 @@ _WORDS = (
 
 
 class Codes:
-    """The number for a code, as `Notation` asks for it. It remembers which it gave."""
+    """Gives `Notation` the number for a mark such as X or +, and remembers in `seen` which it gave."""
 
     def __init__(self, percent: bool = False) -> None:
         self._percent = percent
         self.seen: set[float] = set()
 
     def into(self, table: Table) -> Table:
-        """The table with these codes among its numbers."""
+        """Return the table with a notation that reads these codes as numbers."""
         return dataclasses.replace(table, notation=dataclasses.replace(table.notation, codes=self))
 
     def __call__(self, text: str) -> float | None:
@@ -53,22 +50,34 @@ class Codes:
 
 
 _NINES = [10.0**digits - last for digits in range(3, 10) for last in (1, 0.1, 0.01)]
-_CODES = np.array([-99, -99.9, -99.99, *_NINES, *(-code for code in _NINES), -32768, -32767, 32767, 65535, -(2**31)])
+_REPEATED = [float(str(digit) * digits) for digits in range(3, 10) for digit in range(1, 9)]
+_NO_DATA = [-99, -99.9, -99.99, *_NINES, *np.negative(_NINES + _REPEATED), -32768, -32767, 32767, 65535, -(2**31)]
+_NEAR_NINES = [10.0**digits - last for digits in range(2, 10) for last in (2, 3, 4)]
+_SECOND_CODES = [-55, -66, -77, -88, *_REPEATED, *_NEAR_NINES, *np.negative(_NEAR_NINES)]
+"""Codes for a second kind of gap, such as 888 or -998. They are suspected only beside one of `_NO_DATA`."""
 _ABSURD = 1e30
 """Rasters and netCDF files mark no data with numbers near the largest float32."""
 
 
-def first_code(values: np.ndarray, known: np.ndarray | None = None) -> int | None:
-    """Where a usual code stands more than twice as far from 0 as any other value of its sign, here or in `known`."""
+def _no_data(values: np.ndarray, known: np.ndarray | None) -> np.ndarray:
+    """Return a mask of the codes that are over twice as far from 0 as any real value of their sign, here or `known`."""
     both = values if known is None else np.concatenate([values, known])
-    coded = np.isin(both, _CODES) | (np.abs(both) > _ABSURD)
-    lowest = np.fmin.reduce(both[~coded], initial=0)
-    highest = np.fmax.reduce(both[~coded], initial=0)
-    far = (coded & ((both < 2 * lowest) | (both > 2 * highest)))[: len(values)]
-    return int(far.argmax()) if far.any() else None
+    usual = np.isin(both, _NO_DATA) | (np.abs(both) > _ABSURD)
+    if not usual.any():
+        return usual[: len(values)]
+    real = both[~usual & ~np.isin(both, _SECOND_CODES)]
+    far = (both < 2 * np.fmin.reduce(real, initial=0)) | (both > 2 * np.fmax.reduce(real, initial=0))
+    return (far & (far & usual).any())[: len(values)]
+
+
+def first_code(values: np.ndarray, known: np.ndarray | None = None) -> int | None:
+    """Return the position of the first value that looks like a code for no data, or None. `known` are more values."""
+    coded = _no_data(values, known)
+    return int(coded.argmax()) if coded.any() else None
 
 
 def code_message(place: str, value: float, how_to_blank: str = Table.how_to_blank) -> str:
+    """Return the refusal of a value that looks like a code for no data."""
     return (
         f"{place}: {value:.10g} lies far outside the other values, and looks like a code for no data. "
         f"If it is one, {how_to_blank}. If it is real, pass --keep-extremes."
@@ -76,10 +85,13 @@ def code_message(place: str, value: float, how_to_blank: str = Table.how_to_blan
 
 
 def refuse_codes(table: Table, column: str, known: np.ndarray | None = None) -> None:
-    """A column that does not read as numbers is left to its own reader."""
+    """Refuse a column with codes for no data, naming the first cell of each. One with text is left to its reader."""
     try:
         values = table.numbers(column)
     except InputError:
         return
-    if (row := first_code(values, known)) is not None:
-        raise InputError(code_message(table.place(row, column), values[row], table.how_to_blank))
+    rows = np.flatnonzero(_no_data(values, known))
+    if rows.size:
+        first, *others = np.sort(rows[np.unique(values[rows], return_index=True)[1]])[:4].tolist()
+        more = "".join(f" The same goes for {values[row]:.10g} at {table.place(row, column)}." for row in others)
+        raise InputError(code_message(table.place(first, column), values[first], table.how_to_blank) + more)

@@ -1,7 +1,4 @@
-"""Which columns of the occurrences hold what. Options decide, then headings, then labels; real doubt is a question.
-
-The columns that --species-columns stands for.
-"""
+"""Which columns of the occurrences hold what. Options decide, then headings, then labels; real doubt is a question."""
 
 import dataclasses
 import fnmatch
@@ -10,6 +7,7 @@ import shlex
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from itertools import filterfalse
+from typing import Any
 
 import numpy as np
 
@@ -17,56 +15,28 @@ from gjamclust.data.reading.codes import ANSWERS, Codes
 from gjamclust.data.reading.grouping import column_names
 from gjamclust.errors import InputError
 from gjamclust.settings.data import DataSettings
-from gjamclust.tables import labels
 from gjamclust.tables.cells import MISSING, NotANumber, Notation, label
 from gjamclust.tables.labels import (
     find,
+    heading_like,
     listed,
+    mothur_columns,
     names_labels,
+    names_remarks,
     names_sites,
     names_species,
+    names_survey,
     names_values,
     shown,
+    site_headings,
+    species_heading,
     suggestion,
 )
-from gjamclust.tables.reader import Reader
+from gjamclust.tables.reader import Clues, Reader, label_column
 from gjamclust.tables.table import Table
 
-
-def chosen_species(head: Table, spec: str, named: Collection[str]) -> set[str]:
-    """The columns of a list of names, ranges and patterns, without those that an option names."""
-    columns = set(head.columns)
-    chosen: set[str] = set()
-    for part in column_names(spec, columns):
-        ends = column_names(part, columns, ":")
-        if part in columns or (len(ends) != 2 and not re.search(r"[*?]", part)):
-            name = part if part in columns else head.columns[head.position(part)]
-            if name in named:
-                raise InputError(
-                    f"{head.name}: {shown(name)} is in --species-columns, but the formula or another option names it "
-                    "too. If these are two columns, rename one."
-                )
-            chosen.add(name)
-        elif len(ends) == 2:
-            first, last = sorted(map(head.position, ends))
-            chosen.update(head.columns[first : last + 1])
-        elif matches := _matching(part, head.columns):
-            chosen.update(matches)
-        else:
-            raise InputError(f"{head.name}: no column matches {part!r}. The columns are: {listed(head.columns, 30)}.")
-    if not (species := chosen.difference(named)):
-        raise InputError(f"{head.name}: --species-columns leaves no species, as other options name those columns.")
-    return species
-
-
-def _matching(pattern: str, names: Sequence[str]) -> list[str]:
-    """As with a name, the case counts unless nothing would match."""
-    expression = fnmatch.translate(pattern.replace("[", "[[]"))
-    exact, loose = (list(filter(re.compile(expression, flag).match, names)) for flag in (re.NOFLAG, re.IGNORECASE))
-    return exact or loose
-
-
-_MOTHUR = ("label", "Group", "numOtus")
+_STEMS = {"occurrences": "V", "sites": "X"}
+"""The columns of a file without a header are V1, V2 and so on, or X1, X2."""
 _OF_SPECIES = ("layer", "stratum", "code")
 _FEATURE = re.compile(r"(?i:asv|esv|z?otu)[ _.-]?\d+|[ACGTN]{30,}|[0-9a-f]{32}")
 _MAYBE_SPECIES = re.compile(r"[A-Z][a-z]+[ _.][a-z]{3,}\b.*|(?i:sp|species|taxon|seq)[ _.-]?\d+")
@@ -82,6 +52,8 @@ class Known:
     site_columns: Collection[str] = ()
     named: Collection[str] = ()
     """The columns that the formula or an option names."""
+    covariates: Collection[str] = ()
+    """Those of them that the formula names."""
     species: Collection[str] = frozenset()
     """Those of the run for which the table is read. The fit has answered all questions, so none is asked again."""
     fitted: DataSettings = DataSettings()
@@ -92,6 +64,8 @@ class Known:
 
 @dataclass(frozen=True)
 class Layout:
+    """Which columns of the occurrences hold the sites, the species and the values."""
+
     kind: str
     """One of `LAYOUTS`, or "either" until all labels have been seen."""
     key: str | None
@@ -103,14 +77,47 @@ class Layout:
     """The columns of a wide or transposed table that hold no values."""
 
 
+def open_table(source: Any, role: str, settings: DataSettings, known: Known) -> Reader:
+    """Open the occurrences or the sites, as `role` says, and ask about occurrences that seem to have no header."""
+    if settings.headerless in (role, "both"):
+        return Reader(source, role, _STEMS[role])
+    reader = Reader(source, role)
+    if settings.headerless is None and reader.from_file and _header_is_a_row(reader.head):
+        if known.fitted.headerless in (role, "both"):
+            return Reader(source, role, _STEMS[role])
+        if role == "occurrences" and not known.species:
+            raise InputError(
+                f"{reader.head.name}: there seems to be no header, since the first row is like the others: "
+                f"{listed(reader.header, 4)}. Pass --headerless occurrences, which names the columns V1, V2 and so on, "
+                "or --headerless none if that row is the header."
+            )
+    return reader
+
+
+def _header_is_a_row(head: Table) -> bool:
+    """Return whether no heading is a usual one or a word above numbers, and some heading is like a cell below it."""
+    if not head.heading or any(names_labels(name) or names_values(name) for name in head.header):
+        return False
+    if head.header == tuple(map(str, range(len(head.header)))):  # As pandas numbers the columns.
+        return False
+    alike = head.heading in head.labels
+    for heading, cells in zip(head.header, [head.labels, *head.cells.T[:100]], strict=False):
+        if _is_text(np.array(cells, object), head.notation):
+            alike |= re.sub(r"\d+", "0", heading) in {re.sub(r"\d+", "0", label(cell)) for cell in cells}
+        elif _is_text(np.array([heading], object), head.notation):
+            return False
+    return alike
+
+
 def layout_of(reader: Reader, settings: DataSettings, known: Known) -> Layout:
+    """Return the layout of the occurrences, or raise a question that names the option which would settle it."""
     if not reader.head.columns:
         raise InputError(f"{reader.head.name}: there is only one column. The site label comes first, then the species.")
     if known.species:
         settings = _as_fitted(reader, settings, known)
     if settings.record_columns:
         return _named_records(reader, settings.record_columns)
-    head = reader.head.keyed_by(_key(reader, settings, known))
+    head = reader.head.keyed_by(_key(reader.head, settings, known))
     kind = settings.layout or ("wide" if settings.species_columns else _kind(head, known))
     if kind == "long":
         return _records(head, settings, known)
@@ -121,6 +128,7 @@ def layout_of(reader: Reader, settings: DataSettings, known: Known) -> Layout:
 
 
 def _as_fitted(reader: Reader, settings: DataSettings, known: Known) -> DataSettings:
+    """Return the settings with the run's own choice of columns, where the table has them and no option overrules it."""
     fitted, header = known.fitted, reader.header
     if settings.record_columns or settings.species_columns or settings.label_column:
         return settings
@@ -132,33 +140,16 @@ def _as_fitted(reader: Reader, settings: DataSettings, known: Known) -> DataSett
     return dataclasses.replace(settings, label_column=fitted.label_column)
 
 
-def _key(reader: Reader, settings: DataSettings, known: Known) -> str | None:
-    head = reader.head
-    if settings.label_column == "none":
-        return None
-    if settings.label_column and (named := find(settings.label_column, reader.header)):
-        return named
-    if set(_MOTHUR[1:]) <= set(reader.header):
-        return "Group"
-    following = head.columns[0]
-    free = reader.numbered and not settings.species_columns and following not in known.named
-    if free and _is_text(head.cells[:, 0], head.notation):
-        return following
-    if labels.site_headings(reader.header) == [head.columns[-1]] and starts_with_values(head):
-        return head.columns[-1]
-    return reader.usual_key(known.named)
-
-
-def starts_with_values(head: Table) -> bool:
-    """Whether the first column has numbers that are not named as labels, and are not whole and rising."""
-    numbers = np.array([head.notation.number_or_nan(name) for name in head.labels])
-    if not head.heading or names_labels(head.heading) or np.isnan(numbers).any():
-        return False
-    return not ((numbers % 1 == 0).all() and (np.diff(numbers) > 0).all())
+def _key(head: Table, settings: DataSettings, known: Known) -> str | None:
+    """Return the column that labels the rows, or None if they have no labels."""
+    words = []
+    if not settings.species_columns and _is_text(head.cells[:, 0], head.notation):
+        words = [head.columns[0]]
+    return label_column(head, Clues(settings.label_column, known.named, words=words, may_start_with_values=True))
 
 
 def _is_text(cells: np.ndarray, notation: Notation) -> bool:
-    """Whether these cells hold a word, and no value."""
+    """Return whether these cells hold a word, and no value."""
     notation = dataclasses.replace(notation, codes=Codes(percent=True))
     words = False
     for text in filterfalse(MISSING.__contains__, map(label, cells)):
@@ -171,7 +162,7 @@ def _is_text(cells: np.ndarray, notation: Notation) -> bool:
 
 
 def _answer_columns(head: Table) -> set[str]:
-    """The columns of nothing but yes and no."""
+    """Return the columns of nothing but yes and no."""
     if head.cells.dtype != object:
         return set()
     return {name for name, cells in zip(head.columns, head.cells.T, strict=True) if _is_answers(cells)}
@@ -183,7 +174,7 @@ def _is_answers(cells: np.ndarray) -> bool:
 
 
 def _text_columns(head: Table) -> set[str]:
-    """Beside values that are written otherwise, a column of yes and no may as well be a covariate."""
+    """Return the columns of words. Those of yes and no count too, beside values that are written otherwise."""
     if head.cells.dtype != object:
         return set()
     columns = list(zip(head.columns, head.cells.T, strict=True))
@@ -197,12 +188,13 @@ def _text_columns(head: Table) -> set[str]:
 
 
 def _most(names: Sequence[str], kind: Collection[str] | re.Pattern[str]) -> bool:
+    """Return whether over half of the names are in this collection, or fit this pattern."""
     found = map(kind.fullmatch, names) if isinstance(kind, re.Pattern) else (name in kind for name in names)
     return 2 * sum(map(bool, found)) > len(names)
 
 
 def _kind(head: Table, known: Known) -> str:
-    """By the heading of the labels, then by where the sites table's labels stand, then by what the labels look like."""
+    """Return the kind of layout: by the labels' heading, by where the sites' labels stand, or by their look."""
     if not head.labelled:
         return "wide"
     by_site = names_sites(head.heading) and head.heading.casefold() != "id"
@@ -231,15 +223,24 @@ def _kind(head: Table, known: Known) -> str:
 
 
 def _holds_records(head: Table) -> bool:
+    """Return whether a table with sites in its first column has a column of species, and not one for each."""
     narrow = len(head.columns) <= 2
     repeats = len(set(head.labels)) < len(head)
-    if species := labels.species_heading(head.columns):
+    if species := species_heading(head.columns):
         return narrow or repeats or head.number_share(species) < 1 or any(map(names_sites, head.columns))
-    return narrow and repeats and (head.number_share(head.columns[0]) < 1 or any(map(names_values, head.columns[1:])))
+    return (
+        narrow
+        and repeats
+        and (
+            bool(_text_columns(head))
+            or head.number_share(head.columns[0]) < 1
+            or any(map(names_values, head.columns[1:]))
+        )
+    )
 
 
 def orientation(name: str, rows: Collection[str], columns: Collection[str], sites: Collection[str]) -> str:
-    """For a table with labels of sites on both sides, as when sites and species are numbered."""
+    """Return "wide" or "transposed" for a table with labels of sites on both sides, as when both are numbered."""
     rows, columns, sites = set(rows), set(columns), set(sites)
     if (rows <= sites and not columns <= sites) or rows == sites != columns:
         return "wide"
@@ -249,9 +250,10 @@ def orientation(name: str, rows: Collection[str], columns: Collection[str], site
 
 
 def _transposed(head: Table, settings: DataSettings, known: Known) -> Layout:
+    """Return the layout of a table with a row for each species."""
     if settings.label_column == "none":
         return Layout("transposed", None)
-    later = labels.species_heading(head.columns)
+    later = species_heading(head.columns)
     chosen = find(settings.label_column or "", [head.heading]) or names_species(head.heading)
     if later and head.heading and not chosen and not _most(head.labels, _FEATURE):
         head = head.keyed_by(later)
@@ -261,46 +263,86 @@ def _transposed(head: Table, settings: DataSettings, known: Known) -> Layout:
 
 
 def _beside_species(head: Table, settings: DataSettings, known: Known) -> list[str]:
-    """Once a wide table holds anything but labels and species, only the user can say where the species begin."""
+    """Return the columns of a wide table that are no species."""
     if settings.species_columns:
-        species = chosen_species(head, settings.species_columns, known.named)
+        species = _chosen_species(head, settings.species_columns, known.named)
         return [name for name in head.columns if name not in species]
-    mothur = _MOTHUR if "numOtus" in head.columns else ()
-    aside = [name for name in head.columns if labels.names_remarks(name) or name in mothur]
-    aside = [name for name in aside if name not in known.species]
+    aside = {*mothur_columns(head.header), *filter(names_remarks, head.columns)}.difference(known.species)
     if known.species:
-        return [name for name in head.columns if name in known.others or name in aside]
-    head = head.select([j for j, name in enumerate(head.columns) if name not in aside])
+        aside.update(known.others)
+    else:
+        aside.update(name for name in known.named if name not in known.covariates)
+        _ask_where_species_begin(head.without(aside), known)
+    return [name for name in head.columns if name in aside]
+
+
+def _ask_where_species_begin(head: Table, known: Known) -> None:
+    """Refuse a wide table in which some columns are no species, since only the user can say which others are none."""
     texts = _text_columns(head)
-    strangers = [
-        name
-        for name in head.columns
-        if name in texts or name in known.named or names_sites(name) or labels.names_survey(name)
-    ]
-    covariates = {name.casefold() for name in known.site_columns if not name.isdecimal()}
-    shared = [name for name in head.columns if name.casefold() in covariates]
-    if 0 < len(shared) < len(head.columns):
-        strangers = list(dict.fromkeys([*strangers, *shared]))
-    if not (strangers or shared) or len(texts) == len(head.columns):
-        return aside
-    places = [head.columns.index(name) for name in strangers]
-    between = [name for name in head.columns if name not in strangers]
-    rest = head.columns[max(places, default=-1) + 1 :] or head.columns[: min(places)] or between or head.columns
-    finding = f"there are columns that seem to be no species: {listed(strangers)}"
-    if not strangers:
+    if len(texts) == len(head.columns):
+        return
+    of_sites = {name.casefold() for name in known.site_columns if not name.isdecimal()}
+    shared = {name for name in head.columns if name.casefold() in of_sites}
+    strangers = [name for name in head.columns if name in texts or names_sites(name) or names_survey(name)]
+    if len(shared) < len(head.columns):
+        strangers += [name for name in head.columns if name in shared and name not in strangers]
+    strangers = [name for name in strangers if name not in known.covariates]
+    if strangers:
+        finding = f"there are columns that seem to be no species: {listed(strangers)}"
+    elif covariates := [name for name in head.columns if name in known.covariates]:
+        finding = f"it has the formula's {listed(covariates)}, and so may have other covariates"
+    elif shared:
         finding = "the sites table has the same columns"
-    span = f"{rest[0]}:{rest[-1]}" if len(rest[0] + rest[-1]) < 100 else "FIRST:LAST"
+    else:
+        return
     if answers := sorted(_answer_columns(head).intersection(strangers)):
-        span = "FIRST:LAST"
         finding += f". Include any of {listed(answers)} whose yes and no are presences and absences"
-    other_layouts = " For records, pass --record-columns; for a row for each species, --layout transposed."
-    raise InputError(
-        f"{head.name}: {finding}. Say which are species, as in --species-columns {shlex.quote(span)} for all from the "
-        f"one to the other.{head.advice if any(map(names_labels, strangers)) else ''}{other_layouts if texts else ''}"
+    question = (
+        f"{head.name}: {finding}. Say which are species, as in --species-columns FIRST:LAST for all from the one to "
+        f"the other. The columns are {listed(head.columns, 20)}, and the last is {shown(head.columns[-1])}."
     )
+    if any(map(names_labels, strangers)):
+        question += head.advice
+    if texts:
+        question += " For records, pass --record-columns; for a row for each species, --layout transposed."
+    raise InputError(question)
+
+
+def _chosen_species(head: Table, spec: str, named: Collection[str]) -> set[str]:
+    """Return the columns of --species-columns: names, ranges and patterns, but for the columns that are `named`."""
+    columns = set(head.columns)
+    chosen: set[str] = set()
+    for part in column_names(spec, columns):
+        ends = column_names(part, columns, ":")
+        if part in columns or (len(ends) != 2 and not re.search(r"[*?]", part)):
+            name = part if part in columns else head.columns[head.position(part)]
+            if name in named:
+                raise InputError(
+                    f"{head.name}: {shown(name)} is in --species-columns, but the formula or another option names it "
+                    "too. If these are two columns, rename one."
+                )
+            chosen.add(name)
+        elif len(ends) == 2:
+            first, last = sorted(map(head.position, ends))
+            chosen.update(head.columns[first : last + 1])
+        elif matches := _matching(part, head.columns):
+            chosen.update(matches)
+        else:
+            raise InputError(f"{head.name}: no column matches {part!r}. The columns are: {listed(head.columns, 30)}.")
+    if not (species := chosen.difference(named)):
+        raise InputError(f"{head.name}: --species-columns leaves no species, as other options name those columns.")
+    return species
+
+
+def _matching(pattern: str, names: Sequence[str]) -> list[str]:
+    """Return the names that fit a pattern with * or ?. Case counts, unless nothing would match."""
+    expression = fnmatch.translate(pattern.replace("[", "[[]"))
+    exact, loose = (list(filter(re.compile(expression, flag).match, names)) for flag in (re.NOFLAG, re.IGNORECASE))
+    return exact or loose
 
 
 def _named_records(reader: Reader, spec: str) -> Layout:
+    """Return the layout of records whose columns --record-columns names."""
     header = reader.header
     names = column_names(spec, header)
     if absent := [name for name in names if not find(name, header)]:
@@ -314,13 +356,27 @@ def _named_records(reader: Reader, spec: str) -> Layout:
     return Layout("long", site, species, next(iter(value), None))
 
 
+def _species_of_records(head: Table, known: Known) -> str:
+    """Return the column of species: one that is named so, else the only later one of words, else the second.
+
+    GBIF's `species` is preferred to its `scientificName`, which has authors and lower ranks.
+    """
+    if {"scientificName", "species"} <= set(head.columns) and any(" " in name for name in head.texts("species")):
+        fitted_by_full_name = set(head.texts("scientificName")).difference(head.texts("species")) & set(known.species)
+        return "scientificName" if fitted_by_full_name else "species"
+    if named := species_heading(head.header):
+        return named
+    texts = _text_columns(head)
+    return texts.pop() if len(texts) == 1 else head.columns[0]
+
+
 def _records(head: Table, settings: DataSettings, known: Known) -> Layout:
-    """Three columns may have any names if the user has said that they are records."""
+    """Return the layout of records, by their headings. Three columns may have any, if they are known to be records."""
     header = [head.heading, *head.columns]
-    trusted = settings.layout == "long" or bool(known.species)
-    species = labels.species_heading(header) or header[1]
+    trusted = settings.layout == "long" or bool(known.species) or header == ["V1", "V2", "V3"]
+    species = _species_of_records(head, known)
     rest = [name for name in header if name != species]
-    sites = [head.heading] if find(settings.label_column or "", [head.heading]) else labels.site_headings(rest)
+    sites = [head.heading] if find(settings.label_column or "", [head.heading]) else site_headings(rest)
     if not sites and (trusted or len(header) <= 3 or _most(head.keyed_by(rest[0]).labels, known.sites)):
         sites = rest[:1]
     transposed = " If there is a row for each species, pass --layout transposed." if len(header) > 3 else ""
@@ -331,7 +387,7 @@ def _records(head: Table, settings: DataSettings, known: Known) -> Layout:
             f"Name the columns, as in --record-columns {option}.{transposed}"
         )
     rest.remove(sites[0])
-    values = list(filter(names_values, rest)) or list(filter(labels.names_status, rest))
+    values = list(filter(names_values, rest)) or list(filter(None, [heading_like("occurrenceStatus", rest)]))
     if (trusted and len(rest) == 1) or rest == ["0"]:  # What pandas calls a stacked table's values.
         values = rest
     if rest and len(values) != 1:

@@ -24,7 +24,7 @@ from gjamclust.settings.data import WRITTEN_RESPONSES, DataSettings
 from gjamclust.settings.prediction import SiteSettings
 from gjamclust.tables.cells import label
 from gjamclust.tables.labels import find, listed, positions, shown, suggestion, unmatched
-from gjamclust.tables.reader import Reader, read_table
+from gjamclust.tables.reader import Clues, Reader, label_column, read_table
 from gjamclust.tables.table import Table
 from gjamclust.tables.where import conditions, matching
 from gjamclust.wording import counted, warn
@@ -208,21 +208,18 @@ def index_of(sites: Any) -> dict[str, Any]:
 
 
 def _label_column(community: Community, reader: Reader) -> str | None:
-    """The first column, unless the fit knows it as a covariate or it only numbers the rows."""
+    """Return the column with the labels of new sites, or None if they have none, by what the fit knows of its own."""
     reading, head = community.reading, reader.head
     needed = _needed_columns(community, reading.effort_column)
-    fitted = reading.site_label and find(reading.site_label, reader.header)
-    if fitted and (reading.settings.label_column or head.heading in reading.site_columns):
-        return fitted
-    if reader.numbered and head.columns and (following := head.columns[0]) != "site":
-        if following in needed or len(set(head.keyed_by(following).labels)) < len(head):
-            return head.heading
-        if following == fitted or (reading.format_1 and head.number_share(following) == 0):
-            return following
     unlabelled = reading.site_columns if reading.settings.label_column == "none" else needed
-    if head.heading in unlabelled and head.heading not in head.columns:
-        return None
-    return reader.usual_key(needed if reading.format_1 else [*needed, *reading.site_columns])
+    fitted = find(reading.site_label, head.header) if reading.site_label else None
+    asked = None
+    if fitted and (reading.settings.label_column or head.heading in reading.site_columns):
+        asked = fitted
+    elif head.heading in unlabelled and head.heading not in head.columns:
+        asked = "none"
+    partner = fitted if fitted in head.columns[:1] and fitted not in needed else None
+    return label_column(head, Clues(asked, [*needed, *reading.site_columns], partner, numbers_will_do=True))
 
 
 def _chunks(community: Community, sites: Any, rows: int, role: str = "sites") -> Iterator[Table]:

@@ -14,14 +14,17 @@ Lines = list[tuple[str, str]]
 
 
 def as_text(lines: Lines) -> str:
+    """Return the lines as text, with their titles in a margin."""
     return "\n".join(f"{title:<10}{line}" for title, line in lines)
 
 
 def _titled(title: str, lines: list[str]) -> Lines:
+    """Return the lines with this title on the first."""
     return [("" if number else title, line) for number, line in enumerate(lines)]
 
 
 def overview(community: Community) -> Lines:
+    """Return the lines that say what was read, dropped and assumed."""
     reading = community.reading
     sources = _sources(reading)
     if (where := reading.settings.where) is not None:
@@ -39,10 +42,14 @@ def tell_overview(community: Community) -> None:
 
 
 def _labels(column: str | None) -> str:
-    return {None: "without labels", "": "labelled by the row names"}.get(column) or f"labelled by {shown(str(column))}"
+    """Return the words for a table that this column labels."""
+    if column is None:
+        return "without labels"
+    return f"labelled by {shown(column)}" if column else "labelled by the row names"
 
 
 def _sources(reading: Reading) -> list[str]:
+    """Return a line on the layout of each table that was read."""
     size = f"{counted(reading.sites_read, 'site')} by {reading.species_read:,} species"
     if reading.layout_read == "long":
         site, species, *value = map(shown, reading.record_columns_read)
@@ -58,6 +65,7 @@ def _sources(reading: Reading) -> list[str]:
 
 
 def _values(community: Community) -> list[str]:
+    """Return lines on the range of the values, and on how common the species are."""
     values, presences = community.values, count_presences(community.values)
     extent = f"{_span(values)}, {presences.sum() / values.size:.1%} of the cells other than 0"
     lines = [f"{extent}; a species is at {_span(presences)} sites"]
@@ -67,6 +75,7 @@ def _values(community: Community) -> list[str]:
 
 
 def _covariates(community: Community) -> list[str]:
+    """Return a line on the range or the levels of each covariate."""
     levels = Formula.from_record(community.formula).levels
     lines = []
     for name, column in community.covariates.items():
@@ -79,6 +88,7 @@ def _covariates(community: Community) -> list[str]:
 
 
 def _design(community: Community) -> list[str]:
+    """Return lines on the groups, times and places of the sites."""
     structure = community.structure
     sites = community.fitted_sites
     lines = []
@@ -97,10 +107,12 @@ def _design(community: Community) -> list[str]:
 
 
 def _axis_span(structure: Structure, column: str, values: np.ndarray) -> str:
+    """Return the range of a time or a coordinate, as dates if it was read as dates."""
     if column not in structure.date_forms:
         return _span(values)
     return " to ".join(str(np.datetime64(int(day // 1), "D")) for day in (values.min(), values.max()))
 
 
 def _span(values: np.ndarray) -> str:
+    """Return the range of the values, as "1 to 5"."""
     return f"{np.fmin.reduce(values, axis=None):.7g} to {np.fmax.reduce(values, axis=None):.7g}"

@@ -1,7 +1,4 @@
-"""Occurrences joined to their sites: the first step of a fit, and of scoring one on other data.
-
-From the user's tables and settings to one checked `Community`.
-"""
+"""From the user's tables and settings to one checked `Community`, by way of occurrences joined to their sites."""
 
 import dataclasses
 from collections.abc import Callable, Sequence
@@ -15,10 +12,11 @@ from gjamclust.data.phylogeny import check_phylogeny, read_phylogeny
 from gjamclust.data.reading import values as checks
 from gjamclust.data.reading.codes import refuse_codes
 from gjamclust.data.reading.grouping import column_names, named_levels
-from gjamclust.data.reading.layout import Known
+from gjamclust.data.reading.layout import Known, open_table
 from gjamclust.data.reading.levels import asked_structure, place_fitted
 from gjamclust.data.reading.occurrences import LABEL_ADVICE, Occurrences, read_occurrences
-from gjamclust.data.reading.values import count_missing, row_blocks
+from gjamclust.data.reading.records import parent_events, refuse_incomplete_lists, shared_lists
+from gjamclust.data.responses import Percent, Presence, ResponseTypes
 from gjamclust.data.sites import Sites
 from gjamclust.data.terms import check_design
 from gjamclust.data.traits import load_traits
@@ -27,18 +25,24 @@ from gjamclust.formula.formula import Formula, covariates_of
 from gjamclust.formula.syntax import names_in, split_groups
 from gjamclust.settings.data import DataSettings
 from gjamclust.tables.labels import find, listed, names_labels, natural_key, positions, shown, suggestion
-from gjamclust.tables.reader import Reader, column_with, labelled_by
+from gjamclust.tables.reader import Clues, label_column, labelled_by
 from gjamclust.tables.table import Table
 from gjamclust.tables.where import conditions, matching
+from gjamclust.wording import counted
+
+MIN_SITES = 3
+MAX_SPECIES = 20_000
 
 
 @dataclass(frozen=True, eq=False)
 class Survey:
+    """Occurrences joined to their sites: the first step of a fit, and of scoring one on other data."""
+
     occurrences: Occurrences
     sites: Table
     """A row for each site of the occurrences, in their order. Without a sites table it has no columns."""
     chosen: np.ndarray
-    """The mask of `where`."""
+    """The mask of the sites that meet --where."""
     ignored_rows: int = 0
     """Rows of the sites table without occurrences."""
     empty_sites: int = 0
@@ -46,18 +50,18 @@ class Survey:
 
 
 def read_survey(settings: DataSettings, known: Known | None = None) -> Survey:
-    """The order is that of the occurrences, so the order of the sites table changes nothing.
+    """Read the occurrences and the sites, and join them in the order of the occurrences.
 
     `known` is what a run knows, if the survey is read to score it.
     """
     if settings.occurrences is None:
         raise InputError("No occurrences are given. Name the table, or set occurrences in the config file.")
-    table, sites = _tables(settings, known or Known())
+    table, sites = _read_tables(settings, known or Known())
     if sites is None:
         if settings.where is not None:
             raise InputError("--where chooses rows of the sites table. Pass --sites too.")
         bare = Table(table.name, "site", table.sites, (), np.empty((len(table.sites), 0)))
-        return Survey(table, bare, np.ones(len(bare), bool))
+        return _as_checklists(Survey(table, bare, np.ones(len(bare), bool)), table.others or bare, None)
     if not (table.labelled and sites.labelled):
         table, sites = _paired_in_order(table, sites)
     joined = sites.rows_for(table.sites, f"sites of {table.name}")
@@ -66,72 +70,97 @@ def read_survey(settings: DataSettings, known: Known | None = None) -> Survey:
         table = _with_empty_sites(table, sites, settings)
         joined = sites.rows_for(table.sites, "sites")
     chosen = matching(joined, settings.where, settings.date_order)
-    return Survey(table, joined, chosen, len(sites) - len(joined), len(joined) - recorded)
+    survey = Survey(table, joined, chosen, len(sites) - len(joined), len(joined) - recorded)
+    return _as_checklists(survey, joined, settings.where)
 
 
-def _tables(settings: DataSettings, known: Known) -> tuple[Occurrences, Table | None]:
-    """Each helps to read the other: the sites' labels show the layout, and the occurrences' the column to join by."""
-    beside = None if settings.sites is None else Reader(settings.sites, "sites")
-    reader = Reader(settings.occurrences, "occurrences")
-    headers = [*reader.header, *(beside.header if beside else ())]
-    if (name := settings.label_column) not in (None, "none") and not find(name, headers):
+def _read_tables(settings: DataSettings, known: Known) -> tuple[Occurrences, Table | None]:
+    """Return the occurrences, and the sites table or None.
+
+    Each helps to read the other: the sites' labels show the layout, and the occurrences' the column to join by.
+    """
+    beside = None if settings.sites is None else open_table(settings.sites, "sites", settings, known)
+    reader = open_table(settings.occurrences, "occurrences", settings, known)
+    _refuse_unknown_label(settings.label_column, [*reader.header, *(beside.header if beside else ())])
+    known = _with_named_columns(known, settings, (beside or reader).header)
+    if beside is None:
+        table = read_occurrences(reader, settings, known)
+        describes_sites = (
+            settings.species_columns or known.fitted.species_columns or set(known.named) & set(table.layout.others)
+        )
+        return table, table.others if describes_sites and table.layout.kind == "wide" else None
+
+    sites = dataclasses.replace(beside.whole(), advice=LABEL_ADVICE if beside.head.labelled else "")
+    asked = settings.label_column or known.fitted.label_column
+    if asked == "none" and settings.label_column is None and sites.heading not in known.named:
+        asked = None  # The fitted table had no labels, but this one may.
+    clues = Clues(asked if sites.labelled else "none", known.named)
+    keyed = sites.keyed_by(label_column(sites, clues))
+    known = dataclasses.replace(known, sites=set(keyed.labels if keyed.labelled else ()), site_columns=keyed.columns)
+    table = read_occurrences(reader, settings, known)
+    partner = None if table.layout.kind == "transposed" else table.layout.key
+    labels = table.sites if table.labelled else ()
+    clues = dataclasses.replace(clues, partner=partner, labels=labels, numbers_will_do=not partner)
+    sites = labelled_by(sites, label_column(sites, clues))
+    if table.layout.others and set(table.species) <= set(sites.columns):  # The one table was given twice.
+        sites = sites.without(set(table.species))
+    return table, sites
+
+
+def _refuse_unknown_label(name: str | None, headers: Sequence[str]) -> None:
+    """Refuse a --label-column that is in none of the tables."""
+    if name not in (None, "none") and not find(name, headers):
         raise InputError(
             f"--label-column is {shown(name)}, but no table has such a column.{suggestion([name], headers)} "
             f"The columns are: {listed(headers, 30)}."
         )
-    known = dataclasses.replace(known, named={*known.named, *_named_columns(settings, (beside or reader).header)})
-    if beside is None:
-        table = read_occurrences(reader, settings, known)
-        return table, table.others if settings.species_columns or known.fitted.species_columns else None
-    sites = dataclasses.replace(beside.whole(), advice=LABEL_ADVICE if beside.head.labelled else "")
-    asked = settings.label_column or known.fitted.label_column
-    if asked == "none" and settings.label_column is None and sites.heading not in known.named:
-        asked = None
-    key = None if asked == "none" else find(asked or "", beside.header[bool(not sites.heading) :])
-    settled = asked == "none" or key is not None or not sites.labelled
-    key = key if settled and sites.labelled else beside.usual_key(known.named)
-    keyed = sites.keyed_by(key)
-    known = dataclasses.replace(known, sites=set(keyed.labels if keyed.labelled else ()), site_columns=keyed.columns)
-    table = read_occurrences(reader, settings, known)
-    if not settled:
-        key = _joining_column(sites, str(key), beside.numbered, table)
-    sites = labelled_by(sites, key)
-    species = set(table.species)
-    if table.others is not None and species <= set(sites.columns):  # The one table was given twice.
-        sites = sites.select([j for j, column in enumerate(sites.columns) if column not in species])
-    return table, sites
 
 
-def _joining_column(sites: Table, usual: str, numbered: bool, table: Occurrences) -> str:
-    """After row numbers, the column that is named as the occurrences' labels are. Else the one that holds them."""
-    heading = None if table.layout.kind == "transposed" else table.layout.key
-    if numbered and heading and heading in sites.columns:
-        return heading
-    if numbered and not heading and usual != "site" and len(set(sites.keyed_by(usual).labels)) < len(sites):
-        usual = ""
-    return column_with(sites, table.sites, usual) if table.labelled else usual
-
-
-def _named_columns(settings: DataSettings, header: Sequence[str]) -> set[str]:
-    """The columns that the formula or an option names, which are never species."""
+def _with_named_columns(known: Known, settings: DataSettings, header: Sequence[str]) -> Known:
+    """Add the columns that the formula or an option names, which are never species."""
     formula, groups = split_groups(settings.formula or "1")
     levels = named_levels([*(term.level for term in groups), settings.site_groups or ""], header)
     names = [settings.time, *column_names(settings.coordinates or "", header)]
     names += [column for name, columns in levels.items() if name != "none" for column in columns]
     names += [column for column, _, _ in conditions(settings.where) if not names_labels(column)]
-    names += [settings.effort] * (settings.effort != "total")
-    return names_in(formula, header) | {found for name in names if name and (found := find(name, header))}
+    if settings.effort != "total":
+        names.append(settings.effort)
+    covariates = names_in(formula, header)
+    named = {*known.named, *covariates, *(found for name in names if name and (found := find(name, header)))}
+    return dataclasses.replace(known, named=named, covariates=covariates)
+
+
+def _as_checklists(survey: Survey, described: Table, where: str | None) -> Survey:
+    """Refuse eBird's incomplete checklists, and make one site of those that a party shared.
+
+    `described` has a row for each site. Without eBird's columns there, the survey stays as it is.
+    """
+    rows = np.flatnonzero(survey.chosen)
+    lists = described.take(rows)
+    refuse_incomplete_lists(lists, where)
+    table, kept = survey.occurrences, np.ones(len(described), bool)
+    for party in shared_lists(lists):
+        table.values[rows[party[0]]] = np.fmax.reduce(table.values[rows[party]])
+        kept[rows[party[1:]]] = False
+    if kept.all():
+        return survey
+    sites = survey.sites.take(kept)
+    remark = (
+        f"Merged {counted((~kept).sum(), 'shared checklist')} into the first of each party, taking the largest count."
+    )
+    table = dataclasses.replace(table, sites=sites.labels, values=table.values[kept], remarks=[*table.remarks, remark])
+    return dataclasses.replace(survey, occurrences=table, sites=sites, chosen=survey.chosen[kept])
 
 
 def settle_empty_cells(table: Occurrences, meaning: str | None, responses: Sequence[str]) -> None:
-    """Blanks are missing, unless they are declared to be zeros or the table has no other way to show an absence."""
-    zeros_expected = set(responses) != {"continuous"}
+    """Set the blanks to 0 if `meaning` is "zero". Without a meaning, ask for one if no other cell shows an absence."""
+    blocks = [block for _, block in checks.row_blocks(table.values)]
     if meaning == "zero":
-        for _, block in row_blocks(table.values):
+        for block in blocks:
             block[np.isnan(block)] = 0
-    if meaning is not None or not zeros_expected or any((block == 0).any() for _, block in row_blocks(table.values)):
+    if meaning or not ResponseTypes(responses).has_presences.any() or any((block == 0).any() for block in blocks):
         return
-    if missing := count_missing(table.values):
+    if missing := checks.count_missing(table.values):
         raise InputError(
             f"{table.name}: {missing:,} cells are blank or NA and none is 0, so they may be absences. "
             "Pass --empty-cells zero if they are, or --empty-cells missing if they were not surveyed."
@@ -139,7 +168,7 @@ def settle_empty_cells(table: Occurrences, meaning: str | None, responses: Seque
 
 
 def _paired_in_order(table: Occurrences, sites: Table) -> tuple[Occurrences, Table]:
-    """A table without labels takes those of the other."""
+    """Return both tables with the labels of the one that has any."""
     if len(table.sites) != len(sites):
         raise InputError(
             f"{table.name} has {len(table.sites):,} rows and {sites.name} has {len(sites):,}. "
@@ -150,8 +179,9 @@ def _paired_in_order(table: Occurrences, sites: Table) -> tuple[Occurrences, Tab
 
 
 def _with_empty_sites(table: Occurrences, sites: Table, settings: DataSettings) -> Occurrences:
+    """Return the occurrences with zeros for the chosen sites that have no record, or ask what those sites are."""
     unrecorded = (positions(sites.labels, table.sites) < 0) & matching(sites, settings.where, settings.date_order)
-    names = sorted((sites.labels[row] for row in np.flatnonzero(unrecorded).tolist()), key=natural_key)
+    names = sorted(set(sites.take(unrecorded).labels) - parent_events(sites), key=natural_key)
     if not names:
         return table
     if settings.unrecorded_sites is None:
@@ -163,13 +193,13 @@ def _with_empty_sites(table: Occurrences, sites: Table, settings: DataSettings) 
     return dataclasses.replace(table, sites=[*table.sites, *names], values=values)
 
 
-def read_effort(survey: Survey, column: str, counted: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """The effort at these rows: a column of the sites, or the total over the species that the mask `counted` marks."""
+def read_effort(survey: Survey, column: str, summed: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """Return the effort at these rows: a column of the sites, or the total of the species in the mask `summed`."""
     if column != "total":
         return effort_column(survey.sites.take(rows), column)
     table = survey.occurrences
-    blocks = row_blocks(table.values)
-    totals = np.concatenate([np.nansum(block[:, counted], axis=1, dtype=np.float64) for _, block in blocks])[rows]
+    blocks = checks.row_blocks(table.values)
+    totals = np.concatenate([np.nansum(block[:, summed], axis=1, dtype=np.float64) for _, block in blocks])[rows]
     if not totals.all():
         empty = [table.sites[row] for row in rows[totals == 0]]
         raise InputError(
@@ -180,16 +210,13 @@ def read_effort(survey: Survey, column: str, counted: np.ndarray, rows: np.ndarr
 
 
 def effort_column(sites: Table, column: str) -> np.ndarray:
+    """Return a column of efforts, and refuse one that is missing, infinite or not above 0."""
     effort = sites.numbers(column)
     if not (usable := (effort > 0) & (effort < np.inf)).all():
         row = int(usable.argmin())
         state = "missing" if np.isnan(effort[row]) else f"{effort[row]:g}"
         raise InputError(f"{sites.place(row, column)}: the effort is {state}. Give a number above 0, or drop the site.")
     return effort
-
-
-MIN_SITES = 3
-MAX_SPECIES = 20_000
 
 
 Screen = Callable[[Survey, DataSettings], None]
@@ -214,34 +241,31 @@ def load_with_sites(settings: DataSettings, screen: Screen | None = None) -> tup
     written = _responses(settings, survey)
     reading = _reading(settings, survey, written)
     survey = _with_values(survey, settings, written, screen)
-    table, responses = survey.occurrences, tuple("fraction" if kind == "percent" else kind for kind in written)
+    table, responses = survey.occurrences, tuple(kind.fitted_name for kind in ResponseTypes(written))
 
     rows, incomplete = _fitted_rows(settings, survey, text, structure.columns)
     sites = survey.sites.take(rows)
     formula = Formula.fit(text, sites)
-    measured = [column for column in formula.covariates if column not in formula.levels]
-    measured += filter(None, [reading.effort_column, structure.time, *structure.coordinates])
-    for column in [] if settings.keep_extremes else measured:
-        refuse_codes(sites, column)
+    if not settings.keep_extremes:
+        measured = [column for column in formula.covariates if column not in formula.levels]
+        for column in filter(None, [*measured, reading.effort_column, structure.time, *structure.coordinates]):
+            refuse_codes(sites, column)
     design = formula.design(sites)
     check_design(design, formula.terms, sites.name)
-    counted = np.array(responses) == "count"
-    effort = None if settings.effort is None else read_effort(survey, settings.effort, counted, rows)
+    effort = None
+    if settings.effort is not None:
+        effort = read_effort(survey, settings.effort, ResponseTypes(responses).counted, rows)
     fitted = Sites(tuple(sites.labels), design, effort, formula.values(sites))
     structure, fitted = place_fitted(structure, settings, sites, fitted)
 
-    rare = checks.count_presences(table.values) < settings.min_presences
     values = table.values if len(rows) == len(table.values) else table.values[rows]
-    reasons = checks.unfittable(values, responses)
-    scarce = "never found" if settings.min_presences == 1 else f"fewer than {settings.min_presences} presences"
-    reasons |= {int(column): scarce for column in np.flatnonzero(rare)}
-    dropped = {table.species[column]: reasons[column] for column in sorted(reasons)}
-    kept = [column for column in range(len(responses)) if column not in reasons]
-    _check_species_count(len(kept), dropped, table.name)
+    dropped = _dropped_species(table, values, responses, settings.min_presences)
+    kept = [column for column, name in enumerate(table.species) if name not in dropped]
     name, species = table.name, tuple(table.species[column] for column in kept)
     responses = tuple(responses[column] for column in kept)
     del survey, table  # Else three copies of a large table would be alive at once.
-    values = values.take(kept, axis=1) if dropped else values
+    if dropped:
+        values = values.take(kept, axis=1)
     checks.check_classes(name, species, values, responses)
     reading = dataclasses.replace(
         reading,
@@ -255,7 +279,7 @@ def load_with_sites(settings: DataSettings, screen: Screen | None = None) -> tup
 
 
 def _with_values(survey: Survey, settings: DataSettings, written: tuple[str, ...], screen: Screen | None) -> Survey:
-    """With occurrences that are numbers of their response types."""
+    """Return the survey with checked numbers in place of the codes and percentages. `written` are the types."""
     table = survey.occurrences
     if settings.binarize:
         table = dataclasses.replace(table, values=checks.binarized(table.values))
@@ -280,6 +304,7 @@ def _with_traits_and_tree(community: Community, settings: DataSettings) -> Commu
 
 
 def _formula_text(settings: DataSettings, sites: Table) -> str:
+    """Return the formula without its group terms, and refuse a formula without sites, or the reverse."""
     if settings.sites is not None and settings.formula is None:
         raise InputError(
             f"--sites needs --formula, or --formula 1 for no covariates. {sites.name} has: {listed(sites.columns, 40)}."
@@ -291,10 +316,11 @@ def _formula_text(settings: DataSettings, sites: Table) -> str:
 
 
 def _responses(settings: DataSettings, survey: Survey) -> tuple[str, ...]:
+    """Return each species' response type as its values are written, and refuse an effort that cannot apply."""
     responses = checks.read_responses(settings.response, survey.occurrences.species)
     if settings.binarize:
-        responses = ("presence",) * len(responses)
-    if settings.effort is not None and "count" not in responses:
+        responses = (Presence.name,) * len(responses)
+    if settings.effort is not None and not ResponseTypes(responses).counted.any():
         raise InputError(
             "--effort scales counts, but no species is fitted as a count. "
             "Pass --response count, or put the effort in the formula."
@@ -307,7 +333,7 @@ def _responses(settings: DataSettings, survey: Survey) -> tuple[str, ...]:
 def _fitted_rows(
     settings: DataSettings, survey: Survey, formula: str, placing: list[str]
 ) -> tuple[np.ndarray, list[str]]:
-    """The rows to fit, and the labels of those dropped as incomplete."""
+    """Return the rows to fit, and the labels of those dropped for a gap in the formula's columns or in `placing`."""
     incomplete = np.zeros(len(survey.sites), bool)
     if settings.drop_incomplete_sites:
         effort = [settings.effort] if settings.effort and settings.effort != "total" else []
@@ -319,19 +345,25 @@ def _fitted_rows(
     return rows, [survey.sites.labels[row] for row in np.flatnonzero(incomplete).tolist()]
 
 
-def _check_species_count(count: int, dropped: dict[str, str], name: str) -> None:
-    if not count:
-        reasons = " or ".join(dict.fromkeys(dropped.values()))
-        raise InputError(f"{name}: no species is left to fit ({reasons}). Check the table and --min-presences.")
+def _dropped_species(table: Occurrences, values: np.ndarray, responses: Sequence[str], fewest: int) -> dict[str, str]:
+    """Return the species that are too rare in the table, or cannot be fitted to these values, each with the reason."""
+    reasons = checks.unfittable(values, responses)
+    for column in np.flatnonzero(checks.count_presences(table.values) < fewest).tolist():
+        reasons[column] = "never found" if fewest == 1 else f"fewer than {fewest} presences"
+    dropped = {table.species[column]: reasons[column] for column in sorted(reasons)}
+    if not (count := len(table.species) - len(dropped)):
+        why = " or ".join(dict.fromkeys(dropped.values()))
+        raise InputError(f"{table.name}: no species is left to fit ({why}). Check the table and --min-presences.")
     if count > MAX_SPECIES:
         raise InputError(
-            f"{name}: {count:,} species are more than the limit of {MAX_SPECIES:,}. "
+            f"{table.name}: {count:,} species are more than the limit of {MAX_SPECIES:,}. "
             "Raise --min-presences, or pass --layout transposed if the columns are sites."
         )
+    return dropped
 
 
 def _reading(settings: DataSettings, survey: Survey, written: tuple[str, ...]) -> Reading:
-    """All but what becomes of the sites and species later."""
+    """Return the account of how the survey was read, before any site or species is dropped."""
     table, layout = survey.occurrences, survey.occurrences.layout
     record_columns = [name for name in (layout.key, layout.species, layout.value) if name is not None]
     return Reading(
@@ -343,9 +375,10 @@ def _reading(settings: DataSettings, survey: Survey, written: tuple[str, ...]) -
         record_columns_read=record_columns if layout.kind == "long" else [],
         other_columns=list(layout.others),
         cover_codes=checks.uses_cover_codes(table, written),
-        percent_species=[name for name, kind in zip(table.species, written, strict=True) if kind == "percent"],
+        percent_species=[name for name, kind in zip(table.species, written, strict=True) if kind == Percent.name],
         merged_records=table.repeats,
         nameless_records=table.nameless,
+        remarks=list(table.remarks),
         sites_read=len(table.sites),
         species_read=len(table.species),
         sites_outside_where=int((~survey.chosen).sum()),

@@ -11,31 +11,23 @@ import numpy as np
 from gjamclust.data.reading import codes
 from gjamclust.data.reading.codes import code_message, first_code
 from gjamclust.data.reading.occurrences import Occurrences, compact
+from gjamclust.data.responses import TYPES, ResponseTypes
 from gjamclust.errors import InputError
 from gjamclust.settings.data import WRITTEN_RESPONSES
 from gjamclust.tables.reader import read_keyed
 
 MAX_CLASSES = 30
 _TYPES = ", ".join(WRITTEN_RESPONSES)
-_RULES = {  # Lowest, highest, whether whole, and the same in words.
-    "presence": (0, 1, True, "0 or 1"),
-    "ordinal": (0, 1e6, True, "a whole number from 0 up"),
-    "count": (0, 1e12, True, "a whole number from 0 to 1e12"),
-    "fraction": (0, 1, False, "from 0 to 1"),
-    "percent": (0, 100, False, "from 0 to 100"),
-    "abundance": (0, 1e30, False, "from 0 to 1e30"),
-    "continuous": (-1e30, 1e30, False, "finite, and within 1e30 of 0"),
-}
 
 
 def row_blocks(values: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
-    """Views of a few rows with the number of the first, so that no temporary is as large as the table."""
+    """Yield views of a few rows with the number of the first, so that no temporary is as large as the table."""
     size = max((1 << 18) // max(values.shape[1], 1), 1)
     return ((start, values[start : start + size]) for start in range(0, len(values), size))
 
 
 def read_responses(response: Any, species: Sequence[str]) -> tuple[str, ...]:
-    """One type per species, from a type's name, a list in the species' order, a mapping, or a table."""
+    """Return one type for each species, from a type's name, a list in the species' order, a mapping, or a table."""
     if isinstance(response, str) and response in WRITTEN_RESPONSES:
         return (response,) * len(species)
     if isinstance(response, str | os.PathLike) and not (Path(response).suffix or os.path.exists(response)):
@@ -53,46 +45,53 @@ def read_responses(response: Any, species: Sequence[str]) -> tuple[str, ...]:
     return types
 
 
-def _misfits(values: np.ndarray, responses: Sequence[str]) -> Iterator[tuple[int, int]]:
-    low, high, whole = (np.array([_RULES[response][k] for response in responses]) for k in range(3))
-    low, high = low.astype(values.dtype), high.astype(values.dtype)
+def _first_misfit(values: np.ndarray, responses: Sequence[str]) -> tuple[int, int] | None:
+    """Return the row and column of the first value that its species' type does not allow, or None."""
+    types = ResponseTypes(responses)
+    low = np.array([kind.lowest for kind in types], values.dtype)
+    high = np.array([kind.highest for kind in types], values.dtype)
     for start, block in row_blocks(values):
-        wrong = (block < low) | (block > high) | (whole & (block > np.floor(block)))
+        wrong = (block < low) | (block > high) | (types.discrete & (block > np.floor(block)))
         if wrong.any():
             row, column = np.argwhere(wrong)[0]
-            yield start + row, column
+            return start + row, column
+    return None
 
 
 def check_values(table: Occurrences, responses: Sequence[str], fitted: bool = False) -> None:
-    """`fitted` says that a run has settled the types, so that another type is no remedy."""
-    for row, column in _misfits(table.values, responses):
-        response, value = responses[column], table.values[row, column]
-        remedy = "Correct it."
-        if not fitted:
-            suitable = [name for name in _RULES if not any(_misfits(table.values[:, [column]], [name]))]
-            suitable = [name for name in suitable if name != "continuous" or value < 0]
-            remedy = f"Correct it, or pass --response {' or '.join(suitable)}" if suitable else "Correct it"
-            remedy += ", or --binarize to keep only presences." if response == "presence" and value > 0 else "."
-        raise InputError(
-            f"{table.place(row, column)}: the value is {value:.10g}, but the response '{response}' must be "
-            f"{_RULES[response][3]}. {remedy}"
-        )
+    """Refuse a value that its species' type does not allow. If a run has `fitted` the types, no other is offered."""
+    if (misfit := _first_misfit(table.values, responses)) is None:
+        return
+    row, column = misfit
+    kind, value = TYPES[responses[column]], table.values[row, column]
+    remedy = "Correct it"
+    if not fitted:
+        candidates = [name for name, other in TYPES.items() if other.has_presences or value < 0]
+        if suitable := [name for name in candidates if not _first_misfit(table.values[:, [column]], [name])]:
+            remedy += f", or pass --response {' or '.join(suitable)}"
+        if kind.binary and value > 0:
+            remedy += ", or --binarize to keep only presences"
+    raise InputError(
+        f"{table.place(row, column)}: the value is {value:.10g}, but the response '{kind.name}' must be "
+        f"{kind.allowed}. {remedy}."
+    )
 
 
 def uses_cover_codes(table: Occurrences, responses: Sequence[str]) -> bool:
-    return "ordinal" in responses and not set(table.codes) <= {codes.PRESENT}
+    """Return whether the ordinal values are on the Braun-Blanquet scale, as a code such as r or 2a shows."""
+    return ResponseTypes(responses).graded.any().item() and not set(table.codes) <= {codes.PRESENT}
 
 
 def decode(table: Occurrences, responses: Sequence[str], cover: bool, fitted: bool = False) -> None:
     """Put numbers in place of the codes. With `cover`, ordinal values are on the Braun-Blanquet scale."""
     if not (table.codes or cover):
         return
-    types = np.array(responses)
+    types = ResponseTypes(responses)
     scale = np.array(sorted(codes.COVER_CLASSES))
     classes = np.array([codes.COVER_CLASSES[value] for value in scale])
     for start, block in row_blocks(table.values):
-        block[np.isin(block, codes.PRESENCE_MARKS) & (types == "presence")] = 1
-        graded = (types == "ordinal") & cover & ~np.isnan(block)
+        block[np.isin(block, codes.PRESENCE_MARKS) & types.binary] = 1
+        graded = types.graded & cover & ~np.isnan(block)
         wrong = np.where(graded, ~np.isin(block, scale), np.isin(block, list(table.codes)))
         if wrong.any():
             row, column = np.argwhere(wrong)[0]
@@ -102,6 +101,7 @@ def decode(table: Occurrences, responses: Sequence[str], cover: bool, fitted: bo
 
 
 def _code_fault(value: float, response: str, fitted: bool) -> str:
+    """Return why a species of this type cannot have this value, and the remedy."""
     if value not in codes.SPELLINGS:
         return f"{value:.10g} is not on the Braun-Blanquet scale (r, +, 1, 2m, 2a, 2b, 3, 4, 5) of other cells."
     remedy = "Pass --response ordinal for ordered classes, or --binarize for presences."
@@ -113,41 +113,42 @@ def _code_fault(value: float, response: str, fitted: bool) -> str:
 
 
 def as_fractions(table: Occurrences, responses: Sequence[str]) -> Occurrences:
-    """Divide the percentages by 100."""
-    percent = np.array(responses) == "percent"
-    if not percent.any():
+    """Return the table with its percentages divided by 100."""
+    divisors = np.array([kind.divisor for kind in ResponseTypes(responses)])
+    if (divisors == 1).all():
         return table
-    return dataclasses.replace(table, values=compact(table.values / np.where(percent, 100.0, 1.0)))
+    return dataclasses.replace(table, values=compact(table.values / divisors))
 
 
 def check_measurements(table: Occurrences, responses: Sequence[str]) -> None:
     """Refuse what is within its type's range, but probably means something else."""
-    types = np.array(responses)
-    if "percent" in responses and np.fmax.reduce(table.values, axis=0)[types == "percent"].max() <= 1:
+    types = ResponseTypes(responses)
+    percent = [kind.divisor > 1 for kind in types]
+    if any(percent) and np.fmax.reduce(table.values, axis=0)[percent].max() <= 1:
         raise InputError(
             f"{table.name}: no percentage is above 1, so they look like fractions. If they are, pass --response "
             "fraction. If not, pass --keep-extremes."
         )
-    for column in np.flatnonzero(types == "continuous").tolist():
+    for column in np.flatnonzero(~types.has_presences).tolist():
         if (row := first_code(table.values[:, column])) is not None:
             raise InputError(code_message(table.place(row, column), table.values[row, column]))
 
 
 def everywhere(values: np.ndarray, responses: Sequence[str]) -> np.ndarray:
-    """A mask of the species that are present, and in one class, wherever they were looked for."""
+    """Return a mask of the species that are present, and in one class, wherever they were looked for."""
     lowest, highest = np.fmin.reduce(values, axis=0), np.fmax.reduce(values, axis=0)
-    return (lowest > 0) & (lowest == highest) & np.isin(responses, ("presence", "ordinal"))
+    return (lowest > 0) & (lowest == highest) & ~ResponseTypes(responses).scaled
 
 
 def binarized(values: np.ndarray) -> np.ndarray:
-    """Negative and infinite values stay, for `check_values` to name: they are often codes for missing."""
+    """Overwrite the values above 0 with 1, and return them. Negative and infinite ones stay for `check_values`."""
     for _, block in row_blocks(values):
         block[(block > 0) & (block < np.inf)] = 1
     return compact(values) if values.dtype != np.float32 else values
 
 
 def count_presences(values: np.ndarray) -> np.ndarray:
-    """For each species, the number of sites with a value other than 0."""
+    """Return for each species the number of sites with a value other than 0."""
     return np.sum([(np.abs(block) > 0).sum(axis=0) for _, block in row_blocks(values)], axis=0)
 
 
@@ -156,24 +157,24 @@ def count_missing(values: np.ndarray) -> int:
 
 
 def unfittable(values: np.ndarray, responses: Sequence[str]) -> dict[int, str]:
-    """The species, by position, that no model can take at these sites, and why.
+    """Return the species, by position, that no model can take at these sites, and why.
 
     A constant presence, class, count or censored value is an interval of the latent normal, which is harmless.
     One exact value at every site would have a scale of zero.
     """
     lowest, highest = np.fmin.reduce(values, axis=0), np.fmax.reduce(values, axis=0)
     reasons = {}
-    for column, (response, low, high) in enumerate(zip(responses, lowest, highest, strict=True)):
-        exact = {"continuous": True, "abundance": low > 0, "fraction": 0 < low < 1}.get(response, False)
+    for column, (kind, low, high) in enumerate(zip(ResponseTypes(responses), lowest, highest, strict=True)):
         if np.isnan(low):
             reasons[column] = "missing at every fitted site"
-        elif exact and low == high:
+        elif low == high and kind.is_exact(low):
             reasons[column] = "constant at the fitted sites"
     return reasons
 
 
 def check_classes(name: str, species: Sequence[str], values: np.ndarray, responses: Sequence[str]) -> None:
-    for column in np.flatnonzero(np.array(responses) == "ordinal").tolist():
+    """Refuse an ordinal species with more than `MAX_CLASSES` classes. `name` is that of the table."""
+    for column in np.flatnonzero(ResponseTypes(responses).graded).tolist():
         if (classes := int(np.isfinite(np.unique(values[:, column])).sum())) > MAX_CLASSES:
             raise InputError(
                 f"{name}, species {species[column]!r}: {classes} classes are more than the limit of {MAX_CLASSES} "

@@ -1,12 +1,9 @@
 """Which columns hold what, in the tables that researchers keep."""
 
-import dataclasses
-
 import numpy as np
 import pandas as pd
 import pytest
 
-from gjamclust.data.community import Reading
 from gjamclust.data.reading.new_sites import read_observed
 from gjamclust.data.traits import read_traits
 from gjamclust.errors import InputError
@@ -121,9 +118,12 @@ def test_the_standard_formats_need_no_sites_table(save):
 )
 def test_a_column_that_an_option_names_is_never_a_species(save, settings):
     path = save(COUNTS.assign(hours=[10, 20, 20, 30, 30, 40, 40, 10]))
+    if "log" in settings["formula"]:
+        with pytest.raises(InputError, match="the formula's 'hours', and so may have other.*--species-columns"):
+            load(path, **settings)
+    else:
+        assert load(path, **settings).species == tuple(COUNTS)
     for sites in (path, None):
-        with pytest.raises(InputError, match="no species: 'hours'.*--species-columns 'Una prima:Tria minor'"):
-            load(path, sites, **settings)
         assert load(path, sites, species_columns="*", **settings).species == tuple(COUNTS)
     with pytest.raises(InputError, match="'hours' is in --species-columns"):
         load(path, species_columns="Una prima,hours", **settings)
@@ -179,15 +179,6 @@ def test_the_label_column_serves_each_table_that_has_it_and_new_sites(save):
     community = load(COUNTS, sites, "depth", label_column="KEY")
     assert community.design[:, 1].tolist() == SITES.depth.tolist()
     assert new_sites(community, sites).labels == list(PLOTS)
-
-
-def test_a_run_of_format_1_reads_new_sites_as_it_did(save):
-    community = load(COUNTS, SITES, "depth")
-    record = {name: value for name, value in community.reading.to_record().items() if name != "site_label"}
-    old = dataclasses.replace(community, reading=Reading.from_record(record))
-    new = save(SITES.assign(depth=-9999).rename_axis("locality").reset_index())
-    sites = new_sites(old, new)
-    assert (sites.labels, sites.design[0, 1]) == (list(PLOTS), -9999)
 
 
 def test_qiime_metadata_declare_their_categories(save):
@@ -257,7 +248,7 @@ def test_absent_records_stay_absences_when_the_columns_are_named():
         (COUNTS, {"sites": COUNTS, "formula": "1"}, "the same columns.*--species-columns"),
         (COUNTS.assign(plot=range(8)), {}, "no species: 'plot'.*--label-column"),
         ((COUNTS + np.arange(8)[:, None] / 9).set_index("Una prima"), {}, "'Una prima', holds numbers.*column none"),
-        (SITES[["shade"]].join(COUNTS).assign(effort=3), {}, "--species-columns 'Una prima:Tria minor'"),
+        (SITES[["shade"]].join(COUNTS).assign(effort=3), {}, "FIRST:LAST .* are 'shade', 'Una prima', "),
         (COUNTS.assign(trap_nights=30), {}, "no species: 'trap_nights'.*--species-columns"),
         (COUNTS.assign(Year=2031, Latitude=45), {"binarize": True}, "no species: 'Year', 'Latitude'"),
         (COUNTS.assign(**{"Total count": 9, "Richness": 3}), {}, "no species: 'Total count', 'Richness'"),
@@ -329,3 +320,15 @@ def test_traits_and_ranks_may_have_the_species_in_any_column(save):
     assert load(COUNTS, taxonomy=save(ranks, index=False)).phylogeny.parents.tolist() == [3, 3, 4, 5, 5, 5]
     with pytest.raises(InputError, match="two spellings"):
         load(COUNTS, taxonomy=ranks.assign(family=["Aceae", "ACEAE", "Bceae"]))
+
+
+@pytest.mark.parametrize("count", ["numOtus", "numASVs", "numPhylos"])
+def test_mothurs_third_column_is_no_species(save, count):
+    community = load(save(mothur(COUNTS).rename(columns={"numOtus": count}), sep="\t"), effort="total")
+    assert_cells(community, COUNTS)
+    assert community.effort.tolist() == COUNTS.sum(axis=1).tolist()
+
+
+def test_a_question_leaves_out_the_columns_that_options_name():
+    with pytest.raises(InputError, match="no species: 'Year'. "):
+        load(COUNTS.assign(Effort=3, Year=2031), effort="Effort")

@@ -166,3 +166,10 @@ def test_yes_beside_numbers_is_a_species_only_if_the_user_says_so(save, word):
     with pytest.raises(InputError, match="Include any of 'last'.*FIRST:LAST"):
         load(path, response="presence")
     assert_cells(load(path, response="presence", species_columns="*"), presences.assign(last=1))
+
+
+@pytest.mark.parametrize(("first", "second"), [(-999, -555), (-998, -999), (888, 999), (-88, -99), (-555, -777)])
+def test_two_codes_do_not_hide_each_other(first, second):
+    sites = SITES.assign(depth=SITES.depth.replace({4.5: first, 7.0: second}))
+    with pytest.raises(InputError, match=f"row 'P3', column 'depth': {first} .*{second} at .*row 'P6'"):
+        load(COUNTS, sites, "depth")

@@ -1,0 +1,124 @@
+"""Long records, and what eBird, Camtrap DP and Darwin Core say of theirs."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from gjamclust.data.reading.new_sites import read_observed
+from gjamclust.errors import InputError
+from tests.data.surveys import COUNTS, PLOTS, SITES, assert_cells, load, records
+
+PRESENCES = COUNTS.clip(upper=1)
+LIST = "SAMPLING EVENT IDENTIFIER"
+BIRDS = records(COUNTS, (LIST, "SCIENTIFIC NAME", "OBSERVATION COUNT")).assign(CATEGORY="species")
+LISTS = pd.DataFrame({"ALL SPECIES REPORTED": 1, "GROUP IDENTIFIER": ""}, PLOTS.rename(LIST))
+ANIMALS = records(COUNTS, ("deploymentID", "scientificName", "count")).assign(observationType="animal")
+EVENTS = records(COUNTS, ("eventID", "scientificName", "organismQuantity"))
+
+
+def plus(table, *rows):
+    return pd.concat([table, pd.DataFrame(rows, columns=table.columns)], ignore_index=True)
+
+
+def test_an_incomplete_checklist_gives_no_absences():
+    lists = LISTS.assign(**{"ALL SPECIES REPORTED": [1] * 6 + [0] * 2})
+    for tables in ((BIRDS, lists, "1"), (BIRDS.join(lists, on=LIST),)):
+        with pytest.raises(InputError, match="2 checklists are incomplete.*--where 'ALL SPECIES REPORTED=1'"):
+            load(*tables)
+    assert_cells(load(BIRDS, lists, "1", where="ALL SPECIES REPORTED=1"), COUNTS[:6])
+
+
+def test_a_shared_checklist_is_one_survey():
+    lists = LISTS.assign(**{"GROUP IDENTIFIER": ["G1", "", "G2", "", "", "", "G1", ""]})
+    expected = COUNTS.drop("P7")
+    expected.loc["P1"] = [3, 4, 2]
+    for tables in ((BIRDS[::-1], lists, "1"), (BIRDS.join(lists, on=LIST),)):
+        community = load(*tables)
+        assert_cells(community, expected)
+        assert "Merged 1 shared checklist" in " ".join(community.reading.notes())
+
+
+def test_spuhs_slashes_and_hybrids_are_no_species():
+    birds = plus(BIRDS, ["P9", "Una sp.", 1, "spuh"], ["P1", "Una a/b", 2, "slash"], ["P1", "Una a x b", 1, "hybrid"])
+    community = load(birds)
+    assert_cells(community, COUNTS.reindex([*PLOTS, "P9"], fill_value=0))
+    assert "eBird does not count as a species: 'Una sp.', 'Una a/b', 'Una a x b'" in community.reading.remarks[0]
+
+
+@pytest.mark.parametrize("table", [ANIMALS, EVENTS])
+def test_a_standard_record_without_a_count_is_a_presence(save, table):
+    uncounted = save(table.replace({1: None, 2: None}), index=False)
+    assert_cells(load(uncounted, binarize=True), PRESENCES)
+    with pytest.raises(InputError, match="present, but not counted"):
+        load(uncounted)
+
+
+def test_a_plain_record_without_a_count_is_missing():
+    assert load(records(COUNTS).replace(7, np.nan)).reading.missing_cells == 1
+
+
+def test_media_are_never_added_up():
+    media = pd.concat([ANIMALS] * 2).assign(observationLevel="media")
+    assert_cells(load(media.reset_index(drop=True), repeats="max"), COUNTS)
+    with pytest.raises(InputError, match="count an animal many times"):
+        load(media.reset_index(drop=True), repeats="sum")
+
+
+def test_people_are_no_species_and_unclassified_pictures_no_absences():
+    more = ["P1", "Homo sapiens", 1, "human"], ["P9", "", None, "unclassified"], ["P2", "Aves", 1, "animal"]
+    community = load(plus(ANIMALS, *more))
+    assert_cells(community, COUNTS.assign(Aves=[0, 1] + [0] * 6).reindex([*PLOTS, "P9"]))
+    assert "above the rank of species" in community.reading.remarks[-1]
+
+
+def test_a_cameras_event_is_not_offered_as_the_site():
+    passes = ANIMALS.rename(columns={"deploymentID": "camera"}).assign(eventID=range(len(ANIMALS)))
+    with pytest.raises(InputError, match="could be in any of 'camera'.*--record-columns"):
+        load(passes)
+
+
+def test_quantities_in_two_units_are_not_fitted_as_one():
+    mixed = EVENTS.assign(organismQuantityType=np.where(EVENTS.index % 2, "individuals", "% cover"))
+    with pytest.raises(InputError, match="several units, '% cover', 'individuals'"):
+        load(mixed)
+    assert_cells(load(mixed, binarize=True), PRESENCES)
+    assert_cells(load(mixed.replace("% cover", "Individuals")), COUNTS)
+
+
+def test_gbifs_species_are_preferred_to_names_with_authors():
+    authors = np.where(EVENTS.index % 2, " L.", " var. alba Mill.")
+    named = EVENTS.assign(scientificName=EVENTS.scientificName + authors, species=EVENTS.scientificName)
+    assert_cells(load(plus(named, ["P1", "Una L.", 2, ""])), COUNTS)
+    split = load(named, record_columns="eventID,scientificName,organismQuantity")
+    assert "share their first two words" in split.reading.remarks[0]
+    np.testing.assert_array_equal(read_observed(load(named.drop(columns="species")), named)[1], split.values)
+
+
+def test_a_parent_event_is_no_empty_site():
+    events = pd.DataFrame({"parentEventID": ["trip"] * 9 + [""]}, pd.Index([*PLOTS, "P9", "trip"], name="eventID"))
+    community = load(EVENTS, events, "1", unrecorded_sites="empty")
+    assert_cells(community, COUNTS.reindex([*PLOTS, "P9"], fill_value=0))
+
+
+@pytest.mark.parametrize(
+    "table",
+    [records(COUNTS)[["site", "count", "species"]], records(COUNTS), records(COUNTS).replace("^P", "", regex=True)],
+)
+def test_records_without_a_header_get_a_question_and_lose_no_row(save, table):
+    path = save(table, sep="\t", header=False, index=False)
+    expected = table.pivot_table("count", "site", "species", fill_value=0)
+    for settings in ({}, {"layout": "long"}):
+        with pytest.raises(InputError, match="no header.*--headerless occurrences"):
+            load(path, **settings)
+    community = load(path, headerless="occurrences")
+    assert_cells(community, expected)
+    np.testing.assert_array_equal(read_observed(community, path)[1], community.values)
+
+
+def test_wide_tables_without_a_header(save):
+    counts, sites = save(COUNTS, header=False), save(SITES, "sites.csv", header=False)
+    with pytest.raises(InputError, match="no header"):
+        load(counts)
+    community = load(counts, sites, "X2", headerless="both")
+    assert_cells(community, COUNTS.set_axis(["V2", "V3", "V4"], axis=1))
+    assert community.design[:, 1].tolist() == SITES.depth.tolist()
