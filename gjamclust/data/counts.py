@@ -68,10 +68,7 @@ class CountLink:
         return {"count_power": self.power, "count_centres": self.centres, "source": {"chosen": self.chosen}}
 
     @classmethod
-    def from_record(cls, record: Record | None) -> Self:
-        """Return the stored link. A run without such a record has the log."""
-        if record is None:
-            return cls()
+    def from_record(cls, record: Record) -> Self:
         return cls(record["count_power"], record["count_centres"], record["source"]["chosen"])
 
 

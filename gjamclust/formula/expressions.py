@@ -87,20 +87,29 @@ def bind(tree: Tree, columns: Mapping[str, Any]) -> Tree:
     if function in (*_BASES, *CATEGORY, "c"):
         raise FormulaError(f"{function}() cannot stand inside another function")
     if function in ("scale", "center") and len(arguments) == 1 and set(options) <= {"center", "scale"}:
-        inner = bind(arguments[0], columns)
-        values = np.ravel(evaluate(inner, columns))
-        values = values[np.isfinite(values)]  # The design names the others.
-        centre, spread = constant(options.get("center", True)), constant(options.get("scale", function == "scale"))
-        centre = values.sum() / max(len(values), 1) if centre is True else float(centre)
-        if spread is True:
-            spread = np.sqrt(((values - centre) ** 2).sum() / max(len(values) - 1, 1))
-        return ["/", [["-", [inner, float(centre)], {}], float(spread) or 1.0], {}]
+        centre = constant(options.get("center", True))
+        spread = constant(options.get("scale", function == "scale"))
+        return _scaled(bind(arguments[0], columns), columns, centre, spread)
     if function == "log" and len(arguments) + len(options) == 2 and set(options) <= {"base"}:
         value, base = arguments + list(options.values())
         return bind(["/", [["log", [value], {}], ["log", [base], {}]], {}], columns)
     if options or len(arguments) != (1 if function in _UNARY else 2) or function in ("scale", "center"):
         raise FormulaError(f"{function}() does not take these arguments")
     return [function, [bind(argument, columns) for argument in arguments], {}]
+
+
+@np.errstate(all="ignore")
+def _scaled(tree: Tree, columns: Mapping[str, Any], centre: Any, spread: Any) -> Tree:
+    """Return the bound expression (tree - centre) / spread. As in R, TRUE asks for the mean, or for the sd about it."""
+    if not isinstance(centre, int | float) or not isinstance(spread, int | float):
+        raise FormulaError("center and scale must each be TRUE, FALSE or one number")
+    values = np.ravel(evaluate(tree, columns))
+    values = values[np.isfinite(values)]  # `Formula.design` names the others.
+    if centre is True:
+        centre = values.sum() / max(len(values), 1)
+    if spread is True:
+        spread = np.sqrt(((values - centre) ** 2).sum() / max(len(values) - 1, 1))
+    return ["/", [["-", [tree, float(centre)], {}], float(spread) or 1.0], {}]
 
 
 def evaluate(tree: Tree, columns: Mapping[str, Any]) -> Any:

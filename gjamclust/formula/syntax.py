@@ -225,7 +225,7 @@ def _products_formed(root: Any) -> float:
     for node in reversed(nodes):
         counts = [min(formed[id(argument)], 1e6) for argument in getattr(node, "args", ())]
         if len(counts) == 2 and node.operator.symbol in ("^", "**"):
-            formed[id(node)] = counts[0] ** min(int(str(node.args[1])), 40)
+            formed[id(node)] = max(counts[0], 2) ** min(int(str(node.args[1])), 40)
         elif len(counts) == 2 and node.operator.symbol == "*":
             formed[id(node)] = counts[0] * counts[1] + sum(counts)
         elif len(counts) == 2 and node.operator.symbol == ":":

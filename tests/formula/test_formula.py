@@ -4,6 +4,8 @@ import formulaic
 import numpy as np
 import pandas as pd
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from gjamclust.errors import InputError
 from gjamclust.formula.formula import Formula
@@ -126,6 +128,9 @@ def test_codes_stay_as_written_and_match_as_pandas_reads_them():
         ("(x + n + a + b)^40", "limit of 500 terms"),
         ("I(" * 500 + "x" + ")" * 500, "too long"),
         (" * ".join(f"(I(x + {k}) + n)" for k in range(12)), "limit of 500 terms"),
+        ("(x)^999999999", "limit of 500 terms"),
+        ("scale(x, center = c(1, 2))", "TRUE, FALSE or one number"),
+        ("scale(x, scale = 'a')", "TRUE, FALSE or one number"),
         ("print(x)", r"print\(\) is not available"),
         ("cr(x, 3)", r"write ns\(\)"),
         ("{x}", "not understood"),
@@ -184,3 +189,27 @@ def test_a_dot_works_up_to_the_limit_and_names_it_beyond():
 def test_group_terms_are_taken_out_whole(text, rest, groups):
     left, terms = split_groups(text)
     assert (left, [(term.varying, term.level) for term in terms]) == (rest, groups)
+
+
+VALUES = st.sampled_from(["x", "n", "a", "2", "-1", "1e308", "1e999", "TRUE", "'p'", "c(1, 2)", "c()", "exp(x * 200)"])
+CALLS = st.builds(
+    "{}({}, {} = {})".format,
+    st.sampled_from(["scale", "log", "poly", "bs", "ns", "C"]),
+    VALUES,
+    st.sampled_from(["center", "scale", "base", "degree", "df", "knots", "ref"]),
+    VALUES,
+)
+FORMULAS = st.recursive(
+    CALLS | VALUES | st.sampled_from(["999999999", "1"]),
+    lambda inner: st.builds("({}) {} {}".format, inner, st.sampled_from("+*:/^-|"), inner),
+    max_leaves=3,
+)
+
+
+@settings(max_examples=200)
+@given(FORMULAS)
+def test_any_formula_gives_a_finite_matrix_or_a_message_that_quotes_it_or_the_table(text):
+    try:
+        assert np.isfinite(fitted(split_groups(text)[0]).design(SITES)).all()
+    except InputError as error:
+        assert str(error).startswith(("In the formula", "the sites table"))
