@@ -29,6 +29,7 @@ def add_predict(parser: argparse.ArgumentParser) -> None:
 
 
 def run_predict(args: argparse.Namespace, as_json: bool) -> None:
+    """Write the predictions of a stored run, and with `as_json` print the counts of sites."""
     from gjamclust.api.stored import load_fit
 
     settings = vars(args)
@@ -51,6 +52,7 @@ def add_change(parser: argparse.ArgumentParser) -> None:
 
 
 def run_change(args: argparse.Namespace, as_json: bool) -> None:
+    """Write what a scenario changes, and print the largest changes."""
     from gjamclust.api.stored import load_fit
 
     settings = vars(args)
@@ -78,6 +80,7 @@ def add_evaluate(parser: argparse.ArgumentParser) -> None:
 
 
 def run_evaluate(args: argparse.Namespace, as_json: bool) -> None:
+    """Print the scores of a stored run on other observations."""
     from gjamclust.api.stored import load_fit
     from gjamclust.prediction.scores import describe, overall
 
@@ -104,6 +107,7 @@ def add_cv(parser: argparse.ArgumentParser) -> None:
 
 
 def run_cv(args: argparse.Namespace, as_json: bool) -> None:
+    """Cross-validate the models, and print their comparison."""
     options = with_occurrences(args)
     start_blas_with_one_thread()
     result = gjamclust.cv(**options)
@@ -122,6 +126,7 @@ def add_loo(parser: argparse.ArgumentParser) -> None:
 
 
 def run_loo(args: argparse.Namespace, as_json: bool) -> None:
+    """Print PSIS-LOO and WAIC of stored runs."""
     settings = vars(args)
     table = gjamclust.loo(*settings.pop("runs"), **settings)
     question = table.attrs["question"]

@@ -48,6 +48,7 @@ def paths_among(sources: Iterable[object]) -> list[Path]:
 
 
 def _same_file(first: str | Path, second: Path) -> bool:
+    """Return whether the first path exists and leads to the second file."""
     return os.path.exists(first) and os.path.samefile(first, second)
 
 
