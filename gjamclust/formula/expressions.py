@@ -135,6 +135,8 @@ def fit_poly(x: np.ndarray, degree: int = 1, raw: bool = False) -> Record:
     if len(np.unique(x)) <= degree:
         raise ValueError(f"degree {degree} needs more than {degree} distinct values")
     centre, spread = float(x.mean()), float(x.std())
+    if spread == 0:
+        raise ValueError("the values are too small to square: use a smaller unit")
     x = (x - centre) / spread
     alpha, norm = [], [1.0, float(len(x))]
     before, current = np.zeros_like(x), np.ones_like(x)

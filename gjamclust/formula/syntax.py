@@ -253,7 +253,7 @@ def _expand(outline: str, names: dict[str, str]) -> list[list[str]]:
         large = _products_formed(DefaultFormulaParser().get_ast(outline)) > 40 * MAX_TERMS
         expanded = [] if large else formulaic.SimpleFormula.from_spec(outline)
         terms = [[str(factor.expr) for factor in term.factors] for term in expanded]
-    except (formulaic.errors.FormulaicError, ValueError, TypeError, IndexError, StopIteration, RecursionError):
+    except Exception:  # formulaic lets many kinds through: SyntaxError, TypeError, StopIteration and more.
         raise FormulaError("it is not understood. Join terms with +, * or :, and put arithmetic inside I()") from None
     if large:
         raise FormulaError(f"multiplied out, it has more than the limit of {MAX_TERMS} terms")

@@ -131,6 +131,8 @@ def test_codes_stay_as_written_and_match_as_pandas_reads_them():
         ("(x)^999999999", "limit of 500 terms"),
         ("scale(x, center = c(1, 2))", "TRUE, FALSE or one number"),
         ("scale(x, scale = 'a')", "TRUE, FALSE or one number"),
+        ("(x + n)^02", "not understood"),
+        ("poly(x * 1e-200)", "too small to square"),
         ("print(x)", r"print\(\) is not available"),
         ("cr(x, 3)", r"write ns\(\)"),
         ("{x}", "not understood"),
