@@ -88,7 +88,7 @@ def read_dates(
     return np.array([days.get(text, np.nan) for text in texts]), form
 
 
-def date_form(chunks: Iterable[Table], column: str, expected: str) -> str:
+def date_form(chunks: Iterable[Table], column: str, expected: str, order: str | None = None) -> str:
     """Return the form that `read_dates` would find in the whole of a table that comes in chunks."""
     first_rows: dict[str, str] = {}
     for chunk in chunks:
@@ -96,7 +96,7 @@ def date_form(chunks: Iterable[Table], column: str, expected: str) -> str:
             first_rows.setdefault(text, row)
     cells = np.array(list(first_rows), object)[:, None]
     distinct = dataclasses.replace(chunk, labels=list(first_rows.values()), columns=(column,), cells=cells)
-    return read_dates(distinct, column, expected)[1]
+    return read_dates(distinct, column, expected, order)[1]
 
 
 def iso_days(text: str) -> float | None:
@@ -109,10 +109,10 @@ def _distinct(texts: Sequence[str]) -> list[str]:
 
 
 def _forms(order: str | None) -> list[str]:
-    """Return the forms to try: those of this order, or without one all whose year has four digits."""
+    """Return the forms to try: those of this order and ISO's, or without an order all whose year has four digits."""
     if order not in _ORDERS:
         return [form for forms in _ORDERS.values() for form in forms]
-    return [form.replace("%Y", year) for year in ("%Y", "%y") for form in _ORDERS[order]]
+    return [form.replace("%Y", year) for year in ("%Y", "%y") for form in _ORDERS[order]] + ["%Y %m %d"]
 
 
 def _most_are_dates(numbers: Sequence[str], forms: Sequence[str]) -> bool:

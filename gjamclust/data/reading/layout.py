@@ -376,7 +376,11 @@ def _records(head: Table, settings: DataSettings, known: Known) -> Layout:
     trusted = settings.layout == "long" or bool(known.species) or header == ["V1", "V2", "V3"]
     species = _species_of_records(head, known)
     rest = [name for name in header if name != species]
-    sites = [head.heading] if find(settings.label_column or "", [head.heading]) else site_headings(rest)
+    if not rest or settings.label_column == "none":
+        raise InputError(f"{head.name}: records need a column of sites. Name it in --record-columns SITE,SPECIES.")
+    sites = site_headings(rest)
+    if head.heading in rest and find(settings.label_column or "", [head.heading]):
+        sites = [head.heading]
     if not sites and (trusted or len(header) <= 3 or _most(head.keyed_by(rest[0]).labels, known.sites)):
         sites = rest[:1]
     transposed = " If there is a row for each species, pass --layout transposed." if len(header) > 3 else ""

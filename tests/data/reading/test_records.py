@@ -1,11 +1,17 @@
 """Long records, and what eBird, Camtrap DP and Darwin Core say of theirs."""
 
+import contextlib
+
 import numpy as np
 import pandas as pd
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from gjamclust.data.reading.new_sites import read_observed
+from gjamclust.data.reading.survey import read_survey
 from gjamclust.errors import InputError
+from gjamclust.settings.data import DataSettings
 from tests.data.surveys import COUNTS, PLOTS, SITES, assert_cells, load, records
 
 PRESENCES = COUNTS.clip(upper=1)
@@ -122,3 +128,25 @@ def test_wide_tables_without_a_header(save):
     community = load(counts, sites, "X2", headerless="both")
     assert_cells(community, COUNTS.set_axis(["V2", "V3", "V4"], axis=1))
     assert community.design[:, 1].tolist() == SITES.depth.tolist()
+
+
+@pytest.mark.parametrize(("label_column", "option"), [("none", "--record-columns"), ("species", "--repeats")])
+def test_records_without_a_column_of_sites_get_a_question(save, label_column, option):
+    with pytest.raises(InputError, match=option):
+        load(save(records(COUNTS).assign(year=1).iloc[:, 1:], index=False), layout="long", label_column=label_column)
+
+
+CELLS = ["site", "species", "count", "eventID", "P1", "P2", "a b", "1", "0", "", '"', "NA", "X", "-999", "1e999"]
+
+
+@given(
+    st.lists(st.lists(st.sampled_from(CELLS), min_size=3, max_size=3), min_size=2, max_size=6),
+    st.sampled_from(",\t"),
+    st.sampled_from([None, "wide", "long", "transposed"]),
+    st.sampled_from([None, "none", "species"]),
+)
+def test_any_table_is_read_or_refused(tmp_path_factory, rows, separator, layout, label_column):
+    path = tmp_path_factory.mktemp("any") / "table.csv"
+    path.write_text("".join(separator.join(row) + "\n" for row in rows))
+    with contextlib.suppress(InputError):
+        assert read_survey(DataSettings(path, layout=layout, label_column=label_column)).occurrences.values.ndim == 2
