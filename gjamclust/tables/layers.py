@@ -55,7 +55,8 @@ class Layer:
         if (no_data := self.dataset.nodatavals[self.band - 1]) is not None:  # GDAL lets a mask band override it.
             values[np.ravel(np.ma.getdata(stored) == no_data)] = np.nan
         scale, offset = self.packing
-        return np.asarray(values * scale + offset)
+        with np.errstate(all="ignore"):  # An infinite value is refused later, with its place.
+            return np.asarray(values * scale + offset)
 
     def _alpha_is_a_layer(self) -> bool:
         """Return whether GDAL would mask by a named band. It takes the last of four bands of bytes for transparency."""
