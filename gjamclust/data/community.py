@@ -63,12 +63,12 @@ class Reading:
         dropped: dict[str, list[str]] = {}
         for species, reason in self.dropped_species:
             dropped.setdefault(reason, []).append(species)
-        sentences = [f"Dropped {len(names):,} species ({why}): {listed(names, 50)}." for why, names in dropped.items()]
+        sentences = [f"Dropped {len(names):,} species ({why}): {listed(names, 5)}." for why, names in dropped.items()]
         if incomplete := self.dropped_sites:
-            sentences.append(f"Dropped {len(incomplete):,} sites with a missing covariate: {listed(incomplete, 20)}.")
+            sentences.append(f"Dropped {len(incomplete):,} sites with a missing covariate: {listed(incomplete, 5)}.")
         if others := self.other_columns:
             kind = "species" if self.layout_read == "wide" else "sites"
-            sentences.append(f"Columns that are not {kind}: {listed(others, 20)}.")
+            sentences.append(f"Columns that are not {kind}: {listed(others, 10)}.")
         if self.merged_records:
             how = {"sum": "their sum", "max": "the largest"}.get(self.settings.repeats or "")
             if self.settings.binarize or self.settings.says(Presence.name):
@@ -113,6 +113,7 @@ def without_tables(settings: DataSettings) -> DataSettings:
 
 
 def _plain(value: Any) -> Any:
+    """Return a path as text, text or a number as it is, and for a table in memory the name of its type."""
     if isinstance(value, os.PathLike):
         return os.fspath(value)
     return value if isinstance(value, str | float | int | None) else f"<{type(value).__name__}>"

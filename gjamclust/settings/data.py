@@ -96,7 +96,7 @@ class DataSettings(Settings):
         None,
         None,
         "Sites that share a value share an effect, as with plot or observer. 'a:b' joins two columns, and 'a/b' means "
-        "a and a:b. '(1|a)' in the formula is the same. Default: the groups within which a covariate is constant.",
+        "a and a:b. '(1|a)' in the formula is the same. Default: the units within which a covariate is constant.",
         metavar="COLUMN,...|none",
     )
     time: str | None = setting(

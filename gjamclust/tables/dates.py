@@ -105,6 +105,7 @@ def iso_days(text: str) -> float | None:
 
 
 def _distinct(texts: Sequence[str]) -> list[str]:
+    """Return each text once, in order, without the blank."""
     return [text for text in dict.fromkeys(texts) if text]
 
 
@@ -124,6 +125,7 @@ def _most_are_dates(numbers: Sequence[str], forms: Sequence[str]) -> bool:
 
 
 def _is_season(text: str) -> bool:
+    """Return whether a text may be two years in a row, as 2010/11 is."""
     years = re.fullmatch(r"(\d{4})[/-](\d\d)", text)
     return years is not None and (int(years[1]) + 1) % 100 == int(years[2])
 

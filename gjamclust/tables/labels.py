@@ -112,6 +112,7 @@ def find(name: str, header: Collection[str]) -> str | None:
 
 
 def _plain(heading: str) -> str:
+    """Return a heading in lower case, without spaces and punctuation."""
     return re.sub(r"[ ._#-]", "", heading.casefold())
 
 

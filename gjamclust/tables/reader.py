@@ -55,6 +55,7 @@ class _Frame:
         self.sample = next(self.blocks(SAMPLE_ROWS, False))
 
     def blocks(self, size: int, numeric: bool) -> Iterator[Block]:
+        """Yield the rows `size` at a time. Numbers come as floats, whatever `numeric` says."""
         for start in range(0, len(self._frame), size):
             rows = self._frame.iloc[start : start + size]
             first = np.where(rows.index.isna(), "", rows.index.astype(object)).tolist()
@@ -97,6 +98,7 @@ class _Array:
         self.sample = next(self.blocks(SAMPLE_ROWS, True))
 
     def blocks(self, size: int, numeric: bool) -> Iterator[Block]:
+        """Yield the rows `size` at a time. Numbers come as floats, whatever `numeric` says."""
         for start in range(0, len(self._array), size):
             cells = np.asarray(np.ma.filled(self._array[start : start + size].astype(np.float64), np.nan))
             yield Block(list(range(start, start + len(cells))), cells, range(start + 1, start + 1 + len(cells)))
@@ -144,6 +146,7 @@ class Reader:
         return self._source.blocks(rows or max(_CHUNK_CELLS // len(self.header), 1), numeric)
 
     def _table(self, block: Block) -> Table:
+        """Return a block as a table that its first column labels."""
         return dataclasses.replace(self.head, labels=list(map(label, block.first)), cells=block.cells)
 
     def chunks(self, key: str | None, rows: int | None = None, numeric: bool = False) -> Iterator[Table]:

@@ -108,6 +108,7 @@ class Sheet:
                 raise self._open_quote(line, "so the next rows would be taken for a part of its cell")
 
     def _open_quote(self, line: int, consequence: str) -> InputError:
+        """Return the refusal of a quotation mark that opens on this line."""
         return InputError(
             f"{self.name}, line {line}: a quotation mark is not closed, {consequence}. Close it or remove it."
         )
@@ -151,6 +152,7 @@ class Sheet:
         """The marks that stand before three last digits, and so might group thousands."""
 
     def _unnamed(self, column: int) -> InputError:
+        """Return the refusal of the column at this position, which has cells but no heading."""
         return InputError(f"{self.name}: column {column + 1} has no name in the header. Name it or remove it.")
 
     def _watch(self, text: str) -> None:
@@ -211,6 +213,7 @@ class Sheet:
             yield block
 
     def _blocks(self, size: int, numeric: bool) -> Iterator[Block]:
+        """Yield what `blocks` does, without its watch on decimal marks."""
         if not (numeric and self._separator and len(self._filled) == self._width):
             rows: Iterator[Row] = itertools.chain(self._start, self._aligned(self._rows))
             while (block := self._block(itertools.islice(rows, size))).first:

@@ -111,6 +111,7 @@ class Table:
 
     @property
     def _label_column(self) -> str:
+        """The column of labels in words, to begin a sentence."""
         return f"The column {shown(self.heading)}" if self.heading else "The first column"
 
     def position(self, column: str) -> int:
@@ -136,6 +137,7 @@ class Table:
         return f"{self.name}, row {shown(self.labels[row])}, column {shown(column)}"
 
     def _parsed(self, cells: np.ndarray, columns: Sequence[str], remedy: str = "") -> np.ndarray:
+        """Return the cells of these columns as numbers, and refuse the first that is none by its place."""
         try:
             return self.notation.numbers(cells)
         except NotANumber as error:

@@ -169,6 +169,7 @@ def _answer_columns(head: Table) -> set[str]:
 
 
 def _is_answers(cells: np.ndarray) -> bool:
+    """Return whether all of these cells that are not missing are yes or no."""
     texts = filterfalse(MISSING.__contains__, map(label, cells))
     return next(texts, "").casefold() in ANSWERS and all(text.casefold() in ANSWERS for text in texts)
 

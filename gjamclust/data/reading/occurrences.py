@@ -89,6 +89,7 @@ def read_occurrences(reader: Reader, settings: DataSettings, known: Known) -> Oc
 
 
 def _refuse_totals(table: Table, layout: Layout) -> None:
+    """Refuse a column, or a last row, that is named like a total."""
     if totals := [name for name in (*table.columns, table.labels[-1]) if _TOTAL.fullmatch(name)]:
         remedy = "Remove or rename it"
         if layout.kind == "wide" and totals[0] in table.columns:
@@ -116,6 +117,7 @@ def compact(values: np.ndarray) -> np.ndarray:
 
 
 def _refuse_size(name: str, rows: int, columns: int) -> None:
+    """Refuse a table with more than `MAX_CELLS` cells."""
     if rows * columns > MAX_CELLS:
         raise InputError(f"{name}: {rows:,} by {columns:,} is more than the limit of {MAX_CELLS:,} cells.")
 
@@ -177,6 +179,7 @@ def _refuse_values_as_labels(table: Table) -> None:
 
 
 def _presences_only(settings: DataSettings) -> bool:
+    """Return whether every value above 0 will be fitted as one presence."""
     return settings.binarize or settings.says(Presence.name)
 
 

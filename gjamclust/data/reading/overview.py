@@ -88,7 +88,7 @@ def _covariates(community: Community) -> list[str]:
 
 
 def _design(community: Community) -> list[str]:
-    """Return lines on the groups, times and places of the sites."""
+    """Return lines on the units, times and places of the sites."""
     structure = community.structure
     sites = community.fitted_sites
     lines = []

@@ -186,10 +186,12 @@ class _ColumnReader:
         self._codes: list[np.ndarray] = []
 
     def add(self, cells: list[Any]) -> None:
+        """Append the cells of the next block."""
         codes = np.fromiter(map(self.index.__getitem__, cells), np.int32, len(cells))
         self._codes.append(codes.astype(np.min_scalar_type(len(self.index))))
 
     def column(self) -> Column:
+        """Return the column of all the cells that were added."""
         return Column(np.fromiter(self.index, object, len(self.index)), np.concatenate(self._codes))
 
 

@@ -294,6 +294,7 @@ def _with_values(survey: Survey, settings: DataSettings, written: tuple[str, ...
 
 
 def _with_traits_and_tree(community: Community, settings: DataSettings) -> Community:
+    """Return the community with the traits and the tree that the settings name, and the notes on them."""
     traits = None
     if settings.traits is not None:
         traits = load_traits(settings.traits, settings.trait_formula, community.species, settings.keep_extremes)
