@@ -172,7 +172,7 @@ def timed(community: Community, sweeps: int, update_alone: bool = False) -> Call
     state = model.advance(model.init(1, 0), 40, schedule)[0]
     if not update_alone:
         return lambda: model.advance(state, sweeps, schedule)
-    arguments = model.trait_prior_of(state, {}), *coefficient_prior_of(state), state["beta"], CONSTANTS, state["key"]
+    arguments = model.traits.arrays(state, {}), *coefficient_prior_of(state), state["beta"], CONSTANTS, state["key"]
     return lambda: [update_trait_prior(*arguments) for _ in range(sweeps)]
 
 

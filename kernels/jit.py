@@ -14,6 +14,8 @@ from gjamclust_kernels.linking import Frugal, LinkOnly, ignore_literals
 
 
 def _decorator(cache: bool, **options: Any) -> Callable[[Callable[..., Any]], Any]:
+    """Return a decorator that compiles a function with these Numba options, and caches it on disk if asked."""
+
     def decorate(function: Callable[..., Any]) -> Any:
         compiled = numba.njit(function, nogil=True, error_model="numpy", no_cfunc_wrapper=True, **options)
         ignore_literals(compiled)
@@ -32,6 +34,9 @@ lean = _decorator(cache=True, pipeline_class=Frugal, _nrt=False)
 
 Only another lean kernel may take an array from it as a result: a `kernel` would release that array once too often.
 """
+
+by_address = _decorator(cache=True, pipeline_class=Frugal, _nrt=False, no_cpython_wrapper=True)
+"""A lean kernel that is called only by its address, as the steps of a sweep are."""
 
 inner = _decorator(cache=False, _nrt=False, no_cpython_wrapper=True, pipeline_class=LinkOnly)
 """A lean function that only kernels call. It has no machine code of its own, which saves time in compiling."""

@@ -17,7 +17,10 @@ class _Intermediate(JITCodeLibrary):
     """The code of one function alone, as compact bitcode. Its callees join it only when a kernel links it."""
 
     def _optimize_functions(self, module: Any) -> None:
-        """Numba makes a pass manager for each declaration too, and never frees them."""
+        """Optimise each function that has a body.
+
+        Numba makes a pass manager for each declaration too, and never frees it.
+        """
         module.data_layout = self._codegen._data_layout
         manager, builder = self._codegen._function_pass_manager()
         for function in module.functions:
@@ -25,12 +28,13 @@ class _Intermediate(JITCodeLibrary):
                 manager.run(function, builder)
 
     def finalize(self) -> None:
+        """Keep the module as bitcode, and make no machine code."""
         self.bitcode = self._final_module.as_bitcode()
         self._final_module.close()
         self._finalized = True
 
     def _get_module_for_linking(self) -> Any:
-        """The linker drops what nothing calls yet, so each callee comes after all its callers."""
+        """Return this function with all its callees. The linker drops what nothing calls yet, so callers come first."""
         module = binding.parse_bitcode(self.bitcode)
         found: dict[Any, None] = {}
         _add_callees(self, found)
@@ -46,7 +50,7 @@ class _Intermediate(JITCodeLibrary):
 
 
 def _add_callees(library: Any, found: dict[Any, None]) -> None:
-    """Each after its own callees. A library that Numba finished already holds those."""
+    """Add the libraries that one calls to `found`, each after its own callees. Numba's own already hold theirs."""
     for callee in library._linking_libraries:
         if callee not in found:
             if isinstance(callee, _Intermediate):
@@ -58,7 +62,7 @@ class Frugal(Compiler):
     """Numba's pipeline, with fewer garbage collections."""
 
     def compile_extra(self, function: Any) -> Any:
-        """Lowering makes millions of objects in cycles. One collection a function frees them sooner, and for less."""
+        """Compile with one garbage collection, which frees the millions of objects of lowering sooner and for less."""
         collecting = gc.isenabled()
         gc.disable()
         try:
@@ -87,11 +91,11 @@ class LinkOnly(Frugal):
         self.state.targetctx = context
 
     def compile_extra(self, function: Any) -> Any:
-        """Without the annotations, which hold all of Numba's own intermediate code."""
+        """Compile, and drop the annotations, which hold all of Numba's own intermediate code."""
         return super().compile_extra(function)._replace(type_annotation=None, metadata={})
 
 
 def ignore_literals(compiled: Any) -> None:
-    """Numba compiles a function again for each constant that it is called with. LLVM can fold them by itself."""
+    """Stop Numba from compiling a function again for each constant that it is called with. LLVM folds them itself."""
     template = compiled.get_call_template
     compiled.get_call_template = lambda arguments, keywords: template(tuple(map(types.unliteral, arguments)), keywords)

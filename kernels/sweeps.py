@@ -1,7 +1,4 @@
-"""Which sweeps a call runs, holds and stores.
-
-Count what the Metropolis steps accepted.
-"""
+"""Which sweeps a call runs, holds and stores, and the tally of what their Metropolis steps accepted."""
 
 from typing import NamedTuple
 
@@ -11,6 +8,8 @@ from gjamclust_kernels.jit import inline, lean
 
 
 class Sweeps(NamedTuple):
+    """The sweeps of one call, and the schedule that says which are stored."""
+
     first: int
     last: int
     """The first and the last sweep to run, counted from 1."""
@@ -20,13 +19,16 @@ class Sweeps(NamedTuple):
 
 @lean
 def is_stored(sweep: int, warmup: int, thin: int) -> bool:
-    """`sweep` is counted from 1. `Schedule` in `gjamclust.models.sampler` counts the stored ones."""
+    """Return whether a sweep, counted from 1, is stored. `models.sampler.Schedule` counts those that are."""
     return sweep > warmup and (sweep - warmup) % thin == 0
 
 
 @inline
 def is_held(sweep: int, warmup: int, most: int) -> bool:
-    """Whether a parameter that waits for the first `most` sweeps still does. None waits past half the warm-up."""
+    """Return whether a parameter that waits for the first `most` sweeps still does.
+
+    None waits past half the warm-up.
+    """
     return sweep <= min(most, warmup // 2)
 
 
@@ -38,13 +40,15 @@ TRIALS = 1
 @inline
 def count(row: np.ndarray, hit: bool) -> bool:
     """Add a trial to one row of a tally, and return `hit`."""
-    row[HITS] += hit
+    if hit:
+        row[HITS] += 1
     row[TRIALS] += 1
     return hit
 
 
 @inline
 def clear_tally(tally: np.ndarray) -> None:
+    """Set every count of a tally to 0."""
     for step in range(len(tally)):
         tally[step, HITS] = 0
         tally[step, TRIALS] = 0

@@ -24,6 +24,8 @@ class Member(NamedTuple):
 
 @intrinsic
 def _publish(typing: Any, counters: Any, index: Any, value: Any) -> Any:
+    """Write a counter, so that another thread that reads it also sees all that this one wrote before."""
+
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         data = context.make_array(counters)(context, builder, values[0]).data
         builder.store_atomic(values[2], builder.gep(data, [values[1]]), "release", 8)
@@ -34,6 +36,8 @@ def _publish(typing: Any, counters: Any, index: Any, value: Any) -> Any:
 
 @intrinsic
 def _observe(typing: Any, counters: Any, index: Any) -> Any:
+    """Read a counter that another thread published."""
+
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         data = context.make_array(counters)(context, builder, values[0]).data
         return builder.load_atomic(builder.gep(data, [values[1]]), "acquire", 8)
@@ -45,11 +49,11 @@ def _observe(typing: Any, counters: Any, index: Any) -> Any:
 def meet(member: Member) -> None:
     """Wait until every thread has come here. Waits last microseconds, so it spins before it gives up its core."""
     if member.parts > 1:
-        turn = member.arrivals[SPACING * member.part] + 1
-        _publish(member.arrivals, SPACING * member.part, turn)
+        arrival = member.arrivals[SPACING * member.part] + 1
+        _publish(member.arrivals, SPACING * member.part, arrival)
         for other in range(member.parts):
             spins = 0
-            while _observe(member.arrivals, SPACING * other) < turn:
+            while _observe(member.arrivals, SPACING * other) < arrival:
                 spins += 1
                 if spins > 20_000:
                     _give_way()
@@ -57,5 +61,5 @@ def meet(member: Member) -> None:
 
 @inline
 def share(member: Member, count: int) -> range:
-    """This thread's stretch of `count` items."""
+    """Return this thread's range of `count` items."""
     return range(count * member.part // member.parts, count * (member.part + 1) // member.parts)

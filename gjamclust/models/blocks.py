@@ -1,6 +1,4 @@
-"""Blocks of variables by spectral clustering (Ng, Jordan and Weiss 2002), to start chains and to read results,
-and the constants of their prior.
-"""
+"""Blocks of variables: the constants of their prior, and spectral clustering (Ng, Jordan and Weiss 2002)."""
 
 import numpy as np
 from scipy.cluster.hierarchy import cut_tree, ward
@@ -8,9 +6,7 @@ from scipy.cluster.hierarchy import cut_tree, ward
 from gjamclust.models.sampler import State
 from gjamclust_kernels.matrix.fiedler import BlockConstants
 
-FORMAT_1_BLOCK_CONSTANTS = BlockConstants(concentration=1.0, level_shape=2.0, inside_rate=0.8, outside_rate=0.08)
-"""What a stored run means by a constant that it lacks. These never change."""
-BLOCK_CONSTANTS = FORMAT_1_BLOCK_CONSTANTS
+BLOCK_CONSTANTS = BlockConstants(concentration=1.0, level_shape=2.0, inside_rate=0.8, outside_rate=0.08)
 """The constants of the partition form's prior in a new run."""
 
 MOST_BLOCKS = 8
@@ -36,7 +32,7 @@ def spectral_blocks(weights: np.ndarray, count: int | None = None) -> np.ndarray
 
 
 def starting_blocks(scatter: np.ndarray, chain: int) -> State:
-    """Labels and levels of the partition form. Chains start from different numbers of blocks, for R-hat to see."""
+    """Return the first labels and levels of the partition form. Chains start from different numbers of blocks."""
     squares = np.maximum(np.diag(scatter), 1e-12)
     count = min(_STARTS[chain % len(_STARTS)], len(scatter))
     return {"labels": spectral_blocks(scatter**2 / np.outer(squares, squares), count), "levels": np.array([2.0, 12.0])}

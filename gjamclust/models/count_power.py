@@ -1,7 +1,4 @@
-"""Choose one power for the link of all counted species, by the summed likelihood of single-species fits.
-
-The standard normal between two ends, for arrays of them.
-"""
+"""Choose one power for the link of all counted species, by the summed likelihood of single-species fits."""
 
 import dataclasses
 
@@ -10,11 +7,12 @@ from scipy.special import log_ndtr
 
 from gjamclust.data.community import Community
 from gjamclust.data.counts import LOG, CountLink
+from gjamclust.data.responses import ResponseTypes
 from gjamclust.data.terms import whiten
 
 
 def log_mass_between(low: np.ndarray, high: np.ndarray) -> np.ndarray:
-    """log(Phi(high) - Phi(low)), worked in the nearer tail."""
+    """Return log(Phi(high) - Phi(low)), worked in the nearer tail."""
     flip = low > -high
     top = log_ndtr(np.where(flip, -low, high))
     bottom = log_ndtr(np.where(flip, -high, low))
@@ -22,7 +20,10 @@ def log_mass_between(low: np.ndarray, high: np.ndarray) -> np.ndarray:
 
 
 def truncated_mean(low: np.ndarray, high: np.ndarray) -> np.ndarray:
-    """The mean of a standard normal between two ends, which may be equal or infinite."""
+    """Return the mean of a standard normal between two ends, which may be equal or infinite.
+
+    SciPy's `truncnorm.mean` agrees, but is over 500 times slower.
+    """
     sign = np.where(low > -high, -1.0, 1.0)  # In the left tail, the masses keep their digits.
     low, high = np.minimum(sign * low, sign * high), np.maximum(sign * low, sign * high)
     with np.errstate(all="ignore"):
@@ -46,8 +47,8 @@ _OPEN_END = 1e4
 
 
 def count_link(community: Community, power: str | float | None) -> CountLink:
-    """The link for `--count-power`."""
-    counted = np.array(community.responses) == "count"
+    """Return the link of the counts for `--count-power`, whose power is chosen from the data unless it is a number."""
+    counted = ResponseTypes(community.responses).counted
     if not counted.any():
         return LOG
     if isinstance(power, float):
@@ -57,7 +58,7 @@ def count_link(community: Community, power: str | float | None) -> CountLink:
 
 
 def choose_power(community: Community) -> float:
-    """Climb the grid of powers until the likelihood falls.
+    """Return the power that fits best, found by climbing the grid until the likelihood falls.
 
     The log stays unless the gain is clear. Its error is taken over sites, because the species are correlated.
     """
@@ -79,12 +80,12 @@ def choose_power(community: Community) -> float:
 
 
 def _sample(community: Community) -> Community:
-    """Counted species that say something of the power. The same data always give the same sample."""
+    """Return a sample of the sites, and of the counted species that say something of the power. It is seeded."""
     random = np.random.default_rng(0)
     if len(community.sites) > _MOST_SITES:
         community = community.take(np.sort(random.choice(len(community.sites), _MOST_SITES, replace=False)))
     presences = np.count_nonzero(community.values > 0, axis=0)
-    informative = np.flatnonzero((np.array(community.responses) == "count") & (presences >= _LEAST_PRESENCES))
+    informative = np.flatnonzero((ResponseTypes(community.responses).counted) & (presences >= _LEAST_PRESENCES))
     cells = min(_MOST_CELLS, _MOST_PRODUCTS // len(community.terms) ** 2)
     return community.with_species(random.permutation(informative)[: max(cells // len(community.sites), 10)])
 
@@ -108,7 +109,7 @@ class SingleSpeciesFits:
         self._centred = CountLink.centred(1.0, community.values, counted, community.effort)
 
     def log_likelihoods(self, power: float) -> np.ndarray:
-        """Of each site, summed over the species, at the estimates for this power."""
+        """Fit every species under this power, and return each site's log likelihood, summed over the species."""
         low, high = self._bounds(power)
         value, gradient, information = self._expand(self.estimates, low, high)
         lengths = np.ones(len(value))
@@ -126,7 +127,7 @@ class SingleSpeciesFits:
         return np.asarray(log_mass_between(*self._standardised(self.estimates, low, high)).sum(axis=0))
 
     def _bounds(self, power: float) -> tuple[np.ndarray, np.ndarray]:
-        """Species by sites. A missing cell allows the whole line."""
+        """Return each cell's ends on the link, as species by sites. A missing cell allows the whole line."""
         values, effort, centres = self._community.values, self._community.effort, self._centred.centres
         assert centres is not None
         link = CountLink(power, centres) if power else LOG
@@ -135,13 +136,13 @@ class SingleSpeciesFits:
         return np.ascontiguousarray((low - np.log(centres)).T), np.ascontiguousarray((high - np.log(centres)).T)
 
     def _standardised(self, estimates: np.ndarray, low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The ends of each cell's residual. They are NaN where t is not above 0, so that no step goes there."""
+        """Return the ends of each cell's residual. They are NaN where t is not above 0, so that no step goes there."""
         mean = estimates[:, :-1] @ self._design.T
         factor = np.where(estimates[:, -1:] > 0, estimates[:, -1:], np.nan)
         return np.maximum(factor * low - mean, -_OPEN_END), np.minimum(factor * high - mean, _OPEN_END)
 
     def _expand(self, estimates: np.ndarray, low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, ...]:
-        """Each species' log posterior, its gradient, and minus its Hessian."""
+        """Return each species' log posterior, its gradient, and minus its Hessian."""
         design = self._design
         below, above = self._standardised(estimates, low, high)
         log_mass = log_mass_between(below, above)

@@ -1,17 +1,12 @@
-"""The probit models in words: each part's rows of the summary, and its sentences of the methods paragraph.
-
-A survey's design in words: its row of the summary, and its sentences of the methods paragraph.
-"""
+"""The probit models in words: each part's rows of the summary, and its sentences of the methods paragraph."""
 
 import collections
 import dataclasses
 from collections.abc import Sequence
 
 from gjamclust.data.community import Community
-from gjamclust.data.sites import Level, Structure
 from gjamclust.formula.formula import Formula
 from gjamclust.models.sampler import Description
-from gjamclust.models.site_effects import SiteEffects
 from gjamclust.priors.partition import PartitionPrior
 from gjamclust.settings.model import ModelSettings
 from gjamclust.tables.labels import listed, shown
@@ -30,6 +25,7 @@ INDEPENDENT_SITES = Description(
 
 
 def of_data(community: Community) -> Description:
+    """Describe the sites, species and terms, and what was dropped."""
     types = collections.Counter(community.responses)
     terms = community.terms
     figures = {
@@ -54,7 +50,7 @@ def of_data(community: Community) -> Description:
 
 
 def of_probit(community: Community, settings: ModelSettings) -> Description:
-    """Which model was fitted to which data."""
+    """Describe which model was fitted to which data."""
     data = of_data(community)
     reading = community.reading
     responses = ", ".join(f"{count:,} {name}" for name, count in data.figures["responses"].items())
@@ -82,6 +78,7 @@ def of_probit(community: Community, settings: ModelSettings) -> Description:
 
 
 def of_counts(community: Community) -> Description:
+    """Describe the link of the counts, if there are any."""
     power = community.count_power
     if power is None:
         return Description()
@@ -99,6 +96,7 @@ def of_counts(community: Community) -> Description:
 
 
 def of_coefficients(constants: Constants) -> Description:
+    """Describe the pooled prior of the coefficients."""
     sentence = (
         f"On centred and whitened terms, the species' coefficients shared a multivariate t prior ({constants.tail:g} "
         "degrees of freedom) whose centre and scale matrix were learned from the data."
@@ -112,6 +110,7 @@ def of_coefficients(constants: Constants) -> Description:
 
 
 def of_traits_and_tree(community: Community) -> Description:
+    """Describe the traits and the tree, if there are any."""
     parts = Description()
     if (traits := community.traits) and traits.formula.covariates:
         row = _named(traits.formula.terms[1:])
@@ -139,10 +138,12 @@ def of_traits_and_tree(community: Community) -> Description:
 
 
 def _named(terms: Sequence[str]) -> str:
+    """Return the first few terms as a phrase."""
     return first_few(terms, _NAMED_TERMS)
 
 
 def of_factors(settings: ModelSettings, constants: FactorConstants) -> Description:
+    """Describe the factors, and the prior of their loadings."""
     if not settings.factors:
         return Description(methods=("Species were independent given the covariates.",))
     row = f"{settings.model} with {counted(settings.factors, 'factor')}"
@@ -167,6 +168,7 @@ def of_factors(settings: ModelSettings, constants: FactorConstants) -> Descripti
 
 
 def of_trends(constants: FactorConstants) -> Description:
+    """Describe how the coefficients' centre depends on the loadings."""
     sentence = (
         "The coefficients' centre was linear in each species' loadings, by slopes with a normal prior of variance "
         f"{constants.trend_variance:g}."
@@ -175,6 +177,7 @@ def of_trends(constants: FactorConstants) -> Description:
 
 
 def of_partition(prior: PartitionPrior) -> Description:
+    """Describe the prior of the partition."""
     family = "a Dirichlet-multinomial prior"
     if prior.alpha is None:
         parameters = f"a Gamma(shape {prior.alpha_shape:.4g}, rate {prior.alpha_rate:.4g}) prior on its concentration"
@@ -189,77 +192,3 @@ def of_partition(prior: PartitionPrior) -> Description:
     )
     figures = {"prior": {**prior.to_record(), "mean": prior.mean, "variance": prior.variance}}
     return Description(figures, {"Prior": str(prior).replace("\n", " ")}, (sentence,))
-
-
-_UNITS = {"groups": "group", "time": "time", "cells": "square"}
-
-
-def of_site_effects(effects: SiteEffects | None) -> Description:
-    if effects is None:
-        return INDEPENDENT_SITES
-    structure = effects.community.structure
-    parts = [_sized(level, structure) for level in effects.levels]
-    places = len(effects.neighbours)
-    if places:
-        parts.append(f"space by {' and '.join(structure.coordinates)} ({counted(places, 'place')})")
-    figures = {
-        "levels": {level.name: len(level.units) for level in effects.levels},
-        "found": dict(structure.found),
-        "time": structure.time,
-        "coordinates": list(structure.coordinates),
-        "places": places,
-    }
-    row = " ".join([f"{', '.join(parts)}.", *structure.notes()])
-    methods = [*_of_levels(effects), *_of_time(effects), *_of_space(effects)]
-    methods.append("Coefficients and correlations refer to a new site that shares no effect with the fitted ones.")
-    return Description({"design": figures}, {"Design": row}, tuple(methods))
-
-
-def _sized(level: Level, structure: Structure) -> str:
-    size = counted(len(level.units), _UNITS[level.kind])
-    if level.kind == "cells":
-        return f"cells ({size} of side {structure.cell_size:g}{' km' if structure.lonlat else ''})"
-    return f"{level.name} ({size})"
-
-
-def _of_levels(effects: SiteEffects) -> list[str]:
-    if not effects.levels:
-        return []
-    structure = effects.community.structure
-    levels = ", ".join(_sized(level, structure) for level in effects.levels)
-    sentences = [
-        f"Each species had normal random intercepts for {levels}, with one standard deviation for each level, which "
-        f"had a half-normal prior of scale {effects.prior.level_sd:g}."
-    ]
-    if effects.linked:
-        names = ", ".join(level.name for level in effects.levels[: effects.linked])
-        sentences.append(
-            f"The units of {names} also had factors of their own, which a matrix for each level turned into site "
-            f"scores; the size of that matrix had a half-normal prior of scale {effects.prior.map_sd:g}."
-        )
-    return sentences + [
-        f"We included {level} because {covariate} was constant within its groups."
-        for level, covariate in structure.found.items()
-    ]
-
-
-def _of_time(effects: SiteEffects) -> list[str]:
-    if not (time := effects.community.structure.time):
-        return []
-    return [f"The correlation of the effects of {time} fell exponentially with the gap, at a log-normal range."]
-
-
-def _of_space(effects: SiteEffects) -> list[str]:
-    if not effects.places:
-        return []
-    structure = effects.community.structure
-    distance = f"distance in {' and '.join(structure.coordinates)}"
-    if structure.lonlat:
-        distance = "chordal distance on a sphere"
-    return [
-        f"Each factor's site scores were a Gaussian process over {counted(len(effects.neighbours), 'place')}, with a "
-        f"nugget and an exponential correlation in {distance}, in the approximation of Vecchia (1988) with "
-        f"{counted(effects.neighbours.shape[1], 'neighbour')}.",
-        f"Each factor's spatial share was uniform from 0 to {effects.prior.spatial_cap:g}, and its range was "
-        "log-normal, centred between the spacing of the places and half their extent.",
-    ]

@@ -13,7 +13,7 @@ from gjamclust.data.community import Community
 from gjamclust.errors import InputError
 from gjamclust.models import description
 from gjamclust.models.blocks import BLOCK_CONSTANTS, starting_blocks
-from gjamclust.models.probit import ProbitModel, coefficient_prior_of
+from gjamclust.models.probit import ProbitModel, coefficient_prior_of, copied
 from gjamclust.models.sampler import Cost, Description, Schedule, State, Team, Variable, pair_labels
 from gjamclust.models.sweeps import by_name, next_sweeps, rate_variables, with_tally
 from gjamclust.record import Record
@@ -123,7 +123,7 @@ class MatrixModel(ProbitModel):
     def advance(
         self, state: State, sweeps: int, schedule: Schedule, team: Team | None = None
     ) -> tuple[State, dict[str, np.ndarray]]:
-        state = self.working_copy(with_tally(state, sweep.RATES))
+        state = copied(with_tally(state, sweep.RATES))
         planned, stored = next_sweeps(state, sweeps, schedule)
         observations = self.data.observations
         design = self.data.design[0]
@@ -133,7 +133,8 @@ class MatrixModel(ProbitModel):
         draws, marginals = self.empty_draws(stored)
         rates = np.empty((stored, len(sweep.RATES)), np.float32)
         out = sweep.MatrixDraws(self.data.units, marginals, draws["correlation"], rates)
-        sweep.run(observations, design, priors, chain, self.trait_prior_of(state, draws), work, planned, out)
+        traits = self.traits.arrays(state, draws) if self.traits else None
+        sweep.run(observations, design, priors, chain, traits, work, planned, out)
         state["sweep"] += sweeps
         state["beta"][...] = chain.rows.beta[:, : len(design)]
         recorded = draws | by_name(sweep.RATES, rates)

@@ -1,7 +1,4 @@
-"""What all probit models share: their constants, starting values, and the stored marginals.
-
-A community as the probit kernels take it.
-"""
+"""What all probit models share: their data as the kernels take it, their constants, and their starting values."""
 
 import dataclasses
 import functools
@@ -11,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from gjamclust.data import responses
 from gjamclust.data.community import Community
+from gjamclust.data.responses import ResponseTypes, Scaled
 from gjamclust.data.terms import whiten
 from gjamclust.models import trait_prior
 from gjamclust.models.sampler import State, Variable
@@ -24,11 +21,13 @@ from gjamclust_kernels.numerics.simd import aligned_zeros, padded
 from gjamclust_kernels.probit.coefficient_prior import CoefficientPrior, Pool, new_pool
 from gjamclust_kernels.probit.observations import CLASSES, SCALED, TWO_CLASSES, Constants, Observations
 from gjamclust_kernels.probit.recording import Marginals, Units
-from gjamclust_kernels.probit.trait_prior import TraitData, TraitPrior
+from gjamclust_kernels.probit.trait_prior import TraitData
 
 
 @dataclass(frozen=True)
 class ProbitData:
+    """A community as the probit kernels take it."""
+
     observations: Observations
     design: np.ndarray
     """float32 (tile, whitened term, site), with X'X = sites * I. The first term is 1, and 0 in the padding."""
@@ -38,27 +37,37 @@ class ProbitData:
     thresholds: np.ndarray
 
 
-def _standard_link(response: str, low: np.ndarray, high: np.ndarray) -> tuple[float, float]:
-    """A centre and a unit for one species' link values. The prior on its scale is stated in this unit."""
+def _standard_link(response: Scaled, low: np.ndarray, high: np.ndarray) -> tuple[float, float]:
+    """Return a centre and a unit for one species' link values. The prior on its scale is stated in this unit."""
     typical = np.where(np.isfinite(high), high, low)
     seen, exact = np.isfinite(typical), low == high
     centre = float(typical[seen].mean()) if seen.any() else 0.0
-    if response == "count" or not exact.any():
+    if response.counted or not exact.any():
         return centre, 1.0
     return centre, float(np.sqrt(np.mean((typical[exact] - centre) ** 2))) or abs(centre) or 1.0
 
 
 def _fill(tiles: np.ndarray, values: np.ndarray, padding: float) -> None:
+    """Write one value for each site into tiles, and `padding` into the rest."""
     flat = np.full(tiles.size, padding, tiles.dtype)
     flat[: values.size] = values
     tiles[...] = flat.reshape(tiles.shape)
 
 
-def prepare(community: Community, tiles: int = 1) -> ProbitData:
-    sites, species = community.values.shape
+def tile_shape(sites: int, tiles: int) -> tuple[int, int]:
+    """Return the number of tiles, and the padded number of sites in each."""
     length = padded(-(-sites // tiles))
-    length += 16 * (length % 512 == 0)  # Rows a power of two apart would compete for the same cache sets.
-    scaled = np.isin(community.responses, responses.SCALED)
+    if length % 512 == 0:
+        length += 16  # Rows a power of two apart would compete for the same cache sets.
+    return tiles, length
+
+
+def prepare(community: Community, tiles: int = 1) -> ProbitData:
+    """Return a community as tiles of codes, bounds and whitened terms, with rough values to start from."""
+    sites, species = community.values.shape
+    _, length = tile_shape(sites, tiles)
+    types = ResponseTypes(community.responses)
+    scaled = types.scaled
     kinds = np.full(species, SCALED)
     cut_counts = np.ones(species, np.int64)
     bound_rows = np.where(scaled, scaled.cumsum() - 1, 0)
@@ -66,10 +75,10 @@ def prepare(community: Community, tiles: int = 1) -> ProbitData:
     bounds = aligned_zeros((tiles, max(scaled.sum(), 1), 2, length))
     link_centres, link_units, intercepts = np.zeros((3, species))
     starts, support = [], []
-    for j, response in enumerate(community.responses):
+    for j, response in enumerate(types):
         values = np.ascontiguousarray(community.values[:, j])
-        if scaled[j]:
-            low, high = responses.link_bounds(response, values, community.effort, community.count_link.take(j))
+        if isinstance(response, Scaled):
+            low, high = response.link_bounds(values, community.effort, community.count_link.take(j))
             centre, unit = _standard_link(response, low, high)
             link_centres[j] = centre
             link_units[j] = unit
@@ -79,7 +88,7 @@ def prepare(community: Community, tiles: int = 1) -> ProbitData:
             starts.append([1.0])
             support.append([2 * np.isfinite(high - low).sum()])
             continue
-        levels = responses.classes(response, values)
+        levels = response.classes(values)
         code = np.asarray(np.sum(values >= levels[:, None], axis=0, dtype=np.int8))
         _fill(codes[:, j], code, 0)
         counts = np.bincount(code, minlength=len(levels) + 1)[1:]
@@ -102,34 +111,33 @@ def prepare(community: Community, tiles: int = 1) -> ProbitData:
 
 
 def _probit(share: float) -> float:
+    """Return the standard normal quantile of a share."""
     return normal.quantile_of_log(float(np.log(share)))
 
 
-FORMAT_1_CONSTANTS = Constants(
+CONSTANTS = Constants(
     tail=8.0,
     mean_variance=4.0,
     degrees=2.0,
     scale=0.5,
-    scale_mean=0.0,
+    scale_mean=0.5,
     gap_shape=2.0,
     gap_rate=2.0,
     finest=10.0,
     widest=2.0,
 )
-"""What a stored run means by a constant that it lacks. These never change."""
-CONSTANTS = FORMAT_1_CONSTANTS._replace(scale_mean=0.5)
 """The constants of a new run."""
 
 
 def coefficient_prior_of(state: State) -> tuple[CoefficientPrior, Pool]:
-    """What the sweep's steps see of the coefficients' prior, and what updates it. They share memory with `state`."""
+    """Return what the steps see of the coefficients' prior, and what updates it. Both share memory with `state`."""
     weights = state["pool_weights"]
     means = state["pool_means"] if "pool_means" in state else np.tile(state["pool_mean"], (len(weights), 1))
     return CoefficientPrior(means, state["pool_precision"], weights), new_pool(state["pool_mean"], state["pool_scale"])
 
 
 def start_pool(beta: np.ndarray, constants: Constants, data: TraitData | None, generator: np.random.Generator) -> State:
-    """The entries of a new state that hold the coefficients' prior."""
+    """Return the entries of a new state that hold the coefficients' prior."""
     species, terms = beta.shape
     state = {
         "pool_mean": beta.mean(axis=0),
@@ -143,7 +151,7 @@ def start_pool(beta: np.ndarray, constants: Constants, data: TraitData | None, g
 
 
 def copied(state: State) -> State:
-    """A copy for the kernels to work on, aligned for vector loads."""
+    """Return a copy of a state for the kernels to work on, aligned for vector loads."""
     copy = {name: aligned_zeros(value.shape, value.dtype) for name, value in state.items()}
     for name, value in state.items():
         copy[name][...] = value
@@ -167,47 +175,59 @@ class ProbitModel:
         return prepare(self.community, self.tiles)
 
     @functools.cached_property
+    def response_types(self) -> ResponseTypes:
+        return ResponseTypes(self.community.responses)
+
+    @functools.cached_property
+    def traits(self) -> trait_prior.TraitsAndTree | None:
+        """The traits and the tree, or None if the model has neither."""
+        if not trait_prior.has_traits_or_tree(self.community):
+            return None
+        return trait_prior.TraitsAndTree(self.community, trait_prior.lay_out(self.community))
+
+    @property
     def trait_data(self) -> TraitData | None:
-        return trait_prior.lay_out(self.community) if trait_prior.has_traits_or_tree(self.community) else None
+        return self.traits.data if self.traits else None
 
     __getstate__ = fields_only
 
     @functools.cached_property
-    def _cuts(self) -> int:
-        """The length of the stored `cutpoints`; 0 if no species has more than two classes."""
-        values, kinds = self.community.values, self.community.responses
-        most = max(
-            (len(responses.classes(kind, values[:, j])) for j, kind in enumerate(kinds) if kind == "ordinal"), default=0
-        )
+    def cuts(self) -> int:
+        """The length of the stored `cutpoints`, or 0 if no species has more than two classes."""
+        graded = np.flatnonzero(self.response_types.graded).tolist()
+        most = max((len(self.response_types[j].classes(self.community.values[:, j])) for j in graded), default=0)
         return most - 1 if most > 2 else 0
+
+    @property
+    def has_thresholds(self) -> bool:
+        """Whether any species has a scale or cut points to sample."""
+        return bool(self.cuts or self.response_types.scaled.any())
 
     @functools.cached_property
     def threshold_rates(self) -> list[str]:
         """The acceptance rates that the steps on scales and cut points have here."""
-        if set(self.community.responses) & set(responses.SCALED):
+        if self.response_types.scaled.any():
             return ["accept_thresholds", "accept_stretch"]
-        return ["accept_thresholds"] if self._cuts else []
+        return ["accept_thresholds"] if self.cuts else []
 
     @property
     def variables(self) -> Mapping[str, Variable]:
         variables = {"beta": Variable(("species", "term"), "float64", title="coefficients", role="marginal")}
-        if set(self.community.responses) & set(responses.SCALED):
+        if self.response_types.scaled.any():
             variables["scale"] = Variable(("species",), "float64", role="marginal")
-        if self._cuts:
+        if self.cuts:
             variables["cutpoints"] = Variable(("species", "cut"), "float32", role="marginal")
-        if self.community.phylogeny:
-            variables["phylo_signal"] = Variable((), "float64", title="signal", limits="loose", role="summary")
-        return variables
+        return variables | (self.traits.variables if self.traits else {})
 
     @property
     def coords(self) -> Mapping[str, Sequence[str]]:
-        cuts = {"cut": [str(k) for k in range(self._cuts)]} if self._cuts else {}
+        cuts = {"cut": [str(k) for k in range(self.cuts)]} if self.cuts else {}
         return {"species": self.community.species, "term": self.community.terms, **cuts}
 
     def start(self, seed: int, chain: int) -> tuple[State, np.random.Generator]:
-        """The shared part of a new state, scattered around the species' frequencies, and a generator for the rest.
+        """Return the shared part of a new state, and a generator for the rest.
 
-        `latent` holds the quantiles of z.
+        The intercepts scatter around the species' frequencies, and `latent` holds the quantiles of z.
         """
         data, key = self.data, chain_key(seed, chain)
         generator = np.random.default_rng(key)
@@ -223,18 +243,8 @@ class ProbitModel:
         }
         return state | start_pool(beta, self.constants, self.trait_data, generator), generator
 
-    def working_copy(self, state: State) -> State:
-        """For the kernels, with the entry that a state of format 1 lacks."""
-        return copied({"pool_scale": np.array([self.constants.scale])} | state)
-
-    def trait_prior_of(self, state: State, draws: Mapping[str, np.ndarray]) -> TraitPrior | None:
-        """They share memory with both arguments."""
-        if self.trait_data is None:
-            return None
-        return trait_prior.unpack(self.trait_data, state, draws.get("phylo_signal", np.zeros(0)))
-
     def empty_draws(self, count: int) -> tuple[dict[str, np.ndarray], Marginals]:
-        """Room for `count` draws of every variable, and the kernels' view of the shared ones."""
+        """Return zeros for `count` draws of every variable, and the kernels' view of the marginal ones."""
         coords = self.coords
         draws = {
             name: np.zeros((count, *(len(coords[dim]) for dim in variable.dims)), variable.dtype)
@@ -252,10 +262,9 @@ class ProbitModel:
 
     @staticmethod
     def stored_fields(record: Record) -> dict[str, Any]:
-        """The fields that all probit models have, from `to_record`."""
-        community = Community.from_record(record["community"])
+        """Return the fields that all probit models have, from what `to_record` stored."""
         return {
-            "community": community,
-            "settings": ModelSettings(**record["settings"] | {"count_power": community.count_power}),
-            "constants": FORMAT_1_CONSTANTS._replace(**record.get("constants", {})),
+            "community": Community.from_record(record["community"]),
+            "settings": ModelSettings(**record["settings"]),
+            "constants": Constants(**record["constants"]),
         }

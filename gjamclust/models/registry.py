@@ -1,9 +1,9 @@
 """The probit models, and which of them a user's settings ask for."""
 
 import dataclasses
-import logging
 
 from gjamclust.data.community import Community
+from gjamclust.data.responses import ResponseTypes
 from gjamclust.data.sites import Structure
 from gjamclust.errors import InputError
 from gjamclust.models.count_power import count_link
@@ -11,15 +11,14 @@ from gjamclust.models.factor import FactorModel
 from gjamclust.models.matrix import FiedlerModel, FullModel
 from gjamclust.record import Record
 from gjamclust.settings.model import ModelSettings
-
-log = logging.getLogger(__name__)
+from gjamclust.wording import warn
 
 Probit = FactorModel | FullModel | FiedlerModel
 PROBIT: dict[str, type[Probit]] = {model.kind: model for model in (FactorModel, FullModel, FiedlerModel)}
 
 
 def build(community: Community, settings: ModelSettings, quiet: bool = False) -> Probit:
-    """The model, whose `settings` have the defaults filled in. Every `--model` that is not a kind has factors.
+    """Return the model that the settings ask for, with their defaults filled in.
 
     `quiet` is for a part of a community that has had its warnings.
     """
@@ -28,14 +27,15 @@ def build(community: Community, settings: ModelSettings, quiet: bool = False) ->
     if structure and kind is not FactorModel:
         raise _refusal(structure, settings.model)
     if settings.model == "sdm" and structure.coordinates and not structure.cell_size and not quiet:
-        log.warning("Warning: --model sdm has no factors, so --coordinates does nothing without --cell-size.")
-    if "count" not in community.responses and isinstance(settings.count_power, float) and not quiet:
-        log.warning("Warning: --count-power does nothing, as no species is fitted as a count.")
+        warn("--model sdm has no factors, so --coordinates does nothing without --cell-size.")
+    if not ResponseTypes(community.responses).counted.any() and isinstance(settings.count_power, float) and not quiet:
+        warn("--count-power does nothing, as no species is fitted as a count.")
     community = dataclasses.replace(community, count_link=count_link(community, settings.count_power))
     return kind.build(community, dataclasses.replace(settings, count_power=community.count_power))
 
 
 def _refusal(structure: Structure, model: str) -> InputError:
+    """Return the error for a model that takes sites as independent, where the survey has a design."""
     cause = f"--model {model} takes the sites as independent"
     remedy = "Choose a model with factors, such as lvm, or"
     if structure.found and not (structure.time or structure.coordinates):
@@ -48,4 +48,5 @@ def _refusal(structure: Structure, model: str) -> InputError:
 
 
 def restore(kind: str, record: Record) -> Probit:
+    """Return the model of a stored run."""
     return PROBIT[kind].from_record(record)

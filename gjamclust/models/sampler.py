@@ -1,7 +1,4 @@
-"""What the runner needs from a model. Every sampler in the package has this shape.
-
-The `pair` dimension of a stored symmetric matrix: its upper triangle, row by row.
-"""
+"""What the runner needs from a model. Every sampler in the package has this shape."""
 
 import itertools
 from collections.abc import Callable, Mapping, Sequence
@@ -27,9 +24,11 @@ class Schedule:
     thin: int
 
     def draws_after(self, sweeps: int) -> int:
+        """Return how many draws the first `sweeps` sweeps store."""
         return max(sweeps - self.warmup, 0) // self.thin
 
     def sweeps_for(self, draws: int) -> int:
+        """Return how many sweeps it takes to store this many draws."""
         return self.warmup + draws * self.thin
 
 
@@ -92,6 +91,13 @@ class Cost:
     state_bytes: int
     memory_bytes: int
 
+    def __add__(self, other: "Cost") -> "Cost":
+        return Cost(
+            self.sweep_seconds + other.sweep_seconds,
+            self.state_bytes + other.state_bytes,
+            self.memory_bytes + other.memory_bytes,
+        )
+
 
 class Sampler(Protocol):
     """A model bound to its data: immutable, picklable, and shared by all chains."""
@@ -114,7 +120,7 @@ class Sampler(Protocol):
     def cost(self) -> Cost: ...
 
     def describe(self) -> Description:
-        """The data and the model, from what the run stores."""
+        """Return the data and the model in words, from what the run stores."""
 
     def init(self, seed: int, chain: int) -> State: ...
 
@@ -124,7 +130,7 @@ class Sampler(Protocol):
         """Return the state `sweeps` later and the draws stored on the way, leaving `state` as it was.
 
         However a run is cut into calls, the bits are the same. A numerical failure shows as a non-finite
-        value in what is returned. With 0 sweeps it only compiles.
+        value in what is returned. With 0 sweeps it only compiles, and may use the team for that.
         """
 
     def to_record(self) -> Record: ...
@@ -134,4 +140,5 @@ class Sampler(Protocol):
 
 
 def pair_labels(names: Sequence[str]) -> list[str]:
+    """Return the labels of the `pair` dimension of a symmetric matrix: its upper triangle, row by row."""
     return [f"{first} ~ {second}" for first, second in itertools.combinations(names, 2)]

@@ -1,80 +1,30 @@
-"""Groups, time and space in a factor model: their prior, what is stored of them, and their part of a chain's state.
-
-The neighbours on which the spatial prior regresses each place (Vecchia 1988).
-
-Draws of the units' effects and of the spatial scores. They are large, so a chain's state keeps a few of them.
-
-A chain keeps every draw whose number, counted from 1, is a multiple of a stride. That doubles when the slots fill,
-and each new draw then takes the place of one that the new stride skips.
-"""
+"""Groups, time and space as a part of a factor model: their prior, state, steps and description."""
 
 import functools
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import ClassVar, Self
 
 import numpy as np
 from scipy.spatial import KDTree
 
 from gjamclust.data.community import Community
-from gjamclust.data.sites import Level, Places, levels_of, places_of
-from gjamclust.models.sampler import State, Variable
+from gjamclust.data.sites import Level, Places, Structure, levels_of, places_of
+from gjamclust.models import full_draws
+from gjamclust.models.probit import tile_shape
+from gjamclust.models.sampler import Cost, Description, State, Variable
+from gjamclust.models.site_layout import SiteLayout, earlier_neighbours, lay_out, level_starts
 from gjamclust.record import Record, fields_only
-from gjamclust_kernels.factor.site_effects.levels import SiteEffectPrior
-
-_MOST_ORDERED = 5000
-"""Maximin ordering takes the square of the places. Beyond this many, a random order is nearly as good."""
-
-
-def _order(points: np.ndarray) -> np.ndarray:
-    """Each place in turn is the farthest from all before it (Guinness 2018)."""
-    if len(points) > _MOST_ORDERED:
-        return np.argsort(np.arange(len(points), dtype=np.uint64) * np.uint64(0x9E3779B97F4A7C15), kind="stable")
-    order = [int(np.argmin(np.sum((points - points.mean(axis=0)) ** 2, axis=1)))]
-    nearest = np.full(len(points), np.inf)
-    for _ in range(len(points) - 1):
-        np.minimum(nearest, np.sum((points - points[order[-1]]) ** 2, axis=1), out=nearest)
-        nearest[order[-1]] = -1.0
-        order.append(int(np.argmax(nearest)))
-    return np.array(order)
-
-
-def earlier_neighbours(points: np.ndarray, count: int) -> np.ndarray:
-    """For each place, its `count` nearest earlier places. Where there are fewer, len(points) fills the row."""
-    total = len(points)
-    order = _order(points)
-    ordered = points[order]
-    found = np.full((total, min(count, total - 1)), total)
-    start = 1
-    while start < total:
-        stop = min(2 * start, total)
-        tree = KDTree(ordered[:stop])
-        pending = np.arange(start, stop)
-        reach = 3 * count
-        while pending.size:
-            near = tree.query(ordered[pending], list(range(1, min(reach, stop) + 1)))[1]
-            earlier = near < pending[:, None]
-            first = np.argsort(~earlier, axis=1, kind="stable")[:, : found.shape[1]]
-            chosen = np.where(np.take_along_axis(earlier, first, 1), np.take_along_axis(near, first, 1), total)
-            found[pending, : chosen.shape[1]] = chosen
-            pending = pending[earlier.sum(axis=1) < np.minimum(pending, count)]
-            reach *= 4
-        start = stop
-    neighbours = np.empty_like(found, np.int32)
-    neighbours[order] = np.append(order, total)[found]
-    return neighbours
-
-
-def member_distances(points: np.ndarray, members: np.ndarray) -> np.ndarray:
-    """Between the places in each row of `members`, as its upper triangle. A missing one is far from all."""
-    first, second = np.triu_indices(members.shape[1], 1)
-    spots = np.vstack([points, np.full(points.shape[1], np.nan)])[members]
-    distances = np.empty((len(members), len(first)), np.float32)
-    for pair, (a, b) in enumerate(zip(first, second, strict=True)):
-        distances[:, pair] = np.nan_to_num(np.linalg.norm(spots[:, a] - spots[:, b], axis=1), nan=1e30)
-    return distances
-
+from gjamclust.wording import counted
+from gjamclust_kernels.factor import sweep
+from gjamclust_kernels.factor.context import FactorChain
+from gjamclust_kernels.factor.site_effects import steps
+from gjamclust_kernels.factor.site_effects.field import new_field, new_precision
+from gjamclust_kernels.factor.site_effects.levels import Levels, SiteEffectPrior
+from gjamclust_kernels.factor.site_effects.recording import new_site_effect_trace
+from gjamclust_kernels.numerics.simd import aligned_zeros, padded
+from gjamclust_kernels.steps import Step
 
 LEVEL_SD = 1.0
 MAP_SD = 1.0
@@ -85,7 +35,7 @@ _LEAST_TIME_SPREAD = 1.0
 
 
 def _log_normal(points: np.ndarray, least_spread: float) -> tuple[float, float]:
-    """The centre and sd of a log range: between the median distance to the next point, and half the diagonal."""
+    """Return the centre and sd of the prior of a log range: between the points' spacing and half their diagonal."""
     near = float(np.median(KDTree(points).query(points, [2])[0]))
     far = float(np.linalg.norm(np.ptp(points, axis=0))) / 2
     return 0.5 * math.log(near * far), max(math.log(far / near) / 4, least_spread)
@@ -93,15 +43,19 @@ def _log_normal(points: np.ndarray, least_spread: float) -> tuple[float, float]:
 
 @dataclass(frozen=True, eq=False)
 class SiteEffects:
+    """The effects that sites share through their groups, times and places. It is a `ModelPart`."""
+
+    name: ClassVar[str] = "site_effects"
     community: Community
     factors: int
+    tiles: int
     prior: SiteEffectPrior
     neighbours: np.ndarray
     """Of each place. They define the spatial prior, so a run stores them. Without factors there are no places."""
 
     @classmethod
-    def build(cls, community: Community, factors: int) -> Self | None:
-        """None if the sites are independent."""
+    def build(cls, community: Community, factors: int, tiles: int) -> Self | None:
+        """Return the site effects of a community with their default prior, or None if its sites are independent."""
         structure = community.structure
         sites = community.fitted_sites
         levels = levels_of(structure, sites)
@@ -115,7 +69,7 @@ class SiteEffects:
             neighbours = earlier_neighbours(points, structure.neighbours)
         if not levels and not len(neighbours):
             return None
-        return cls(community, factors, SiteEffectPrior(LEVEL_SD, MAP_SD, *time, SPATIAL_CAP, *space), neighbours)
+        return cls(community, factors, tiles, SiteEffectPrior(LEVEL_SD, MAP_SD, *time, SPATIAL_CAP, *space), neighbours)
 
     __getstate__ = fields_only
 
@@ -126,7 +80,7 @@ class SiteEffects:
     @functools.cached_property
     def starts(self) -> np.ndarray:
         """Each level's first unit among those of all levels, and then their number."""
-        return np.cumsum([0, *(len(level.units) for level in self.levels)])
+        return level_starts(self.levels)
 
     @property
     def linked(self) -> int:
@@ -138,9 +92,19 @@ class SiteEffects:
         points = self.community.fitted_sites.points
         return places_of(points) if points is not None and len(self.neighbours) else None
 
+    @functools.cached_property
+    def layout(self) -> SiteLayout:
+        """The levels and places in the kernels' tiles."""
+        return lay_out(self.levels, self.places, self.neighbours, tile_shape(len(self.community.sites), self.tiles))
+
+    @property
+    def passes(self) -> int:
+        """How often a sweep runs steps 1 to 3. An odd number does best: two over-relaxed steps undo each other."""
+        return 3 if len(self.levels) > 1 else 1
+
     @property
     def variables(self) -> dict[str, Variable]:
-        """Factors swap places, so nothing of one factor is diagnosed. The rest mix slower than the coefficients."""
+        """What a draw stores. Factors swap places, so nothing of one factor is diagnosed."""
         variables = {}
         if self.levels:
             variables["level_sd"] = Variable(
@@ -171,19 +135,81 @@ class SiteEffects:
         return {name: values for name, values in labels.items() if values}
 
     @property
-    def rates(self) -> list[str]:
-        """The rows of the tally that its steps count in."""
-        rates = ["accept_level_sd"] if self.levels else []
-        if self.linked:
-            rates.append("accept_level_map_sd")
-        if any(len(level.units) >= 2 * self.factors for level in self.levels[: self.linked]):
-            rates.append("accept_level_basis")
-        if self.places:
-            rates.append("accept_ranges")
-        return rates
+    def cost(self) -> Cost:
+        """What these steps add to the cost of a chain."""
+        sites, species = self.community.values.shape
+        cells = padded(sites) * species
+        places = len(self.neighbours)
+        members = self.neighbours.shape[1] + 1
+        size = len(self.community.terms) + self.factors
+        each_pass = species * size * (4.0 * int(self.starts[-1]) + 2.0 * size * len(self.levels))
+        seconds = 1e-9 * (self.passes * each_pass + 8.3 * places * members**2)
+        state = full_draws.slot_count(self._full_shapes) * full_draws.slot_bytes(self._full_shapes)
+        work = 36 * int(self.starts[-1]) * species + 8 * places * members * padded(self.factors)
+        if self.levels:
+            work += 4 * cells
+        return Cost(seconds, state, 2 * state + work)
 
-    def start(self, generator: np.random.Generator) -> State:
-        """Its part of a new state."""
+    def describe(self) -> Description:
+        """Return the design's row of the summary, and its sentences of the methods."""
+        structure = self.community.structure
+        parts = [_sized(level, structure) for level in self.levels]
+        places = len(self.neighbours)
+        if places:
+            parts.append(f"space by {' and '.join(structure.coordinates)} ({counted(places, 'place')})")
+        figures = {
+            "levels": {level.name: len(level.units) for level in self.levels},
+            "found": dict(structure.found),
+            "time": structure.time,
+            "coordinates": list(structure.coordinates),
+            "places": places,
+        }
+        row = " ".join([f"{', '.join(parts)}.", *structure.notes()])
+        methods = [*_of_levels(self), *_of_time(self), *_of_space(self)]
+        methods.append("Coefficients and correlations refer to a new site that shares no effect with the fitted ones.")
+        return Description({"design": figures}, {"Design": row}, tuple(methods))
+
+    @property
+    def edits(self) -> dict[Step, list[Step]]:
+        """The steps that take the place of some of those at independent sites."""
+        edits = {
+            sweep.begin: [steps.open_levels, sweep.begin],
+            sweep.map_scores: [sweep.map_scores, steps.map_unit_scores],
+            sweep.update_scores: [steps.update_scores, steps.sum_sites],
+            sweep.move_basis: self._basis_steps,
+            sweep.record: [steps.set_total_variance, sweep.record, steps.record],
+        }
+        if self.places:
+            edits[sweep.begin] = [steps.open_levels, steps.open_space, sweep.begin]
+            edits[sweep.map_scores] = [steps.map_gradients, steps.map_unit_scores]
+            edits[sweep.update_scores] = [steps.update_scores, steps.move_field, steps.sum_sites]
+        if self.levels:
+            edits[sweep.add_tiles] = [sweep.add_tiles, steps.integrate_level]
+            edits[sweep.restore_coefficients] = [sweep.restore_coefficients, steps.restore_level]
+            edits[sweep.carry_sites] = [sweep.carry_sites, steps.refresh_offsets]
+        if len(self.levels) > 1:
+            edits[sweep.restore_coefficients].append(steps.trade_level_intercepts)
+        return edits
+
+    @property
+    def _basis_steps(self) -> list[Step]:
+        """The part of step 3 that needs factors."""
+        listed = []
+        if self.linked:
+            listed += [steps.draw_unit_factors, steps.move_units, steps.trade_intercepts]
+        if self.linked > 1:
+            listed.append(steps.trade_level_factors)
+        listed.append(steps.shift_scores)
+        if self.linked:
+            listed.append(steps.move_map_sd)
+        if self.places:
+            listed += [steps.move_ranges, steps.draw_map_in_space]
+        else:
+            listed.append(steps.draw_map)
+        return [*listed, steps.finish_basis]
+
+    def start(self, state: State, generator: np.random.Generator) -> State:
+        """Return its entries of a new state."""
         levels = len(self.levels)
         units = self.starts[-1]
         spatial = self.factors if self.places else 0
@@ -201,99 +227,139 @@ class SiteEffects:
             "factor_spatial_share": generator.uniform(0.2, 0.7, spatial),
             "factor_spatial_range": np.exp(generator.normal(self.prior.range_centre, 0.5, spatial)),
             "range_steps": np.full(spatial, 0.3),
+            **full_draws.start(self._full_shapes),
         }
+
+    def unpack(self, state: State, chain: FactorChain, draws: State) -> tuple[FactorChain, steps.SitePart]:
+        """Return the chain with its sites in their units, and the arrays of these steps."""
+        layout = self.layout
+        tiles, species, length = state["latent"].shape
+        intercepts = aligned_zeros((self.starts[-1] + 1, padded(species)))
+        intercepts[:-1, :species] = state["unit_intercepts"]
+        offsets = aligned_zeros((tiles, padded(species) if self.levels else 0, length))
+        sites = chain.sites._replace(units=layout.units, intercepts=intercepts, offsets=offsets)
+        levels = self._unpack_levels(state)
+        work = steps.new_site_effect_work(chain.species.columns, sites, levels, len(self.neighbours))
+        trace = new_site_effect_trace(len(draws["beta"]), len(self.levels), self.factors)
+        part = steps.SitePart(self.prior, levels, layout.linked_units, self._unpack_space(state), work, trace)
+        return chain._replace(sites=sites), part
+
+    def _unpack_levels(self, state: State) -> Levels:
+        kinds = [level.kind for level in self.levels]
+        carry, diagonal, below = np.zeros((3, len(self.layout.gaps)))
+        return Levels(
+            starts=self.starts,
+            linked=self.linked,
+            time=kinds.index("time") if "time" in kinds else -1,
+            counts=self.layout.counts,
+            gaps=self.layout.gaps,
+            factors=np.vstack([state["unit_factors"], np.zeros(self.factors)]),
+            maps=state["level_map"],
+            sds=state["level_sd"],
+            map_sds=state["level_map_sd"],
+            time_range=state["time_range"],
+            carry=carry,
+            diagonal=diagonal,
+            below=below,
+        )
+
+    def _unpack_space(self, state: State) -> steps.Space:
+        hoods = self.layout.hoods
+        given = (hoods, self.factors, state["factor_spatial_share"], state["factor_spatial_range"])
+        present, proposed = new_precision(*given), new_precision(*given)
+        field = new_field(hoods, self.factors)
+        return steps.Space(hoods, self.layout.overlaps, present, proposed, state["range_steps"], field)
+
+    def pack(self, chain: FactorChain, part: steps.SitePart, state: State, draws: State) -> None:
+        """Copy into `state` and `draws` what `unpack` could not share with them."""
+        spatial = len(state["range_steps"])
+        state["unit_intercepts"][...] = chain.sites.intercepts[:-1, : len(self.community.species)]
+        state["unit_factors"][...] = part.levels.factors[:-1]
+        state["factor_spatial_share"][...] = part.space.precision.shares[:spatial]
+        state["factor_spatial_range"][...] = part.space.precision.ranges[:spatial]
+        for name in self.variables:
+            draws[name][...] = getattr(part.trace, name)
+
+    def residual_scores(self, design: np.ndarray, state: State) -> np.ndarray:
+        """Return eps, the scores less their prior mean, as sites by factors. `design` is (tile, term, site)."""
+        scores = np.hstack(list(state["site_scores"] - state["trends"] @ design))[:, : len(self.community.sites)].T
+        for number, level in enumerate(self.levels[: self.linked]):
+            units = state["unit_factors"][self.starts[number] : self.starts[number + 1]]
+            scores = scores - (units @ state["level_map"][number])[level.index]
+        return scores
+
+    @property
+    def _full_shapes(self) -> list[tuple[int, int]]:
+        """The shapes of what `full_draw` returns."""
+        units = int(self.starts[-1])
+        sites = len(self.community.sites) if self.places else 0
+        return [(units, self.factors), (units, len(self.community.species)), (sites, self.factors)]
+
+    def full_draw(self, design: np.ndarray, state: State) -> list[np.ndarray]:
+        """Return xi, u and eps of a state. Without coordinates, eps has no sites."""
+        scores = self.residual_scores(design, state) if self.places else np.zeros((0, self.factors))
+        return [state["unit_factors"], state["unit_intercepts"], scores]
 
     def to_record(self) -> Record:
         return {"prior": self.prior._asdict(), "neighbours": self.neighbours}
 
     @classmethod
-    def from_record(cls, record: Record, community: Community, factors: int) -> Self:
-        return cls(community, factors, SiteEffectPrior(**record["prior"]), record["neighbours"])
+    def from_record(cls, record: Record, community: Community, factors: int, tiles: int) -> Self:
+        return cls(community, factors, tiles, SiteEffectPrior(**record["prior"]), record["neighbours"])
 
 
-SLOTS = 50
-LEAST_SLOTS = 5
-BYTES = 64 * 2**20
-"""A chain has as many slots as fit in this, within those two limits."""
-PARTS = ("kept_unit_factors", "kept_unit_intercepts", "kept_site_scores")
-KEYS = ("kept_draws", *PARTS)
-"""In the state. They are never changed in place."""
+_UNITS = {"groups": "group", "time": "time", "cells": "square"}
 
 
-@dataclass(frozen=True, eq=False)
-class FullDraws:
-    """Each array has a first axis of draws."""
-
-    chain: np.ndarray
-    draw: np.ndarray
-    """Which stored draw each belongs to, counted from 0."""
-    unit_factors: np.ndarray
-    """xi: the units of all levels, by factors."""
-    unit_intercepts: np.ndarray
-    """u, in residual standard deviations: units by species."""
-    site_scores: np.ndarray
-    """eps: sites by factors. Without coordinates it has no sites."""
+def _sized(level: Level, structure: Structure) -> str:
+    """Return a level's name with its number of units, as in "plot (24 groups)"."""
+    size = counted(len(level.units), _UNITS[level.kind])
+    if level.kind == "cells":
+        return f"cells ({size} of side {structure.cell_size:g}{' km' if structure.lonlat else ''})"
+    return f"{level.name} ({size})"
 
 
-def _shapes(effects: SiteEffects) -> list[tuple[int, int]]:
-    units = int(effects.starts[-1])
-    sites = len(effects.community.sites) if effects.places else 0
-    return [(units, effects.factors), (units, len(effects.community.species)), (sites, effects.factors)]
+def _of_levels(effects: SiteEffects) -> list[str]:
+    """Return the sentences of the methods on the levels' intercepts and factors."""
+    if not effects.levels:
+        return []
+    structure = effects.community.structure
+    levels = ", ".join(_sized(level, structure) for level in effects.levels)
+    sentences = [
+        f"Each species had normal random intercepts for {levels}, with one standard deviation for each level, which "
+        f"had a half-normal prior of scale {effects.prior.level_sd:g}."
+    ]
+    if effects.linked:
+        names = ", ".join(level.name for level in effects.levels[: effects.linked])
+        sentences.append(
+            f"The units of {names} also had factors of their own, which a matrix for each level turned into site "
+            f"scores; the size of that matrix had a half-normal prior of scale {effects.prior.map_sd:g}."
+        )
+    return sentences + [
+        f"We included {level} because {covariate} was constant within its groups."
+        for level, covariate in structure.found.items()
+    ]
 
 
-def slot_bytes(effects: SiteEffects) -> int:
-    return 4 * sum(rows * columns for rows, columns in _shapes(effects))
+def _of_time(effects: SiteEffects) -> list[str]:
+    """Return the sentence of the methods on time, if there is any."""
+    if not (time := effects.community.structure.time):
+        return []
+    return [f"The correlation of the effects of {time} fell exponentially with the gap, at a log-normal range."]
 
 
-def slot_count(effects: SiteEffects) -> int:
-    return min(max(BYTES // slot_bytes(effects), LEAST_SLOTS), SLOTS)
-
-
-def start(effects: SiteEffects) -> State:
-    slots = slot_count(effects)
-    parts = {name: np.zeros((slots, *shape), np.float32) for name, shape in zip(PARTS, _shapes(effects), strict=True)}
-    return {"kept_draws": np.zeros(slots, np.int64), **parts}
-
-
-def _stride(draws: int, slots: int) -> int:
-    stride = 1
-    while draws > stride * slots:
-        stride *= 2
-    return stride
-
-
-def due(state: State, done: int, last: int) -> Iterator[int]:
-    """The numbers of the draws to keep, after `done` and up to `last`."""
-    slots = len(state["kept_draws"])
-    return (number for number in range(done + 1, last + 1) if number % _stride(number, slots) == 0)
-
-
-def residual_scores(effects: SiteEffects, design: np.ndarray, state: State) -> np.ndarray:
-    """eps, sites by factors. `design` is (tile, term, site)."""
-    scores = np.hstack(list(state["site_scores"] - state["trends"] @ design))[:, : len(effects.community.sites)].T
-    for number, level in enumerate(effects.levels[: effects.linked]):
-        units = state["unit_factors"][effects.starts[number] : effects.starts[number + 1]]
-        scores = scores - (units @ state["level_map"][number])[level.index]
-    return scores
-
-
-def keep(effects: SiteEffects, design: np.ndarray, state: State, number: int, kept: State) -> None:
-    """Write the present state, which is that of draw `number`, into a free slot of `kept`."""
-    numbers = kept["kept_draws"]
-    slot = np.argmax((numbers == 0) | (numbers % _stride(number, len(numbers)) != 0))
-    numbers[slot] = number
-    kept["kept_unit_factors"][slot] = state["unit_factors"]
-    kept["kept_unit_intercepts"][slot] = state["unit_intercepts"]
-    if effects.places:
-        kept["kept_site_scores"][slot] = residual_scores(effects, design, state)
-
-
-def full_draws(states: Iterable[State], length: int) -> FullDraws:
-    """Those among each chain's first `length` draws."""
-    found = []
-    for chain, state in enumerate(states):
-        numbers = state["kept_draws"]
-        slots = np.flatnonzero((numbers > 0) & (numbers <= length))
-        slots = slots[np.argsort(numbers[slots])]
-        found.append((np.full(len(slots), chain), numbers[slots] - 1, *(state[name][slots] for name in PARTS)))
-    return FullDraws(*(np.concatenate(arrays) for arrays in zip(*found, strict=True)))
+def _of_space(effects: SiteEffects) -> list[str]:
+    """Return the sentences of the methods on the spatial prior, if there is one."""
+    if not effects.places:
+        return []
+    structure = effects.community.structure
+    distance = f"distance in {' and '.join(structure.coordinates)}"
+    if structure.lonlat:
+        distance = "chordal distance on a sphere"
+    return [
+        f"Each factor's site scores were a Gaussian process over {counted(len(effects.neighbours), 'place')}, with a "
+        f"nugget and an exponential correlation in {distance}, in the approximation of Vecchia (1988) with "
+        f"{counted(effects.neighbours.shape[1], 'neighbour')}.",
+        f"Each factor's spatial share was uniform from 0 to {effects.prior.spatial_cap:g}, and its range was "
+        "log-normal, centred between the spacing of the places and half their extent.",
+    ]

@@ -1,4 +1,4 @@
-"""A survey's levels and places, and their part of a chain's state, as the kernels want them."""
+"""A survey's levels and places as the kernels take them, with the neighbours of each place (Vecchia 1988)."""
 
 import itertools
 from dataclasses import dataclass
@@ -6,44 +6,96 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
+from scipy.spatial import KDTree
 
-from gjamclust.models.sampler import State
-from gjamclust.models.site_effects import SiteEffects, member_distances
+from gjamclust.data.sites import Level, Places
 from gjamclust_kernels.factor.site_effects.field import Neighbourhoods, factorise, new_field, new_precision
-from gjamclust_kernels.factor.site_effects.levels import Levels
 from gjamclust_kernels.factor.site_effects.pairs import LinkedUnits
-from gjamclust_kernels.factor.site_effects.recording import new_site_effect_trace
-from gjamclust_kernels.factor.site_effects.steps import SitePart, Space, new_site_effect_work
 from gjamclust_kernels.factor.site_effects.units import Overlaps
-from gjamclust_kernels.factor.sweep import FactorChain
+
+_MOST_ORDERED = 5000
+"""Maximin ordering takes the square of the places. Beyond this many, a random order is nearly as good."""
+
+
+def _order(points: np.ndarray) -> np.ndarray:
+    """Return an order of the places in which each is the farthest from all before it (Guinness 2018)."""
+    if len(points) > _MOST_ORDERED:
+        return np.argsort(np.arange(len(points), dtype=np.uint64) * np.uint64(0x9E3779B97F4A7C15), kind="stable")
+    order = [int(np.argmin(np.sum((points - points.mean(axis=0)) ** 2, axis=1)))]
+    nearest = np.full(len(points), np.inf)
+    for _ in range(len(points) - 1):
+        np.minimum(nearest, np.sum((points - points[order[-1]]) ** 2, axis=1), out=nearest)
+        nearest[order[-1]] = -1.0
+        order.append(int(np.argmax(nearest)))
+    return np.array(order)
+
+
+def earlier_neighbours(points: np.ndarray, count: int) -> np.ndarray:
+    """Return each place's `count` nearest earlier places. Where there are fewer, len(points) fills the row."""
+    total = len(points)
+    order = _order(points)
+    ordered = points[order]
+    found = np.full((total, min(count, total - 1)), total)
+    start = 1
+    while start < total:
+        stop = min(2 * start, total)
+        tree = KDTree(ordered[:stop])
+        pending = np.arange(start, stop)
+        reach = 3 * count
+        while pending.size:
+            near = tree.query(ordered[pending], list(range(1, min(reach, stop) + 1)))[1]
+            earlier = near < pending[:, None]
+            first = np.argsort(~earlier, axis=1, kind="stable")[:, : found.shape[1]]
+            chosen = np.where(np.take_along_axis(earlier, first, 1), np.take_along_axis(near, first, 1), total)
+            found[pending, : chosen.shape[1]] = chosen
+            pending = pending[earlier.sum(axis=1) < np.minimum(pending, count)]
+            reach *= 4
+        start = stop
+    neighbours = np.empty_like(found, np.int32)
+    neighbours[order] = np.append(order, total)[found]
+    return neighbours
+
+
+def member_distances(points: np.ndarray, members: np.ndarray) -> np.ndarray:
+    """Return the distances among the places in each row of `members`, as an upper triangle. A missing one is far."""
+    first, second = np.triu_indices(members.shape[1], 1)
+    spots = np.vstack([points, np.full(points.shape[1], np.nan)])[members]
+    distances = np.empty((len(members), len(first)), np.float32)
+    for pair, (a, b) in enumerate(zip(first, second, strict=True)):
+        distances[:, pair] = np.nan_to_num(np.linalg.norm(spots[:, a] - spots[:, b], axis=1), nan=1e30)
+    return distances
 
 
 @dataclass(frozen=True, eq=False)
 class SiteLayout:
-    """What does not change while a model is sampled."""
+    """The levels and places in the kernels' form, none of which changes while a model is sampled."""
 
-    effects: SiteEffects
+    levels: list[Level]
+    starts: np.ndarray
+    places: Places | None
     units: np.ndarray
     """(level, tile, site)."""
     counts: np.ndarray
     gaps: np.ndarray
-    parts: LinkedUnits
+    linked_units: LinkedUnits
     hoods: Neighbourhoods
     overlaps: Overlaps
 
 
 def _tiled(index: np.ndarray, spare: int, shape: tuple[int, int]) -> np.ndarray:
+    """Return each site's index in tiles of this shape, with `spare` in the padding."""
     tiles = np.full(shape, spare, np.uint32)
     tiles.ravel()[: len(index)] = index
     return tiles
 
 
 def _cross_table(rows: np.ndarray, columns: np.ndarray, shape: tuple[int, int]) -> sparse.csr_array:
+    """Return a sparse table of how often each pair of a row and a column occurs."""
     return sparse.coo_array((np.ones(rows.size), (rows.ravel(), columns.ravel())), shape).tocsr()
 
 
-def _parts(indices: np.ndarray, starts: np.ndarray) -> LinkedUnits:
-    """`indices` is (level, site)."""
+def _linked_units(indices: np.ndarray, starts: np.ndarray) -> LinkedUnits:
+    """Return, for each pair of levels, the sets of units that shared sites connect. `indices` is (level, site)."""
     levels: list[int] = []
     sides = [np.zeros(0, np.int64)]
     for pair in itertools.combinations(range(len(indices)), 2):
@@ -60,11 +112,12 @@ def _parts(indices: np.ndarray, starts: np.ndarray) -> LinkedUnits:
     return LinkedUnits(np.array(levels, np.int64), np.cumsum([len(side) for side in sides]), np.concatenate(sides))
 
 
-def _neighbourhoods(effects: SiteEffects, shape: tuple[int, int]) -> Neighbourhoods:
-    total = len(effects.neighbours)
-    members = np.column_stack([effects.neighbours, np.arange(total)]).astype(np.uint32)
+def _neighbourhoods(places: Places | None, neighbours: np.ndarray, shape: tuple[int, int]) -> Neighbourhoods:
+    """Return each place's neighbours, their distances, and the places that have it as a neighbour."""
+    total = len(neighbours)
+    members = np.column_stack([neighbours, np.arange(total)]).astype(np.uint32)
     index, counts, points = np.zeros(0, int), np.zeros(0), np.zeros((0, 1))
-    if places := effects.places:
+    if places:
         index, counts, points = places.index, places.counts, places.points
     entries = np.argsort(members, axis=None, kind="stable")
     readers, slots = np.divmod(entries.astype(np.uint32), np.uint32(members.shape[1]))
@@ -80,67 +133,36 @@ def _neighbourhoods(effects: SiteEffects, shape: tuple[int, int]) -> Neighbourho
     )
 
 
-def lay_out(effects: SiteEffects, shape: tuple[int, int]) -> SiteLayout:
-    """`shape` is (tiles, sites in each)."""
-    starts = effects.starts
-    sites = len(effects.community.sites)
-    indices = np.zeros((len(effects.levels), sites), np.int64)
-    units = np.zeros((len(effects.levels), *shape), np.uint32)
+def level_starts(levels: list[Level]) -> np.ndarray:
+    """Return each level's first unit among those of all levels, and then their number."""
+    return np.cumsum([0, *(len(level.units) for level in levels)])
+
+
+def lay_out(levels: list[Level], places: Places | None, neighbours: np.ndarray, shape: tuple[int, int]) -> SiteLayout:
+    """Return the layout for tiles whose `shape` is (tiles, sites in each)."""
+    starts = level_starts(levels)
+    sites = len(places.index if places else levels[0].index)
+    indices = np.zeros((len(levels), sites), np.int64)
+    units = np.zeros((len(levels), *shape), np.uint32)
     gaps = np.full(starts[-1] + 1, np.inf)
-    for number, level in enumerate(effects.levels):
+    for number, level in enumerate(levels):
         indices[number] = starts[number] + level.index
         units[number] = _tiled(indices[number], starts[-1], shape)
         if level.kind == "time":
             gaps[starts[number] + 1 : starts[number + 1]] = np.diff(level.units)
-    place_of = effects.places.index if effects.places else np.zeros(sites, int)
+    place_of = places.index if places else np.zeros(sites, int)
     table = _cross_table(indices, np.broadcast_to(place_of, indices.shape), (starts[-1], place_of.max() + 1))
     overlaps = Overlaps(table.indptr.astype(np.int64), table.indices.astype(np.uint32), table.data.astype(np.float32))
     counts = np.bincount(indices.ravel(), minlength=starts[-1] + 1).astype(np.float64)
-    return SiteLayout(effects, units, counts, gaps, _parts(indices, starts), _neighbourhoods(effects, shape), overlaps)
-
-
-def unpack(layout: SiteLayout, state: State, chain: FactorChain, draws: int) -> SitePart:
-    """With room for `draws`. It shares memory with `state`, except for what `pack` copies back."""
-    effects = layout.effects
-    factors = effects.factors
-    kinds = [level.kind for level in effects.levels]
-    carry, diagonal, below = np.zeros((3, len(layout.gaps)))
-    levels = Levels(
-        starts=effects.starts,
-        linked=effects.linked,
-        time=kinds.index("time") if "time" in kinds else -1,
-        counts=layout.counts,
-        gaps=layout.gaps,
-        factors=np.vstack([state["unit_factors"], np.zeros(factors)]),
-        maps=state["level_map"],
-        sds=state["level_sd"],
-        map_sds=state["level_map_sd"],
-        time_range=state["time_range"],
-        carry=carry,
-        diagonal=diagonal,
-        below=below,
-    )
-    hoods = layout.hoods
-    precision = new_precision(hoods, factors, state["factor_spatial_share"], state["factor_spatial_range"])
-    proposed = new_precision(hoods, factors, state["factor_spatial_share"], state["factor_spatial_range"])
-    space = Space(hoods, layout.overlaps, precision, proposed, state["range_steps"], new_field(hoods, factors))
-    weights = chain.coefficient_prior.weights
-    work = new_site_effect_work(chain.species.columns, chain.sites, levels, len(hoods.members), weights)
-    return SitePart(effects.prior, levels, layout.parts, space, work, new_site_effect_trace(draws, len(kinds), factors))
-
-
-def pack(structure: SitePart, state: State) -> None:
-    spatial = len(state["range_steps"])
-    state["unit_factors"][...] = structure.levels.factors[:-1]
-    state["factor_spatial_share"][...] = structure.space.precision.shares[:spatial]
-    state["factor_spatial_range"][...] = structure.space.precision.ranges[:spatial]
+    hoods = _neighbourhoods(places, neighbours, shape)
+    return SiteLayout(levels, starts, places, units, counts, gaps, _linked_units(indices, starts), hoods, overlaps)
 
 
 def site_conditionals(
     layout: SiteLayout, shares: np.ndarray, ranges: np.ndarray, scores: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The prior mean and variance of each entry of eps, sites by factors, given eps at all other sites."""
-    places = layout.effects.places
+    """Return the prior mean and variance of each entry of eps, sites by factors, given eps at all other sites."""
+    places = layout.places
     assert places is not None
     hoods = layout.hoods
     total, size = hoods.members.shape

@@ -1,7 +1,4 @@
-"""The sweeps that a sampler is asked for, as the kernels take them.
-
-The counts from which a sampler reports its acceptance rates. `gjamclust_kernels.sweeps` fills them.
-"""
+"""What every sampler does around its kernel: plan the sweeps of a call, and name its acceptance rates."""
 
 from collections.abc import Iterable, Sequence
 
@@ -12,23 +9,24 @@ from gjamclust_kernels.sweeps import Sweeps
 
 
 def next_sweeps(state: State, count: int, schedule: Schedule) -> tuple[Sweeps, int]:
-    """The `count` sweeps that follow a state, and how many of them are stored."""
+    """Return the `count` sweeps that follow a state, and how many of them are stored."""
     done = int(state["sweep"][0])
     stored = schedule.draws_after(done + count) - schedule.draws_after(done)
     return Sweeps(done + 1, done + count, schedule.warmup, schedule.thin), stored
 
 
 def with_tally(state: State, rates: Sequence[str]) -> State:
-    """The state, with an empty tally for these rates if it has none. A state of format 1 has none."""
+    """Return the state, with an empty tally unless it has one for this many rates."""
     if len(state.get("tally", ())) == len(rates):
         return state
     return state | {"tally": np.zeros((len(rates), 2), np.int64)}
 
 
 def rate_variables(rates: Iterable[str]) -> dict[str, Variable]:
+    """Return the variables under which these acceptance rates are stored."""
     return {name: Variable((), "float32", statistic=True) for name in rates}
 
 
 def by_name(rates: Sequence[str], recorded: np.ndarray) -> dict[str, np.ndarray]:
-    """The columns of a (draw, rate) array."""
+    """Return the columns of a (draw, rate) array by the rates' names."""
     return dict(zip(rates, recorded.T.copy(), strict=True))

@@ -1,10 +1,10 @@
 """The settings that define the probit models."""
 
-import logging
 from dataclasses import dataclass
 
 from gjamclust.errors import InputError
 from gjamclust.settings.declare import Settings, option, setting
+from gjamclust.wording import warn
 
 CLUSTERED = ("dp", "dp_c", "py_c")
 MODELS = ("sdm", "lvm", *CLUSTERED, "full", "fiedler")
@@ -21,11 +21,10 @@ _USED_BY = {
     "atoms": CLUSTERED,
     "allocation": ("dp", "dp_c"),
 }
-log = logging.getLogger(__name__)
 
 
 def unused_by(models: object) -> set[str]:
-    """The settings that mean nothing to a model, or to any in a list."""
+    """Return the names of the settings that mean nothing to a model, or to any in a list."""
     listed = models if isinstance(models, list) else [models]
     return {name for name, users in _USED_BY.items() if not any(str(model) in users for model in listed)}
 
@@ -99,5 +98,5 @@ class ModelSettings(Settings):
         for name in sorted(unused_by(self.model)):
             if getattr(self, name) != (default := getattr(ModelSettings, name)):
                 users = ", ".join(_USED_BY[name])
-                log.warning(f"Warning: --model {self.model} ignores {option(name)}, which is for {users}.")
+                warn(f"--model {self.model} ignores {option(name)}, which is for {users}.")
                 object.__setattr__(self, name, default)

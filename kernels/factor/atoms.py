@@ -14,7 +14,7 @@ import numpy as np
 from gjamclust_kernels.factor.state import Columns, FactorConstants, Species
 from gjamclust_kernels.jit import inline, inner
 from gjamclust_kernels.numerics import vectors
-from gjamclust_kernels.numerics.linalg import cholesky, copy_matrix, solve_upper, wishart
+from gjamclust_kernels.numerics.linalg import cholesky, copy_matrix, identity, solve_upper, wishart
 from gjamclust_kernels.numerics.random import normal, uniform
 from gjamclust_kernels.sweeps import count
 
@@ -23,6 +23,8 @@ _SCATTER_STEPS = (0.15, 0.4, 1.2)
 
 
 class Atoms(NamedTuple):
+    """The atoms, their members, and the parameters of the loadings' prior."""
+
     values: np.ndarray
     """(atom, row like `effects`). Only the loadings' entries of occupied atoms mean anything."""
     labels: np.ndarray
@@ -30,9 +32,9 @@ class Atoms(NamedTuple):
     precision: np.ndarray
     """D^-1."""
     scatter: np.ndarray
-    """[rho]."""
+    """The scatter rho, in an array of one element so that a kernel can update it."""
     scale: np.ndarray
-    """[psi]."""
+    """The scale psi of D's prior, likewise."""
     first: np.ndarray
     """Each atom's first species, or -1."""
     following: np.ndarray
@@ -40,10 +42,10 @@ class Atoms(NamedTuple):
 
 
 class ClusterMoments(NamedTuple):
-    """Of the loadings, by occupied atom, with working space. Of the matrices only the lower triangles count."""
+    """The moments of the loadings in each occupied atom, with working space. Only lower triangles count."""
 
     clusters: np.ndarray
-    """[how many rows of the next three are in use]."""
+    """How many rows of the next three arrays are in use. It has one element."""
     atoms: np.ndarray
     sizes: np.ndarray
     means: np.ndarray
@@ -55,6 +57,7 @@ class ClusterMoments(NamedTuple):
 
 
 def new_cluster_moments(columns: Columns, species: int) -> ClusterMoments:
+    """Allocate the moments for as many clusters as there are species."""
     factors = columns.factors
     atoms, sizes = np.zeros((2, species), np.int64)
     within, matrix, root = np.zeros((3, factors, factors))
@@ -83,13 +86,14 @@ def embed_prior(columns: Columns, atoms: Atoms, share: float, out: np.ndarray) -
 
 @inline
 def step_scatter(scatter: float, spread: float, stream: np.ndarray) -> float:
-    """A random-walk proposal on logit rho. Its Jacobian is rho (1 - rho)."""
+    """Return a random-walk proposal for rho, on its logit. The Jacobian is rho (1 - rho)."""
     odds = scatter / (1.0 - scatter) * math.exp(spread * normal(stream))
     return odds / (1.0 + odds)
 
 
 @inner
 def sum_clusters(species: Species, atoms: Atoms, out: ClusterMoments) -> None:
+    """Write each cluster's size and mean loadings into `out`, and the sum of squares within all clusters."""
     terms, factors, _ = species.columns
     clusters = 0
     for k in range(atoms.first.size):
@@ -131,7 +135,7 @@ def set_scale_matrix(moments: ClusterMoments, constants: FactorConstants, scatte
     degrees = len(matrix) + constants.atom_degrees
     for a in range(len(matrix)):
         for b in range(a + 1):
-            matrix[a, b] = scale * (a == b)
+            matrix[a, b] = scale * identity(a, b)
             if scatter > 0.0:
                 matrix[a, b] += moments.within[a, b] / scatter
     for cluster in range(moments.clusters[0]):
@@ -147,7 +151,7 @@ def set_scale_matrix(moments: ClusterMoments, constants: FactorConstants, scatte
 
 @inner
 def _log_density(moments: ClusterMoments, constants: FactorConstants, scatter: float, scale: float) -> float:
-    """Of the loadings given rho and psi, with the atoms and D integrated out."""
+    """Return the log density of the loadings given rho and psi, with the atoms and D integrated out."""
     factors = len(moments.matrix)
     degrees = set_scale_matrix(moments, constants, scatter, scale)
     value = 0.5 * factors * (factors + constants.atom_degrees) * math.log(scale)
@@ -164,7 +168,7 @@ def _log_density(moments: ClusterMoments, constants: FactorConstants, scatter: f
 def move_scatter(
     atoms: Atoms, moments: ClusterMoments, constants: FactorConstants, accepted: np.ndarray, stream: np.ndarray
 ) -> None:
-    """Random-walk Metropolis on logit rho, with the atoms and D integrated out (Liu 1994)."""
+    """Move rho by random-walk Metropolis on its logit, with the atoms and D integrated out (Liu 1994)."""
     current = _log_density(moments, constants, atoms.scatter[0], atoms.scale[0])
     for spread in _SCATTER_STEPS:
         old = atoms.scatter[0]
@@ -180,7 +184,7 @@ def move_scatter(
 def move_scale(
     atoms: Atoms, moments: ClusterMoments, constants: FactorConstants, accepted: np.ndarray, stream: np.ndarray
 ) -> None:
-    """Random-walk Metropolis on log psi, with the atoms and D integrated out (Liu 1994)."""
+    """Move psi by random-walk Metropolis on its log, with the atoms and D integrated out (Liu 1994)."""
     factors = len(atoms.precision)
     spread = 3.0 / math.sqrt(factors * (factors + constants.atom_degrees))
     current = _log_density(moments, constants, atoms.scatter[0], atoms.scale[0])
@@ -197,14 +201,14 @@ def move_scale(
 
 @inner
 def draw_precision(atoms: Atoms, moments: ClusterMoments, constants: FactorConstants, stream: np.ndarray) -> None:
-    """The conjugate draw of D^-1 given the loadings (Taylor-Rodriguez et al. 2017)."""
+    """Draw D^-1 given the loadings, from its conjugate law (Taylor-Rodriguez et al. 2017)."""
     degrees = set_scale_matrix(moments, constants, atoms.scatter[0], atoms.scale[0])
     wishart(stream, degrees, moments.matrix, moments.root, atoms.precision)
 
 
 @inner
 def draw_atoms(columns: Columns, atoms: Atoms, moments: ClusterMoments, stream: np.ndarray) -> None:
-    """With scatter, the conjugate draw of each occupied atom: N((1 - rho) n m / t(n), rho (1 - rho) D / t(n))."""
+    """Draw each occupied atom from N((1 - rho) n m / t(n), rho (1 - rho) D / t(n)). It needs a scatter above 0."""
     terms, factors, _ = columns
     scatter = atoms.scatter[0]
     noise = moments.vector

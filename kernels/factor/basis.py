@@ -61,6 +61,7 @@ class Basis(NamedTuple):
 
 
 def new_basis(columns: Columns) -> Basis:
+    """Allocate a change of basis, with no shift."""
     terms, factors, size = columns
     shifts = columns.rows(factors)
     shifts[:, terms:size] = np.eye(factors)
@@ -82,7 +83,7 @@ def new_basis(columns: Columns) -> Basis:
 
 @inner
 def _sum_moments(species: Species, prior: DiagonalPrior, basis: Basis) -> None:
-    """The weighted products of (lambda, 1) with (beta less its prior mean, lambda, 1)."""
+    """Write into `basis.moments` the weighted products of (lambda, 1) with (beta less its prior mean, lambda, 1)."""
     terms, factors, size = species.columns
     centred = basis.old
     vectors.clear(basis.moments)
@@ -98,7 +99,7 @@ def _sum_moments(species: Species, prior: DiagonalPrior, basis: Basis) -> None:
 def draw_shift(
     species: Species, prior: DiagonalPrior, curvature: float, shift: Shift, basis: Basis, stream: np.ndarray
 ) -> None:
-    """Draw H, a term at a time. It needs the prior of beta to be Gaussian and diagonal.
+    """Draw H into `basis.shifts`, a term at a time. It needs the prior of beta to be Gaussian and diagonal.
 
     The log prior of the scores changes by -curvature |H|^2 / 2, less H' times `basis.pulls`. mu is the intercept of
     this regression of beta on the loadings, so the two crawl unless they move as one block.
@@ -165,6 +166,7 @@ def _set_maps(columns: Columns, basis: Basis) -> None:
 
 @inline
 def _carry_row(columns: Columns, row: np.ndarray, is_term: np.ndarray, basis: Basis) -> None:
+    """Take one row of effects to the new basis, in place."""
     vectors.copy(basis.old, row)
     vectors.multiply(row, is_term)
     for a in range(columns.factors):
@@ -192,7 +194,10 @@ def carry_species(species: Species, atoms: Atoms, is_term: np.ndarray, basis: Ba
 
 @inner
 def carry_tile(sites: SiteTiles, tile: int, transform: np.ndarray, stretches: np.ndarray, scores: np.ndarray) -> None:
-    """Apply to a tile what steps 2 and 3 did: omega = transform @ predictors, and each z times its stretch."""
+    """Apply steps 2 and 3 to a tile: its scores become transform @ predictors, and each z is multiplied by its stretch.
+
+    `scores` is working space.
+    """
     predictors = sites.predictors[tile]
     for a in range(len(transform)):
         combine(transform[a], predictors, scores[a], False)
@@ -204,7 +209,7 @@ def carry_tile(sites: SiteTiles, tile: int, transform: np.ndarray, stretches: np
 
 @inner
 def _draw_trends(species: Species, sums: Sums, variance: float, basis: Basis, stream: np.ndarray) -> None:
-    """The conjugate draw of G given the new scores. Each entry has this conditional `variance`."""
+    """Draw G given the new scores. Each entry has this conditional `variance`."""
     terms, factors, _ = species.columns
     for a in range(factors):
         for k in range(terms):
@@ -225,7 +230,7 @@ def move_basis(
     basis: Basis,
     stream: np.ndarray,
 ) -> None:
-    """For independent sites: the shift and the map with G integrated out, then G."""
+    """Draw the shift and the map with G integrated out, take the species along, and draw G. Sites are independent."""
     terms, factors, _ = species.columns
     sites = sums.sites
     gram = sums.gram

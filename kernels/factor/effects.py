@@ -21,8 +21,8 @@ from gjamclust_kernels.numerics.vector_normal import fill_normal
 from gjamclust_kernels.probit.observations import TWO_CLASSES, Constants, Observations
 from gjamclust_kernels.probit.thresholds import stretch
 
-FULLER_RELAXATION = 0.98
-"""Of beta's residual, which needs little noise: it gets that from z and from step 4."""
+RESIDUAL_RELAXATION = 0.98
+"""The over-relaxation of beta's residual, which needs little noise: it gets that from z and from step 4."""
 
 
 class Sums(NamedTuple):
@@ -36,6 +36,8 @@ class Sums(NamedTuple):
 
 
 class EffectWork(NamedTuple):
+    """The working space of step 2."""
+
     noise: np.ndarray
     """Standard normal, like `effects`."""
     quadratics: np.ndarray
@@ -53,6 +55,7 @@ class EffectWork(NamedTuple):
 
 
 def new_effect_work(columns: Columns, species: int) -> EffectWork:
+    """Allocate the working space of step 2."""
     return EffectWork(
         noise=columns.rows(species),
         quadratics=np.zeros(species),
@@ -69,14 +72,14 @@ def new_effect_work(columns: Columns, species: int) -> EffectWork:
 
 @inline
 def conditional(prior: DiagonalPrior, sites: int, j: int, i: int) -> tuple[Vector, Vector]:
-    """At entries i to i + 15: h_j, which is 0 beyond the terms, and the prior term."""
+    """Return species j's h_j, which is 0 beyond the terms, and its prior term, at entries i to i + 15."""
     precision = load(prior.precisions, i) * prior.weights[j]
     return load(prior.is_term, i) / (precision + sites), precision * load(prior.means, (j, i))
 
 
 @inline
 def fitted(columns: Columns, gram: np.ndarray, row: np.ndarray, i: int) -> Vector:
-    """At entries i to i + 15: [X W]'W times the loadings in `row`."""
+    """Return [X W]'W times the loadings in `row`, at entries i to i + 15."""
     value = simd.splat(0.0)
     for a in range(columns.terms, columns.size):
         value = fma(row[a], load(gram, (a, i)), value)
@@ -85,11 +88,11 @@ def fitted(columns: Columns, gram: np.ndarray, row: np.ndarray, i: int) -> Vecto
 
 @inner
 def set_coefficients_aside(
-    species: Species, prior: DiagonalPrior, sums: Sums, relaxation: float, work: EffectWork, stream: np.ndarray
+    species: Species, prior: DiagonalPrior, sums: Sums, work: EffectWork, stream: np.ndarray
 ) -> None:
-    """Leave the over-relaxed residual in the place of each beta."""
+    """Overwrite each species' beta with its over-relaxed residual, and prepare `work` for the stretch."""
     effects = species.effects
-    spread = math.sqrt(1.0 - relaxation**2)
+    spread = math.sqrt(1.0 - RESIDUAL_RELAXATION**2)
     fill_normal(split(stream), work.noise)
     for j in range(len(effects)):
         explained = simd.splat(0.0)
@@ -101,7 +104,7 @@ def set_coefficients_aside(
             old = load(effects, (j, i))
             is_term = load(prior.is_term, i) > 0.0
             residual = old - variance * (products + pull - fit)
-            residual = fma(spread * simd.sqrt(variance), load(work.noise, (j, i)), -relaxation * residual)
+            residual = fma(spread * simd.sqrt(variance), load(work.noise, (j, i)), -RESIDUAL_RELAXATION * residual)
             store(effects, (j, i), simd.where(is_term, residual, old))
             explained = fma(variance * products, products, explained)
             linear = fma(products, simd.where(is_term, variance * (pull - fit), old), linear)
@@ -121,7 +124,10 @@ def stretch_species(
     accepted: np.ndarray,
     stream: np.ndarray,
 ) -> None:
-    """Multiply each species' scale or cut points, and its sums, by the factor that its `power` values are to take."""
+    """Draw a factor for each species with thresholds, and multiply those and its sums by it.
+
+    `power` counts the values that the factor multiplies. z itself is multiplied later, by `work.stretches`.
+    """
     for j in range(len(species.effects)):
         if observations.kinds[j] != TWO_CLASSES:
             work.stretches[j] = stretch(
@@ -136,7 +142,10 @@ def stretch_species(
 def _set_cluster_system(
     columns: Columns, prior: DiagonalPrior, sums: Sums, following: np.ndarray, first: int, work: EffectWork
 ) -> None:
-    """The law of the atom of the cluster that starts with species `first`, with its mean times 1 + RELAXATION."""
+    """Write into `work.system` the law of the atom whose cluster starts with species `first`.
+
+    Its mean is multiplied by 1 + RELAXATION.
+    """
     terms, _, size = columns
     gram = sums.gram
     members = 0

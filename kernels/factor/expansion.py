@@ -17,8 +17,17 @@ from gjamclust_kernels.probit.observations import Cells, Observations, cells_of
 from gjamclust_kernels.team import Member, meet, share
 
 
+class Likelihood(NamedTuple):
+    """All that a thread needs to work out the likelihood of any species."""
+
+    observations: Observations
+    species: Species
+    sites: SiteTiles
+    work: TileWork
+
+
 class Expansions(NamedTuple):
-    """Of the log likelihood, for each tile."""
+    """The second-order expansion of one species' log likelihood in each tile."""
 
     held: int
     """Leading coefficients whose curvature is not needed."""
@@ -29,60 +38,45 @@ class Expansions(NamedTuple):
 
 
 def new_expansions(columns: Columns, tiles: int, held: int) -> Expansions:
+    """Allocate the expansions of all tiles."""
     return Expansions(held, columns.rows(tiles, columns.size + 1), aligned_zeros((tiles, 8), np.float64))
 
 
 @inline
-def _set_tile(
-    observations: Observations,
-    species: Species,
-    sites: SiteTiles,
-    tile: int,
-    j: int,
-    point: np.ndarray,
-    had_z: bool,
-    mean: np.ndarray,
-) -> Cells:
-    """Set the means at `point`, and turn any z into quantiles."""
-    cells = cells_of(observations, species.thresholds, tile, j)
-    set_mean(sites, tile, j, point, mean)
+def _set_tile(likelihood: Likelihood, tile: int, j: int, point: np.ndarray, had_z: bool) -> Cells:
+    """Return species j's cells in a tile. Set their means for the effects `point`, and turn any z into quantiles."""
+    cells = cells_of(likelihood.observations, likelihood.species.thresholds, tile, j)
+    mean = likelihood.work.mean
+    set_mean(likelihood.sites, tile, j, point, mean)
     if had_z:
-        refresh(cells, mean, sites.latent[tile, j], np.uint64(0), True, False)
+        refresh(cells, mean, likelihood.sites.latent[tile, j], np.uint64(0), True, False)
     return cells
 
 
 @inner
-def pass_over(
-    observations: Observations, species: Species, sites: SiteTiles, j: int, work: TileWork, member: Member
-) -> None:
-    """Only turn species j's z into quantiles."""
-    for tile in share(member, len(sites.latent)):
-        _set_tile(observations, species, sites, tile, j, species.effects[j], True, work.mean)
+def pass_over(likelihood: Likelihood, j: int, member: Member) -> None:
+    """Turn species j's z into quantiles, in this thread's tiles."""
+    for tile in share(member, len(likelihood.sites.latent)):
+        _set_tile(likelihood, tile, j, likelihood.species.effects[j], True)
 
 
 @inner
 def expand_tiles(
-    observations: Observations,
-    species: Species,
-    sites: SiteTiles,
-    j: int,
-    point: np.ndarray,
-    had_z: bool,
-    out: Expansions,
-    work: TileWork,
-    member: Member,
+    likelihood: Likelihood, j: int, point: np.ndarray, had_z: bool, out: Expansions, member: Member
 ) -> None:
-    """Expand species j's log likelihood at `point`. If its latent row holds z, turn that into quantiles on the way.
+    """Expand species j's log likelihood at the effects `point`, into `out`. If `had_z`, its z become quantiles.
 
     The threads start together, share out the tiles, and end together.
     """
+    work = likelihood.work
+    size = likelihood.species.columns.size
     meet(member)
-    for tile in share(member, len(sites.latent)):
-        cells = _set_tile(observations, species, sites, tile, j, point, had_z, work.mean)
-        predictors = sites.predictors[tile]
+    for tile in share(member, len(likelihood.sites.latent)):
+        cells = _set_tile(likelihood, tile, j, point, had_z)
+        predictors = likelihood.sites.predictors[tile]
         out.values[tile, 0] = expand(cells, work.mean, work.derivatives)
         weighted_gram(predictors, work.derivatives[CURVATURE], out.systems[tile], out.held)
-        cross(work.derivatives[SLOPE : SLOPE + 1], predictors, out.systems[tile][species.columns.size :])
+        cross(work.derivatives[SLOPE : SLOPE + 1], predictors, out.systems[tile][size:])
     meet(member)
 
 

@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gjamclust_kernels.factor.atoms import Atoms, list_members
-from gjamclust_kernels.factor.expansion import Expansions, expand_tiles, gather, new_expansions, pass_over
+from gjamclust_kernels.factor.expansion import Expansions, Likelihood, expand_tiles, gather, new_expansions, pass_over
 from gjamclust_kernels.factor.proposal import Proposal, new_proposal, prepare, propose, weigh_way_back
 from gjamclust_kernels.factor.rooms import (
     CLOSED,
@@ -30,8 +30,7 @@ from gjamclust_kernels.factor.rooms import (
     open_room,
     resize,
 )
-from gjamclust_kernels.factor.scores import TileWork
-from gjamclust_kernels.factor.state import Columns, SiteTiles, Species
+from gjamclust_kernels.factor.state import Columns, Species
 from gjamclust_kernels.factor.terms import DiagonalPrior
 from gjamclust_kernels.factor.urn import Urn, break_sticks
 from gjamclust_kernels.jit import inline, inner
@@ -39,7 +38,6 @@ from gjamclust_kernels.numerics import gaussian, vectors
 from gjamclust_kernels.numerics.random import split, uniform
 from gjamclust_kernels.numerics.simd import LANES
 from gjamclust_kernels.numerics.vector_normal import fill_normal
-from gjamclust_kernels.probit.observations import Observations
 from gjamclust_kernels.sweeps import count
 from gjamclust_kernels.team import Member, meet
 
@@ -51,6 +49,8 @@ NEAR_TIES = 0.1
 
 
 class Allocation(NamedTuple):
+    """How species are allotted to atoms: the method, its prior and the open room."""
+
     method: int
     urn: Urn
     rooms: Rooms
@@ -60,7 +60,17 @@ class Allocation(NamedTuple):
     """Log weights of the atoms."""
 
 
+class Due(NamedTuple):
+    """Which species move in this sweep: none during the `hold`, and else species j once in `periods[j]` sweeps."""
+
+    hold: bool
+    sweep: int
+    periods: np.ndarray
+
+
 class LabelWork(NamedTuple):
+    """The working space of step 4."""
+
     expansions: Expansions
     proposal: Proposal
     noise: np.ndarray
@@ -69,12 +79,14 @@ class LabelWork(NamedTuple):
 
 
 def new_allocation(method: int, urn: Urn, rooms: Rooms, columns: Columns) -> Allocation:
+    """Return an allocation by this method, with new working space."""
     atoms = len(rooms.sizes)
     deal_work = new_deal_work(columns, len(rooms.order), atoms)
     return Allocation(method, urn, rooms, new_choices(columns, atoms), deal_work, np.zeros(atoms))
 
 
 def new_label_work(columns: Columns, species: int, tiles: int, moved_terms: int, scatter: np.ndarray) -> LabelWork:
+    """Allocate the working space of step 4, which moves at most `moved_terms` coefficients."""
     held = max(columns.terms - moved_terms, 0)
     expansions = new_expansions(columns, tiles, held)
     return LabelWork(expansions, new_proposal(columns, held, scatter), columns.rows(species), columns.rows())
@@ -82,6 +94,7 @@ def new_label_work(columns: Columns, species: int, tiles: int, moved_terms: int,
 
 @inline
 def _offer(columns: Columns, values: np.ndarray, rooms: Rooms, choices: Choices, atom: int) -> None:
+    """Copy an atom into its column of the open room's choices."""
     for a in range(columns.terms, columns.size):
         choices.atoms[a, column_of(rooms, atom)] = values[atom, a]
 
@@ -104,7 +117,7 @@ def _begin(atoms: Atoms, allocation: Allocation, work: LabelWork, stream: np.nda
 
 @inner
 def _draw_atom(out: np.ndarray, share: float, work: LabelWork, stream: np.ndarray) -> None:
-    """From N(0, share D)."""
+    """Write a draw from N(0, share D) into the loadings' entries of `out`."""
     terms, _, size = work.proposal.columns
     fill_normal(split(stream), work.atom_noise)
     gaussian.draw(work.proposal.new_law, terms, size, size, out, work.atom_noise, math.sqrt(share))
@@ -129,6 +142,7 @@ def _offer_room(atoms: Atoms, allocation: Allocation, atom: int, work: LabelWork
 
 @inline
 def _resize(allocation: Allocation, atom: int, change: int) -> None:
+    """Add `change` members to an atom. With the urn, also bring its weights up to date."""
     if allocation.method == URN:
         resize(allocation.rooms, allocation.urn, allocation.choices, atom, change)
     else:
@@ -157,28 +171,23 @@ def _accept(
 
 @inner
 def move_labels(
-    observations: Observations,
-    species: Species,
-    sites: SiteTiles,
+    likelihood: Likelihood,
     atoms: Atoms,
     prior: DiagonalPrior,
     allocation: Allocation,
-    hold: bool,
-    periods: np.ndarray,
-    sweep: int,
+    due: Due,
     work: LabelWork,
-    tile_work: TileWork,
-    accepted: np.ndarray,
-    failed: np.ndarray,
+    tally: np.ndarray,
     stream: np.ndarray,
     member: Member,
 ) -> None:
-    """Move in turn the species that are due, or none if `hold`. The latent rows all go from z to quantiles.
+    """Move the label and effects of each species that is due, and turn all latent rows from z into quantiles.
 
-    Species j is due once in `periods[j]` sweeps, but always near ties. That is exact, since rho stays as it is here.
-    All threads expand, and the leader alone decides. `accepted` and `failed` are rows of the tally.
+    Near ties every species is due. That is exact, since rho stays as it is here.
+    All threads expand, and the leader alone decides. `tally` counts the accepted moves, then the failed expansions.
     """
-    leads = member.part == 0 and not hold
+    species = likelihood.species
+    leads = member.part == 0 and not due.hold
     clustered = allocation.method != UNCLUSTERED
     expansions = work.expansions
     proposal = work.proposal
@@ -189,11 +198,11 @@ def move_labels(
     column = 0
     log_ratio = 0.0
     for j in allocation.rooms.order:
-        if hold or not (all_due or (sweep + j) % periods[j] == 0):
-            pass_over(observations, species, sites, j, tile_work, member)
+        if due.hold or not (all_due or (due.sweep + j) % due.periods[j] == 0):
+            pass_over(likelihood, j, member)
             continue
         current = species.effects[j]
-        expand_tiles(observations, species, sites, j, current, True, expansions, tile_work, member)
+        expand_tiles(likelihood, j, current, True, expansions, member)
         if leads:
             if clustered:
                 if atoms.labels[j] >= allocation.rooms.stop[0]:
@@ -202,12 +211,12 @@ def move_labels(
             old = gather(species.columns, expansions, prior, j, current, proposal.expansion)
             column, log_ratio = propose(proposal, current, allocation.choices, work.noise[j], stream)
             log_ratio -= old
-        expand_tiles(observations, species, sites, j, proposal.effects, False, expansions, tile_work, member)
+        expand_tiles(likelihood, j, proposal.effects, False, expansions, member)
         if leads:
             log_ratio += gather(species.columns, expansions, prior, j, proposal.effects, proposal.expansion)
             log_ratio -= weigh_way_back(proposal, allocation.choices)
-            count(failed, not log_ratio < math.inf)
-            if count(accepted, math.log(uniform(stream)) < log_ratio < math.inf):
+            count(tally[1], not log_ratio < math.inf)
+            if count(tally[0], math.log(uniform(stream)) < log_ratio < math.inf):
                 _accept(species, atoms, allocation, j, column, work, stream)
             if clustered:
                 _resize(allocation, atoms.labels[j], 1)

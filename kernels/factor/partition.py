@@ -20,6 +20,8 @@ from gjamclust_kernels.numerics.vectors import exponentiate
 
 
 class PartitionWork(NamedTuple):
+    """The working space of the scan."""
+
     whitened: np.ndarray
     """(species, factor)."""
     root: np.ndarray
@@ -30,6 +32,7 @@ class PartitionWork(NamedTuple):
 
 
 def new_partition_work(columns: Columns, species: int, atoms: int) -> PartitionWork:
+    """Allocate the working space of the scan."""
     factors = columns.factors
     return PartitionWork(
         whitened=aligned_zeros((species, factors)),
@@ -41,6 +44,7 @@ def new_partition_work(columns: Columns, species: int, atoms: int) -> PartitionW
 
 @inner
 def _whiten(species: Species, atoms: Atoms, work: PartitionWork) -> None:
+    """Write the loadings into `work.whitened`, in a basis where D = I."""
     terms, factors, _ = species.columns
     copy_matrix(work.root, atoms.precision)
     cholesky(work.root, factors)
@@ -54,6 +58,7 @@ def _whiten(species: Species, atoms: Atoms, work: PartitionWork) -> None:
 
 @inline
 def _tally_member(work: PartitionWork, j: int, column: int, change: int) -> None:
+    """Add species j to a column's count and sum, or take it out if `change` is -1."""
     work.counts[column] += change
     for a in range(len(work.sums)):
         work.sums[a, column] += change * work.whitened[j, a]
@@ -62,15 +67,15 @@ def _tally_member(work: PartitionWork, j: int, column: int, change: int) -> None
 
 
 @inner
-def _open_room(labels: np.ndarray, rooms: Rooms, urn: Urn, choices: Choices, turn: int, work: PartitionWork) -> None:
-    """Open the room whose species begin at place `turn` of the order, and sum their loadings."""
-    open_room(rooms, urn, choices, labels[rooms.order[turn]])
+def _open_room(labels: np.ndarray, rooms: Rooms, urn: Urn, choices: Choices, place: int, work: PartitionWork) -> None:
+    """Open the room whose species begin at this `place` of the order, and sum their loadings."""
+    open_room(rooms, urn, choices, labels[rooms.order[place]])
     length = min(rooms.stop[0] - rooms.start[0] + LANES, work.counts.size)
     for i in range(0, length, LANES):
         store(work.counts, i, simd.splat(0.0))
         for a in range(len(work.sums)):
             store(work.sums, (a, i), simd.splat(0.0))
-    for j in rooms.order[turn:]:
+    for j in rooms.order[place:]:
         if labels[j] >= rooms.stop[0]:
             break
         _tally_member(work, j, column_of(rooms, labels[j]), 1)
@@ -85,10 +90,10 @@ def scan_labels(
     scatter = atoms.scatter[0]
     factors = len(work.sums)
     _whiten(species, atoms, work)
-    for turn in range(labels.size):
-        j = rooms.order[turn]
+    for place in range(labels.size):
+        j = rooms.order[place]
         if labels[j] >= rooms.stop[0]:
-            _open_room(labels, rooms, urn, choices, turn, work)
+            _open_room(labels, rooms, urn, choices, place, work)
         resize(rooms, urn, choices, labels[j], -1)
         _tally_member(work, j, column_of(rooms, labels[j]), -1)
         for i in range(0, choices.length[0], LANES):

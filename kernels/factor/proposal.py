@@ -35,9 +35,9 @@ class Proposal(NamedTuple):
     new_law: np.ndarray
     """D^-1 as a system, and that system eliminated."""
     log_det: np.ndarray
-    """[log det D^-1 / 2]."""
+    """log det D^-1 / 2, in an array of one element."""
     scatter: np.ndarray
-    """[rho]."""
+    """`Atoms.scatter`."""
     scattered: np.ndarray
     """With scatter, `system` in the unknowns: deviation, step to the atom. The deviation is eliminated."""
     unknowns: np.ndarray
@@ -49,6 +49,7 @@ class Proposal(NamedTuple):
 
 
 def new_proposal(columns: Columns, held: int, scatter: np.ndarray) -> Proposal:
+    """Allocate a proposal that leaves the first `held` coefficients as they are."""
     width = padded(2 * columns.factors + 1)
     return Proposal(
         columns=columns,
@@ -101,7 +102,10 @@ def _eliminate_deviation(proposal: Proposal) -> float:
 
 @inner
 def _weigh_atoms(proposal: Proposal, system: np.ndarray, first: int, point: np.ndarray, choices: Choices) -> None:
-    """Add to each atom's log prior weight the log density of the step to it, whose unknowns begin at `first`."""
+    """Set each atom's log posterior weight: its prior one plus the log density of the step to it.
+
+    The unknowns of that step begin at `first` in `system`.
+    """
     terms, factors, _ = proposal.columns
     steps = proposal.atom_steps
     for i in range(0, choices.length[0], LANES):
@@ -120,7 +124,7 @@ def _weigh_atoms(proposal: Proposal, system: np.ndarray, first: int, point: np.n
 
 @inner
 def _weigh_new_atom(proposal: Proposal, point: np.ndarray, log_prior: float) -> float:
-    """Add to a new atom's log prior weight the log of the stand-in's mean under N(0, D)."""
+    """Return a new atom's log prior weight plus the log of the stand-in's mean under N(0, D). Fills `fresh`."""
     terms, _, size = proposal.columns
     fresh = proposal.fresh
     value = log_prior
@@ -190,7 +194,7 @@ def propose(
 
 @inner
 def weigh_way_back(proposal: Proposal, choices: Choices) -> float:
-    """With the expansion now at the proposed effects, return log Z_new - q_new(old)."""
+    """Return log Z_new - q_new(old). The expansion must now be at the proposed effects."""
     log_total, _ = weigh(proposal, proposal.effects, choices)
     return log_total - gaussian.log_density(
         proposal.expansion, proposal.held, proposal.columns.size, proposal.step, -1.0

@@ -7,6 +7,7 @@ import numpy as np
 
 from gjamclust_kernels.factor.atoms import Atoms
 from gjamclust_kernels.factor.state import Columns, Species
+from gjamclust_kernels.factor.urn import Urn
 from gjamclust_kernels.jit import inner
 from gjamclust_kernels.numerics import vectors
 from gjamclust_kernels.probit.observations import Observations
@@ -25,11 +26,9 @@ class Trace(NamedTuple):
     scatter: np.ndarray
     atom_scale: np.ndarray
     within_share: np.ndarray
-    rates: np.ndarray
-    """(draw, row of the tally)."""
     score_root: np.ndarray
     own_variance: np.ndarray
-    """The symmetric root of the scores' covariance at a new site, and [the variance of all else]."""
+    """The symmetric root of the scores' covariance at a new site, and the variance of all else in one element."""
     variances: np.ndarray
     """Of each species' z there."""
     row: np.ndarray
@@ -37,7 +36,8 @@ class Trace(NamedTuple):
     """Working space."""
 
 
-def new_trace(columns: Columns, units: Units, marginals: Marginals, rates: int) -> Trace:
+def new_trace(columns: Columns, units: Units, marginals: Marginals) -> Trace:
+    """Allocate a trace for as many draws as `marginals` has."""
     draws, species, _ = marginals.beta.shape
     return Trace(
         units=units,
@@ -49,7 +49,6 @@ def new_trace(columns: Columns, units: Units, marginals: Marginals, rates: int) 
         scatter=np.zeros(draws),
         atom_scale=np.zeros(draws),
         within_share=np.zeros(draws),
-        rates=np.zeros((draws, rates), np.float32),
         score_root=np.eye(columns.factors),
         own_variance=np.ones(1),
         variances=np.zeros(species),
@@ -81,7 +80,7 @@ def record_effects(trace: Trace, draw: int, observations: Observations, species:
 
 @inner
 def _within_share(loadings: np.ndarray, atoms: Atoms) -> float:
-    """The sum of squares of the loadings around their clusters' means, over that around their overall mean."""
+    """Return the sum of squares of the loadings around their clusters' means, over that around their overall mean."""
     species, factors = loadings.shape
     within = 0.0
     overall = 0.0
@@ -103,8 +102,11 @@ def _within_share(loadings: np.ndarray, atoms: Atoms) -> float:
 
 
 @inner
-def record_partition(trace: Trace, draw: int, atoms: Atoms) -> None:
-    """Store the clusters, named in order of first appearance, and how tight they are. The loadings come first."""
+def record_partition(trace: Trace, draw: int, atoms: Atoms, urn: Urn) -> None:
+    """Store the clusters, named in order of first appearance, and their prior's parameters.
+
+    `record_effects` must come first.
+    """
     clusters = 0
     for j in range(atoms.labels.size):
         first = atoms.first[atoms.labels[j]]
@@ -114,6 +116,7 @@ def record_partition(trace: Trace, draw: int, atoms: Atoms) -> None:
         else:
             trace.cluster[draw, j] = trace.cluster[draw, first]
     trace.n_clusters[draw] = clusters
+    trace.alpha[draw] = urn.alpha if urn.discount else urn.parameter[0]
     trace.scatter[draw] = atoms.scatter[0]
     trace.atom_scale[draw] = atoms.scale[0]
     if atoms.scatter[0] > 0.0:

@@ -25,17 +25,19 @@ CLOSED = -1e30
 
 
 class Rooms(NamedTuple):
+    """The rooms into which the atoms are dealt, and which is open."""
+
     number: np.ndarray
-    """[how many rooms there are]."""
+    """How many rooms there are, in an array of one element."""
     sizes: np.ndarray
     """Species per atom."""
     order: np.ndarray
     """The species, room by room."""
     start: np.ndarray
     stop: np.ndarray
-    """[the open room's first atom], and [one past its last]."""
+    """The open room's first atom and one past its last, each in an array of one element."""
     empty: np.ndarray
-    """[how many of its atoms are empty]."""
+    """How many of its atoms are empty, likewise."""
 
 
 class Choices(NamedTuple):
@@ -47,10 +49,12 @@ class Choices(NamedTuple):
     """Log weights."""
     posterior: np.ndarray
     length: np.ndarray
-    """[columns in use]."""
+    """How many columns are in use, in an array of one element."""
 
 
 class DealWork(NamedTuple):
+    """The working space of `deal`."""
+
     renamed: np.ndarray
     filled: np.ndarray
     deck: np.ndarray
@@ -59,38 +63,47 @@ class DealWork(NamedTuple):
 
 
 def new_rooms(number: np.ndarray, species: int, atoms: int) -> Rooms:
+    """Return empty rooms. `number` is shared with the chain's state."""
     return Rooms(number, np.zeros(atoms, np.int64), np.arange(species), *np.zeros((3, 1), np.int64))
 
 
 def new_choices(columns: Columns, atoms: int) -> Choices:
+    """Allocate the columns for a room of up to this many atoms."""
     length = padded(atoms + 1)
     prior, posterior = aligned_zeros((2, length))
     return Choices(aligned_zeros((columns.size, length)), prior, posterior, np.zeros(1, np.int64))
 
 
 def new_deal_work(columns: Columns, species: int, atoms: int) -> DealWork:
+    """Allocate the working space of `deal`."""
     renamed, filled, deck = np.zeros((3, atoms), np.int64)
     return DealWork(renamed, filled, deck, columns.rows(species))
 
 
 @inline
 def _room_size(rooms: Rooms) -> int:
+    """Return the number of atoms in a full room."""
     return -(-rooms.sizes.size // rooms.number[0])
 
 
 @inline
-def count_clusters(rooms: Rooms) -> int:
+def fit_number(rooms: Rooms) -> None:
+    """Set the number of rooms to the fewest that hold the present clusters, `ROOM` to a room."""
     clusters = 0
     for size in rooms.sizes:
-        clusters += size > 0
-    return clusters
+        if size > 0:
+            clusters += 1
+    rooms.number[0] = -(-clusters // ROOM)
 
 
 @inner
 def deal(atoms: Atoms, rooms: Rooms, work: DealWork, stream: np.ndarray) -> None:
     """Deal the atoms into rooms, occupied ones first in each, and list the species by room. No room is then open."""
     labels = atoms.labels
-    renamed, filled, deck, values = work
+    renamed = work.renamed
+    filled = work.filled
+    deck = work.deck
+    values = work.values
     room_size = _room_size(rooms)
     for k in range(deck.size):
         renamed[k] = -1
@@ -125,6 +138,7 @@ def deal(atoms: Atoms, rooms: Rooms, work: DealWork, stream: np.ndarray) -> None
 
 @inline
 def column_of(rooms: Rooms, atom: int) -> int:
+    """Return the column of the choices that stands for an atom of the open room."""
     return atom - rooms.start[0] + 1
 
 
@@ -150,9 +164,11 @@ def open_room(rooms: Rooms, urn: Urn, choices: Choices, atom: int) -> None:
 def resize(rooms: Rooms, urn: Urn, choices: Choices, atom: int, change: int) -> None:
     """Add `change` members to an atom of the open room, and bring the urn's weights up to date."""
     column = column_of(rooms, atom)
-    rooms.empty[0] -= rooms.sizes[atom] == 0
+    if rooms.sizes[atom] == 0:
+        rooms.empty[0] -= 1
     rooms.sizes[atom] += change
-    rooms.empty[0] += rooms.sizes[atom] == 0
+    if rooms.sizes[atom] == 0:
+        rooms.empty[0] += 1
     choices.length[0] = max(choices.length[0], column + 1)
     choices.prior[column] = CLOSED
     if rooms.sizes[atom] > 0:
@@ -165,7 +181,10 @@ def resize(rooms: Rooms, urn: Urn, choices: Choices, atom: int, change: int) -> 
 
 @inline
 def atom_of(rooms: Rooms, column: int, own: int) -> int:
-    """The atom that a column stands for. A new one takes the species' `own` place if that is empty, or the first."""
+    """Return the atom that a column stands for.
+
+    A new one is the species' `own` if that is empty, or the first empty.
+    """
     if column > 0:
         return rooms.start[0] + column - 1
     if rooms.sizes[own] == 0:

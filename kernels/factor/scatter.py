@@ -21,6 +21,8 @@ from gjamclust_kernels.numerics.vector_normal import fill_normal
 
 
 class ScatterWork(NamedTuple):
+    """The working space of step 2 with scatter."""
+
     order: np.ndarray
     """The species, cluster by cluster, padded with species 0 to whole vectors."""
     gradients: np.ndarray
@@ -41,6 +43,7 @@ class ScatterWork(NamedTuple):
 
 
 def new_scatter_work(columns: Columns, species: int) -> ScatterWork:
+    """Allocate the working space of step 2 with scatter."""
     terms, factors, _ = columns
     return ScatterWork(
         order=np.zeros(padded(species), np.int64),
@@ -59,7 +62,7 @@ def new_scatter_work(columns: Columns, species: int) -> ScatterWork:
 
 @inner
 def set_gradients(species: Species, prior: DiagonalPrior, sums: Sums, work: ScatterWork) -> None:
-    """g_j = W'(z_j - W lambda_j - X m_j), where m_j is beta's conditional mean."""
+    """Write each g_j = W'(z_j - W lambda_j - X m_j) into `work.gradients`, where m_j is beta's conditional mean."""
     means = work.row
     for j in range(len(species.effects)):
         for i in range(0, means.size, LANES):
@@ -75,7 +78,10 @@ def set_gradients(species: Species, prior: DiagonalPrior, sums: Sums, work: Scat
 def _eliminate_deviations(
     species: Species, atoms: Atoms, prior: DiagonalPrior, sums: Sums, start: int, work: ScatterWork
 ) -> None:
-    """For the 16 species from place `start` of the order. The linear terms are multiplied by 1 + RELAXATION."""
+    """Fill `work.systems` for the 16 species from place `start` of the order, and eliminate their deviations.
+
+    The linear terms are multiplied by 1 + RELAXATION.
+    """
     terms, factors, _ = species.columns
     systems = work.systems
     gram = sums.gram

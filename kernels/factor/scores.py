@@ -7,7 +7,7 @@ import numpy as np
 from gjamclust_kernels.factor.state import NOISE, RELAXATION, Columns, SiteTiles, Species, set_mean
 from gjamclust_kernels.jit import inner
 from gjamclust_kernels.numerics import vectors
-from gjamclust_kernels.numerics.linalg import cholesky, solve_lower, solve_upper
+from gjamclust_kernels.numerics.linalg import cholesky, identity, solve_lower, solve_upper
 from gjamclust_kernels.numerics.products import combine, cross
 from gjamclust_kernels.numerics.random import subkey
 from gjamclust_kernels.numerics.simd import aligned_zeros
@@ -31,6 +31,8 @@ class ScoreMap(NamedTuple):
 
 
 class ScoreWork(NamedTuple):
+    """The working space of the scores' map."""
+
     moments: np.ndarray
     """Lambda'[B Lambda]."""
     precision: np.ndarray
@@ -47,6 +49,7 @@ class TileWork(NamedTuple):
 
 
 def new_score_map(columns: Columns, sites: SiteTiles) -> ScoreMap:
+    """Allocate the scores' map."""
     units, species = sites.intercepts.shape
     factors = columns.factors
     return ScoreMap(
@@ -58,11 +61,13 @@ def new_score_map(columns: Columns, sites: SiteTiles) -> ScoreMap:
 
 
 def new_score_work(columns: Columns) -> ScoreWork:
+    """Allocate the working space of the scores' map."""
     precision, inverse = np.zeros((2, columns.factors, columns.factors))
     return ScoreWork(columns.rows(columns.factors), precision, inverse)
 
 
 def new_tile_work(columns: Columns, length: int) -> TileWork:
+    """Allocate one thread's rows for tiles of `length` sites."""
     return TileWork(
         scores=aligned_zeros((columns.factors, length)),
         noise=aligned_zeros((columns.factors, length)),
@@ -73,7 +78,7 @@ def new_tile_work(columns: Columns, length: int) -> TileWork:
 
 @inner
 def sum_moments(species: Species, out: np.ndarray) -> None:
-    """Lambda'[B Lambda]."""
+    """Overwrite `out` with Lambda'[B Lambda], the products of the loadings with all effects."""
     vectors.clear(out)
     for j in range(len(species.effects)):
         for a in range(species.columns.factors):
@@ -88,7 +93,7 @@ def relax_inverse(work: ScoreWork, noise: np.ndarray) -> None:
     for a in range(factors):
         row = work.inverse[a]
         for b in range(factors):
-            row[b] = a == b
+            row[b] = identity(a, b)
         solve_lower(work.precision, row, factors)
         for b in range(factors):
             noise[a, b] = NOISE * row[b]
@@ -97,13 +102,16 @@ def relax_inverse(work: ScoreWork, noise: np.ndarray) -> None:
 
 @inner
 def map_scores(species: Species, out: ScoreMap, work: ScoreWork) -> None:
-    """omega ~ N(Q^-1 (G'x + Lambda'(z - B x)), Q^-1) with Q = I + Lambda'Lambda, over-relaxed."""
+    """Set the map that over-relaxes the scores around their conditional law.
+
+    That law is N(Q^-1 (G'x + Lambda'(z - B x)), Q^-1), with Q = I + Lambda'Lambda.
+    """
     terms, factors, _ = species.columns
     effects = species.effects
     sum_moments(species, work.moments)
     for a in range(factors):
         for b in range(factors):
-            work.precision[a, b] = work.moments[a, terms + b] + (a == b)
+            work.precision[a, b] = work.moments[a, terms + b] + identity(a, b)
     relax_inverse(work, out.noise)
     for a in range(factors):
         for j in range(len(effects)):
@@ -131,9 +139,9 @@ def update_tile(
     had_z: bool,
     mirrors: bool,
 ) -> None:
-    """Update a tile's z, and put its new scores in `work`. Its latent rows held z if `had_z`, and else quantiles.
+    """Update a tile's z, and write its new scores into `work.scores`.
 
-    `mirrors` needs z.
+    Its latent rows held z if `had_z`, and else quantiles. With `mirrors`, which needs z, they are only mirrored.
     """
     factors = species.columns.factors
     predictors = sites.predictors[tile]
@@ -162,7 +170,7 @@ def update_tile(
 
 @inner
 def sum_species(kinds: np.ndarray, predictors: np.ndarray, latent: np.ndarray, out: np.ndarray) -> None:
-    """The sums that step 2 needs: a row z_j'[X W] for each species, followed by z_j'z_j."""
+    """Write the sums that step 2 needs into `out`: for each species z_j'[X W], followed by z_j'z_j."""
     cross(latent, predictors, out)
     for j in range(len(latent)):
         if kinds[j] != TWO_CLASSES:

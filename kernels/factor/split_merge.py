@@ -19,6 +19,8 @@ from gjamclust_kernels.sweeps import count
 
 
 class SplitWork(NamedTuple):
+    """The working space of one attempt."""
+
     members: np.ndarray
     """The species of the merged cluster. The first two begin the two parts of the split."""
     parts: np.ndarray
@@ -34,6 +36,7 @@ class SplitWork(NamedTuple):
 
 
 def new_split_work(columns: Columns, species: int) -> SplitWork:
+    """Allocate the working space of one attempt."""
     factors = columns.factors
     members, parts = np.zeros((2, species), np.int64)
     merged, split, root = np.zeros((3, factors, factors))
@@ -54,14 +57,15 @@ def _pick_members(labels: np.ndarray, work: SplitWork, stream: np.ndarray) -> in
             work.members[size] = j
             size += 1
     shuffle(stream, work.members[2:size])
-    for turn in range(size):
-        work.parts[turn] = labels[work.members[turn]] == labels[second]
+    for place in range(size):
+        work.parts[place] = labels[work.members[place]] == labels[second]
     work.parts[0] = 0
     return size
 
 
 @inner
 def _empty_parts(work: SplitWork) -> None:
+    """Set the size and the sum of both parts to 0."""
     for part in range(2):
         work.sizes[part] = 0
         for a in range(work.whitened.size):
@@ -73,10 +77,10 @@ def _add_split(species: Species, scatter: float, size: int, sign: float, work: S
     """Add `sign` times what the split adds to Q. Return the rest of what it adds to the log density."""
     terms, factors, _ = species.columns
     _empty_parts(work)
-    for turn in range(size):
-        work.sizes[work.parts[turn]] += 1
+    for place in range(size):
+        work.sizes[work.parts[place]] += 1
         for a in range(factors):
-            work.sums[work.parts[turn], a] += species.effects[work.members[turn], terms + a]
+            work.sums[work.parts[place], a] += species.effects[work.members[place], terms + a]
     first = work.sums[0]
     second = work.sums[1]
     t_first = scatter + work.sizes[0] * (1.0 - scatter)
@@ -92,7 +96,7 @@ def _add_split(species: Species, scatter: float, size: int, sign: float, work: S
 
 @inner
 def _log_joining(urn: Urn, scatter: float, part: int, work: SplitWork) -> float:
-    """The log of the urn's weight, times the density of `whitened` beside the part's members as in `partition`."""
+    """Return the log weight with which the species in `work.whitened` joins a part, as in the scan of `partition`."""
     size = work.sizes[part]
     shrink = (1.0 - scatter) / (scatter + size * (1.0 - scatter))
     variance = scatter * (1.0 + shrink)
@@ -120,18 +124,18 @@ def _allocate(
     terms, factors, _ = species.columns
     _empty_parts(work)
     log_ratio = 0.0
-    for turn in range(size):
+    for place in range(size):
         for a in range(factors):
-            work.whitened[a] = math.sqrt(degrees) * species.effects[work.members[turn], terms + a]
+            work.whitened[a] = math.sqrt(degrees) * species.effects[work.members[place], terms + a]
         solve_lower(work.root, work.whitened, factors)
-        if turn >= 2:
+        if place >= 2:
             log_odds = _log_joining(urn, scatter, 1, work) - _log_joining(urn, scatter, 0, work)
             log_total = np.logaddexp(0.0, log_odds)
             if draws:
-                work.parts[turn] = uniform(stream) < math.exp(log_odds - log_total)
-            log_ratio -= work.parts[turn] * log_odds - log_total
-        part = work.parts[turn]
-        log_ratio += log_gain(urn, work.sizes[part]) - log_gain(urn, turn)
+                work.parts[place] = uniform(stream) < math.exp(log_odds - log_total)
+            log_ratio -= work.parts[place] * log_odds - log_total
+        part = work.parts[place]
+        log_ratio += log_gain(urn, work.sizes[part]) - log_gain(urn, place)
         work.sizes[part] += 1
         for a in range(factors):
             work.sums[part, a] += work.whitened[a]
@@ -150,7 +154,10 @@ def split_or_merge(
     accepted: np.ndarray,
     stream: np.ndarray,
 ) -> None:
-    """One attempt. `scale_matrix` is Q, with these `degrees`. It and the atoms' `sizes` are kept up to date."""
+    """Try once to split the cluster of two random species, or to merge their two clusters.
+
+    `scale_matrix` is Q, with these `degrees`. It and the atoms' `sizes` are kept up to date.
+    """
     labels = atoms.labels
     scatter = atoms.scatter[0]
     factors = species.columns.factors
@@ -180,9 +187,9 @@ def split_or_merge(
     if count(accepted, math.log(uniform(stream)) < (log_ratio if splitting else -log_ratio)):
         copy_matrix(scale_matrix, work.split if splitting else work.merged)
         target = vacant if splitting else home
-        for turn in range(size):
-            if work.parts[turn]:
-                j = work.members[turn]
+        for place in range(size):
+            if work.parts[place]:
+                j = work.members[place]
                 sizes[labels[j]] -= 1
                 sizes[target] += 1
                 labels[j] = target

@@ -34,8 +34,6 @@ class FactorConstants(NamedTuple):
     """A learned rho is uniform from here to 1."""
     trend_variance: float
     """The prior variance of each entry of G."""
-    revised: bool
-    """Whether the sweep has the quicker steps that format 1 lacked. They change the draws, but not their law."""
 
 
 class Columns(NamedTuple):
@@ -46,15 +44,17 @@ class Columns(NamedTuple):
     size: int
 
     def rows(self, *shape: int) -> np.ndarray:
-        """Zeros in rows like those of `effects`."""
+        """Return zeros in padded rows like those of `effects`, with these leading dimensions."""
         return aligned_zeros((*shape, padded(self.size + 1)))
 
     def system(self) -> np.ndarray:
-        """Room for a system of `numerics.gaussian` in one species' effects."""
+        """Return zeros for a system of `numerics.gaussian` in one species' effects."""
         return self.rows(self.size + 1)
 
 
 class Species(NamedTuple):
+    """Each species' effects and thresholds, and the slopes G of the site scores on the terms."""
+
     columns: Columns
     effects: np.ndarray
     thresholds: np.ndarray
@@ -63,6 +63,8 @@ class Species(NamedTuple):
 
 
 class SiteTiles(NamedTuple):
+    """What the sweep holds for each site, tile by tile."""
+
     predictors: np.ndarray
     """(tile, p + r, site)."""
     latent: np.ndarray
@@ -77,14 +79,14 @@ class SiteTiles(NamedTuple):
 
 @inline
 def set_offsets(sites: SiteTiles, tile: int, square: np.ndarray) -> None:
-    """Bring a tile's offsets up to date with u."""
+    """Bring a tile's offsets up to date with u. `square` is working space."""
     for first in range(0, sites.offsets.shape[1], LANES):
         gather_levels(sites.offsets[tile][first:], sites.units, tile, -1, sites.intercepts, first, square)
 
 
 @inline
 def set_mean(sites: SiteTiles, tile: int, j: int, effects: np.ndarray, out: np.ndarray) -> None:
-    """The mean of species j's z in one tile, if it had these effects."""
+    """Overwrite `out` with the mean of species j's z in one tile, if it had these effects."""
     combine(effects, sites.predictors[tile], out, False)
     if len(sites.units):
         vectors.add(out, 1.0, sites.offsets[tile, j])

@@ -27,7 +27,7 @@ _STRETCH_STEPS = (0.05, 0.2, 0.8)
 def _sum_along(
     species: Species, atoms: Atoms, anchor: float, prior: DiagonalPrior, sums: Sums, work: ScatterWork
 ) -> tuple[float, float]:
-    """The sums of d_j'g_j and of d_j'A_j d_j, where d_j is lambda_j less `anchor` times its atom."""
+    """Return the sums over species of d_j'g_j and d_j'A_j d_j, where d_j is lambda_j less `anchor` times its atom."""
     terms, _, size = species.columns
     deviation = work.row
     set_gradients(species, prior, sums, work)
@@ -56,7 +56,7 @@ def stretch_scatter(
     accepted: np.ndarray,
     stream: np.ndarray,
 ) -> None:
-    """Metropolis steps on logit rho that stretch every deviation along, by sqrt(new rho / old rho)."""
+    """Move rho by Metropolis steps on its logit, and stretch every deviation by sqrt(new rho / old rho)."""
     terms, factors, size = species.columns
     slope, curvature = _sum_along(species, atoms, 1.0, prior, sums, work)
     entries = 0
@@ -84,7 +84,7 @@ def stretch_scatter(
 
 @inner
 def _log_stretched(scatter: float, start: float, slope: float, curvature: float, entries: int, squares: float) -> float:
-    """The log density of logit rho: the likelihood, the prior of the atoms' `entries`, and the Jacobian."""
+    """Return the log density of logit rho: the likelihood, the prior of the atoms' `entries`, and the Jacobian."""
     growth = math.sqrt(scatter / start) - 1.0
     likelihood = growth * slope - 0.5 * growth * growth * curvature
     atoms = -0.5 * entries * math.log1p(-scatter) - 0.5 * squares / (1.0 - scatter)
@@ -102,7 +102,7 @@ def stretch_scale(
     accepted: np.ndarray,
     stream: np.ndarray,
 ) -> None:
-    """Multiply the loadings and atoms by t, and D and psi by t^2.
+    """Draw a factor t, and multiply the loadings and atoms by t, and D and psi by t^2.
 
     t has the density t exp(linear t - quadratic t^2 / 2). Its Gaussian part proposes, and the factor t decides.
     """

@@ -1,4 +1,4 @@
-"""Turn the terms so that the coefficients' prior precision is diagonal, which the sweep's steps 2 to 4 need."""
+"""Rotate the terms so that the coefficients' prior precision is diagonal, which the sweep's steps 2 to 4 need."""
 
 from typing import NamedTuple
 
@@ -12,7 +12,7 @@ from gjamclust_kernels.probit.coefficient_prior import CoefficientPrior
 
 
 class DiagonalPrior(NamedTuple):
-    """The coefficients' prior in the turned terms, in rows like `effects`."""
+    """The coefficients' prior in the rotated terms, in rows like `effects`."""
 
     means: np.ndarray
     precisions: np.ndarray
@@ -36,12 +36,14 @@ class TermMap(NamedTuple):
 
 
 def new_diagonal_prior(columns: Columns, weights: np.ndarray) -> DiagonalPrior:
+    """Allocate a diagonal prior that shares the species' `weights`."""
     is_term = columns.rows()
     is_term[: columns.terms] = 1.0
     return DiagonalPrior(columns.rows(len(weights)), columns.rows(), weights, is_term)
 
 
 def new_term_map(columns: Columns) -> TermMap:
+    """Allocate a linear map of the terms."""
     terms = columns.terms
     beyond_terms = columns.rows()
     beyond_terms[terms:] = 1.0
@@ -56,21 +58,21 @@ def new_term_map(columns: Columns) -> TermMap:
 
 
 @inner
-def map_rows(rows: np.ndarray, images: np.ndarray, turn: TermMap) -> None:
-    """Map the coefficients in each row by `images`, which is `turn.forward` or `turn.back`, and keep the rest."""
+def map_rows(rows: np.ndarray, images: np.ndarray, term_map: TermMap) -> None:
+    """Replace the coefficients in each row with their image under `images`, which is the map's `forward` or `back`."""
     for j in range(len(rows)):
-        vectors.copy(turn.old, rows[j])
-        vectors.multiply(rows[j], turn.beyond_terms)
+        vectors.copy(term_map.old, rows[j])
+        vectors.multiply(rows[j], term_map.beyond_terms)
         for a in range(len(images)):
-            vectors.add(rows[j], turn.old[a], images[a])
+            vectors.add(rows[j], term_map.old[a], images[a])
 
 
 @inner
-def diagonalise_prior(prior: CoefficientPrior, turn: TermMap, out: DiagonalPrior) -> None:
-    """Set `turn` to the rotation onto the eigenvectors of V^-1, and `out` to the prior after it."""
+def diagonalise_prior(prior: CoefficientPrior, term_map: TermMap, out: DiagonalPrior) -> None:
+    """Set `term_map` to the rotation onto the eigenvectors of V^-1, and `out` to the prior after it."""
     species, terms = prior.means.shape
-    matrix = turn.matrix
-    axes = turn.axes
+    matrix = term_map.matrix
+    axes = term_map.axes
     copy_matrix(matrix, prior.precision)
     diagonalise(matrix, axes, terms)
     for a in range(terms):
@@ -82,9 +84,9 @@ def diagonalise_prior(prior: CoefficientPrior, turn: TermMap, out: DiagonalPrior
         matrix[top, top] = matrix[a, a]
         for b in range(terms):
             axes[a, b], axes[top, b] = axes[top, b], axes[a, b]
-            turn.back[a, b] = axes[a, b]
-            turn.forward[b, a] = axes[a, b]
+            term_map.back[a, b] = axes[a, b]
+            term_map.forward[b, a] = axes[a, b]
     for j in range(species):
         for a in range(terms):
             out.means[j, a] = prior.means[j, a]
-    map_rows(out.means, turn.forward, turn)
+    map_rows(out.means, term_map.forward, term_map)

@@ -19,6 +19,8 @@ from gjamclust_kernels.numerics.random import gamma, log_gamma_variate, uniform
 
 
 class Urn(NamedTuple):
+    """The partition prior, with a table of its weights that grows as needed."""
+
     atoms: int
     discount: float
     alpha: float
@@ -27,9 +29,9 @@ class Urn(NamedTuple):
     """0 where alpha is fixed."""
     alpha_rate: float
     parameter: np.ndarray
-    """[alpha], or [u] with a discount."""
+    """alpha, or u with a discount, in an array of one element."""
     known: np.ndarray
-    """[for how many sizes, from 0, the next three hold at this parameter]."""
+    """For how many sizes, from 0, the next three arrays hold at this parameter. It has one element."""
     gains: np.ndarray
     """log(g(m + 1) / g(m))."""
     h: np.ndarray
@@ -46,6 +48,7 @@ def new_urn(
     shape: float = 0.0,
     rate: float = 0.0,
 ) -> Urn:
+    """Return an urn with an empty table. `parameter` is shared with the chain's state."""
     gains, h, c = np.zeros((3, species + 2))
     return Urn(
         atoms, float(discount), float(alpha), float(shape), float(rate), parameter, np.zeros(1, np.int64), gains, h, c
@@ -54,6 +57,7 @@ def new_urn(
 
 @inner
 def _extend(urn: Urn, size: int) -> None:
+    """Fill in the urn's table of weights up to clusters of this size."""
     h = urn.h
     c = urn.c
     share = urn.parameter[0] / urn.atoms
@@ -80,7 +84,7 @@ def _extend(urn: Urn, size: int) -> None:
 
 @inner
 def log_gain(urn: Urn, size: int) -> float:
-    """The log weight with which a species joins an atom that has `size` others."""
+    """Return the log weight with which a species joins an atom that has `size` others."""
     if size >= urn.known[0]:
         _extend(urn, size)
     return urn.gains[size]
@@ -93,7 +97,8 @@ def _tables(urn: Urn, size: int, stream: np.ndarray) -> int:
     if urn.discount == 0.0:
         share = urn.parameter[0] / urn.atoms
         for others in range(size):
-            count += others == 0 or uniform(stream) * (others + share) < share
+            if others == 0 or uniform(stream) * (others + share) < share:
+                count += 1
         return count
     log_gain(urn, size)
     while size > 0:
@@ -109,7 +114,7 @@ def _tables(urn: Urn, size: int, stream: np.ndarray) -> int:
 
 @inner
 def update_parameter(urn: Urn, sizes: np.ndarray, stream: np.ndarray) -> None:
-    """Gibbs draw of u, or of alpha (Escobar and West 1995), through the number of tables."""
+    """Draw u, or alpha (Escobar and West 1995), through the number of tables. A fixed alpha stays."""
     if urn.discount == 0.0 and urn.alpha_shape == 0.0:
         return
     species = 0
@@ -129,7 +134,7 @@ def update_parameter(urn: Urn, sizes: np.ndarray, stream: np.ndarray) -> None:
 
 @inner
 def break_sticks(urn: Urn, sizes: np.ndarray, log_weights: np.ndarray, stream: np.ndarray) -> None:
-    """Draw the atoms' weights, where V_k ~ Beta(share + n_k, (N - k) share + later sizes) and share = alpha / N."""
+    """Draw the atoms' log weights, where V_k ~ Beta(share + n_k, (N - k) share + later sizes) and share = alpha / N."""
     share = urn.parameter[0] / urn.atoms
     later = 0
     for size in sizes:

@@ -15,7 +15,7 @@ from gjamclust_kernels.numerics.simd import LANES, entry, fma, load, store
 
 @inner
 def eliminate(system: np.ndarray, first: int, last: int, size: int) -> None:
-    """Integrate out unknowns `first` to `last - 1`."""
+    """Integrate unknowns `first` to `last - 1` out of a system, in place."""
     for k in range(first, last):
         inverse = np.float32(-1.0) / entry(system, (k, k))
         for block in range((k + 1) // LANES, size // LANES + 1):
@@ -27,7 +27,7 @@ def eliminate(system: np.ndarray, first: int, last: int, size: int) -> None:
 
 @inner
 def log_integral(system: np.ndarray, first: int, last: int, size: int) -> float:
-    """What eliminating these unknowns added to the log density, without the powers of 2 pi. NaN if not definite."""
+    """Return what eliminating these unknowns added to the log density, without powers of 2 pi. NaN if not definite."""
     value = 0.0
     product = 1.0
     for k in range(first, last):
@@ -52,7 +52,7 @@ def draw(system: np.ndarray, first: int, last: int, size: int, x: np.ndarray, no
 
 @inner
 def log_density(system: np.ndarray, first: int, size: int, x: np.ndarray, sign: float) -> float:
-    """b'y - y'Ay / 2 at y = sign * x, with the unknowns before `first` at 0 and nothing eliminated."""
+    """Return b'y - y'Ay / 2 at y = sign * x, with the unknowns before `first` at 0. Nothing may be eliminated yet."""
     value = 0.0
     for k in range(first, size):
         row = np.float32(sign) * system[k, size] - np.float32(0.5) * system[k, k] * x[k]

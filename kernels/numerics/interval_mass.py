@@ -10,13 +10,13 @@ from gjamclust_kernels.numerics.simd import Vector, maximum, splat, where
 
 @inline
 def is_narrow(middle: Vector, width: Vector) -> Vector:
-    """Whether the density at the middle gives the mass better than a difference of rounded tails would."""
+    """Return whether the density at an interval's middle gives its mass better than a difference of tails would."""
     return width * (1.0 + abs(middle)) < 0.15
 
 
 @inline
 def log_mass(low: Vector, high: Vector, width: Vector) -> Vector:
-    """log(Phi(high) - Phi(low)), or the log density for a width of 0. The ends may be infinite.
+    """Return log(Phi(high) - Phi(low)), or the log density for a width of 0. The ends may be infinite.
 
     `width` is high - low, taken before the ends were rounded.
     """
@@ -31,7 +31,7 @@ def log_mass(low: Vector, high: Vector, width: Vector) -> Vector:
 
 @inline
 def log_chance(low: float, high: float, mean: Vector, inverse_sd: float) -> Vector:
-    """The log probability of one interval under many means. For an exact value, add log `inverse_sd`."""
+    """Return the log probability of one interval under many means. For an exact value, add log `inverse_sd` to it."""
     if low == -math.inf:
         return fast.log_cdf((high - mean) * inverse_sd)
     if high == math.inf:

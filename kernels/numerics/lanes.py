@@ -11,7 +11,7 @@ from gjamclust_kernels.numerics.simd import fma, load, sqrt, store
 
 @inner
 def eliminate(systems: np.ndarray, last: int, size: int) -> None:
-    """Integrate out the unknowns before `last`."""
+    """Integrate the unknowns before `last` out of each system, in place."""
     for k in range(last):
         inverse = -1.0 / load(systems, (k, k, 0))
         for i in range(k + 1, size):
@@ -24,7 +24,7 @@ def eliminate(systems: np.ndarray, last: int, size: int) -> None:
 
 @inner
 def solve(systems: np.ndarray, size: int, x: np.ndarray) -> None:
-    """With all unknowns eliminated, write their means."""
+    """Write the means of the unknowns into `x`. All must have been eliminated."""
     for k in range(size - 1, -1, -1):
         store(x, (k, 0), load(systems, (k, size, 0)))
     _substitute(systems, size, size, x)
@@ -40,6 +40,7 @@ def draw(systems: np.ndarray, last: int, size: int, x: np.ndarray, spread: float
 
 @inner
 def _substitute(systems: np.ndarray, last: int, size: int, x: np.ndarray) -> None:
+    """Solve for the first `last` unknowns by back substitution. `x` comes with their right-hand sides and the rest."""
     for k in range(last - 1, -1, -1):
         value = load(x, (k, 0))
         for i in range(size - 1, k, -1):

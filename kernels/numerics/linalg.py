@@ -8,9 +8,18 @@ from gjamclust_kernels.jit import inline, inner, lean
 from gjamclust_kernels.numerics.random import gamma, normal
 
 
+@inline
+def identity(row: int, column: int) -> np.float32:
+    """Return an entry of the identity matrix."""
+    return np.float32(1.0 if row == column else 0.0)
+
+
 @lean
 def cholesky(matrix: np.ndarray, size: int) -> float:
-    """Factorise the leading block from its lower triangle, and return log det L (NaN if not definite)."""
+    """Overwrite the lower triangle of the leading block with its Cholesky factor L, and return log det L.
+
+    That is NaN if the block is not definite.
+    """
     log_det = 0.0
     product = 1.0
     for j in range(size):
@@ -65,7 +74,7 @@ def solve(factor: np.ndarray, vector: np.ndarray, size: int) -> None:
 
 @inner
 def inverse_row(root: np.ndarray, factor: np.ndarray, row: int, out: np.ndarray) -> None:
-    """A row of M^-1 = M'(M M')^-1, where `root` is M' and `factor` the Cholesky factor of M M'."""
+    """Write one row of M^-1 = M'(M M')^-1 into `out`. `root` is M', and `factor` the Cholesky factor of M M'."""
     for k in range(out.size):
         out[k] = root[row, k]
     solve(factor, out, out.size)
@@ -82,13 +91,17 @@ def draw_from_factor(stream: np.ndarray, factor: np.ndarray, vector: np.ndarray,
 
 @inline
 def draw_from_precision(stream: np.ndarray, precision: np.ndarray, vector: np.ndarray, size: int) -> None:
-    """The same from the lower triangle of A, which is left holding L."""
+    """Replace the linear term b in `vector` with a draw from N(A^-1 b, A^-1).
+
+    The lower triangle of `precision` holds A, and is overwritten with its Cholesky factor.
+    """
     cholesky(precision, size)
     draw_from_factor(stream, precision, vector, size)
 
 
 @inner
 def copy_matrix(out: np.ndarray, source: np.ndarray) -> None:
+    """Overwrite `out` with the corner of `source` that has its shape."""
     for i in range(out.shape[0]):
         for k in range(out.shape[1]):
             out[i, k] = source[i, k]
@@ -96,7 +109,7 @@ def copy_matrix(out: np.ndarray, source: np.ndarray) -> None:
 
 @inner
 def add_outer(matrix: np.ndarray, vector: np.ndarray, factor: float) -> None:
-    """matrix += factor * vector vector'."""
+    """Add `factor` times the outer product of `vector` with itself to `matrix`."""
     for i in range(vector.size):
         row = matrix[i]
         weight = factor * vector[i]
@@ -106,7 +119,7 @@ def add_outer(matrix: np.ndarray, vector: np.ndarray, factor: float) -> None:
 
 @inner
 def matmul(left: np.ndarray, right: np.ndarray, out: np.ndarray) -> None:
-    """out = left @ right."""
+    """Overwrite `out` with the matrix product of `left` and `right`."""
     for i in range(out.shape[0]):
         for k in range(out.shape[1]):
             value = 0.0
@@ -117,7 +130,7 @@ def matmul(left: np.ndarray, right: np.ndarray, out: np.ndarray) -> None:
 
 @inner
 def square(root: np.ndarray, out: np.ndarray) -> None:
-    """out = root' root."""
+    """Overwrite `out` with root' root."""
     for i in range(len(out)):
         for k in range(len(out)):
             value = 0.0
@@ -146,7 +159,10 @@ def wishart(stream: np.ndarray, degrees: float, scatter: np.ndarray, root: np.nd
 
 @inner
 def rotate_at_random(stream: np.ndarray, matrix: np.ndarray, axis: np.ndarray) -> None:
-    """Multiply from the left by a uniformly random orthogonal matrix, as a product of reflections (Stewart 1980)."""
+    """Multiply `matrix` from the left by a uniformly random orthogonal one, made of reflections (Stewart 1980).
+
+    `axis` is working space.
+    """
     size = len(matrix)
     for first in range(size - 1, -1, -1):
         squares = 0.0
@@ -186,10 +202,10 @@ def rotate_form(matrix: np.ndarray, i: int, j: int, cosine: float, sine: float) 
 
 @lean
 def diagonalise(matrix: np.ndarray, vectors: np.ndarray, size: int) -> None:
-    """Jacobi's method: the symmetric `matrix` becomes diagonal, and the rows of `vectors` its eigenvectors."""
+    """Make a symmetric `matrix` diagonal by Jacobi's method, and write its eigenvectors into the rows of `vectors`."""
     for i in range(size):
         for k in range(size):
-            vectors[i, k] = i == k
+            vectors[i, k] = identity(i, k)
     for _ in range(50):
         settled = True
         for i in range(size):

@@ -10,17 +10,19 @@ _SQRT_HALF = math.sqrt(0.5)
 
 @lean
 def cdf(x: float) -> float:
+    """Return Phi(x)."""
     return 0.5 * math.erfc(-x * _SQRT_HALF)
 
 
 @lean
 def log_pdf(x: float) -> float:
+    """Return the log of the density at x."""
     return -0.5 * x * x - LOG_SQRT_2PI
 
 
 @lean
 def log_cdf(x: float) -> float:
-    """log Phi(x). Below -35, where Phi underflows soon after, Phi = phi / |x| (1 - 1/x^2 + 3/x^4 - ...)."""
+    """Return log Phi(x). Below -35, where Phi soon underflows, Phi = phi / abs(x) (1 - 1/x^2 + 3/x^4 - ...)."""
     if x > 0.0:
         return math.log1p(-cdf(-x))
     if x > -35.0:
@@ -31,7 +33,7 @@ def log_cdf(x: float) -> float:
 
 @lean
 def log_interval(low: float, high: float) -> float:
-    """log(Phi(high) - Phi(low)), worked in the nearer tail."""
+    """Return log(Phi(high) - Phi(low)), worked in the nearer tail."""
     if low > -high:
         low, high = -high, -low
     top = log_cdf(high)
@@ -42,7 +44,7 @@ def log_interval(low: float, high: float) -> float:
 
 @lean
 def quantile_of_log(log_p: float) -> float:
-    """The x with log Phi(x) = log_p: Hastings's approximation, then two Halley steps."""
+    """Return the x with log Phi(x) = log_p, by Hastings's approximation and then two Halley steps."""
     sign = 1.0
     if log_p > -math.log(2.0):
         sign, log_p = -1.0, math.log(-math.expm1(min(log_p, -1e-300)))
@@ -58,7 +60,7 @@ def quantile_of_log(log_p: float) -> float:
 
 @lean
 def truncated_quantile(low: float, high: float, u: float) -> float:
-    """The u-quantile of the standard normal restricted to (low, high). A uniform u gives an exact draw."""
+    """Return the u-quantile of the standard normal restricted to (low, high). A uniform u gives an exact draw."""
     sign = 1.0
     if low > -high:
         sign, low, high, u = -1.0, -high, -low, 1.0 - u

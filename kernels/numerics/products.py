@@ -18,7 +18,7 @@ _HALF = ir.VectorType(ir.FloatType(), 8)
 
 @lean
 def combine(weights: np.ndarray, rows: np.ndarray, out: np.ndarray, keep: bool) -> None:
-    """out = weights @ rows, added to what `out` holds if `keep`. Surplus weights are ignored."""
+    """Overwrite `out` with weights @ rows, or add that to it if `keep`. Surplus weights are ignored."""
     count, length = rows.shape
     zero = simd.splat(0.0)
     bulk = length - length % (8 * LANES)
@@ -66,7 +66,7 @@ def _accumulate(builder: Any, left: list, right: list, weights: Any, length: Any
 
 
 def _lane_sums(builder: Any, vectors: list[Any]) -> Any:
-    """One vector whose lane k is the sum of vector k."""
+    """Emit one vector whose lane k is the sum of vector k."""
     vectors = vectors + [_HALF([0.0] * 8)] * (8 - len(vectors))
     pairs = [0, 2, 8, 10, 4, 6, 12, 14]
     for first, gap in ((pairs, 1), (pairs, 1), ([0, 1, 2, 3, 8, 9, 10, 11], 4)):
@@ -79,7 +79,7 @@ def _lane_sums(builder: Any, vectors: list[Any]) -> Any:
 
 
 def _block(height: int, weighted: bool) -> Any:
-    """An intrinsic for out[:height, :count] = (left[:height] * weights) @ right[:count].T, all in registers."""
+    """Return an intrinsic for out[:height, :count] = (left[:height] * weights) @ right[:count].T, all in registers."""
 
     def typer(typing: Any, left: Any, right: Any, count: Any, weights: Any, out: Any, column: Any) -> Any:
         def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
@@ -113,7 +113,7 @@ _one_weighted_row, _two_weighted_rows = _block(1, True), _block(2, True)
 
 @lean
 def cross(left: np.ndarray, right: np.ndarray, out: np.ndarray) -> None:
-    """out = left @ right.T."""
+    """Overwrite the corner of `out` with left @ right.T."""
     height, count = len(left), len(right)
     for row in range(0, height, 2):
         for column in range(0, count, _COLUMNS):
@@ -125,7 +125,7 @@ def cross(left: np.ndarray, right: np.ndarray, out: np.ndarray) -> None:
 
 @lean
 def weighted_gram(rows: np.ndarray, weights: np.ndarray, out: np.ndarray, first: int) -> None:
-    """The upper triangle of out = (rows * weights) @ rows.T, from row `first` on."""
+    """Write the upper triangle of (rows * weights) @ rows.T into `out`, from row `first` on."""
     count = len(rows)
     for row in range(first, count, 2):
         for column in range(row, count, _COLUMNS):

@@ -17,6 +17,7 @@ MIX_2 = np.uint64(0x94D049BB133111EB)
 
 @lean
 def mix(x: np.uint64) -> np.uint64:
+    """Return a hash of 64 bits."""
     x = (x ^ (x >> np.uint64(30))) * MIX_1
     x = (x ^ (x >> np.uint64(27))) * MIX_2
     return x ^ (x >> np.uint64(31))
@@ -24,48 +25,49 @@ def mix(x: np.uint64) -> np.uint64:
 
 @lean
 def subkey(key: np.uint64, index: int) -> np.uint64:
-    """The key of the `index`-th independent stream under `key`."""
+    """Return the key of the `index`-th independent stream under `key`."""
     return mix(mix(np.uint64(key)) ^ (np.uint64(index) * STRIDE + MIX_1))
 
 
 def random_keys(count: int, *place: int) -> np.ndarray:
-    """Keys for the kernels that depend on the seed and the place in the work, and not on the threads."""
+    """Return `count` keys that depend on the numbers in `place`, such as a seed and a task, and not on the threads."""
     return np.random.SeedSequence(place).generate_state(count, np.uint64)
 
 
 def chain_key(seed: int, chain: int) -> np.ndarray:
-    """The root key of a chain, as a one-element array that can be stored in its state."""
+    """Return the root key of a chain, as a one-element array that can be stored in its state."""
     return random_keys(1, seed, chain)
 
 
 @lean
 def split(stream: np.ndarray) -> np.uint64:
-    """The stream's next 64 bits, which can key another stream."""
+    """Advance a stream and return its next 64 bits, which can key another stream."""
     stream[0] += STRIDE
     return mix(stream[0])
 
 
 @lean
 def uniform(stream: np.ndarray) -> float:
-    """Uniform on the open interval (0, 1)."""
+    """Return a uniform draw from the open interval (0, 1)."""
     return (np.int64(split(stream) >> np.uint64(12)) + 0.5) * 2.0**-52
 
 
 @lean
 def integer(stream: np.ndarray, count: int) -> int:
-    """Uniform on 0, ..., count - 1."""
+    """Return a uniform draw from 0, ..., count - 1."""
     return int(uniform(stream) * count)
 
 
 @inner
 def distinct_pair(stream: np.ndarray, count: int) -> tuple[int, int]:
+    """Return two different numbers below `count`, with every ordered pair equally likely."""
     first = integer(stream, count)
     return first, (first + 1 + integer(stream, count - 1)) % count
 
 
 @lean
 def normal(stream: np.ndarray) -> float:
-    """Marsaglia's polar method."""
+    """Return a standard normal draw, by Marsaglia's polar method."""
     while True:
         x, y = 2.0 * uniform(stream) - 1.0, 2.0 * uniform(stream) - 1.0
         radius = x * x + y * y
@@ -75,7 +77,7 @@ def normal(stream: np.ndarray) -> float:
 
 @lean
 def log_gamma_variate(stream: np.ndarray, shape: float) -> float:
-    """The log of a Gamma(shape, 1) draw (Marsaglia and Tsang 2000), finite however small the shape."""
+    """Return the log of a Gamma(shape, 1) draw (Marsaglia and Tsang 2000), which is finite however small the shape."""
     boost = 0.0
     if shape < 1.0:
         boost = math.log(uniform(stream)) / shape
@@ -93,13 +95,13 @@ def log_gamma_variate(stream: np.ndarray, shape: float) -> float:
 
 @lean
 def gamma(stream: np.ndarray, shape: float) -> float:
-    """Gamma(shape, 1)."""
+    """Return a Gamma(shape, 1) draw."""
     return math.exp(log_gamma_variate(stream, shape))
 
 
 @inner
 def von_mises(stream: np.ndarray, concentration: float) -> float:
-    """An angle around 0, by rejection from a wrapped Cauchy (Best and Fisher 1979)."""
+    """Return a von Mises angle around 0, by rejection from a wrapped Cauchy (Best and Fisher 1979)."""
     concentration = max(concentration, 1e-12)
     r = 0.5 / concentration + math.sqrt(1.0 + 0.25 / concentration**2)
     while True:
@@ -123,7 +125,7 @@ def scale_variate(stream: np.ndarray, power: float, quadratic: float, linear: fl
 
 @lean
 def categorical(stream: np.ndarray, weights: np.ndarray) -> int:
-    """Draw an index from log `weights`, which become cumulative sums."""
+    """Return an index drawn by the log `weights`, which are overwritten with cumulative sums."""
     top = -math.inf
     for k in range(weights.size):
         top = max(top, weights[k])
@@ -141,6 +143,7 @@ def categorical(stream: np.ndarray, weights: np.ndarray) -> int:
 
 @lean
 def shuffle(stream: np.ndarray, values: np.ndarray) -> None:
+    """Put `values` in a uniformly random order, in place."""
     for last in range(values.size - 1, 0, -1):
         other = integer(stream, last + 1)
         values[last], values[other] = values[other], values[last]

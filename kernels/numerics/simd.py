@@ -27,11 +27,12 @@ _WORDS = ir.VectorType(ir.IntType(64), LANES // 2)
 
 
 def padded(length: int) -> int:
+    """Return the least multiple of `LANES` that is at least `length`."""
     return -(-length // LANES) * LANES
 
 
 def aligned_zeros(shape: tuple[int, ...], dtype: Any = np.float32) -> np.ndarray:
-    """An array that starts on a cache line, so that no vector load straddles two."""
+    """Return zeros that start on a cache line, so that no vector load straddles two."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
     buffer = np.zeros(size + 64, np.uint8)
     start = -ctypes.addressof(ctypes.c_char.from_buffer(buffer.data)) % 64
@@ -52,10 +53,12 @@ class _LaneModel(models.PrimitiveModel):
 
 
 def shuffled(builder: Any, first: Any, second: Any, lanes: list[int]) -> Any:
+    """Emit a vector of the listed lanes of two vectors, which are numbered as one."""
     return builder.shuffle_vector(first, second, ir.Constant(ir.VectorType(ir.IntType(32), len(lanes)), lanes))
 
 
 def _repeated(builder: Any, value: Any, count: int = LANES) -> Any:
+    """Emit a vector with one value in every lane."""
     one = builder.insert_element(ir.VectorType(value.type, count)(ir.Undefined), value, ir.IntType(32)(0))
     return shuffled(builder, one, one, [0] * count)
 
@@ -65,12 +68,14 @@ def _constant(kind: Any, value: Any) -> Any:
 
 
 def _as_vector(context: Any, builder: Any, kind: Any, value: Any) -> Any:
+    """Emit a value as a vector: itself if it is one, and else as float32 in every lane."""
     return (
         value if isinstance(kind, LaneType) else _repeated(builder, context.cast(builder, value, kind, types.float32))
     )
 
 
 def llvm_call(builder: Any, name: str, *values: Any) -> Any:
+    """Emit a call of one of LLVM's own functions on float32 vectors."""
     kind = values[0].type
     signature = ir.FunctionType(kind, [value.type for value in values])
     return builder.call(
@@ -97,7 +102,7 @@ def _lanewise(function: Any, arity: int, result: Any, emit: Callable[..., Any]) 
 
 
 def _operation(arity: int, result: Any = VECTOR) -> Callable[[Callable[..., Any]], Any]:
-    """Turn a function that emits LLVM code into one that kernels can call, without its `builder`."""
+    """Return a decorator that turns an emitter of LLVM code into a function that kernels call without its `builder`."""
 
     def decorate(emit: Callable[..., Any]) -> Any:
         _lanewise(emit, arity, result, emit)
@@ -119,24 +124,25 @@ _lanewise(abs, 1, VECTOR, lambda builder, a: llvm_call(builder, "fabs", a))
 
 @_operation(3)
 def fma(builder: Any, a: Any, b: Any, c: Any) -> Any:
-    """a * b + c, rounded once where the CPU can."""
+    """Return a * b + c, rounded once where the CPU can."""
     return llvm_call(builder, "fmuladd", a, b, c)
 
 
 @_operation(3)
 def where(builder: Any, mask: Any, a: Any, b: Any) -> Any:
+    """Return `a` in the lanes where the mask holds, and `b` in the others."""
     return builder.select(mask, a, b)
 
 
 @_operation(2)
 def minimum(builder: Any, a: Any, b: Any) -> Any:
-    """Gives `b` where `a` is NaN."""
+    """Return the smaller in each lane, and `b` where `a` is NaN."""
     return builder.select(builder.fcmp_ordered("<", a, b), a, b)
 
 
 @_operation(2)
 def maximum(builder: Any, a: Any, b: Any) -> Any:
-    """Gives `b` where `a` is NaN."""
+    """Return the larger in each lane, and `b` where `a` is NaN."""
     return builder.select(builder.fcmp_ordered(">", a, b), a, b)
 
 
@@ -147,34 +153,38 @@ def sqrt(builder: Any, a: Any) -> Any:
 
 @_operation(1)
 def rounded(builder: Any, a: Any) -> Any:
+    """Return the nearest whole number in each lane."""
     return llvm_call(builder, "rint", a)
 
 
 @_operation(2)
 def ldexp(builder: Any, a: Any, power: Any) -> Any:
-    """a * 2^power for a whole power from -126 to 127. A power of -127 gives 0."""
+    """Return a * 2^power for a whole power from -126 to 127. A power of -127 gives 0."""
     biased = builder.bitcast(builder.fadd(power, _constant(FLOATS, 2.0**23 + 127)), _INTEGERS)
     return builder.fmul(a, builder.bitcast(builder.shl(biased, _constant(_INTEGERS, 23)), FLOATS))
 
 
 def _binary_exponent(builder: Any, a: Any) -> Any:
+    """Emit `exponent` as integers."""
     sqrt_half = _constant(_INTEGERS, 0x3F3504F3)
     return builder.ashr(builder.sub(builder.bitcast(a, _INTEGERS), sqrt_half), _constant(_INTEGERS, 23))
 
 
 @_operation(1)
 def exponent(builder: Any, a: Any) -> Any:
-    """For a positive a = mantissa * 2^exponent, with the mantissa between sqrt(1/2) and sqrt(2)."""
+    """Return e, where a positive a = m * 2^e with m between sqrt(1/2) and sqrt(2)."""
     return builder.sitofp(_binary_exponent(builder, a), FLOATS)
 
 
 @_operation(1)
 def mantissa(builder: Any, a: Any) -> Any:
+    """Return m, where a positive a = m * 2^e with m between sqrt(1/2) and sqrt(2)."""
     power = builder.shl(_binary_exponent(builder, a), _constant(_INTEGERS, 23))
     return builder.bitcast(builder.sub(builder.bitcast(a, _INTEGERS), power), FLOATS)
 
 
 def _fold(builder: Any, a: Any, emit: Callable[..., Any]) -> Any:
+    """Emit the reduction of a vector to one number, by combining its halves again and again."""
     while (half := a.type.count // 2) > 0:
         a = emit(builder, *(shuffled(builder, a, a, list(range(start, start + half))) for start in (0, half)))
     return builder.extract_element(a, ir.IntType(32)(0))
@@ -182,33 +192,40 @@ def _fold(builder: Any, a: Any, emit: Callable[..., Any]) -> Any:
 
 @_operation(1, types.float64)
 def total(builder: Any, a: Any) -> Any:
-    """The sum of the lanes, in float64."""
+    """Return the sum of the lanes, in float64."""
     return _fold(builder, builder.fpext(a, ir.VectorType(ir.DoubleType(), LANES)), ir.IRBuilder.fadd)
 
 
 @_operation(1, types.float32)
 def largest(builder: Any, a: Any) -> Any:
+    """Return the largest of the lanes."""
     return _fold(builder, a, maximum)
 
 
 @_operation(1, types.boolean)
 def some(builder: Any, mask: Any) -> Any:
+    """Return whether a mask holds in any lane."""
     return builder.icmp_unsigned("!=", builder.bitcast(mask, ir.IntType(LANES)), ir.IntType(LANES)(0))
 
 
 @intrinsic
 def splat(typing: Any, number: Any) -> Any:
+    """Return a vector with one number in every lane."""
     return VECTOR(number), lambda context, builder, signature, values: _as_vector(context, builder, number, values[0])
 
 
 @intrinsic
 def lane(typing: Any, vector: Any, index: Any) -> Any:
+    """Return one lane of a vector."""
     return types.float32(vector, index), lambda context, builder, signature, values: builder.extract_element(*values)
 
 
 @intrinsic
 def polynomial(typing: Any, x: Any, coefficients: Any) -> Any:
-    """Coefficients in rising order. Horner's rule in x^2 on pairs of them halves the chain of dependent steps."""
+    """Return a polynomial of x, whose coefficients are in rising order.
+
+    Horner's rule in x^2, on pairs of coefficients, halves the chain of dependent steps.
+    """
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         x = values[0]
@@ -224,6 +241,7 @@ def polynomial(typing: Any, x: Any, coefficients: Any) -> Any:
 
 
 def _address(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    """Emit the address of an array's entry, from a flat index or a tuple."""
     kind, index = signature.args[:2]
     array = context.make_array(kind)(context, builder, values[0])
     if isinstance(index, types.BaseTuple):
@@ -236,13 +254,14 @@ def _address(context: Any, builder: Any, signature: Any, values: Any) -> Any:
 
 
 def _vector_address(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    """Emit the same address as `_address`, as that of a whole vector."""
     pointer = _address(context, builder, signature, values)
     return builder.bitcast(pointer, ir.VectorType(context.get_data_type(signature.args[0].dtype), LANES).as_pointer())
 
 
 @intrinsic
 def entry(typing: Any, array: Any, index: Any) -> Any:
-    """`array[index]` for a tuple, without the test for negative indices that doubles the work of a short loop."""
+    """Return `array[index]` for a tuple, without the test for negative indices that doubles a short loop's work."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         return builder.load(_address(context, builder, signature, values))
@@ -252,7 +271,7 @@ def entry(typing: Any, array: Any, index: Any) -> Any:
 
 @intrinsic
 def load(typing: Any, array: Any, index: Any) -> Any:
-    """16 values of a C-ordered float32, float64 or signed integer array, from a flat index or a tuple."""
+    """Return 16 values of a C-ordered float32, float64 or signed integer array, from a flat index or a tuple."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         loaded = builder.load(_vector_address(context, builder, signature, values), align=1)
@@ -265,7 +284,7 @@ def load(typing: Any, array: Any, index: Any) -> Any:
 
 @intrinsic
 def store(typing: Any, array: Any, index: Any, vector: Any) -> Any:
-    """The reverse of `load`, into float32 or float64."""
+    """Write a vector into 16 entries of a C-ordered float32 or float64 array, from a flat index or a tuple."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         wide = ir.VectorType(ir.DoubleType(), LANES)
@@ -302,7 +321,7 @@ def store_transposed(typing: Any, array: Any, index: Any, square: Any) -> Any:
 
 @intrinsic
 def uniforms(typing: Any, key: Any, index: Any) -> Any:
-    """Numbers `index` to `index + 15` of the uniform stream under `key`, on a grid of 2^23 points inside (0, 1).
+    """Return numbers `index` to `index + 15` of the uniform stream under `key`, on a grid of 2^23 points in (0, 1).
 
     `index` is a multiple of 16. Each word of `random.mix` serves two lanes.
     """

@@ -32,7 +32,7 @@ _DENOMINATOR = (1.0, -0.116334102, 0.77552516, 0.113081475, 0.194072492, 0.05753
 
 @inline
 def exp2(x: Vector) -> Vector:
-    """2^x up to x = 127. It is 0 below -100, which keeps slow subnormal numbers out of later products."""
+    """Return 2^x, up to x = 127. It is 0 below -100, which keeps slow subnormal numbers out of later products."""
     whole = simd.rounded(x)
     return where(x > -100.0, simd.ldexp(polynomial(x - whole, _EXP2), whole), 0.0)
 
@@ -44,41 +44,41 @@ def exp(x: Vector) -> Vector:
 
 @inline
 def log(x: Vector) -> Vector:
-    """For finite x above 1e-38."""
+    """Return the natural log of a finite x above 1e-38."""
     rest = simd.mantissa(x) - 1.0
     return fma(simd.exponent(x), LOG_2, rest * polynomial(rest, _LOG))
 
 
 @inline
 def bell(x: Vector) -> Vector:
-    """exp(-x^2 / 2)."""
+    """Return exp(-x^2 / 2)."""
     return exp2(x * x * (-0.5 / LOG_2))
 
 
 @inline
 def scaled_tail(a: Vector) -> Vector:
-    """Phi(-a) exp(a^2 / 2) for a >= 0. It does not underflow."""
+    """Return Phi(-a) exp(a^2 / 2) for a >= 0, which does not underflow."""
     a = minimum(a, 1e7)
     return polynomial(a, _TAIL_NUMERATOR) / polynomial(a, _TAIL_DENOMINATOR)
 
 
 @inline
 def cdf(x: Vector) -> Vector:
-    """Phi(x), with a small relative error down to x = -11."""
+    """Return Phi(x), with a small relative error down to x = -11."""
     tail = bell(x) * scaled_tail(abs(x))
     return where(x < 0.0, tail, 1.0 - tail)
 
 
 @inline
 def log_cdf(x: Vector) -> Vector:
-    """log Phi(x), for any finite x."""
+    """Return log Phi(x), for any finite x."""
     tail, below = scaled_tail(abs(x)), minimum(x, 0.0)
     return fma(below * below, -0.5, log(where(x < 0.0, tail, 1.0 - bell(x) * tail)))
 
 
 @inline
 def quantile(p: Vector) -> Vector:
-    """The inverse of Phi, with p first brought into [1e-37, 1)."""
+    """Return the inverse of Phi, with p first brought into [1e-37, 1)."""
     p = minimum(maximum(p, 1e-37), BELOW_1)
     t = simd.sqrt(4.0 - log(4.0 * p * (1.0 - p))) - 2.0
     return fma(p, 2.0, -1.0) * polynomial(t, _NUMERATOR) / polynomial(t, _DENOMINATOR)

@@ -1,10 +1,8 @@
-"""Elementwise operations on C-ordered float32 arrays whose size is a multiple of `LANES`.
+"""Loops over padded float32 arrays: elementwise operations, weights from log weights, and sums by unit.
 
-Turn a padded float32 row of log weights into weights, without overflow.
-
-Move numbers between the sites of a tile and a table with a row for each unit, such as a plot or a place.
-
-`index` is unsigned, and gives each site's row. The sites that pad a tile have the table's last row, which is spare.
+An array here is C-ordered, and its size is a multiple of `LANES`.
+A table has a row for each unit, such as a plot or a place, and an unsigned `index` gives each site's row.
+The sites that pad a tile have the table's last row, which is spare.
 """
 
 import math
@@ -29,37 +27,42 @@ from gjamclust_kernels.numerics.simd import (
 
 @inline
 def copy(out: np.ndarray, source: np.ndarray) -> None:
+    """Overwrite `out` with the start of `source`."""
     for i in range(0, out.size, LANES):
         store(out, i, load(source, i))
 
 
 @inline
 def clear(out: np.ndarray) -> None:
+    """Overwrite `out` with zeros."""
     for i in range(0, out.size, LANES):
         store(out, i, splat(0.0))
 
 
 @inline
 def add(out: np.ndarray, factor: float, source: np.ndarray) -> None:
-    """out += factor * source."""
+    """Add `factor` times `source` to `out`."""
     for i in range(0, out.size, LANES):
         store(out, i, fma(factor, load(source, i), load(out, i)))
 
 
 @inline
 def scale(out: np.ndarray, factor: float) -> None:
+    """Multiply `out` by a number."""
     for i in range(0, out.size, LANES):
         store(out, i, load(out, i) * factor)
 
 
 @inline
 def multiply(out: np.ndarray, factors: np.ndarray) -> None:
+    """Multiply each entry of `out` by that of `factors`."""
     for i in range(0, out.size, LANES):
         store(out, i, load(factors, i) * load(out, i))
 
 
 @inline
 def dot(left: np.ndarray, right: np.ndarray) -> float:
+    """Return the inner product, over the size of `left`."""
     products = splat(0.0)
     for i in range(0, left.size, LANES):
         products = fma(load(left, i), load(right, i), products)
@@ -68,7 +71,10 @@ def dot(left: np.ndarray, right: np.ndarray) -> float:
 
 @inline
 def exponentiate(log_weights: np.ndarray, weights: np.ndarray, length: int) -> tuple[float, float]:
-    """Set the first `length` `weights`, which may be the same array. Return the log of their unit, and their sum."""
+    """Write the first `length` weights, relative to the largest. Return that one's log, and the sum of those written.
+
+    `weights` may be the array of the logs.
+    """
     tops = splat(-math.inf)
     for i in range(0, length, LANES):
         tops = maximum(load(log_weights, i), tops)
@@ -83,7 +89,7 @@ def exponentiate(log_weights: np.ndarray, weights: np.ndarray, length: int) -> t
 
 @lean
 def normalise(log_weights: np.ndarray, weights: np.ndarray) -> float:
-    """Set `weights`, which may be the same array, to sum to 1. Return the log of what they summed to."""
+    """Write the weights, scaled to sum to 1, and return the log of their sum before. The two arrays may be one."""
     top, whole = exponentiate(log_weights, weights, weights.size)
     scale(weights, 1.0 / whole)
     return top + math.log(whole)
@@ -91,7 +97,7 @@ def normalise(log_weights: np.ndarray, weights: np.ndarray) -> float:
 
 @inner
 def add_by_unit(out: np.ndarray, index: np.ndarray, table: np.ndarray, column: int, factor: float) -> None:
-    """out += factor * table[index, column]."""
+    """Add to each site's entry of `out` its unit's entry in one column of `table`, times `factor`."""
     weight = np.float32(factor)
     for i in range(out.size):
         out[i] += weight * np.float32(table[index[i], np.uint64(column)])
@@ -101,8 +107,9 @@ def add_by_unit(out: np.ndarray, index: np.ndarray, table: np.ndarray, column: i
 def gather_levels(
     out: np.ndarray, indices: np.ndarray, tile: int, skip: int, table: np.ndarray, first: int, square: np.ndarray
 ) -> None:
-    """Row k of `out` is the sum over all levels but `skip` of table[indices[level, tile], first + k], for 16 rows.
+    """Overwrite row k of `out` with each site's sum over levels of column `first + k` of `table`, for 16 rows.
 
+    `indices[level, tile]` gives the sites' units, and the level `skip` is left out.
     `table` is float32 and padded. `square` is working space, 16 by 16.
     """
     for i in range(0, out.shape[1], LANES):
@@ -126,7 +133,7 @@ def sum_by_unit(rows: np.ndarray, index: np.ndarray, table: np.ndarray, first: i
 
 @inner
 def clear_table(table: np.ndarray, first: int, last: int) -> None:
-    """Columns `first` to `last - 1`."""
+    """Set columns `first` to `last - 1` of a table to 0."""
     for unit in range(len(table)):
         for k in range(first, last):
             table[unit, k] = 0.0

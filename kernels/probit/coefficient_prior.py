@@ -1,10 +1,10 @@
 """The pooled, heavy-tailed prior on the coefficients of the whitened terms, and its updates.
 
 beta_j ~ N(mu, V / w_j),   w_j ~ Gamma(tail / 2, rate tail / 2),
-mu ~ N(0, mean_variance I),   V^-1 ~ Wishart(terms + degrees, I / psi)
-psi = scale / terms + Exponential(mean scale_mean)
+mu ~ N(0, mean_variance I),   V^-1 ~ Wishart(terms + degrees, I / v)
+v = scale / terms + Exponential(mean scale_mean)
 
-The weights make beta_j a multivariate t (Andrews and Mallows 1974). psi is the prior mean of each term's variance. Were
+The weights make beta_j a multivariate t (Andrews and Mallows 1974). v is the prior mean of each term's variance. Were
 it fixed, a category with many levels would seem to matter even if it were noise. Without its floor, V could collapse in
 some directions, and the coefficients of rare species would mix several times more slowly.
 """
@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gjamclust_kernels.jit import inner
-from gjamclust_kernels.numerics.linalg import draw_from_precision, wishart
+from gjamclust_kernels.numerics.linalg import draw_from_precision, identity, wishart
 from gjamclust_kernels.numerics.random import gamma, normal, uniform
 from gjamclust_kernels.probit.observations import Constants
 
@@ -29,10 +29,12 @@ class CoefficientPrior(NamedTuple):
 
 
 class Pool(NamedTuple):
+    """The parameters that the species share, beside V, with working space."""
+
     mean: np.ndarray
     """mu."""
     scale: np.ndarray
-    """psi, as one element."""
+    """v, as one element."""
     sums: np.ndarray
     matrix: np.ndarray
     root: np.ndarray
@@ -40,12 +42,14 @@ class Pool(NamedTuple):
 
 
 def new_pool(mean: np.ndarray, scale: np.ndarray) -> Pool:
+    """Return a pool that shares memory with mu and v."""
     terms = len(mean)
     return Pool(mean, scale, np.zeros(terms), np.zeros((terms, terms)), np.zeros((terms, terms)))
 
 
 @inner
 def _draw_mean(prior: CoefficientPrior, pool: Pool, beta: np.ndarray, constants: Constants, stream: np.ndarray) -> None:
+    """Draw mu given the coefficients, and copy it into every species' prior mean."""
     species, terms = prior.means.shape
     total = 0.0
     for j in range(species):
@@ -58,7 +62,7 @@ def _draw_mean(prior: CoefficientPrior, pool: Pool, beta: np.ndarray, constants:
         pool.mean[a] = 0.0
         for b in range(terms):
             pool.mean[a] += prior.precision[a, b] * pool.sums[b]
-            pool.matrix[a, b] = total * prior.precision[a, b] + (a == b) / constants.mean_variance
+            pool.matrix[a, b] = total * prior.precision[a, b] + identity(a, b) / constants.mean_variance
     draw_from_precision(stream, pool.matrix, pool.mean, terms)
     for j in range(species):
         for a in range(terms):
@@ -69,10 +73,11 @@ def _draw_mean(prior: CoefficientPrior, pool: Pool, beta: np.ndarray, constants:
 def _draw_precision(
     prior: CoefficientPrior, pool: Pool, beta: np.ndarray, constants: Constants, stream: np.ndarray
 ) -> None:
+    """Draw V^-1 given the coefficients, into `prior.precision`."""
     species, terms = prior.means.shape
     for a in range(terms):
         for b in range(a + 1):
-            value = pool.scale[0] * (a == b)
+            value = pool.scale[0] * identity(a, b)
             for j in range(species):
                 value += prior.weights[j] * (beta[j, a] - prior.means[j, a]) * (beta[j, b] - prior.means[j, b])
             pool.matrix[a, b] = value
@@ -81,7 +86,7 @@ def _draw_precision(
 
 @inner
 def move_scale(prior: CoefficientPrior, pool: Pool, constants: Constants, stream: np.ndarray) -> None:
-    """Random-walk Metropolis on log psi, unless it is fixed. Given V, psi is Gamma above its floor."""
+    """Move v by random-walk Metropolis on its log, unless it is fixed. Given V, it is Gamma above its floor."""
     if not constants.scale_mean:
         return
     terms = len(pool.mean)
@@ -99,6 +104,7 @@ def move_scale(prior: CoefficientPrior, pool: Pool, constants: Constants, stream
 
 @inner
 def _draw_weights(prior: CoefficientPrior, beta: np.ndarray, constants: Constants, stream: np.ndarray) -> None:
+    """Draw each species' weight w_j given its coefficients, into `prior.weights`."""
     species, terms = prior.means.shape
     for j in range(species):
         distance = 0.0
@@ -114,7 +120,7 @@ def _draw_weights(prior: CoefficientPrior, beta: np.ndarray, constants: Constant
 def update_pool(
     prior: CoefficientPrior, pool: Pool, beta: np.ndarray, constants: Constants, stream: np.ndarray
 ) -> None:
-    """Update mu, V, psi and the weights. `beta` is (species, terms or more)."""
+    """Update mu, V, v and the weights. `beta` is (species, terms or more)."""
     _draw_mean(prior, pool, beta, constants, stream)
     _draw_precision(prior, pool, beta, constants, stream)
     move_scale(prior, pool, constants, stream)

@@ -21,6 +21,7 @@ _FAR = -9.0
 
 @inline
 def _limits(cells: Cells, i: int, centre: Vector, one_sided: bool) -> tuple[Vector, Vector, Vector]:
+    """Return (side, lower, upper) for 16 cells, as `interval` does. `one_sided` is for two classes."""
     if one_sided:
         side, upper = half_line(cells, i, centre)
         return side, simd.splat(-math.inf), upper
@@ -30,6 +31,7 @@ def _limits(cells: Cells, i: int, centre: Vector, one_sided: bool) -> tuple[Vect
 
 @inline
 def _reflect(u: Vector, key: np.uint64, i: int) -> Vector:
+    """Return the quantiles 1 - u, jittered and folded back into (0, 1)."""
     u = abs(fma(simd.uniforms(key, i), 2.0 * JITTER, 1.0 - JITTER - u))
     return maximum(minimum(u, 2.0 - u), 1e-8)
 
@@ -38,7 +40,10 @@ def _reflect(u: Vector, key: np.uint64, i: int) -> Vector:
 def _refresh_near(
     cells: Cells, mean: np.ndarray, latent: np.ndarray, key: np.uint64, had_z: bool, want_z: bool, one_sided: bool
 ) -> bool:
-    """Update all but the far cells, and say if there are any. Two short loops keep the CPU busier than a long one."""
+    """Do `refresh` for all but the far cells, and return whether there are any.
+
+    Two short loops keep the CPU busier than a long one.
+    """
     farthest = simd.splat(0.0)
     for i in range(0, latent.size, LANES):
         centre = load(mean, i)
@@ -65,6 +70,7 @@ def _refresh_near(
 
 @inner
 def _refresh_far(cells: Cells, mean: np.ndarray, latent: np.ndarray, key: np.uint64, had_z: bool, want_z: bool) -> None:
+    """Do `refresh` for the far cells alone, in float64."""
     for i in range(0, latent.size, LANES):
         side, lower, upper = _limits(cells, i, load(mean, i), cells.kind == TWO_CLASSES)
         if not simd.some(upper < _FAR):
@@ -104,6 +110,7 @@ def refresh(cells: Cells, mean: np.ndarray, latent: np.ndarray, key: np.uint64, 
 
 @inline
 def _mirror(cells: Cells, mean: np.ndarray, latent: np.ndarray, one_sided: bool) -> None:
+    """Do `mirror`, with `one_sided` for two classes."""
     for i in range(0, latent.size, LANES):
         centre = load(mean, i)
         old = load(latent, i)

@@ -16,7 +16,9 @@ CURVATURE = 1
 
 @inline
 def _expand(cells: Cells, mean: np.ndarray, derivatives: np.ndarray, one_sided: bool) -> float:
-    """A cell's probability is held as mass * exp(-peak^2 / 2), where peak is the point of its interval nearest to the
+    """Do `expand`, with `one_sided` for two classes.
+
+    A cell's probability is held as mass * exp(-peak^2 / 2), where peak is the point of its interval nearest to the
     mean, so no tail underflows. The masses are multiplied up, and one log serves them all.
     """
     product = simd.splat(1.0)

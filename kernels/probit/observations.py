@@ -1,9 +1,8 @@
-"""Observations of every response type as intervals of the latent value z, whose conditional variance is 1.
+"""Observations of every response type as intervals of the latent value z, and the constants of their priors.
 
-Sites are cut into equal tiles, padded with missing cells. Each species has a row of `thresholds` in a chain's state:
-its cut points, the first of which is 0, or the one factor that takes its bounds to the scale of z.
-
-The constants of the priors that all probit models share. A run stores them.
+z has a conditional variance of 1. Sites are cut into equal tiles, padded with missing cells.
+Each species has a row of `thresholds` in a chain's state: its cut points, the first of which is 0, or the one factor
+that takes its bounds to the scale of z.
 """
 
 import math
@@ -21,6 +20,8 @@ SCALED = 2
 
 
 class Observations(NamedTuple):
+    """All cells of a survey, in tiles."""
+
     sites: int
     kinds: np.ndarray
     """Of each species: `TWO_CLASSES`, `CLASSES` or `SCALED`."""
@@ -48,6 +49,7 @@ class Cells(NamedTuple):
 
 @inline
 def cells_of(observations: Observations, thresholds: np.ndarray, tile: int, species: int) -> Cells:
+    """Return one species' cells in one tile, with its present thresholds."""
     length = observations.codes.shape[2]
     return Cells(
         observations.kinds[species],
@@ -60,7 +62,7 @@ def cells_of(observations: Observations, thresholds: np.ndarray, tile: int, spec
 
 @inline
 def half_line(cells: Cells, i: int, mean: Vector) -> tuple[Vector, Vector]:
-    """For two classes: (side, upper), such that side * (z - mean) < upper."""
+    """Return (side, upper) for 16 cells of two classes from site i on, such that side * (z - mean) < upper."""
     code = load(cells.codes, i)
     side = where(code > 1.0, -1.0, 1.0)
     return side, where(code > 0.0, -side * mean, 1e6)
@@ -68,9 +70,9 @@ def half_line(cells: Cells, i: int, mean: Vector) -> tuple[Vector, Vector]:
 
 @inline
 def interval(cells: Cells, i: int, mean: Vector) -> tuple[Vector, Vector, Vector, Vector]:
-    """(side, lower, upper, width), such that lower < side * (z - mean) < upper, and lower + upper <= 0.
+    """Return (side, lower, upper, width) for 16 cells from site i on, such that lower < side * (z - mean) < upper.
 
-    The side puts the interval in the lower tail, where Phi is accurate. An open end is at 1e6.
+    The side makes lower + upper <= 0, which is the tail where Phi is accurate. An open end is at 1e6.
     """
     if cells.kind == SCALED:
         low = load(cells.bounds, (0, i))
@@ -95,15 +97,17 @@ def interval(cells: Cells, i: int, mean: Vector) -> tuple[Vector, Vector, Vector
 
 
 class Constants(NamedTuple):
+    """The constants of the priors that all probit models share. A run stores them."""
+
     tail: float
     """The degrees of freedom of the coefficients' t distribution."""
     mean_variance: float
     """The prior variance of each entry of mu."""
     degrees: float
     scale: float
-    """V is inverse Wishart with terms + `degrees` degrees of freedom and scale psi I. A fixed psi is `scale`."""
+    """V is inverse Wishart with terms + `degrees` degrees of freedom and scale v I. A fixed v is `scale`."""
     scale_mean: float
-    """With 0, psi is fixed. Else psi - scale / terms is exponential with this mean."""
+    """With 0, v is fixed. Else v - scale / terms is exponential with this mean."""
     gap_shape: float
     gap_rate: float
     """The gaps between cut points are Gamma."""

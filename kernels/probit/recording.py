@@ -9,6 +9,8 @@ from gjamclust_kernels.probit.observations import SCALED, Observations
 
 
 class Units(NamedTuple):
+    """What takes the sampler's scale back to the user's."""
+
     terms: np.ndarray
     """(whitened term, user's term): coefficients times this are in the user's units."""
     link_centres: np.ndarray
@@ -35,7 +37,7 @@ def record_species(
     observations: Observations,
     units: Units,
 ) -> None:
-    """Store one species, whose latent value has standard deviation `spread` at a new site."""
+    """Write one species' coefficients, scale and cut points into `out`. Its z has the sd `spread` at a new site."""
     for term in range(units.terms.shape[1]):
         value = 0.0
         for k in range(units.terms.shape[0]):

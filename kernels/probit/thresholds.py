@@ -21,7 +21,7 @@ _MOST_GAPS = 4
 
 @inner
 def _log_prior(kind: int, thresholds: np.ndarray, constants: Constants) -> float:
-    """The log density of the log gaps, or of log t."""
+    """Return the log prior density of one species' log gaps between cut points, or of its log t."""
     if kind == SCALED:
         t = thresholds[0]
         return -0.5 * (t / constants.finest) ** 2 - 0.5 / (t * constants.widest) ** 2
@@ -40,6 +40,7 @@ def _log_posterior(
     means: np.ndarray,
     derivatives: np.ndarray,
 ) -> float:
+    """Return the log posterior of one species' thresholds, with z integrated out. Overwrites `derivatives`."""
     cells = cells_of(observations, thresholds, 0, species)
     value = _log_prior(cells.kind, cells.thresholds, constants)
     for tile in range(len(means)):
@@ -58,7 +59,7 @@ def step(
     accepted: np.ndarray,
     stream: np.ndarray,
 ) -> None:
-    """Metropolis steps on log t, or on the log of each gap with the higher cut points carried along.
+    """Move one species' thresholds by Metropolis steps on log t, or on the log of a gap with the higher cuts carried.
 
     `means` is (tile, site) and `derivatives` (2, site). `accepted` is a row of a tally. The species' latent row must
     hold quantiles. Steps are two-humped (Yang and Rodriguez 2013), which wastes no evaluation on a tiny move.
@@ -71,8 +72,8 @@ def step(
     gaps = max(cuts - 1, 1)
     current = _log_posterior(observations, constants, thresholds, species, means, derivatives)
     first = integer(stream, gaps)
-    for turn in range(min(gaps, _MOST_GAPS)):
-        k = 0 if kind == SCALED else 1 + (first + turn) % gaps
+    for attempt in range(min(gaps, _MOST_GAPS)):
+        k = 0 if kind == SCALED else 1 + (first + attempt) % gaps
         size = math.copysign(0.95 + 0.3 * normal(stream), uniform(stream) - 0.5)
         change = math.expm1(2.0 * size / math.sqrt(observations.support[species, k] + 2.0))
         change *= row[k] - (row[k - 1] if k else 0.0)

@@ -1,9 +1,9 @@
 """Traits and a tree in the pooled prior of the coefficients, after Ovaskainen et al. (2017).
 
-    beta_j = mu + Gamma't_j + a_j + u_j,   u_j ~ N(0, (1 - rho) V / w_j),   a gains N(0, rho l V) along a branch
-    each of the q rows of Gamma ~ N(0, V / q),   rho uniform on (0, MOST_SIGNAL)
+    beta_j = mu + Gamma't_j + a_j + u_j,   u_j ~ N(0, (1 - zeta) V / w_j),   a gains N(0, zeta l V) along a branch
+    each of the q rows of Gamma ~ N(0, V / q),   zeta uniform on (0, MOST_SIGNAL)
 
-mu, V, psi and w are as in `coefficient_prior`. Given a at the inner nodes the species are independent, so the other
+mu, V, v and w are as in `coefficient_prior`. Given a at the inner nodes the species are independent, so the other
 updates still see only a mean and a weight for each.
 """
 
@@ -17,6 +17,7 @@ from gjamclust_kernels.numerics.linalg import (
     cholesky,
     copy_matrix,
     draw_from_precision,
+    identity,
     solve_lower,
     solve_upper,
     wishart,
@@ -31,20 +32,24 @@ MOST_SIGNAL = 0.999
 
 
 class TraitData(NamedTuple):
+    """The traits and the tree, which no update changes."""
+
     candidates: np.ndarray
     """Rows of whitened traits, without the 1. A species with an unknown trait has several, equally likely."""
     first: np.ndarray
     """Species j has the rows from first[j] up to first[j + 1]."""
     tree: Tree
     has_tree: bool
-    """Without one, `tree` is a star and rho stays 0."""
+    """Without one, `tree` is a star and zeta stays 0."""
 
 
 class TraitState(NamedTuple):
+    """The parameters that traits and a tree add to a chain."""
+
     effects: np.ndarray
     """Gamma: (trait, term)."""
     signal: np.ndarray
-    """rho, as one element."""
+    """zeta, as one element."""
     own_weights: np.ndarray
     """w."""
     chosen: np.ndarray
@@ -52,6 +57,8 @@ class TraitState(NamedTuple):
 
 
 class TraitWork(NamedTuple):
+    """The working space of their update."""
+
     messages: Messages
     inherited: np.ndarray
     """a: (node, term)."""
@@ -64,14 +71,17 @@ class TraitWork(NamedTuple):
 
 
 class TraitPrior(NamedTuple):
+    """All that `update_trait_prior` needs beyond the pool."""
+
     data: TraitData
     state: TraitState
     work: TraitWork
     signals: np.ndarray
-    """The stored draws of rho. Empty without a tree."""
+    """The stored draws of zeta. Empty without a tree."""
 
 
 def new_trait_prior(data: TraitData, state: TraitState, signals: np.ndarray) -> TraitPrior:
+    """Return the data and state together with new working space. The stored draws of zeta go to `signals`."""
     traits, terms = state.effects.shape
     columns = traits + 1 + terms
     work = TraitWork(
@@ -87,7 +97,7 @@ def new_trait_prior(data: TraitData, state: TraitState, signals: np.ndarray) -> 
 
 @inner
 def _expected(mean: np.ndarray, effects: np.ndarray, traits: np.ndarray, term: int) -> float:
-    """An entry of mu + Gamma't."""
+    """Return one term's entry of mu + Gamma't, for a species with these traits."""
     value = mean[term]
     for k in range(len(traits)):
         value += traits[k] * effects[k, term]
@@ -96,7 +106,7 @@ def _expected(mean: np.ndarray, effects: np.ndarray, traits: np.ndarray, term: i
 
 @inner
 def _distance(factor: np.ndarray, offset: np.ndarray) -> float:
-    """offset' V^-1 offset."""
+    """Return offset' V^-1 offset, where `factor` is the Cholesky factor of V^-1."""
     squares = 0.0
     for a in range(len(factor)):
         value = 0.0
@@ -108,8 +118,8 @@ def _distance(factor: np.ndarray, offset: np.ndarray) -> float:
 
 @inner
 def _set_residuals(trait_prior: TraitPrior, mean: np.ndarray, beta: np.ndarray) -> None:
-    """Make E = B - mu - T Gamma the data of the passes."""
-    data, state, work, _ = trait_prior
+    """Write E = B - mu - T Gamma into the species' messages, as the data of the passes over the tree."""
+    data, state, work = trait_prior.data, trait_prior.state, trait_prior.work
     for j in range(len(state.chosen)):
         traits = data.candidates[state.chosen[j]]
         for a in range(len(mean)):
@@ -118,8 +128,8 @@ def _set_residuals(trait_prior: TraitPrior, mean: np.ndarray, beta: np.ndarray) 
 
 @inner
 def _set_scatter(trait_prior: TraitPrior, signal: float, scale: float, out: np.ndarray) -> float:
-    """Set the lower triangle of `out` to A = psi I + E'K^-1 E + q Gamma'Gamma. Return log det K."""
-    data, state, work, _ = trait_prior
+    """Set the lower triangle of `out` to A = v I + E'K^-1 E + q Gamma'Gamma. Return log det K."""
+    data, state, work = trait_prior.data, trait_prior.state, trait_prior.work
     traits, terms = state.effects.shape
     log_det = pass_up(data.tree, signal, state.own_weights, work.messages, out)
     for a in range(terms):
@@ -132,14 +142,17 @@ def _set_scatter(trait_prior: TraitPrior, signal: float, scale: float, out: np.n
 
 @inner
 def _log_density(trait_prior: TraitPrior, signal: float, scale: float, degrees: float, matrix: np.ndarray) -> float:
-    """Of rho with a and V integrated out: det(K)^(-p / 2) det(A)^(-degrees / 2)."""
+    """Return the log density of a `signal` with a and V integrated out. Overwrites `matrix`.
+
+    The density is det(K)^(-p / 2) det(A)^(-degrees / 2).
+    """
     log_det = _set_scatter(trait_prior, signal, scale, matrix)
     return -0.5 * len(matrix) * log_det - degrees * cholesky(matrix, len(matrix))
 
 
 @inner
 def _draw_signal(trait_prior: TraitPrior, scale: float, degrees: float, matrix: np.ndarray, stream: np.ndarray) -> None:
-    """Slice sampling that shrinks from the whole range (Neal 2003)."""
+    """Draw zeta by slice sampling that shrinks from the whole range (Neal 2003). Overwrites `matrix`."""
     signal = trait_prior.state.signal
     level = _log_density(trait_prior, signal[0], scale, degrees, matrix) + math.log(uniform(stream))
     low = 0.0
@@ -169,7 +182,7 @@ def _draw_effects(
     Let L L' be the cross products of (T, 1), with q added to the traits' diagonal, and H = L^-1 (T, 1)'K^-1 B. The
     rows of L'(Gamma; mu) are then independent and N(row of H, V), except that the last also has the prior of mu.
     """
-    data, state, work, _ = trait_prior
+    data, state, work = trait_prior.data, trait_prior.state, trait_prior.work
     traits, terms = state.effects.shape
     size = traits + 1
     cross = work.cross
@@ -191,7 +204,7 @@ def _draw_effects(
         pool.mean[a] = 0.0
         for b in range(terms):
             pool.mean[a] += precision[a, b] * last * cross[size + b, traits]
-            pool.matrix[a, b] = last * last * precision[a, b] + (a == b) / mean_variance
+            pool.matrix[a, b] = last * last * precision[a, b] + identity(a, b) / mean_variance
     draw_from_precision(stream, pool.matrix, pool.mean, terms)
 
     for k in range(traits):
@@ -207,7 +220,8 @@ def _draw_effects(
 
 @inner
 def _draw_own_weights(trait_prior: TraitPrior, tail: float, stream: np.ndarray) -> None:
-    _, state, work, _ = trait_prior
+    """Draw each species' weight w_j given its own part u_j."""
+    state, work = trait_prior.state, trait_prior.work
     terms = len(work.row)
     for j in range(len(state.own_weights)):
         for a in range(terms):
@@ -220,8 +234,11 @@ def _draw_own_weights(trait_prior: TraitPrior, tail: float, stream: np.ndarray) 
 def _hand_over(
     trait_prior: TraitPrior, prior: CoefficientPrior, mean: np.ndarray, beta: np.ndarray, stream: np.ndarray
 ) -> None:
-    """With a integrated out at the tips, draw the unknown traits, and set each species' mean and weight."""
-    data, state, work, _ = trait_prior
+    """Draw the unknown traits, and write each species' mean and weight into `prior`.
+
+    a is integrated out at the tips.
+    """
+    data, state, work = trait_prior.data, trait_prior.state, trait_prior.work
     signal = state.signal[0]
     for j in range(len(state.chosen)):
         above = work.inherited[data.tree.parents[j]]
@@ -248,12 +265,15 @@ def update_trait_prior(
     constants: Constants,
     stream: np.ndarray,
 ) -> None:
-    """Takes the place of `update_pool`. `beta` is (species, terms or more)."""
-    data, state, work, _ = trait_prior
+    """Update the whole prior of the coefficients, as `update_pool` does without traits or a tree.
+
+    `beta` is (species, terms or more).
+    """
+    data, state, work = trait_prior.data, trait_prior.state, trait_prior.work
     traits, terms = state.effects.shape
     degrees = terms + constants.degrees + len(state.chosen) + traits
 
-    # 1. rho, and 2. V and psi. Until step 4, a is integrated out.
+    # 1. zeta, and 2. V and v. Until step 4, a is integrated out.
     _set_residuals(trait_prior, pool.mean, beta)
     if data.has_tree:
         _draw_signal(trait_prior, pool.scale[0], degrees, pool.matrix, stream)
@@ -279,5 +299,6 @@ def update_trait_prior(
 
 @inner
 def record_signal(trait_prior: TraitPrior, draw: int) -> None:
+    """Store zeta as this draw, if there is a tree."""
     if trait_prior.data.has_tree:
         trait_prior.signals[draw] = trait_prior.state.signal[0]

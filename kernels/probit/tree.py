@@ -1,9 +1,9 @@
 """Brownian motion on a tree, in time linear in its size.
 
-Species j has y_j = a_j + u_j. The inherited part a is 0 at the root, and gains variance rho l along a branch of
-length l. The species' own part u_j has variance (1 - rho) / w_j. So a column of y has the covariance
+Species j has y_j = a_j + u_j. The inherited part a is 0 at the root, and gains variance zeta l along a branch of
+length l. The species' own part u_j has variance (1 - zeta) / w_j. So a column of y has the covariance
 
-    K = rho C + (1 - rho) diag(1 / w),   where C is shared branch length.
+    K = zeta C + (1 - zeta) diag(1 / w),   where C is shared branch length.
 
 The pass up the tree is that of Felsenstein (1973).
 """
@@ -19,7 +19,10 @@ from gjamclust_kernels.numerics.random import normal
 
 
 class Tree(NamedTuple):
-    """The species with data come first, children before their parents, and the root last."""
+    """Each node's parent and branch length.
+
+    The species with data come first, children before parents, the root last.
+    """
 
     parents: np.ndarray
     lengths: np.ndarray
@@ -37,6 +40,7 @@ class Messages(NamedTuple):
 
 
 def new_messages(tree: Tree, columns: int) -> Messages:
+    """Allocate the messages of a tree, for data with this many columns."""
     nodes = len(tree.parents)
     return Messages(np.zeros((nodes, columns)), np.zeros(nodes), np.zeros(columns))
 
@@ -44,7 +48,9 @@ def new_messages(tree: Tree, columns: int) -> Messages:
 @lean
 def pass_up(tree: Tree, signal: float, weights: np.ndarray, messages: Messages, cross: np.ndarray) -> float:
     """Set the lower triangle of `cross` to Y'K^-1 Y, for as many columns as it has. Return log det K."""
-    means, variances, contrast = messages
+    means = messages.means
+    variances = messages.variances
+    contrast = messages.row
     columns = len(cross)
     root = len(variances) - 1
     for j in range(len(weights)):
@@ -96,7 +102,10 @@ def draw_noise(stream: np.ndarray, factor: np.ndarray, out: np.ndarray) -> None:
 def draw_down(
     stream: np.ndarray, tree: Tree, signal: float, messages: Messages, factor: np.ndarray, inherited: np.ndarray
 ) -> None:
-    """After `pass_up`, draw a at every node given the data, whose columns have the covariance V of `draw_noise`."""
+    """Draw a at every node given the data, into `inherited`. `pass_up` must come first.
+
+    The columns of the data have the covariance V of `draw_noise`.
+    """
     noise = messages.row
     root = len(inherited) - 1
     for a in range(len(factor)):

@@ -5,8 +5,8 @@ import functools
 import numpy as np
 from scipy import linalg
 
-from gjamclust.models import factor, site_layout
-from gjamclust_kernels.factor import sweep
+from gjamclust.models import factor_sweep
+from gjamclust_kernels.factor import context
 from gjamclust_kernels.factor.site_effects import field
 from gjamclust_kernels.factor.site_effects.levels import set_precision
 from tests.kernels.updates import alone
@@ -40,15 +40,14 @@ class Joint:
         if space:
             state["factor_spatial_share"][:] = 0.4, 0.8
             state["factor_spatial_range"][:] = 0.8, 3.0
-        self.chain = chain = factor.unpack(state, model.prior, "urn", model.site_layout.units)
-        self.prior, self.levels, self.parts, self.space, self.work, _ = site_layout.unpack(
-            model.site_layout, state, chain, 0
-        )
+        chain, part = effects.unpack(state, factor_sweep.unpack(state, model.prior, "urn"), model.empty_draws(0)[0])
+        self.chain = chain
+        self.prior, self.levels, self.parts, self.space, self.work, _ = part
         assert (self.levels.time, self.levels.linked) == (TIME, LINKED)
         for level in range(len(effects.levels)):
             alone(set_precision)(self.levels, level, 1.5)
         field.factorise(self.space.hoods, self.space.precision, self.space.field)
-        self.sweep_work = sweep.new_work(chain, SITES, 1, TERMS)
+        self.sweep_work = context.new_work(chain, SITES, TERMS)
         self.beta_prior = self.sweep_work.prior
         self.beta_prior.precisions[:TERMS] = 3.0, 0.7
         self.beta_prior.means[:, :TERMS] = rng.normal(size=(SPECIES, TERMS))

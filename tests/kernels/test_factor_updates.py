@@ -11,18 +11,19 @@ import pytest
 from scipy import special, stats
 from scipy.linalg import block_diag
 
-from gjamclust.models import factor as factor_chain
+from gjamclust.models import factor_sweep
 from gjamclust_kernels.factor import (
     atoms,
     basis,
+    context,
     effects,
+    expansion,
     labels,
     proposal,
     rooms,
     scatter,
     scores,
     stretches,
-    sweep,
     terms,
     urn,
 )
@@ -50,11 +51,11 @@ def setting(share):
     state |= {"labels": LABELS.copy(), "atoms": rng.normal(0, 0.7, (SPECIES, FACTORS))[LABELS]}
     state["loadings"] = state["atoms"] + rng.normal(0, 0.7 * share**0.5, (SPECIES, FACTORS))
     state["atom_precision"] = np.linalg.inv(covariance)
-    chain = factor_chain.unpack(state, model.prior, "urn")
+    chain = factor_sweep.unpack(state, model.prior, "urn")
     chain.coefficient_prior.means[:] = rng.normal(size=(SPECIES, TERMS))
-    work = sweep.new_work(chain, SITES, 1, TERMS)
+    work = context.new_work(chain, SITES, TERMS)
     alone(atoms.list_members)(chain.atoms)
-    alone(terms.diagonalise_prior)(chain.coefficient_prior, work.turn, work.prior)
+    alone(terms.diagonalise_prior)(chain.coefficient_prior, work.rotation, work.prior)
     chain.sites.predictors[:, :TERMS] = model.data.design
     predictors = chain.sites.predictors[0, :, :SITES].T.astype(float)
     z = rng.normal(predictors @ np.c_[state["beta"], state["loadings"]].T)
@@ -67,7 +68,7 @@ def setting(share):
 
 def test_the_turned_prior_is_diagonal_and_falling():
     s = setting(0)
-    axes, prior = s.work.turn.axes, s.chain.coefficient_prior
+    axes, prior = s.work.rotation.axes, s.chain.coefficient_prior
     precisions = s.work.prior.precisions[:TERMS]
     np.testing.assert_allclose(axes @ prior.precision @ axes.T, np.diag(precisions), atol=1e-5)
     np.testing.assert_allclose(s.work.prior.means[:, :TERMS], prior.means @ axes.T, atol=1e-6)
@@ -118,14 +119,15 @@ def test_the_move_of_the_labels(method):
     model = small_model({"model": "dp", "factors": 1, "scatter": share}, ("presence",) * 2, SITES, terms=1)
     state = model.init(1, 0) | draw_state(np.random.default_rng(4), model)
     state |= {"atom_precision": np.ones((1, 1)), "urn": np.array([3.0])}
-    chain = factor_chain.unpack(state, model.prior, method)
+    chain = factor_sweep.unpack(state, model.prior, method)
     chain.sites.predictors[:, :1] = model.data.design
-    work = sweep.new_work(chain, SITES, 1, 1)
+    work = context.new_work(chain, SITES, 1)
     work.prior.precisions[0], work.prior.means[:, 0], work.stream[0] = 2.0, (0.5, -0.8), 1
     tile_work = scores.new_tile_work(chain.species.columns, chain.sites.latent.shape[2])
-    given = model.data.observations, chain.species, chain.sites, chain.atoms, work.prior, chain.allocation, False
+    likelihood = expansion.Likelihood(model.data.observations, chain.species, chain.sites, tile_work)
+    given = likelihood, chain.atoms, work.prior, chain.allocation, labels.Due(False, 1, model.periods)
     member = Member(0, 1, np.zeros(16, np.int64))
-    rest = model.periods, 1, work.labels, tile_work, tally_row(), tally_row(), work.stream, member
+    rest = work.labels, np.zeros((2, 2), np.int64), work.stream, member
     step = functools.partial(alone(labels.move_labels), *given, *rest)
     own = chain.atoms.labels
     draws = repeated(step, lambda: [own[0] == own[1], *chain.species.effects[:, :2].T.ravel()], 20_000)
@@ -160,7 +162,7 @@ def test_the_block_of_effects(share):
     species, given, work = s.chain.species, (s.work.prior, s.work.sums), s.work
 
     def step():
-        alone(effects.set_coefficients_aside)(species, *given, 0.95, work.effects, s.stream)
+        alone(effects.set_coefficients_aside)(species, *given, work.effects, s.stream)
         if share:
             alone(scatter.update_loadings)(species, s.chain.atoms, *given, work.effects.noise, work.scatter, s.stream)
         else:
@@ -266,7 +268,7 @@ def test_the_moves_of_the_basis_change_no_latent_mean_and_no_atoms_distance():
     before = invariants()
     shift = basis.Shift(True, 0.0)
     alone(basis.move_basis)(chain.species, chain.atoms, work.prior, work.sums, s.constants, shift, work.basis, s.stream)
-    rows = sweep.new_thread_work(chain.species.columns, 1, 16).tile.scores
+    rows = context.new_thread_work(chain.species.columns, 1, 16).tile.scores
     alone(basis.carry_tile)(chain.sites, 0, work.basis.transform, work.effects.stretches, rows)
     for old, new in zip(before, invariants(), strict=True):
         np.testing.assert_allclose(new, old, atol=1e-4)
@@ -373,7 +375,7 @@ def test_the_prior_of_the_loadings():
 
 def test_the_pool_of_one_term():
     model = small_model({"model": "sdm"}, ("presence",) * 4, terms=1)
-    chain, constants = factor_chain.unpack(model.init(1, 0), None, "urn"), model.constants._replace(scale_mean=0.0)
+    chain, constants = factor_sweep.unpack(model.init(1, 0), None, "urn"), model.constants._replace(scale_mean=0.0)
     beta, stream = np.array([[-0.4], [0.1], [0.5], [2.5]], np.float32), np.ones(1, np.uint64)
     step = functools.partial(alone(update_pool), chain.coefficient_prior, chain.pool, beta, constants, stream)
     draws = repeated(step, lambda: np.r_[chain.pool.mean, chain.coefficient_prior.precision[0]], 20_000)
@@ -396,8 +398,8 @@ def test_a_total_that_was_rounded_up_never_chooses_a_closed_column():
 @pytest.mark.parametrize("move", ["step", "stretch"])
 def test_the_scale_of_a_continuous_species(move):
     model = small_model({"model": "sdm"}, ("continuous",), 7)
-    chain = factor_chain.unpack(model.init(1, 0), None, "urn")
-    work, own = sweep.new_work(chain, 7, 1, 2), sweep.new_thread_work(chain.species.columns, 1, 16)
+    chain = factor_sweep.unpack(model.init(1, 0), None, "urn")
+    work, own = context.new_work(chain, 7, 2), context.new_thread_work(chain.species.columns, 1, 16)
     given, factor = (model.data.observations, model.constants), chain.species.thresholds
     values = model.data.observations.bounds[0, 0, 0, :6].astype(float)
     means = own.means[0, :6] = np.linspace(-2, 1.5, 6)

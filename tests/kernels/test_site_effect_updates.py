@@ -10,8 +10,6 @@ from scipy import linalg
 from gjamclust_kernels.factor import effects, scores, terms
 from gjamclust_kernels.factor.basis import new_basis
 from gjamclust_kernels.factor.site_effects import field, field_scores, intercepts, pairs, regression, spatial_map, units
-from gjamclust_kernels.factor.site_effects import intercepts as whitening
-from gjamclust_kernels.factor.site_effects import regression as grams
 from gjamclust_kernels.factor.state import Columns
 from gjamclust_kernels.probit.observations import SCALED
 from tests.kernels.site_effect_joint import FACTORS, LINKED, PLOT, SPECIES, TERMS, TIME, TREND_VARIANCE, Joint
@@ -186,10 +184,10 @@ def test_the_block_of_intercepts_and_coefficients(level):
         set_sums(s, level)
         set_aside(s, level)
         adjust_sums(s, level)
-        alone(whitening.whiten_terms)(species.effects, s.beta_prior, work.sums, white)
-        alone(effects.set_coefficients_aside)(species, white.prior, work.sums, 0.9, work.effects, s.stream)
-        alone(effects.restore_coefficients)(species, white.prior, work.sums)
-        alone(terms.map_rows)(species.effects, white.turn.back, work.turn)
+        alone(intercepts.whiten_terms)(species.effects, s.beta_prior, work.sums, white, work.effect_prior)
+        alone(effects.set_coefficients_aside)(species, work.effect_prior, work.sums, work.effects, s.stream)
+        alone(effects.restore_coefficients)(species, work.effect_prior, work.sums)
+        alone(terms.map_rows)(species.effects, white.term_map.back, work.rotation)
         alone(intercepts.restore_intercepts)(s.levels, level, *given)
 
     assert_draws_along(s, s.entries("beta") + s.entries("u", s.units[level]), step, 6000)
@@ -285,12 +283,12 @@ def test_the_spatial_shares_and_ranges():
     fit, form, degrees = set_regression(s), np.array([[0.7, 0.2], [0.2, 2.0]]), SITES + 4.0
     count = fit.grams.shape[1]
     s.work.grams.columns[0, :, :SITES] = np.hstack([s.regressors(), s.scores]).T
-    alone(grams.split_columns)(hoods, count, s.work.grams)
+    alone(regression.split_columns)(hoods, count, s.work.grams)
 
     def step():
         alone(regression.propose_ranges)(current, steps, prior, proposed, s.stream)
         field.factorise(hoods, proposed, own_field)
-        alone(grams.set_grams)(hoods, proposed, count, s.work.grams, fit.proposed_grams)
+        alone(regression.set_grams)(hoods, proposed, count, s.work.grams, fit.proposed_grams)
         alone(regression.accept_ranges)(current, proposed, form, degrees, prior, steps, 0.0, fit, tally_row(), s.stream)
 
     draws = repeated(step, lambda: np.c_[current.shares[:FACTORS], np.log(current.ranges[:FACTORS])], 12_000)

@@ -36,12 +36,14 @@ _LOG_T_CDF = np.cumsum(np.exp(-0.5 * (np.exp(_LOG_T) / 10) ** 2 - 0.5 / (2 * np.
 
 
 class TwoTiles(FactorModel):
-    tiles = 2
+    count_tiles = staticmethod(lambda community: 2)
 
 
 def taking_turns(model):
     """Its species wait for step 4, as those of a large table do."""
-    return dataclasses.replace(model, periods=1 + np.arange(len(model.periods)) % 3)
+    waiting = dataclasses.replace(model)
+    waiting.__dict__["periods"] = 1 + np.arange(len(model.periods)) % 3
+    return waiting
 
 
 def community_of(values, design, responses=None, effort=None):

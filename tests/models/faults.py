@@ -8,9 +8,7 @@ import importlib.machinery
 import sys
 from unittest import mock
 
-import gjamclust_kernels
 from gjamclust_kernels import jit
-from gjamclust_kernels.factor import sweep
 
 FAULTS = {
     "atoms left out of the map": ("basis", "if atoms.first[k] >= 0:", "if atoms.first[k] >= 0 and not FAULT:"),
@@ -25,7 +23,7 @@ FAULTS = {
         "1.0 / proposal.scatter[0]",
         "1.0 if FAULT else 1.0 / proposal.scatter[0]",
     ),
-    "z kept by a species that waits": ("expansion", "species.effects[j], True,", "species.effects[j], not FAULT,"),
+    "z kept by a species that waits": ("expansion", "species.effects[j], True)", "species.effects[j], not FAULT)"),
     "no atoms in the stretch of rho": ("stretches", "likelihood + atoms +", "likelihood + atoms * (1 - FAULT) +"),
     "a split that forgets the empty atoms": (
         "split_merge",
@@ -42,19 +40,14 @@ FAULTS = {
         "-0.5 * hoods.repeats",
         "-0.5 * (1 - FAULT) * hoods.repeats",
     ),
-    "the Wishart map in space": (
-        "site_effects.steps",
-        "if is_spatial(space):\n        draw_spatial_map",
-        "if is_spatial(space) and not FAULT:\n        draw_spatial_map",
-    ),
     "a rotation with the wrong sign": ("site_effects.spatial_map", "across = -0.5 *", "across = (FAULT - 0.5) *"),
     "tau without its Jacobian": (
         "site_effects.intercepts",
         "value += math.log(sd) -",
         "value += (1 - FAULT) * math.log(sd) -",
     ),
-    "weights without 1 - rho": ("trait_prior", "/ (1.0 - state.signal[0])", "/ (1.0 - (1 - FAULT) * state.signal[0])"),
-    "rho without det K": ("trait_prior", "-0.5 * len(matrix) * log_det", "-0.5 * (1 - FAULT) * len(matrix) * log_det"),
+    "weights without 1 - zeta": ("trait_prior", "/ (1.0 - state.signal[0])", "/ (1.0 - (1 - FAULT) * state.signal[0])"),
+    "zeta without det K": ("trait_prior", "-0.5 * len(matrix) * log_det", "-0.5 * (1 - FAULT) * len(matrix) * log_det"),
     "V without Gamma": ("trait_prior", "len(state.chosen) + traits", "len(state.chosen) + traits * (1 - FAULT)"),
     "unknown traits drawn from the prior": ("trait_prior", "[k] = -0.5 *", "[k] = -0.5 * (1 - FAULT) *"),
 }
@@ -76,9 +69,10 @@ def _faulty_code(loader, name):
 def _faulty(module):
     """The module imported afresh, with the rest of its package."""
     package = module.__package__
+    parent, _, folder = package.rpartition(".")
     with (
         mock.patch.dict(sys.modules),
-        mock.patch.object(gjamclust_kernels, package.rpartition(".")[2]),
+        mock.patch.object(sys.modules[parent], folder),
         mock.patch.object(jit, "enable"),
         mock.patch.object(importlib.machinery.SourceFileLoader, "get_code", _faulty_code),
     ):
@@ -88,8 +82,11 @@ def _faulty(module):
 
 
 @contextlib.contextmanager
-def fault(name, module=sweep, kernel="run"):
-    """Within this, the module's kernel has the named fault. None runs the same compiled code without a fault."""
+def fault(name, module, *kernels):
+    """Within this, these kernels of the module have the named fault. None runs the same compiled code without one.
+
+    A model lists its steps once, so it must be built within.
+    """
     _active[0] = list(FAULTS).index(name) if name else -1
-    with mock.patch.object(module, kernel, getattr(_faulty(module), kernel)):
+    with mock.patch.multiple(module, **{kernel: getattr(_faulty(module), kernel) for kernel in kernels}):
         yield

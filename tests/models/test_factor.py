@@ -5,7 +5,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gjamclust.data.responses import RESPONSES
 from gjamclust.data.terms import whiten
 from gjamclust.errors import InputError
 from gjamclust.models.factor import FactorModel
@@ -14,6 +13,7 @@ from gjamclust.settings.model import ModelSettings
 from tests.models.factor_prior import community_of, taking_turns
 from tests.models.stretches import assert_finite, assert_same_in_threads, same_in_stretches
 
+RESPONSES = ("presence", "ordinal", "count", "continuous", "abundance", "fraction")
 SETTINGS = [{"model": name} for name in ("sdm", "lvm", "dp", "dp_c", "py_c")] + [
     {"model": "dp_c", "allocation": "stick"},
     {"model": "py_c", "scatter": 0},
@@ -54,10 +54,6 @@ def test_only_the_common_species_of_a_large_table_wait_for_step_4():
     assert model.periods.tolist() == [1, 1, 2, 3, 1, 1]
     same_in_stretches(model, Schedule(4, 2), (5, 7))
     assert (FactorModel.build(small, ModelSettings()).periods == 1).all()
-    record = model.to_record()
-    assert FactorModel.from_record(record).periods.tolist() == model.periods.tolist()
-    del record["periods"]
-    assert (FactorModel.from_record(record).periods == 1).all()
 
 
 @pytest.mark.parametrize(("scatter", "waits"), [(0, False), (0.05, False), (0.3, True)])

@@ -7,6 +7,7 @@ import pytest
 
 from gjamclust.models.probit import CONSTANTS
 from gjamclust.models.sampler import Schedule
+from gjamclust_kernels.factor import sweep
 from tests.models.factor_prior import CASES, MIXED, TwoTiles, small_model, taking_turns
 from tests.models.faults import fault
 from tests.models.geweke import LIMIT, STEPS, worst_z
@@ -117,6 +118,6 @@ def test_a_wrong_kernel_is_caught(case, responses, wrong):
     ],
 )
 def test_a_fault_in_the_kernels_source_is_caught(name):
-    with fault(name):
+    with fault(name, sweep, "move_basis", "move_labels", "split_and_merge"):
         model = taking_turns(small_model(CASES["py_c"]))
         assert (worst_z(model, steps=STEPS // 2) > LIMIT) == bool(name)

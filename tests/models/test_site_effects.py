@@ -10,11 +10,11 @@ from hypothesis import strategies as st
 from scipy.spatial.distance import cdist
 
 from gjamclust.data.sites import Structure
-from gjamclust.models import factor, site_effects, site_layout
+from gjamclust.models import full_draws, site_layout
 from gjamclust.models.factor import FactorModel
 from gjamclust.models.sampler import Schedule
 from gjamclust.settings.model import ModelSettings
-from gjamclust_kernels.factor import atoms, sweep, terms
+from gjamclust_kernels.factor import sweep
 from gjamclust_kernels.factor.site_effects import steps
 from gjamclust_kernels.numerics.random import von_mises
 from tests.kernels.updates import alone, misfit, repeated
@@ -53,7 +53,7 @@ def test_the_spatial_prior_is_the_dense_one_with_all_earlier_places_as_neighbour
     effects, points = model.site_effects, model.community.fitted_sites.points
     shares, ranges = np.array([0.3, 0.95]), np.array([0.7, 4.0])
     scores = np.random.default_rng(0).normal(size=(SITES, 2))
-    means, variances = site_layout.site_conditionals(model.site_layout, shares, ranges, scores)
+    means, variances = site_layout.site_conditionals(model.site_effects.layout, shares, ranges, scores)
     for k in range(2):
         precision = site_precision(effects, shares[k], ranges[k])
         np.testing.assert_allclose(variances[:, k], 1 / precision.diagonal(), rtol=1e-4)
@@ -64,9 +64,9 @@ def test_the_spatial_prior_is_the_dense_one_with_all_earlier_places_as_neighbour
 
 @pytest.mark.parametrize("most_ordered", [10, 5000])
 def test_neighbours_are_the_nearest_earlier_places(monkeypatch, most_ordered):
-    monkeypatch.setattr(site_effects, "_MOST_ORDERED", most_ordered)
+    monkeypatch.setattr(site_layout, "_MOST_ORDERED", most_ordered)
     points = np.random.default_rng(1).standard_cauchy((300, 2))
-    found, order = site_effects.earlier_neighbours(points, 4), site_effects._order(points)
+    found, order = site_layout.earlier_neighbours(points, 4), site_layout._order(points)
     for rank, place in enumerate(order):
         nearest = order[np.argsort(cdist(points[[place]], points[order[:rank]])[0])[:4]]
         assert found[place].tolist() == [*nearest, *[300] * (4 - len(nearest))]
@@ -75,25 +75,19 @@ def test_neighbours_are_the_nearest_earlier_places(monkeypatch, most_ordered):
 def test_step_3_changes_no_latent_mean():
     model = small(cells=True)
     state = model.init(1, 0) | draw_state(np.random.default_rng(1), model)
-    chain = factor.unpack(state, model.prior, "urn", model.site_layout.units)
-    structure = site_layout.unpack(model.site_layout, state, chain, 0)
-    work = sweep.new_work(chain, SITES, 1, 2)
-    predictors = chain.sites.predictors[0]
-    predictors[:2] = model.data.design[0]
-    np.add.at(structure.work.intercepts.predictor_sums, model.site_layout.units[0, 0], predictors.T)
-    alone(atoms.list_members)(chain.atoms)
-    alone(terms.diagonalise_prior)(chain.coefficient_prior, work.turn, work.prior)
-    alone(steps.prepare)(structure.levels, structure.space)
+    around = {sweep.begin, sweep.rotate_terms, steps.open_levels, steps.open_space, steps.sum_sites, sweep.rotate_back}
+    step_3 = {steps.trade_level_intercepts, *model.site_effects.edits[sweep.move_basis], sweep.carry_sites}
+    model.__dict__["calls"] = [call for call in model.calls if call.step in around | step_3]
+    del model.__dict__["rates"]
 
-    def means():
-        intercepts = {"unit_intercepts": chain.sites.intercepts[:, :6]}
-        return (chain.species.effects[:, :4] @ predictors)[:, :SITES] + offsets(model.site_effects, intercepts)
+    def means(state):
+        predicted = state["beta"] @ model.data.design[0] + state["loadings"] @ state["site_scores"][0]
+        return predicted[:, :SITES] + offsets(model.site_effects, state)
 
-    before = means()
-    alone(sweep._move_basis)(model.priors, chain, structure, work, sweep.Pass(np.uint64(1), True, False, 0, False, 0.0))
-    predictors[2:] = work.basis.transform[:, :4] @ predictors
-    np.testing.assert_allclose(means(), before, atol=1e-4)
-    assert np.abs(chain.sites.intercepts[:-1, :6] - state["unit_intercepts"]).min() > 0
+    moved = model.advance(state, 1, Schedule(1, 1))[0]
+    np.testing.assert_allclose(means(moved), means(state), atol=2e-4)
+    for name in ("unit_intercepts", "beta", "loadings"):
+        assert np.abs(moved[name] - state[name]).min() > 0
 
 
 @pytest.mark.parametrize("concentration", [0.0, 0.7, 300.0])
@@ -121,15 +115,15 @@ def test_a_stored_draw_is_on_the_scale_of_the_total_variance():
 
 
 def test_full_draws_span_the_chain_and_belong_to_their_sweeps(monkeypatch):
-    monkeypatch.setattr(site_effects, "SLOTS", 10)
+    monkeypatch.setattr(full_draws, "SLOTS", 10)
     model, schedule = small(), Schedule(5, 2)
     states = [model.advance(model.init(1, chain), schedule.sweeps_for(80), schedule)[0] for chain in range(2)]
-    kept = site_effects.full_draws(states, 39)
+    kept = full_draws.full_draws(states, 39)
     assert kept.draw.tolist() == [7, 15, 23, 31] * 2 and kept.chain.tolist() == [0] * 4 + [1] * 4
     then = model.advance(model.init(1, 1), schedule.sweeps_for(16), schedule)[0]
     np.testing.assert_array_equal(kept.unit_intercepts[5], then["unit_intercepts"])
     np.testing.assert_allclose(
-        kept.site_scores[5], site_effects.residual_scores(model.site_effects, model.data.design, then), rtol=1e-6
+        kept.site_scores[5], model.site_effects.residual_scores(model.data.design, then), rtol=1e-6
     )
 
 

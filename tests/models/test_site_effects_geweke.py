@@ -8,7 +8,7 @@ import pytest
 
 from gjamclust.models.factor import FactorModel
 from gjamclust.models.sampler import Schedule
-from gjamclust.models.site_effects import residual_scores
+from gjamclust_kernels.factor.site_effects import steps
 from tests.models.factor_prior import CASES, MIXED, TwoTiles, draw_state, observe, small_model
 from tests.models.faults import fault
 from tests.models.geweke import LIMIT, statistics, worst_z
@@ -25,7 +25,7 @@ def model_of(case="py_c", responses=PRESENCES, sites=SITES, kind=FactorModel, **
 def structure_statistics(model, state):
     effects = model.site_effects
     xi, u, maps, sds = (state[name] for name in ("unit_factors", "unit_intercepts", "level_map", "level_sd"))
-    eps = residual_scores(effects, model.data.design, state)
+    eps = effects.residual_scores(model.data.design, state)
     shares, ranges = state["factor_spatial_share"], state["factor_spatial_range"]
     values = [sds, state["level_map_sd"][: effects.linked], np.sum(maps**2, axis=(1, 2)), shares, np.log(ranges) / 2]
     values += [
@@ -59,8 +59,8 @@ def structure_statistics(model, state):
     return np.concatenate([statistics(state), np.tanh(np.concatenate(values))])
 
 
-def geweke(model, steps=8000):
-    return worst_z(model, steps=steps, statistics=functools.partial(structure_statistics, model))
+def geweke(model, sweeps=8000):
+    return worst_z(model, steps=sweeps, statistics=functools.partial(structure_statistics, model))
 
 
 @pytest.mark.parametrize(
@@ -101,7 +101,7 @@ def single_sweep_z(model, count=3500):
     effects = model.site_effects
 
     def forms(state):
-        eps = residual_scores(effects, model.data.design, state)
+        eps = effects.residual_scores(model.data.design, state)
         pairs = zip(state["factor_spatial_share"], state["factor_spatial_range"], strict=True)
         squares = np.log([np.sum(eps * (site_precision(effects, *pair) @ eps), axis=0) for pair in pairs])
         return np.concatenate([[np.trace(squares), squares.sum()], structure_statistics(model, state)])
@@ -138,11 +138,15 @@ def test_one_sweep_keeps_each_factors_spatial_prior():
     [
         "ranges without det E",
         "ranges without the repeated sites",
-        "the Wishart map in space",
         "a rotation with the wrong sign",
         "tau without its Jacobian",
     ],
 )
 def test_a_fault_in_the_kernels_source_is_caught(name):
-    with fault(name):
+    with fault(name, steps, "move_ranges", "draw_map_in_space", "integrate_level"):
         assert single_sweep_z(spatial_model()) > LIMIT
+
+
+def test_the_wishart_map_in_space_is_caught(monkeypatch):
+    monkeypatch.setattr(steps, "draw_map_in_space", steps.draw_map)
+    assert single_sweep_z(spatial_model()) > LIMIT

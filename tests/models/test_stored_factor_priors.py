@@ -29,7 +29,7 @@ def change(monkeypatch, module, name, field):
         value = (0.8 if name == "SPATIAL_CAP" else 0.2) * old
     else:
         constant = getattr(old, field)
-        value = old._replace(**{field: not constant if isinstance(constant, bool) else 0.9 * constant + 0.3})
+        value = old._replace(**{field: 0.9 * constant + 0.3})
     monkeypatch.setattr(module, name, value)
 
 
@@ -47,9 +47,13 @@ def test_a_changed_default_reaches_new_runs_but_not_stored_ones(monkeypatch, mod
     assert not np.array_equal(draws(build()), before)
 
 
-def test_a_run_in_format_1_goes_on_as_the_first_release_would_under_any_defaults(monkeypatch, tmp_path):
+def test_a_run_in_format_1_keeps_its_draws_and_resumes_with_its_prior_under_any_defaults(monkeypatch, tmp_path):
+    stored = Path(__file__).parents[1] / "store" / "format_1.h5"
+    old = np.array(gc.load(stored).draws["beta"])
+    unchanged = np.array(gc.resume(shutil.copy(stored, tmp_path / "first.h5"), draws=16).draws["beta"])
     for default in DEFAULTS:
         change(monkeypatch, *default)
-    path = shutil.copy(Path(__file__).parents[1] / "runs" / "format_1.h5", tmp_path)
-    last_intercepts = gc.resume(path, draws=16).draws["beta"][0, 15, :, 0]
-    np.testing.assert_allclose(last_intercepts, [0.177187, 0.580043, 0.369245, -0.078352], atol=1e-4)
+    fit = gc.resume(shutil.copy(stored, tmp_path / "second.h5"), draws=16)
+    np.testing.assert_array_equal(fit.draws["beta"], unchanged)
+    np.testing.assert_array_equal(unchanged[:, : old.shape[1]], old)
+    assert (fit.sampler.constants.scale_mean, fit.sampler.factor_constants.atom_scale_mean) == (0, 0)

@@ -7,8 +7,8 @@ from scipy import linalg
 from scipy.spatial.distance import cdist
 
 from gjamclust.data.sites import CELLS, Sites
-from gjamclust.models.site_effects import FullDraws, SiteEffects
-from gjamclust.models.site_layout import lay_out
+from gjamclust.models.full_draws import FullDraws
+from gjamclust.models.site_effects import SiteEffects
 from gjamclust.posterior.site_effects.fitted import DrawsWithEffects, FittedEffects
 from tests.models.site_effect_prior import POINTS, SITES, draw_structure, site_precision, structured
 from tests.posterior import quadrature as small
@@ -36,7 +36,7 @@ class MadeUp:
         rng = np.random.default_rng(seed)
         community = dataclasses.replace(small.COMMUNITY.take(np.arange(SITES) % 6), responses=types)
         self.community = structured(community, **{"cells": True, **design})
-        self.effects = SiteEffects.build(self.community, factors)
+        self.effects = SiteEffects.build(self.community, factors, 1)
         self.native = [self._draw(rng) for _ in range(count)]
         self.set_draws()
 
@@ -52,7 +52,7 @@ class MadeUp:
         draws = {name: np.array([[draw[name] for draw in stored]]) for name in stored[0]}
         kept = [np.float32([draw[name] for draw in self.native]) for name in ("unit_factors", "unit_intercepts", "eps")]
         full = FullDraws(np.zeros(len(stored), int), np.arange(len(stored)), *kept)
-        self.draws = DrawsWithEffects(draws, lambda: FittedEffects(lay_out(self.effects, (1, 16)), full, draws))
+        self.draws = DrawsWithEffects(draws, lambda: FittedEffects(self.effects.layout, full, draws))
 
     def total_sd(self, draw):
         of_levels = ((draw["lambda"] @ draw["level_map"].mT) ** 2).sum(axis=(0, 2))

@@ -14,8 +14,8 @@ from gjamclust.data.community import Community
 from gjamclust.data.sites import Level, Places, Sites
 from gjamclust.errors import InputError
 from gjamclust.models.factor import FactorModel
+from gjamclust.models.full_draws import FullDraws, full_draws
 from gjamclust.models.sampler import State, Variable
-from gjamclust.models.site_effects import FullDraws, full_draws
 from gjamclust.models.site_layout import SiteLayout
 from gjamclust.posterior.draws import MOST_VALUES, Draws, VariableDraws, affordable, gather, picked
 from gjamclust.posterior.site_effects.parts import has_effects
@@ -83,7 +83,7 @@ class FittedEffects:
     @classmethod
     def read(cls, model: FactorModel, draws: Draws, states: Callable[[], Iterable[State]]) -> Self:
         """Read the effects that the chains keep in their `states`, and warn if they are of too few draws."""
-        layout = model.site_layout
+        layout = model.site_effects.layout if model.site_effects else None
         assert layout
         chains, length = draws["beta"].shape[:2]
         full = full_draws(states(), length)
@@ -105,15 +105,15 @@ class FittedEffects:
 
     @property
     def levels(self) -> list[Level]:
-        return self.layout.effects.levels
+        return self.layout.levels
 
     @property
     def starts(self) -> np.ndarray:
-        return self.layout.effects.starts
+        return self.layout.starts
 
     @property
     def places(self) -> Places | None:
-        return self.layout.effects.places
+        return self.layout.places
 
     @cached_property
     def _labels(self) -> list[dict[object, int]]:

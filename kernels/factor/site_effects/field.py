@@ -21,6 +21,8 @@ from gjamclust_kernels.numerics.vectors import clear_table, sum_by_unit
 
 
 class Neighbourhoods(NamedTuple):
+    """The places, and the neighbours on which each is regressed."""
+
     places: np.ndarray
     """(tile, site): each site's place."""
     counts: np.ndarray
@@ -62,7 +64,7 @@ class Field(NamedTuple):
 
 
 def new_precision(hoods: Neighbourhoods, factors: int, shares: np.ndarray, ranges: np.ndarray) -> Precision:
-    """`factorise` fills in the weights."""
+    """Return a precision with these shares and ranges, whose weights `factorise` has still to fill in."""
     width = padded(factors)
     precision = Precision(
         np.zeros(width), np.ones(width), aligned_zeros((*hoods.members.shape, width)), np.zeros(width)
@@ -73,6 +75,7 @@ def new_precision(hoods: Neighbourhoods, factors: int, shares: np.ndarray, range
 
 
 def new_field(hoods: Neighbourhoods, factors: int) -> Field:
+    """Allocate eps by place."""
     places, members = hoods.members.shape
     width = padded(factors)
     return Field(
@@ -83,6 +86,12 @@ def new_field(hoods: Neighbourhoods, factors: int) -> Field:
         solution=aligned_zeros((members, LANES)),
         row=aligned_zeros((LANES,)),
     )
+
+
+@inline
+def has_places(hoods: Neighbourhoods) -> bool:
+    """Return whether the model has a spatial prior."""
+    return len(hoods.members) > 0
 
 
 @lean
@@ -121,7 +130,7 @@ def factorise(hoods: Neighbourhoods, precision: Precision, work: Field) -> None:
 
 @inner
 def average_places(hoods: Neighbourhoods, rows: np.ndarray, count: int, sums: np.ndarray, out: np.ndarray) -> None:
-    """The mean by place of the first `count` rows of each tile."""
+    """Write the mean by place of the first `count` rows of each tile into `out`. `sums` is working space."""
     clear_table(sums, 0, count)
     for tile in range(len(rows)):
         sum_by_unit(rows[tile][:count], hoods.places[tile], sums, 0)
@@ -133,7 +142,10 @@ def average_places(hoods: Neighbourhoods, rows: np.ndarray, count: int, sums: np
 
 @inner
 def set_field(hoods: Neighbourhoods, weights: np.ndarray, residuals: np.ndarray, field: Field) -> None:
-    """From eps, which is the first rows of each tile of `residuals`."""
+    """Fill `field` with the places' means of eps and their standardised residuals.
+
+    eps is the first rows of each tile of `residuals`.
+    """
     average_places(hoods, residuals, field.sums.shape[1], field.sums, field.means)
     for place in range(len(hoods.members)):
         for i in range(0, weights.shape[2], LANES):
@@ -145,7 +157,7 @@ def set_field(hoods: Neighbourhoods, weights: np.ndarray, residuals: np.ndarray,
 
 @inline
 def pull_at(hoods: Neighbourhoods, weights: np.ndarray, field: Field, place: int, i: int) -> tuple[Vector, Vector]:
-    """For Q of the means, and factors i to i + 15: (Q means)[place] and Q[place, place]."""
+    """Return (Q means)[place] and Q[place, place] for factors i to i + 15, where Q is the precision of the means."""
     pull = simd.splat(0.0)
     curvature = simd.splat(0.0)
     for entry in range(hoods.starts[place], hoods.starts[place + 1]):

@@ -20,6 +20,7 @@ from gjamclust_kernels.factor.site_effects.field import (
 from gjamclust_kernels.factor.state import NOISE, RELAXATION, Columns, Species
 from gjamclust_kernels.jit import inner
 from gjamclust_kernels.numerics import gaussian, vectors
+from gjamclust_kernels.numerics.linalg import identity
 from gjamclust_kernels.numerics.products import combine
 from gjamclust_kernels.numerics.random import split
 from gjamclust_kernels.numerics.simd import LANES, aligned_zeros, load, padded, store
@@ -28,6 +29,8 @@ from gjamclust_kernels.numerics.vectors import add_by_unit
 
 
 class FieldScoreWork(NamedTuple):
+    """The working space of step 1 with coordinates."""
+
     gradients: np.ndarray
     """(tile, factor, site): of the log likelihood in the scores. Later, the steps of the deviations."""
     means: np.ndarray
@@ -45,6 +48,7 @@ class FieldScoreWork(NamedTuple):
 
 
 def new_field_score_work(columns: Columns, tiles: int, length: int, places: int) -> FieldScoreWork:
+    """Allocate the working space of step 1 for this many places."""
     factors = columns.factors
     width = padded(factors + 1)
     return FieldScoreWork(
@@ -118,7 +122,7 @@ def move_deviations(
     factors = len(work.system)
     for a in range(factors):
         for b in range(factors):
-            score_work.precision[a, b] = work.curvature[a, b] + (a == b) / (1.0 - precision.shares[a])
+            score_work.precision[a, b] = work.curvature[a, b] + identity(a, b) / (1.0 - precision.shares[a])
     relax_inverse(score_work, work.noise_map)
     for tile in range(len(residuals)):
         gradients = work.gradients[tile]
@@ -144,6 +148,8 @@ def take_steps(hoods: Neighbourhoods, predictors: np.ndarray, work: FieldScoreWo
         for a in range(factors):
             scores = predictors[tile, predictors.shape[1] - factors + a]
             add_by_unit(scores, hoods.places[tile], work.steps, a, 1.0)
-            for i in range(scores.size if hoods.repeats else 0):
+            if not hoods.repeats:
+                continue
+            for i in range(scores.size):
                 if hoods.places[tile, i] != spare:
                     scores[i] += work.gradients[tile, a, i]

@@ -4,8 +4,7 @@ Let s and y_j be the sums by unit of [X W] and of z_j less the other levels' u, 
 lower bidiagonal. Given theta_j = (beta_j, lambda_j), the residual R'u_j - R^-1 (y_j - s theta_j) is standard normal.
 It is over-relaxed and set aside. tau, T and step 2 then move without u, and u is rebuilt.
 
-Give step 2 the terms that it wants, X'X = n I and a diagonal prior, after a level has been integrated out.
-
+Step 2 wants X'X = n I and a diagonal prior, which integrating u out has spoilt, so the terms are whitened again.
 With X'X / n = K K' and the eigenvectors E of K^-1 diag(prior) K^-T as rows, the new coefficients are E K' beta.
 """
 
@@ -17,10 +16,10 @@ import numpy as np
 from gjamclust_kernels.factor.effects import Sums
 from gjamclust_kernels.factor.site_effects.levels import Levels, SiteEffectPrior, prior_product, set_precision, units_of
 from gjamclust_kernels.factor.state import NOISE, RELAXATION, Columns, Species
-from gjamclust_kernels.factor.terms import DiagonalPrior, TermMap, map_rows, new_diagonal_prior, new_term_map
+from gjamclust_kernels.factor.terms import DiagonalPrior, TermMap, map_rows, new_term_map
 from gjamclust_kernels.jit import inner
 from gjamclust_kernels.numerics import vectors
-from gjamclust_kernels.numerics.linalg import cholesky, diagonalise, solve_lower, solve_upper, square
+from gjamclust_kernels.numerics.linalg import cholesky, diagonalise, identity, solve_lower, solve_upper, square
 from gjamclust_kernels.numerics.random import normal, split, uniform
 from gjamclust_kernels.numerics.simd import aligned_zeros, padded
 from gjamclust_kernels.numerics.vector_normal import fill_normal
@@ -52,6 +51,7 @@ class InterceptWork(NamedTuple):
 
 
 def new_intercept_work(columns: Columns, species: int, units: int) -> InterceptWork:
+    """Allocate the tables for this many units."""
     sums, errors, whitened, residuals = np.zeros((4, units + 1, species))
     predictor_sums, whitened_predictors = np.zeros((2, units + 1, columns.size))
     pivots, links = np.zeros((2, units + 1))
@@ -72,6 +72,7 @@ def new_intercept_work(columns: Columns, species: int, units: int) -> InterceptW
 
 @inner
 def _add(out: np.ndarray, factor: float, source: np.ndarray) -> None:
+    """Add `factor` times `source` to `out`, which needs no padding."""
     for j in range(out.size):
         out[j] += factor * source[j]
 
@@ -84,6 +85,7 @@ def _fill(out: np.ndarray, value: float) -> None:
 
 @inner
 def _set_errors(levels: Levels, level: int, species: Species, predictor_sums: np.ndarray, work: InterceptWork) -> None:
+    """Write `work.sums` less `predictor_sums` times the species' effects into `work.errors`, for one level."""
     for j in range(len(species.effects)):
         for k in range(species.columns.size):
             work.effects[k, j] = species.effects[j, k]
@@ -96,7 +98,7 @@ def _set_errors(levels: Levels, level: int, species: Species, predictor_sums: np
 
 @inner
 def _factorise(levels: Levels, level: int, sd: float, work: InterceptWork) -> float:
-    """Set R, and return its log determinant."""
+    """Write R for this tau into `work.pivots` and `work.links`, and return its log determinant."""
     log_det = 0.0
     pivot = 1.0
     for g in units_of(levels, level):
@@ -109,7 +111,7 @@ def _factorise(levels: Levels, level: int, sd: float, work: InterceptWork) -> fl
 
 @inner
 def _whiten(levels: Levels, level: int, work: InterceptWork, table: np.ndarray, out: np.ndarray) -> None:
-    """out = R^-1 table. They may be the same."""
+    """Overwrite one level's rows of `out` with R^-1 times those of `table`. The two may be one array."""
     for g in units_of(levels, level):
         inverse = 1.0 / work.pivots[g]
         row = out[g]
@@ -122,7 +124,7 @@ def _whiten(levels: Levels, level: int, work: InterceptWork, table: np.ndarray, 
 
 @inner
 def _sum_squares(levels: Levels, level: int, table: np.ndarray, out: np.ndarray) -> float:
-    """Over the level's units, for each species into `out`, and in all."""
+    """Write each column's sum of squares over the level's units into `out`, and return their total."""
     _fill(out, 0.0)
     for g in units_of(levels, level):
         row = table[g]
@@ -138,7 +140,10 @@ def _sum_squares(levels: Levels, level: int, table: np.ndarray, out: np.ndarray)
 def _log_density(
     levels: Levels, level: int, sd: float, time_range: float, prior: SiteEffectPrior, work: InterceptWork
 ) -> float:
-    """Of log tau and log T, with u integrated out. J and R are left set for them, and `whitened` is R^-1 `errors`."""
+    """Return the log density of (log tau, log T), with the intercepts u integrated out.
+
+    Overwrites J, R and `work.whitened`.
+    """
     species = work.totals.size
     log_det = set_precision(levels, level, time_range)
     value = species * (
@@ -180,7 +185,7 @@ def set_intercepts_aside(
 def move_level_prior(
     levels: Levels, level: int, prior: SiteEffectPrior, work: InterceptWork, accepted: np.ndarray, stream: np.ndarray
 ) -> None:
-    """Random-walk Metropolis on log tau, and for time on log T too, with u set aside.
+    """Move a level's tau, and for time also T, by random-walk Metropolis on their logs with u set aside.
 
     Short steps suit a level that matters, and long ones a tau near 0. Close times inform only tau^2 / T, so one step
     keeps that.
@@ -270,54 +275,56 @@ _ROUNDING = 3e-7
 
 
 class Whitening(NamedTuple):
-    turn: TermMap
-    prior: DiagonalPrior
-    """In the new terms."""
+    """The map to the terms of step 2, with working space."""
+
+    term_map: TermMap
     sums: np.ndarray
-    """Like `turn.forward`, for the sums."""
+    """Like `term_map.forward`, for the sums."""
     factor: np.ndarray
     root: np.ndarray
 
 
-def new_whitening(columns: Columns, weights: np.ndarray) -> Whitening:
+def new_whitening(columns: Columns) -> Whitening:
+    """Allocate the map to the terms of step 2."""
     factor, root = np.zeros((2, columns.terms, columns.terms))
-    return Whitening(
-        new_term_map(columns), new_diagonal_prior(columns, weights), columns.rows(columns.terms), factor, root
-    )
+    return Whitening(new_term_map(columns), columns.rows(columns.terms), factor, root)
 
 
 @inner
-def whiten_terms(effects: np.ndarray, prior: DiagonalPrior, sums: Sums, out: Whitening) -> None:
-    """Take `effects` and `sums` to the new terms. `out.turn.back` takes the effects back."""
-    turn = out.turn
-    factor = out.factor
+def whiten_terms(effects: np.ndarray, prior: DiagonalPrior, sums: Sums, work: Whitening, out: DiagonalPrior) -> None:
+    """Take `effects` and `sums` to the terms of step 2, and write the prior in those terms into `out`.
+
+    `work.term_map.back` takes the effects back.
+    """
+    term_map = work.term_map
+    factor = work.factor
     terms = len(factor)
     for a in range(terms):
         for b in range(terms):
-            factor[a, b] = sums.gram[a, b] / sums.sites + _ROUNDING * (a == b)
-            out.root[a, b] = np.sqrt(np.float64(prior.precisions[a])) * (a == b)
+            factor[a, b] = sums.gram[a, b] / sums.sites + _ROUNDING * identity(a, b)
+            work.root[a, b] = np.sqrt(np.float64(prior.precisions[a])) * identity(a, b)
     cholesky(factor, terms)
     for a in range(terms):
-        solve_lower(factor, out.root[a], terms)
-    square(out.root, turn.matrix)
-    diagonalise(turn.matrix, turn.axes, terms)
+        solve_lower(factor, work.root[a], terms)
+    square(work.root, term_map.matrix)
+    diagonalise(term_map.matrix, term_map.axes, terms)
     for b in range(terms):
-        axis = turn.axes[b]
-        out.prior.precisions[b] = turn.matrix[b, b]
+        axis = term_map.axes[b]
+        out.precisions[b] = term_map.matrix[b, b]
         for a in range(terms):
             value = 0.0
             for k in range(a + 1):
                 value += factor[a, k] * axis[k]
-            turn.forward[a, b] = value
+            term_map.forward[a, b] = value
         solve_upper(factor, axis, terms)
         for a in range(terms):
-            turn.back[b, a] = axis[a]
-            out.sums[a, b] = axis[a]
-    vectors.copy(out.prior.means, prior.means)
-    map_rows(out.prior.means, turn.forward, turn)
-    map_rows(effects, turn.forward, turn)
-    map_rows(sums.products, out.sums, turn)
-    map_rows(sums.gram, out.sums, turn)
+            term_map.back[b, a] = axis[a]
+            work.sums[a, b] = axis[a]
+    vectors.copy(out.means, prior.means)
+    map_rows(out.means, term_map.forward, term_map)
+    map_rows(effects, term_map.forward, term_map)
+    map_rows(sums.products, work.sums, term_map)
+    map_rows(sums.gram, work.sums, term_map)
     for a in range(terms):
         for b in range(len(sums.gram)):
-            sums.gram[a, b] = sums.sites * (a == b) if b < terms else sums.gram[b, a]
+            sums.gram[a, b] = sums.sites * identity(a, b) if b < terms else sums.gram[b, a]

@@ -36,6 +36,8 @@ class SiteEffectPrior(NamedTuple):
 
 
 class Levels(NamedTuple):
+    """The units of all levels, with their factors and the parameters of their prior."""
+
     starts: np.ndarray
     """Each level's first unit, and then the number of units."""
     linked: int
@@ -55,7 +57,7 @@ class Levels(NamedTuple):
     map_sds: np.ndarray
     """kappa."""
     time_range: np.ndarray
-    """[T]."""
+    """The time range T, in an array of one element."""
     carry: np.ndarray
     """The prior correlation of each unit with the one before."""
     diagonal: np.ndarray
@@ -65,6 +67,7 @@ class Levels(NamedTuple):
 
 @inline
 def units_of(levels: Levels, level: int) -> range:
+    """Return the range of a level's units."""
     return range(levels.starts[level], levels.starts[level + 1])
 
 
@@ -89,14 +92,14 @@ def set_precision(levels: Levels, level: int, time_range: float) -> float:
 
 @inline
 def times_precision(levels: Levels, table: np.ndarray, g: int, column: int) -> float:
-    """(J table)[g, column]."""
+    """Return entry (g, column) of J times a table of units."""
     value = levels.diagonal[g] * table[g, column] + levels.below[g + 1] * table[g + 1, column]
     return value + levels.below[g] * table[max(g - 1, 0), column]
 
 
 @inner
 def prior_product(levels: Levels, level: int, left: np.ndarray, a: int, right: np.ndarray, b: int) -> float:
-    """left[:, a]' J right[:, b], over one level."""
+    """Return left[:, a]' J right[:, b], over one level's units."""
     value = 0.0
     for g in units_of(levels, level):
         value += left[g, a] * times_precision(levels, right, g, b)
@@ -105,7 +108,7 @@ def prior_product(levels: Levels, level: int, left: np.ndarray, a: int, right: n
 
 @inner
 def map_units(levels: Levels, level: int, factors: np.ndarray, out: np.ndarray) -> None:
-    """out = factors @ L, over one level."""
+    """Overwrite the rows of one level's units in `out` with their `factors` times the level's L."""
     size = levels.maps.shape[1]
     for g in units_of(levels, level):
         for k in range(size):

@@ -19,7 +19,10 @@ from gjamclust_kernels.numerics.vector_normal import fill_normal
 
 
 class LinkedUnits(NamedTuple):
-    """Part n has the sides 2 n and 2 n + 1, one in each level. A side's units are in rising order."""
+    """The connected parts.
+
+    Part n has the sides 2 n and 2 n + 1, one in each level, with their units in rising order.
+    """
 
     levels: np.ndarray
     starts: np.ndarray
@@ -27,6 +30,8 @@ class LinkedUnits(NamedTuple):
 
 
 class PairWork(NamedTuple):
+    """The working space of the trades between levels."""
+
     intercept_step: np.ndarray
     squares: np.ndarray
     """L'L, by level."""
@@ -37,6 +42,7 @@ class PairWork(NamedTuple):
 
 
 def new_pair_work(factors: int, species: int, levels: int) -> PairWork:
+    """Allocate the working space of the trades between levels."""
     return PairWork(
         intercept_step=aligned_zeros((padded(species),)),
         squares=np.zeros((levels, factors, factors)),
@@ -47,11 +53,11 @@ def new_pair_work(factors: int, species: int, levels: int) -> PairWork:
 
 
 @inner
-def _weight(levels: Levels, parts: LinkedUnits, side: int) -> float:
-    """1'J 1, where 1 marks a side's units."""
+def _weight(levels: Levels, linked: LinkedUnits, side: int) -> float:
+    """Return 1'J 1, where 1 marks a side's units."""
     value = 0.0
     previous = -2
-    for g in parts.units[parts.starts[side] : parts.starts[side + 1]]:
+    for g in linked.units[linked.starts[side] : linked.starts[side + 1]]:
         value += levels.diagonal[g]
         if g == previous + 1:
             value += 2.0 * levels.below[g]
@@ -60,31 +66,37 @@ def _weight(levels: Levels, parts: LinkedUnits, side: int) -> float:
 
 
 @inner
+def _sign(side: int) -> int:
+    """Return 1 for the side of a part that gains the step, and -1 for the side that loses it."""
+    return 1 if side % 2 == 0 else -1
+
+
+@inner
 def trade_level_intercepts(
-    levels: Levels, parts: LinkedUnits, intercepts: np.ndarray, species: int, work: PairWork, stream: np.ndarray
+    levels: Levels, linked: LinkedUnits, intercepts: np.ndarray, species: int, work: PairWork, stream: np.ndarray
 ) -> None:
     """Draw h for u_a += h and u_b -= h in each part, from its Gaussian conditional law."""
     step = work.intercept_step
-    for first in range(0, parts.levels.size, 2):
+    for first in range(0, linked.levels.size, 2):
         precision = 0.0
         for side in range(first, first + 2):
-            precision += _weight(levels, parts, side) / levels.sds[parts.levels[side]] ** 2
+            precision += _weight(levels, linked, side) / levels.sds[linked.levels[side]] ** 2
         fill_normal(split(stream), step)
         vectors.scale(step, 1.0 / math.sqrt(precision))
         for j in range(species, step.size):
             step[j] = 0.0
         for side in range(first, first + 2):
-            gain = (2 * (side - first) - 1) / (precision * levels.sds[parts.levels[side]] ** 2)
-            for g in parts.units[parts.starts[side] : parts.starts[side + 1]]:
+            gain = -_sign(side) / (precision * levels.sds[linked.levels[side]] ** 2)
+            for g in linked.units[linked.starts[side] : linked.starts[side + 1]]:
                 for j in range(species):
                     step[j] += gain * times_precision(levels, intercepts, g, j)
         for side in range(first, first + 2):
-            for g in parts.units[parts.starts[side] : parts.starts[side + 1]]:
-                vectors.add(intercepts[g], 1 - 2 * (side - first), step)
+            for g in linked.units[linked.starts[side] : linked.starts[side + 1]]:
+                vectors.add(intercepts[g], _sign(side), step)
 
 
 @inner
-def trade_level_factors(levels: Levels, parts: LinkedUnits, work: PairWork, stream: np.ndarray) -> None:
+def trade_level_factors(levels: Levels, linked: LinkedUnits, work: PairWork, stream: np.ndarray) -> None:
     """Add h_a to xi_a and h_b to xi_b in each part, such that L_a'h_a + L_b'h_b = 0.
 
     Both are drawn freely and then conditioned on that constraint (Rue 2001).
@@ -92,19 +104,19 @@ def trade_level_factors(levels: Levels, parts: LinkedUnits, work: PairWork, stre
     factors = len(work.excess)
     for level in range(levels.linked):
         square(levels.maps[level], work.squares[level])
-    for first in range(0, parts.levels.size, 2):
-        if parts.levels[first + 1] >= levels.linked:
+    for first in range(0, linked.levels.size, 2):
+        if linked.levels[first + 1] >= levels.linked:
             continue
         for a in range(factors):
             work.excess[a] = 0.0
             for b in range(a + 1):
                 work.matrix[a, b] = 0.0
         for side in range(first, first + 2):
-            level = parts.levels[side]
-            variance = 1.0 / _weight(levels, parts, side)
+            level = linked.levels[side]
+            variance = 1.0 / _weight(levels, linked, side)
             for a in range(factors):
                 step = math.sqrt(variance) * normal(stream)
-                for g in parts.units[parts.starts[side] : parts.starts[side + 1]]:
+                for g in linked.units[linked.starts[side] : linked.starts[side + 1]]:
                     step -= variance * times_precision(levels, levels.factors, g, a)
                 work.steps[side - first, a] = step
                 for b in range(factors):
@@ -113,10 +125,10 @@ def trade_level_factors(levels: Levels, parts: LinkedUnits, work: PairWork, stre
         cholesky(work.matrix, factors)
         solve(work.matrix, work.excess, factors)
         for side in range(first, first + 2):
-            variance = 1.0 / _weight(levels, parts, side)
+            variance = 1.0 / _weight(levels, linked, side)
             for a in range(factors):
                 step = work.steps[side - first, a]
                 for b in range(factors):
-                    step -= variance * levels.maps[parts.levels[side], a, b] * work.excess[b]
-                for g in parts.units[parts.starts[side] : parts.starts[side + 1]]:
+                    step -= variance * levels.maps[linked.levels[side], a, b] * work.excess[b]
+                for g in linked.units[linked.starts[side] : linked.starts[side + 1]]:
                     levels.factors[g, a] += step

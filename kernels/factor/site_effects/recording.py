@@ -14,10 +14,12 @@ from gjamclust_kernels.factor.site_effects.field import Precision
 from gjamclust_kernels.factor.site_effects.levels import Levels
 from gjamclust_kernels.factor.state import Species
 from gjamclust_kernels.jit import inner
-from gjamclust_kernels.numerics.linalg import copy_matrix, diagonalise, matmul, square
+from gjamclust_kernels.numerics.linalg import copy_matrix, diagonalise, identity, matmul, square
 
 
 class SiteEffectTrace(NamedTuple):
+    """The stored draws of the levels' and the spatial prior's parameters."""
+
     level_map: np.ndarray
     level_sd: np.ndarray
     level_share: np.ndarray
@@ -35,6 +37,7 @@ class SiteEffectTrace(NamedTuple):
 
 
 def new_site_effect_trace(draws: int, levels: int, factors: int) -> SiteEffectTrace:
+    """Allocate the trace for this many draws."""
     return SiteEffectTrace(
         level_map=np.zeros((draws, levels, factors, factors)),
         level_sd=np.zeros((draws, levels)),
@@ -51,13 +54,13 @@ def new_site_effect_trace(draws: int, levels: int, factors: int) -> SiteEffectTr
 
 @inner
 def set_total_variance(levels: Levels, work: SiteEffectTrace, trace: Trace) -> None:
-    """Tell `record_effects` of Omega^(1/2) and of 1 + sum tau^2."""
+    """Write Omega^(1/2) and 1 + sum tau^2 into the factor model's `trace`, for `record_effects`."""
     total = work.matrix
     factors = len(total)
     trace.own_variance[0] = 1.0
     for a in range(factors):
         for b in range(factors):
-            total[a, b] = a == b
+            total[a, b] = identity(a, b)
     for level in range(levels.sds.size):
         trace.own_variance[0] += levels.sds[level] ** 2
         square(levels.maps[level], work.other)
@@ -75,7 +78,7 @@ def set_total_variance(levels: Levels, work: SiteEffectTrace, trace: Trace) -> N
 def record_site_effects(
     out: SiteEffectTrace, draw: int, species: Species, variances: np.ndarray, levels: Levels, precision: Precision
 ) -> None:
-    """`variances` is V."""
+    """Store this draw's parameters of levels and space, and their shares of each species' variance V_j."""
     terms, factors, _ = species.columns
     moments = out.matrix  # The mean of lambda lambda' / V.
     own = 0.0

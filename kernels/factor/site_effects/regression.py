@@ -5,10 +5,8 @@ Gamma stacks G and the levels' L, and has a diagonal prior precision P0. Without
     E_k = F'Q_k F + P0,    A_k = W'Q_k W - W'Q_k F E_k^-1 F'Q_k W + psi D^-1
 
 kappa, the spatial shares and ranges, and the linear map of the factors all move so (Liu 1994). Gamma is then redrawn.
-
-Products V'Q_k V of some columns V over the sites, under each factor's prior precision.
-
-Without coordinates every Q_k is I, and one product serves all factors. Sums over many sites are taken in float64.
+Q_k is factor k's prior precision over the sites. Without coordinates it is I, and one product serves all factors.
+Sums over many sites are taken in float64.
 """
 
 import math
@@ -16,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gjamclust_kernels.factor.site_effects.field import Neighbourhoods, Precision, average_places
+from gjamclust_kernels.factor.site_effects.field import Neighbourhoods, Precision, average_places, has_places
 from gjamclust_kernels.factor.site_effects.levels import Levels, SiteEffectPrior
 from gjamclust_kernels.jit import inner
 from gjamclust_kernels.numerics import simd
@@ -32,7 +30,7 @@ _ACCEPTANCE = 0.3
 
 
 class Regression(NamedTuple):
-    """Where there are no coordinates, each array with a first axis of factors has one entry for all."""
+    """The matrices of the regression. Without coordinates, a first axis of factors has one entry for all."""
 
     grams: np.ndarray
     """[F W]'Q_k [F W]."""
@@ -50,6 +48,7 @@ class Regression(NamedTuple):
 
 
 def new_regression(forms: int, factors: int, predictors: int) -> Regression:
+    """Allocate the regression on this many `predictors`, with `forms` different prior precisions."""
     grams, proposed = np.zeros((2, forms, predictors + factors, predictors + factors))
     return Regression(
         grams=grams,
@@ -65,6 +64,7 @@ def new_regression(forms: int, factors: int, predictors: int) -> Regression:
 
 @inner
 def set_prior(levels: Levels, trend_variance: float, work: Regression) -> None:
+    """Write the diagonal of P0 into `work.prior`, from the variance of G and each level's kappa."""
     factors = work.forms.shape[1]
     terms = work.prior.size - factors * levels.linked
     for a in range(work.prior.size):
@@ -76,7 +76,7 @@ def set_prior(levels: Levels, trend_variance: float, work: Regression) -> None:
 
 @inner
 def _factorise(gram: np.ndarray, form: int, work: Regression) -> float:
-    """Return log det E / 2."""
+    """Write the Cholesky factor of E into `work.roots[form]`, and return log det E / 2."""
     root = work.roots[form]
     copy_matrix(root, gram)
     for a in range(len(root)):
@@ -86,7 +86,7 @@ def _factorise(gram: np.ndarray, form: int, work: Regression) -> float:
 
 @inner
 def _explain(gram: np.ndarray, form: int, k: int, work: Regression) -> float:
-    """After `_factorise`, solve for column k of W, and return w'Q F E^-1 F'Q w."""
+    """Return w'Q F E^-1 F'Q w for column k of W, and fill its row of `work.solved`. `_factorise` must come first."""
     size = work.prior.size
     for a in range(size):
         work.solved[form, k, a] = gram[size + k, a]
@@ -95,7 +95,7 @@ def _explain(gram: np.ndarray, form: int, k: int, work: Regression) -> float:
 
 @inner
 def _log_map_sd(levels: Levels, level: int, prior: SiteEffectPrior, work: Regression) -> float:
-    """The log density of log kappa."""
+    """Return the log density of a level's log kappa, with G and L integrated out."""
     factors = work.forms.shape[1]
     sd = levels.map_sds[level]
     value = (1.0 - factors * factors) * math.log(sd) - 0.5 * (sd / prior.map_sd) ** 2
@@ -118,7 +118,7 @@ def move_map_sd(
     accepted: np.ndarray,
     stream: np.ndarray,
 ) -> None:
-    """Random-walk Metropolis on log kappa: a short step for a level that matters, and a long one for a kappa near 0."""
+    """Move a level's kappa by random-walk Metropolis on its log: a short step, and a long one for a kappa near 0."""
     current = _log_map_sd(levels, level, prior, work)
     for spread in (1.7 / work.forms.shape[1], 1.0):
         old = levels.map_sds[level]
@@ -136,7 +136,7 @@ def move_map_sd(
 def propose_ranges(
     current: Precision, steps: np.ndarray, prior: SiteEffectPrior, out: Precision, stream: np.ndarray
 ) -> None:
-    """A random-walk step on each factor's (logit(s / cap), log range)."""
+    """Write into `out` a random-walk step from each factor's logit(s / cap) and log range."""
     for k in range(steps.size):
         odds = current.shares[k] / (prior.spatial_cap - current.shares[k]) * math.exp(steps[k] * normal(stream))
         out.shares[k] = prior.spatial_cap * odds / (1.0 + odds)
@@ -153,7 +153,10 @@ def _log_range(
     prior: SiteEffectPrior,
     work: Regression,
 ) -> float:
-    """The prior times det(Q_k)^(1/2) det(E_k)^(-1/2) A_k[k, k]^(-N/2), in logs. `extra` is psi D^-1[k, k]."""
+    """Return the log density of factor k's share and range. `extra` is psi D^-1[k, k].
+
+    The density is their prior times det(Q_k)^(1/2) det(E_k)^(-1/2) A_k[k, k]^(-N/2).
+    """
     own = work.prior.size + k
     value = precision.log_dets[k] - _factorise(gram, k, work)
     value -= 0.5 * degrees * math.log(gram[own, own] - _explain(gram, k, k, work) + extra)
@@ -174,7 +177,7 @@ def accept_ranges(
     accepted: np.ndarray,
     stream: np.ndarray,
 ) -> None:
-    """Metropolis tests with each column's scale integrated out too, so the scales must be drawn next.
+    """Accept or refuse each factor's proposed share and range, with its scale integrated out. Draw the scales next.
 
     `atom_form` is psi D^-1. `tuning` is the gain by which the steps adapt (Robbins and Monro 1951), 0 after warm-up.
     """
@@ -199,6 +202,7 @@ def accept_ranges(
 
 @inner
 def set_forms(atom_form: np.ndarray, work: Regression) -> None:
+    """Write each A_k into `work.forms`. `atom_form` is psi D^-1."""
     size = work.prior.size
     for form in range(len(work.grams)):
         gram = work.grams[form]
@@ -241,6 +245,8 @@ _CHUNK = 32
 
 
 class GramWork(NamedTuple):
+    """The working space of the products V'Q_k V of some columns V over the sites."""
+
     columns: np.ndarray
     """(tile, column, site): V. Its place means are taken off it."""
     ones: np.ndarray
@@ -256,7 +262,7 @@ class GramWork(NamedTuple):
 
 
 def new_gram_work(tiles: int, length: int, places: int, most: int) -> GramWork:
-    """For at most `most` columns."""
+    """Allocate the working space for at most `most` columns."""
     return GramWork(
         columns=aligned_zeros((tiles, most, length)),
         ones=aligned_zeros((length,)) + 1,
@@ -273,7 +279,7 @@ def new_gram_work(tiles: int, length: int, places: int, most: int) -> GramWork:
 @inner
 def split_columns(hoods: Neighbourhoods, count: int, work: GramWork) -> None:
     """Split the first `count` columns into their means by place and the product of their deviations."""
-    spatial = len(hoods.members) > 0
+    spatial = has_places(hoods)
     for a in range(count):
         for b in range(a, count):
             work.within[a, b] = 0.0
@@ -282,8 +288,9 @@ def split_columns(hoods: Neighbourhoods, count: int, work: GramWork) -> None:
         if not hoods.repeats:
             return
     for tile in range(len(work.columns)):
-        for a in range(count if spatial else 0):
-            add_by_unit(work.columns[tile, a], hoods.places[tile], work.means, a, -1.0)
+        if spatial:
+            for a in range(count):
+                add_by_unit(work.columns[tile, a], hoods.places[tile], work.means, a, -1.0)
         weighted_gram(work.columns[tile][:count], work.ones, work.tile, 0)
         for a in range(count):
             for b in range(a, count):
@@ -314,7 +321,10 @@ def _add_chunk(hoods: Neighbourhoods, weights: np.ndarray, count: int, start: in
 
 @inner
 def set_grams(hoods: Neighbourhoods, precision: Precision, count: int, work: GramWork, out: np.ndarray) -> None:
-    """After `split_columns`, fill `out`, which has a matrix for each factor, or one for all."""
+    """Write V'Q_k V for the first `count` columns into `out`, for each factor or for all.
+
+    `split_columns` comes first.
+    """
     for i in range(0, len(out), LANES):
         for a in range(count):
             for b in range(a, count):

@@ -10,13 +10,13 @@ import numpy as np
 
 from gjamclust_kernels.factor.basis import Basis
 from gjamclust_kernels.jit import inline, inner
-from gjamclust_kernels.numerics.linalg import cholesky, rotate_form, rotate_pair, solve_upper, square
+from gjamclust_kernels.numerics.linalg import cholesky, identity, rotate_form, rotate_pair, solve_upper, square
 from gjamclust_kernels.numerics.random import gamma, normal, uniform, von_mises
 
 
 @inner
 def _replace_column(forms: np.ndarray, k: int, basis: Basis) -> None:
-    """Map by the identity with `basis.vector` as its column k."""
+    """Multiply M from the right by the identity with `basis.vector` as its column k, and update the forms."""
     size = len(basis.root)
     column = basis.vector
     products = basis.square[0]
@@ -42,6 +42,7 @@ def _replace_column(forms: np.ndarray, k: int, basis: Basis) -> None:
 
 @inner
 def _scale_column(forms: np.ndarray, k: int, degrees: float, basis: Basis, stream: np.ndarray) -> None:
+    """Draw a new scale for factor k."""
     for a in range(len(basis.root)):
         basis.vector[a] = 0.0
     basis.vector[k] = math.sqrt(2.0 * gamma(stream, 0.5 * degrees) / forms[k, k, k])
@@ -50,7 +51,7 @@ def _scale_column(forms: np.ndarray, k: int, degrees: float, basis: Basis, strea
 
 @inline
 def _swapped(a: int, k: int, last: int) -> int:
-    """a, with k and `last` changing places."""
+    """Return index a as it is after k and `last` have changed places."""
     if a == k:
         return last
     return k if a == last else a
@@ -58,9 +59,10 @@ def _swapped(a: int, k: int, last: int) -> int:
 
 @inner
 def _mix_column(forms: np.ndarray, k: int, degrees: float, basis: Basis, stream: np.ndarray) -> None:
-    """Entry k of the column is +-sqrt(chi2(N - r + 1) A_k^-1[k, k]). The others follow from N(0, A_k^-1) given it.
+    """Replace factor k with a random combination v of all factors.
 
-    Such maps have the Haar measure dv / |v_k|^r, for the column v.
+    v_k is +-sqrt(chi2(N - r + 1) A_k^-1[k, k]), and the other entries follow from N(0, A_k^-1) given it.
+    Such maps have the Haar measure dv / abs(v_k)^r.
     """
     size = len(basis.root)
     last = size - 1
@@ -78,7 +80,7 @@ def _mix_column(forms: np.ndarray, k: int, degrees: float, basis: Basis, stream:
 
 @inner
 def _rotate_pair(forms: np.ndarray, k: int, other: int, root: np.ndarray, stream: np.ndarray) -> None:
-    """w_k becomes w_k cos t + w_other sin t. With Y = A_k - A_other, 2 t is von Mises."""
+    """Rotate two factors by a random angle t, so that w_k becomes w_k cos t + w_other sin t. 2 t is von Mises."""
     along = -0.25 * (forms[k, k, k] - forms[other, k, k] - forms[k, other, other] + forms[other, other, other])
     across = -0.5 * (forms[k, k, other] - forms[other, k, other])
     angle = 0.5 * (math.atan2(across, along) + von_mises(stream, math.sqrt(along * along + across * across)))
@@ -93,11 +95,11 @@ def _rotate_pair(forms: np.ndarray, k: int, other: int, root: np.ndarray, stream
 
 @inner
 def draw_spatial_map(forms: np.ndarray, degrees: float, basis: Basis, stream: np.ndarray) -> None:
-    """Fill in `basis.root` and `basis.square`. The scales come first, since the ranges have just moved without them."""
+    """Draw M into `basis.root` and `basis.square`. The scales come first, since the ranges just moved without them."""
     size = len(basis.root)
     for a in range(size):
         for b in range(size):
-            basis.root[a, b] = a == b
+            basis.root[a, b] = identity(a, b)
     for k in range(size):
         _scale_column(forms, k, degrees, basis, stream)
     for k in range(size):

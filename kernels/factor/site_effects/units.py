@@ -8,11 +8,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gjamclust_kernels.factor.site_effects.field import Field, Neighbourhoods, Precision, move_place, pull_at
+from gjamclust_kernels.factor.site_effects.field import (
+    Field,
+    Neighbourhoods,
+    Precision,
+    has_places,
+    move_place,
+    pull_at,
+)
 from gjamclust_kernels.factor.site_effects.levels import Levels, map_units, prior_product, times_precision, units_of
 from gjamclust_kernels.factor.state import Columns, SiteTiles, Species
 from gjamclust_kernels.jit import inner
 from gjamclust_kernels.numerics import linalg, simd, vectors
+from gjamclust_kernels.numerics.linalg import identity
 from gjamclust_kernels.numerics.random import normal, uniform
 from gjamclust_kernels.numerics.simd import LANES, aligned_zeros, fma, load, padded, store
 from gjamclust_kernels.numerics.vectors import add_by_unit
@@ -28,6 +36,8 @@ class Overlaps(NamedTuple):
 
 
 class UnitWork(NamedTuple):
+    """The working space of the moves of xi."""
+
     sums: np.ndarray
     """Of eps, by unit."""
     steps: np.ndarray
@@ -53,6 +63,7 @@ class UnitWork(NamedTuple):
 
 
 def new_unit_work(columns: Columns, species: int, units: int) -> UnitWork:
+    """Allocate the working space of the moves of xi."""
     terms, factors, _ = columns
     sums, steps, scores = np.zeros((3, units + 1, factors))
     weights, pulls, shift = np.zeros((3, padded(factors)))
@@ -98,7 +109,7 @@ def _pull_on_unit(
     sums: np.ndarray,
     out: np.ndarray,
 ) -> None:
-    """1'Q_k eps_k for each k, where `sums` is 1'eps."""
+    """Write 1'Q_k eps_k for each factor k into `out`, where 1 marks unit g's sites and `sums` is 1'eps."""
     for i in range(0, out.size, LANES):
         between = simd.splat(0.0)
         within = load(sums, i)
@@ -146,7 +157,7 @@ def draw_unit_factors(
     Its step has the precision J[g, g] I + sum_k (1'Q_k 1) L_k L_k',
     and the linear term sum_k L_k 1'Q_k eps_k - (J xi)[g].
     """
-    spatial = len(hoods.members) > 0
+    spatial = has_places(hoods)
     level_map = levels.maps[level]
     factors = len(level_map)
     for g in units_of(levels, level):
@@ -160,7 +171,7 @@ def draw_unit_factors(
             for k in range(factors):
                 work.vector[a] += level_map[a, k] * work.pulls[k]
             for b in range(a + 1):
-                value = levels.diagonal[g] * (a == b)
+                value = levels.diagonal[g] * identity(a, b)
                 for k in range(factors):
                     value += work.weights[k] * level_map[a, k] * level_map[b, k]
                 work.matrix[a, b] = value
@@ -185,9 +196,9 @@ def trade_terms(
     work: UnitWork,
     stream: np.ndarray,
 ) -> None:
-    """Terms against units: for each column h of xi, take Xb d from it and add d L[h] to G, with the scores fixed.
+    """Trade the terms against the units: take Xb d from each column h of xi, and add d L[h] to G.
 
-    Xb holds the terms' means by unit, and `grams` the products of their deviations Xw and of eps.
+    The scores stay fixed. Xb holds the terms' means by unit, and `grams` the products of their deviations and of eps.
     """
     terms = len(work.term_vector)
     level_map = levels.maps[level]
@@ -203,7 +214,7 @@ def trade_terms(
                 gram = grams[min(k, len(grams) - 1)]
                 step[a] += level_map[h, k] * (gram[a, terms + k] - trends[k, a] / trend_variance)
                 for b in range(a + 1):
-                    work.term_matrix[a, b] += level_map[h, k] ** 2 * (gram[a, b] + (a == b) / trend_variance)
+                    work.term_matrix[a, b] += level_map[h, k] ** 2 * (gram[a, b] + identity(a, b) / trend_variance)
         linalg.draw_from_precision(stream, work.term_matrix, step, terms)
         for a in range(terms):
             for g in units_of(levels, level):
@@ -219,10 +230,10 @@ def trade_terms(
 def trade_intercepts(
     levels: Levels, level: int, species: Species, sites: SiteTiles, work: UnitWork, stream: np.ndarray
 ) -> None:
-    """Factors against own intercepts: add d to xi and d L to the scores, and take d Y from u, where Y = L Lambda'.
+    """Trade a level's factors against its u: add d to xi and d L to the scores, and take d Y from u.
 
-    With C = I + Y Y' / tau^2, row g of d has the mean C^-1 (Y u[g] / tau^2 - xi[g]),
-    and d the covariance J^-1 (x) C^-1.
+    With Y = L Lambda' and C = I + Y Y' / tau^2, row g of d has the mean C^-1 (Y u[g] / tau^2 - xi[g]).
+    The covariance of d is J^-1 (x) C^-1.
     """
     terms, factors, _ = species.columns
     level_map = levels.maps[level]
@@ -239,7 +250,7 @@ def trade_intercepts(
     linalg.matmul(level_map, work.square, work.root)
     for a in range(factors):
         for b in range(a + 1):
-            work.matrix[a, b] = a == b
+            work.matrix[a, b] = identity(a, b)
             for k in range(factors):
                 work.matrix[a, b] += inverse_variance * work.root[a, k] * level_map[b, k]
     linalg.cholesky(work.matrix, factors)
