@@ -48,7 +48,7 @@ def test_a_changed_default_reaches_new_runs_but_not_stored_ones(monkeypatch, mod
 
 
 def test_a_run_in_format_1_keeps_its_draws_and_resumes_with_its_prior_under_any_defaults(monkeypatch, tmp_path):
-    stored = Path(__file__).parents[1] / "store" / "format_1.h5"
+    stored = Path(__file__).parents[1] / "runs" / "format_1.h5"
     old = np.array(gc.load(stored).draws["beta"])
     unchanged = np.array(gc.resume(shutil.copy(stored, tmp_path / "first.h5"), draws=16).draws["beta"])
     for default in DEFAULTS:
