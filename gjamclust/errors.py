@@ -10,5 +10,6 @@ class InputError(GjamclustError, ValueError):
 
 
 def out_of_memory(error: MemoryError) -> GjamclustError:
+    """Return the message for a failed allocation, with its size if NumPy gave one."""
     detail = f" ({str(error).partition(' for an array')[0]})" if str(error) else ""
     return GjamclustError(f"Out of memory{detail}. Give the job more memory, or use fewer --jobs, sites or species.")

@@ -1,10 +1,7 @@
-"""How many cores this process may use.
+"""The cores and the memory that this process may use, and threads that keep within --jobs, BLAS included.
 
-The limits that a container or a batch scheduler has put on this process through Linux's control groups.
-
-The memory that is left. A system that promises more than it has kills without a word, so ask first.
-
-Keep within --jobs threads, BLAS included, and deal independent pieces of work out to them.
+A container or a batch scheduler sets its limits through Linux's control groups. joblib and Dask read neither the
+process's own group nor SLURM's allocation.
 """
 
 import contextlib
@@ -26,10 +23,11 @@ from gjamclust.wording import size_text
 
 _MEMBERSHIP = Path("/proc/self/cgroup")
 _ROOT = Path("/sys/fs/cgroup")
+_CPUS = Path("/sys/devices/system/cpu")
 
 
 def _folders(controller: str) -> Iterator[Path]:
-    """The process's group and those above it, in versions 1 and 2. A container may show only some of them."""
+    """Yield the folders of the process's control group and of those above it, in versions 1 and 2."""
     with contextlib.suppress(OSError):
         for line in _MEMBERSHIP.read_text().splitlines():
             _, controllers, name = line.split(":", 2)
@@ -39,7 +37,7 @@ def _folders(controller: str) -> Iterator[Path]:
 
 
 def _limits(controller: str, *files: str) -> Iterator[list[int]]:
-    """The numbers in these files, for each group that sets a limit. Other groups hold "max" or -1."""
+    """Yield the numbers in these `files` for each control group that sets a limit. Others hold "max" or -1."""
     for folder in _folders(controller):
         with contextlib.suppress(OSError, ValueError):
             numbers = [int(word) for file in files for word in (folder / file).read_text().split()]
@@ -47,30 +45,17 @@ def _limits(controller: str, *files: str) -> Iterator[list[int]]:
                 yield numbers
 
 
-def cpu_quotas() -> list[float]:
-    """In cores."""
-    found = [*_limits("cpu", "cpu.max"), *_limits("cpu", "cpu.cfs_quota_us", "cpu.cfs_period_us")]
-    return [quota / period for quota, period in found]
-
-
-def memory_limits() -> list[int]:
-    """In bytes."""
-    return [limit for file in ("memory.max", "memory.limit_in_bytes") for (limit,) in _limits("memory", file)]
-
-
-_CPUS = Path("/sys/devices/system/cpu")
-
-
 def usable_cores() -> int:
-    """The threads that may run at once, within the affinity mask, a container's quota and SLURM's allocation."""
-    limits = [len(_allowed_cpus()), *map(math.ceil, cpu_quotas())]
+    """Return how many threads may run at once, within the affinity mask, a CPU quota and SLURM's allocation."""
+    quotas = [*_limits("cpu", "cpu.max"), *_limits("cpu", "cpu.cfs_quota_us", "cpu.cfs_period_us")]
+    limits = [len(_allowed_cpus()), *(math.ceil(quota / period) for quota, period in quotas)]
     if (allocated := os.environ.get("SLURM_CPUS_PER_TASK", "")).isdecimal():
         limits.append(int(allocated))
     return max(min(limits), 1)
 
 
 def physical_cores() -> int:
-    """`usable_cores`, with the hyperthreads of a core counted once."""
+    """Return `usable_cores`, with the hyperthreads of a core counted once."""
     try:
         cores = len({(_CPUS / f"cpu{cpu}/topology/thread_siblings_list").read_text() for cpu in _allowed_cpus()})
     except OSError:
@@ -85,20 +70,22 @@ def _allowed_cpus() -> Collection[int]:
 
 
 def free_memory() -> int:
-    """What this process may still take, within the limits of a batch scheduler, a container or `ulimit`."""
+    """Return the bytes that this process may still take, within the limits of a scheduler, container or `ulimit`."""
     process, machine = psutil.Process(), psutil.virtual_memory()
     used, free = process.memory_info(), machine.available
     with contextlib.suppress(RuntimeError, OSError):  # Windows may have its performance counters switched off.
         free += psutil.swap_memory().free
     if sys.platform == "darwin":  # Its swap grows on demand, so little of it is ever free.
         free = max(free, machine.total - used.rss)
-    limits = [free, *(limit - used.rss for limit in memory_limits())]
+    of_groups = [*_limits("memory", "memory.max"), *_limits("memory", "memory.limit_in_bytes")]
+    limits = [free, *(limit - used.rss for (limit,) in of_groups)]
     if hasattr(psutil, "RLIMIT_AS") and (addresses := process.rlimit(psutil.RLIMIT_AS)[0]) > 0:
         limits.append(addresses - used.vms)
     return max(min(limits), 0)
 
 
 def require_memory(size: int, subject: str, remedy: str) -> None:
+    """Refuse work, called `subject`, that needs more bytes than are free. The system would kill it without a word."""
     if size > (free := free_memory()):
         raise InputError(
             f"{subject} needs about {size_text(size)} of memory, and {size_text(free)} is available. "
@@ -112,6 +99,7 @@ Result = TypeVar("Result")
 
 @functools.cache
 def _blas() -> ThreadpoolController:
+    """Return the controller of the threads of NumPy's and SciPy's BLAS."""
     import scipy.linalg  # noqa: F401  It brings a second BLAS, which must be loaded to be limited.
 
     return ThreadpoolController()
@@ -142,17 +130,18 @@ one_blas_thread = _OneBlasThread()
 
 @contextlib.contextmanager
 def thread_pool(threads: int) -> Iterator[ThreadPoolExecutor]:
-    """A pool in whose threads BLAS starts no others."""
+    """Yield a pool of threads in which BLAS starts no others."""
     with one_blas_thread, ThreadPoolExecutor(threads, "gjamclust", lambda: _blas().limit(limits=1)) as pool:
         yield pool
 
 
 def in_parallel(work: Callable[[Item], Result], items: Sequence[Item], jobs: int | None) -> list[Result]:
-    """The results in order, with at most `jobs` threads busy, BLAS included."""
+    """Return `work(item)` for each item, in order, with at most `jobs` threads busy, BLAS included."""
     with thread_pool(jobs or usable_cores()) as pool:
         return list(pool.map(work, items))
 
 
 def slices(length: int, size: float) -> list[slice]:
+    """Return the slices that cut `length` items into blocks of `size`, or of one item if `size` is below 1."""
     step = max(int(size), 1)
     return [slice(start, min(start + step, length)) for start in range(0, length, step)]

@@ -8,5 +8,5 @@ Record = dict[str, Any]
 
 
 def fields_only(instance: Any) -> dict[str, Any]:
-    """A `__getstate__` for dataclasses, which leaves out their cached properties."""
+    """Return a dataclass's fields without its cached properties, to serve as its `__getstate__`."""
     return {field.name: getattr(instance, field.name) for field in dataclasses.fields(instance)}

@@ -18,7 +18,7 @@ from gjamclust.models.sampler import Sampler
 from gjamclust.report.preview import preview
 from gjamclust.results.fit import Fit
 from gjamclust.results.run import Run
-from gjamclust.runs import sessions
+from gjamclust.runs import runner
 from gjamclust.runs.batch import Batch
 from gjamclust.runs.signals import Stop
 from gjamclust.settings.batch import BatchSettings, read_batch
@@ -60,13 +60,13 @@ def fit_as_set(data: DataSettings, model: ModelSettings, run: RunSettings, confi
     with one_blas_thread:
         sampler = registry.build(load_community(data), model)
     tell_overview(sampler.community)
-    store = sessions.sample_one(sampler, run, stop, (config, *files_of(data, model).values()))
+    store = runner.sample_one(sampler, run, stop, (config, *files_of(data, model).values()))
     return result_of(store, sampler, warn="now")
 
 
 def sample(sampler: Sampler, settings: RunSettings, inputs: Iterable[object] = ()) -> Any:
     """Run any sampler as `fit` does, and return the subclass of `Run` that belongs to it."""
-    return result_of(sessions.sample_one(sampler, settings, Stop(settings.max_time), inputs), sampler, warn="now")
+    return result_of(runner.sample_one(sampler, settings, Stop(settings.max_time), inputs), sampler, warn="now")
 
 
 def sample_all(runs: Iterable[tuple[Sampler, RunSettings]], work: WorkSettings) -> list[Any]:
@@ -75,7 +75,7 @@ def sample_all(runs: Iterable[tuple[Sampler, RunSettings]], work: WorkSettings) 
     `runs` is consumed as workers come free, and each result reads its sampler back on demand, so few are in memory.
     None warns that it has not converged: the caller judges them together.
     """
-    return [result_of(store, warn="never") for store in sessions.sample_many(runs, work)]
+    return [result_of(store, warn="never") for store in runner.sample_many(runs, work)]
 
 
 @overload
@@ -98,7 +98,7 @@ def resume(run: Run | str | os.PathLike[str], draws: int | None = None, **settin
     else:
         store = Store(run)
         sampler = result_of(store).sampler
-    sessions.resume_one(store, lambda: sampler, request, stop)
+    runner.resume_one(store, lambda: sampler, request, stop)
     return result_of(store, sampler, warn="now")
 
 

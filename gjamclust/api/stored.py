@@ -27,6 +27,7 @@ Fits = FitSource | Iterable[FitSource] | Mapping[str, FitSource]
 
 
 def result_of(store: Store, sampler: Sampler | None = None, warn: Warn = "on use") -> Any:
+    """Return the result of a stored run's kind. `warn` says when it warns that it has not converged."""
     kind = store.header["kind"]
     if kind not in KINDS:
         raise InputError(f"{store.name} is a run of the kind {kind!r}, which this release lacks. Upgrade gjamclust.")
@@ -43,7 +44,7 @@ def load(path: str | os.PathLike[str]) -> Fit | Any:
 
 
 def load_fit(run: FitSource) -> Fit:
-    """A fit as it is, or the one in a file. Every probit run is one."""
+    """Return a `Fit` as it is, or the one in a file. Refuse a run of `markov` or `graph`."""
     found = load(run) if isinstance(run, str | os.PathLike) else run
     if not isinstance(found, Fit):
         raise InputError(
@@ -54,7 +55,7 @@ def load_fit(run: FitSource) -> Fit:
 
 
 def load_fits(runs: Fits, name_of: Callable[[Fit], str] = run_name) -> dict[str, Fit]:
-    """One fit or several, by name. Names that repeat are numbered."""
+    """Return one fit or several, each under its key in a mapping or else under `name_of(fit)`."""
     if isinstance(runs, Mapping):
         fits = {str(name): load_fit(run) for name, run in runs.items()}
     else:
@@ -68,4 +69,5 @@ def load_fits(runs: Fits, name_of: Callable[[Fit], str] = run_name) -> dict[str,
 
 
 def _distinct_names(names: Sequence[str]) -> list[str]:
+    """Return the names, with its position in the list added to each one that repeats."""
     return [name if names.count(name) == 1 else f"{name} ({place + 1})" for place, name in enumerate(names)]

@@ -1,12 +1,4 @@
-"""One chain: the task that advances it, wherever that runs, and its place in the run.
-
-How many sweeps a chain's next task has, and whether a team of threads shares them. Neither changes a draw.
-
-The threads of a team wait for one another many times in a sweep. If other programs take their cores, each wait lasts
-a time slice, and the team is up to a hundred times slower than one thread. So a team starts only if one thread has had
-a whole core, and it keeps an account: it gains the time that it saves, pays the time that it loses, and rests while it
-is in debt.
-"""
+"""One chain of a run: the tasks that advance it, how long each is, and when it is checkpointed."""
 
 import time
 from dataclasses import dataclass, field
@@ -38,6 +30,14 @@ _TEAM_TASKS = 256
 
 
 class Pace:
+    """Chooses how many sweeps a chain's next task has, and whether a team of threads shares them.
+
+    Neither changes a draw. The threads of a team wait for one another many times in a sweep. If other programs take
+    their cores, each wait lasts a time slice, and the team is up to a hundred times slower than one thread. So a team
+    starts only if one thread has had a whole core. It gains the time that it saves, pays the time that it loses, and
+    rests while it is in debt.
+    """
+
     def __init__(self, sweep_seconds: float) -> None:
         self._sweeps = max(int(_SHORT_SECONDS / max(sweep_seconds, 1e-7)), 1)
         self._alone_seconds = sweep_seconds
@@ -47,7 +47,7 @@ class Pace:
         self._together = False
 
     def next(self, has_team: bool) -> tuple[int, bool]:
-        """The most sweeps for the next task, and whether it goes to the team, which starts with one sweep."""
+        """Return the most sweeps for the next task, and whether it goes to the team, which starts with one sweep."""
         starting = not self._together
         self._together = has_team and self._team_tasks_left > 0
         if self._together and starting:
@@ -90,6 +90,7 @@ class Task:
     team: Team | None = None
 
     def __call__(self, sampler: Sampler) -> "Step":
+        """Run the sweeps, from a new state if there is none. A non-finite value is returned as the step's `fault`."""
         with one_blas_thread:
             state = self.state or sampler.init(self.seed, self.chain)
             state = {name: np.require(array, requirements=["A", "W"]) for name, array in state.items()}
@@ -109,6 +110,8 @@ class Task:
 
 @dataclass(frozen=True)
 class Step:
+    """What a task returns: the new state and its draws, or else the `fault` that ended it."""
+
     state: State
     draws: dict[str, np.ndarray]
     seconds: float
@@ -118,7 +121,7 @@ class Step:
     """That of the process which ran the task."""
 
 
-class Chain:
+class LiveChain:
     """Sizes a chain's tasks, keeps what they return, and checkpoints it."""
 
     def __init__(self, number: int, writer: Writer, sweep_seconds: float, draw_bytes: int) -> None:
@@ -132,6 +135,7 @@ class Chain:
         self._restore()
 
     def _restore(self) -> None:
+        """Go back to the chain's newest checkpoint, and forget all that is not on disk."""
         self.state: State | None = None
         self.sweeps = self._saved = self.writer.sweeps(self.number)
         self._gap_end = self.writer.gap_end(self.number)
@@ -139,7 +143,7 @@ class Chain:
         self._kept = self.writer.store.stored(self.number)
 
     def task(self, target: int, team: Team | None) -> Task:
-        """The next stretch on the way to `target` draws."""
+        """Return the task for the next stretch of sweeps on the way to `target` draws."""
         schedule = self.plan.schedule
         self.state = self.state or self.writer.state(self.number)
         draws = min(target, self._gap_end or target, schedule.draws_after(self.sweeps) + self._full)
@@ -151,7 +155,7 @@ class Chain:
         return Task(self.state, self.plan.seed, self.number, sweeps, schedule, team if together else None)
 
     def take(self, step: Step, seconds: float) -> None:
-        """Keep the result of the last task, and size the next to last about `seconds`."""
+        """Keep the result of the last task, checkpoint if that is due, and size the next task to last `seconds`."""
         if (version := step.environment["gjamclust"]) != __version__:
             raise GjamclustError(
                 f"A worker has gjamclust {version}, and this process has {__version__}, so its draws were not kept. "
@@ -183,12 +187,14 @@ class Chain:
             self.write_draws()
 
     def write_draws(self) -> None:
+        """Write the draws that are still only in memory."""
         if pending := self._pending:
             joined = {name: np.concatenate([draws[name] for draws in pending]) for name in pending[0]}
             self.writer.add_draws(self.number, pending[0] if len(pending) == 1 else joined)
             self._pending = []
 
     def checkpoint(self) -> None:
+        """Write the chain's draws and then its state, and set when the next checkpoint is due."""
         start = time.monotonic()
         self.write_draws()
         if self.state and self.sweeps > self._saved:

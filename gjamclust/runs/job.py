@@ -11,9 +11,9 @@ from gjamclust.errors import GjamclustError
 from gjamclust.models.sampler import Sampler
 from gjamclust.posterior.convergence import Convergence, assess
 from gjamclust.record import Record
-from gjamclust.runs.chain import Chain
+from gjamclust.runs.chain import LiveChain
 from gjamclust.runs.needs import refuse_if_too_large
-from gjamclust.runs.progress import Progress
+from gjamclust.runs.progress import RunProgress
 from gjamclust.runs.signals import Stop, interruptibly
 from gjamclust.runs.workers import Workers
 from gjamclust.settings.run import ResumeSettings, RunSettings
@@ -25,13 +25,14 @@ from gjamclust.store.runfile import new_header
 from gjamclust.store.writer import Writer
 from gjamclust.tables.atomic import WriteError
 from gjamclust.tables.writing import StoredInput, check_file, paths_among
-from gjamclust.wording import counted, resume_command
+from gjamclust.wording import counted, resume_command, warn
 
 log = logging.getLogger(__name__)
 
 
 @contextlib.contextmanager
 def _announcing_compilation() -> Iterator[None]:
+    """Tell the user, once, if Numba starts to compile while inside."""
     from numba.core import event
 
     class Notice(event.Listener):
@@ -50,7 +51,7 @@ def _announcing_compilation() -> Iterator[None]:
 
 
 def outcome_of(plan: Plan, found: Convergence) -> str | None:
-    """Why a run ends at this check, or None if it goes on.
+    """Return why a run ends with the diagnostics `found` at this check, or None if it goes on.
 
     A run waits for its partition, unless all else has converged and the partition would need over twice the cap.
     A short run says little of how long that is, so none gives up before a fifth of the cap.
@@ -67,7 +68,7 @@ def outcome_of(plan: Plan, found: Convergence) -> str | None:
 
 
 class Job:
-    """Owns the run's lock from its making to `close`."""
+    """A run that is being sampled. It holds the run's lock from its making until `close`."""
 
     def __init__(self, writer: Writer, sampler: Sampler, workers: Workers, lock: contextlib.ExitStack) -> None:
         self.writer, self.store, self.sampler, self.workers = writer, writer.store, sampler, workers
@@ -76,8 +77,8 @@ class Job:
         # No chain passes a check before it has failed, so the furthest one shows which check is next.
         self.target = plan.next_stop(writer.furthest())
         seconds, size = sampler.cost.sweep_seconds, draw_bytes(sampler)
-        self.chains = [Chain(number, writer, seconds, size) for number in range(plan.chains)]
-        self.progress = Progress(self.store, [chain.sweeps for chain in self.chains], self.target)
+        self.chains = [LiveChain(number, writer, seconds, size) for number in range(plan.chains)]
+        self.progress = RunProgress(self.store, [chain.sweeps for chain in self.chains], self.target)
         lock.callback(self.progress.close)
         interruptibly(self._compile)
         self.shared = workers.share(sampler)
@@ -85,7 +86,7 @@ class Job:
         self._lock = lock.pop_all()
 
     def _compile(self) -> None:
-        """Compile before any task is timed."""
+        """Compile the sampler and the diagnostics, so that no task's time includes that."""
         from gjamclust.posterior.diagnostics import compile_kernels
 
         with _announcing_compilation():
@@ -99,12 +100,13 @@ class Job:
     def over(self) -> bool:
         return bool(self.store.outcome or self.error)
 
-    def behind(self) -> list[Chain]:
+    def behind(self) -> list[LiveChain]:
+        """Return the chains that have yet to reach the next check."""
         goal = self.plan.schedule.sweeps_for(self.target)
         return [] if self.over else [chain for chain in self.chains if chain.sweeps < goal]
 
     def check(self, stop: Stop) -> None:
-        """With every chain at the target, apply the rule: finish the run, or set the next target."""
+        """Diagnose the chains, which have all reached the target, and finish the run or set the next target."""
         for chain in self.chains:
             chain.write_draws()
         if self.target == self.plan.limit:
@@ -119,11 +121,13 @@ class Job:
             self.progress.expect(self.plan.next_stop(max(self.target, found.draws * found.overall_shortfall)), found)
 
     def _release_states(self) -> None:
+        """Checkpoint every chain, and free the memory of its state."""
         for chain in self.chains:
             chain.checkpoint()
             chain.state = None
 
     def fail(self, error: GjamclustError) -> None:
+        """End the run with `error`, unless an earlier error has ended it. A failed write gets advice on resuming."""
         if isinstance(error, WriteError) and self.store.name:
             remedy = f"{error.remedy}, then run: {resume_command(self.store.name)}"
             error = GjamclustError(f"{error.cause} Every checkpoint so far is intact. {remedy}")
@@ -147,7 +151,7 @@ def start(
     inputs: Iterable[object] = (),
     request: Record | None = None,
 ) -> Job:
-    """Create the run file, once it is known that the run can be done.
+    """Create a new run's file and return its job, or refuse a run that cannot be written or is too large.
 
     The run remembers the files among `inputs`. A batch knows its runs by their `request`.
     """
@@ -164,13 +168,15 @@ def start(
 
 
 def revised_plan(store: Store, settings: ResumeSettings) -> Plan | None:
-    """The plan under which a run goes on, or None if it has done all that is asked."""
+    """Return the plan under which a run goes on, or None if it has done all that `settings` ask."""
     asked = settings.draws or settings.max_draws
-    if store.outcome and (
-        asked is None or asked <= store.merged or settings.max_draws and store.outcome == "converged"
-    ):
+    if asked is None:
+        return None if store.outcome else store.plan
+    if store.outcome and asked <= store.merged:
         return None
-    return dataclasses.replace(store.plan, draws=settings.draws, max_draws=settings.max_draws) if asked else store.plan
+    if store.outcome == "converged" and settings.max_draws:
+        return None
+    return dataclasses.replace(store.plan, draws=settings.draws, max_draws=settings.max_draws)
 
 
 def tidy(store: Store) -> None:
@@ -183,17 +189,20 @@ def tidy(store: Store) -> None:
 
 
 def _warn_if_parts_are_missing(store: Store) -> None:
-    """A run that has begun has at least a note of its progress."""
+    """Warn if a run has neither draws nor parts, since one that has begun has at least a note of its progress."""
     if not (store.merged or store.parts.names()):
         original = next((f" Those of its original are in {parts.folder}." for parts in elsewhere(store.parts)), "")
-        log.warning(
-            f"Warning: {store.name} has no checkpoints, and starts from its first sweep.{original} "
+        warn(
+            f"{store.name} has no checkpoints, and starts from its first sweep.{original} "
             f"If it was moved or copied, stop it and copy them into {store.parts.folder}."
         )
 
 
 def reopen(store: Store, restore: Callable[[], Sampler], settings: ResumeSettings, workers: Workers) -> Job | None:
-    """Take up a run where it stopped. None if another process has finished it meanwhile."""
+    """Return the job that takes a run up where it stopped, or None if another process has finished it meanwhile.
+
+    `restore` returns the run's sampler, and is called only if there is work to do.
+    """
     with contextlib.ExitStack() as lock:
         lock.enter_context(locked(store.path, store.name))
         store.refresh()
@@ -204,7 +213,7 @@ def reopen(store: Store, restore: Callable[[], Sampler], settings: ResumeSetting
         _warn_if_parts_are_missing(store)
         sampler, writer = restore(), Writer(store)
         if (furthest := writer.furthest()) > plan.limit:
-            log.warning(f"A chain already has {counted(furthest, 'draw')}, so the run goes to that length.")
+            warn(f"A chain already has {counted(furthest, 'draw')}, so the run goes to that length.")
             plan = dataclasses.replace(plan, draws=plan.draws and furthest, max_draws=plan.max_draws and furthest)
         jobs = workers.jobs if workers.local else 0
         written = sum(part.path.stat().st_size for part in store.found)

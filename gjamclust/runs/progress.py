@@ -22,11 +22,14 @@ log = logging.getLogger(__name__)
 
 
 def _watched() -> bool:
+    """Return whether someone would see a progress bar, on a terminal or in a notebook."""
     shown = sys.stderr is not None and sys.stderr.isatty() or "ipykernel" in sys.modules
     return shown and log.isEnabledFor(logging.WARNING)
 
 
-class Progress:
+class RunProgress:
+    """Reports on one run, whose chains start at these `sweeps` and are `expected` to end at so many draws."""
+
     def __init__(self, store: Store, sweeps: list[int], expected: int) -> None:
         self._store, self._sweeps, self._first, self._expected = store, sweeps, sum(sweeps), expected
         self._started = self._noted = self._logged = time.monotonic()
@@ -38,6 +41,7 @@ class Progress:
         self._note()
 
     def begin(self) -> None:
+        """Announce the run, start its clock, and open a bar if anyone is watching."""
         plan, self._started = self._store.plan, time.monotonic()
         self._logged = self._started
         length = counted(plan.limit, "draw") if plan.draws else f"until converged, at most {plan.limit:,} draws"
@@ -61,18 +65,22 @@ class Progress:
         return (time.monotonic() - self._started) * (self._total - sum(self._sweeps)) / done if done > 0 else None
 
     def _text(self) -> str:
+        """Return how far the slowest chain has come, and the time that is left."""
         plan, sweeps, left = self._store.plan, min(self._sweeps), self._seconds_left
-        about = "" if plan.draws else "about " if self._check else "at least "
+        about = ""
+        if not plan.draws:
+            about = "about " if self._check else "at least "
         place = f"{plan.schedule.draws_after(sweeps):,} of {about}{self._expected:,} draws"
         if sweeps < plan.warmup:
             place = f"warm-up {sweeps:,} of {plan.warmup:,}"
         return place if left is None else f"{place}, {about}{time_text(left)} left"
 
     def expect(self, draws: int, check: Convergence) -> None:
-        """Revise the expected length after a check that failed."""
+        """Expect the run to end at `draws` a chain, after this `check` of convergence has failed."""
         self._expected, self._check = draws, check.brief()
 
     def update(self, sweeps: list[int]) -> None:
+        """Take each chain's count of `sweeps`, and refresh the bar, the log and the note as they fall due."""
         self._sweeps, now = sweeps, time.monotonic()
         if self._bar is not None:
             self._bar.total = self._total
@@ -85,6 +93,7 @@ class Progress:
             self._note()
 
     def _note(self, running: bool = True) -> None:
+        """Write the note from which `status` learns how far the run has come, and which process writes it."""
         writer = {"host": socket.gethostname(), "pid": os.getpid(), "since": psutil.Process().create_time()}
         note = {
             "writer": writer if running else None,
@@ -106,7 +115,7 @@ class Progress:
 
 
 def last_note(store: Store) -> dict[str, Any]:
-    """What the run's writer last reported. Its `writer` is None unless that process still seems to be at work."""
+    """Return the run's last note of progress. Its `writer` is None unless that process still seems to be at work."""
     try:
         note = store.parts.read_note("progress")
     except ValueError:

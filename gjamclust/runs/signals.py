@@ -1,6 +1,6 @@
-"""Turn a signal or a time limit into a request to stop at the next checkpoint.
+"""Turn a signal or a time limit into a stop at the next checkpoint.
 
-Make sure that a signal ends a command, even one that is deep in compiled code, where Python cannot heed it.
+A watchdog ends a command that is deep in compiled code, where Python cannot heed the signal.
 """
 
 import atexit
@@ -27,12 +27,15 @@ class Abandoned(Exception):
 
 
 class Signalled(KeyboardInterrupt):
+    """Raised for a signal that ends the program, with the exit status that a shell expects of it."""
+
     def __init__(self, number: int) -> None:
         self.exit_status = 130 if number == signal.SIGINT else 143
 
 
 @contextlib.contextmanager
 def _handling(numbers: Sequence[int], handler: Callable[[int, Any], None]) -> Iterator[None]:
+    """Give these signals to `handler` while inside. Only the main thread can, so on another nothing changes."""
     main = threading.current_thread() is threading.main_thread()
     previous = {
         number: signal.signal(number, handler) for number in numbers if main and signal.getsignal(number) is not None
@@ -45,7 +48,7 @@ def _handling(numbers: Sequence[int], handler: Callable[[int, Any], None]) -> It
 
 
 def raising_on_signals() -> contextlib.AbstractContextManager[None]:
-    """Make each of the signals unwind the program as Ctrl-C does, and leave its exit status."""
+    """Return a context in which each of `SIGNALS` raises `Signalled`, and so unwinds the program as Ctrl-C does."""
 
     def unwind(number: int, frame: Any) -> None:
         raise Signalled(number)
@@ -97,6 +100,7 @@ class Stop:
         return "at --max-time" if self.signal is None else f"by {signal.Signals(self.signal).name}"
 
     def poll(self) -> None:
+        """Raise `Abandoned` if a signal has come. Long work that can be redone calls this now and then."""
         if self.signal is not None:
             raise Abandoned
 
@@ -105,6 +109,7 @@ class Stop:
 
     @contextlib.contextmanager
     def holding(self) -> Iterator[None]:
+        """Hold signals back while inside, and only note the first one."""
         with _handling([number for number in SIGNALS if signal.getsignal(number) != signal.SIG_IGN], self._note):
             checkpointing.set()
             try:
@@ -113,7 +118,10 @@ class Stop:
                 checkpointing.clear()
 
     def deliver(self, keep_going: bool = False) -> None:
-        """With `keep_going`, a plain Ctrl-C raises nothing, so that the caller can return the draws so far."""
+        """Raise the signal that was held back, if any.
+
+        With `keep_going`, a plain Ctrl-C raises nothing, so that the caller can return the draws so far.
+        """
         if self.signal is None or keep_going and signal.getsignal(self.signal) is signal.default_int_handler:
             return
         signal.raise_signal(self.signal)
@@ -128,7 +136,10 @@ _CLOSE_EVENTS = (2, 5, 6)
 
 
 def _watch(reader: socket.socket, writer: socket.socket) -> None:
-    """`writer` is held here so that it stays open."""
+    """Wait for a signal's number on `reader`, and end the process if it outlasts its grace.
+
+    A checkpoint extends the grace, unless a second signal comes. `writer` is held here so that it stays open.
+    """
     while (number := reader.recv(1)[0]) not in SIGNALS:
         pass
     reader.setblocking(False)
@@ -146,7 +157,10 @@ def _watch(reader: socket.socket, writer: socket.socket) -> None:
 
 
 def _console_closing(event: int) -> bool:
-    """Windows ends the process as soon as this returns, and after 5 s in any case."""
+    """Ask for a checkpoint if Windows is closing the console, and return whether it is.
+
+    Windows ends the process as soon as this returns, and after 5 s in any case.
+    """
     if event in _CLOSE_EVENTS:
         signal.raise_signal(signal.SIGTERM)
         time.sleep(5)
@@ -154,7 +168,7 @@ def _console_closing(event: int) -> bool:
 
 
 def start_watchdog() -> None:
-    """For a process that is a command and nothing else. Python writes the number of each signal to the socket."""
+    """Start a thread that ends the process soon after a signal. Only a process that is a command may do so."""
     reader, writer = socket.socketpair()
     writer.setblocking(False)
     signal.set_wakeup_fd(writer.fileno(), warn_on_full_buffer=False)

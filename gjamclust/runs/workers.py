@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import logging
 import math
 import pickle
 import time
@@ -15,13 +14,14 @@ from gjamclust.errors import GjamclustError, InputError
 from gjamclust.machine import one_blas_thread, physical_cores, thread_pool, usable_cores
 from gjamclust.models.sampler import Sampler, Team
 from gjamclust.settings.run import WorkSettings
+from gjamclust.wording import warn
 
 _CONNECT_SECONDS = 15
 _REMINDER_SECONDS = 300
-log = logging.getLogger(__name__)
 
 
 def _together(pool: Executor, parts: int, work: Callable[[int, int], Any]) -> None:
+    """Call `work(part, parts)` for every part at once, the first on this thread, and wait for all."""
     others = [pool.submit(work, part, parts) for part in range(1, parts)]
     try:
         work(0, parts)
@@ -50,15 +50,17 @@ class Workers:
         return self.spare is not None
 
     def task_seconds(self, sampler: Sampler) -> float:
-        """A stop waits for local tasks, so they are short. It abandons remote ones, which must repay the journey."""
+        """Return how long a task should last. A stop waits for local ones, and remote ones must repay the journey."""
         return 0.3 if self.local else min(max(sampler.cost.state_bytes / 1e7, 2.0), 30.0)
 
     def team(self, chain: int, chains: int) -> Team | None:
-        size = self.team_threads // chains + (chain < self.team_threads % chains)
+        """Return the team of threads for one of so many `chains`, or None if its share is a single thread."""
+        size = len(range(chain, self.team_threads, chains))
         return functools.partial(_together, self.spare, size) if self.spare and size > 1 else None
 
 
 def _connect(address: str) -> Any:
+    """Return a Dask client of the scheduler at `address`, or refuse with the reason."""
     try:
         from distributed import Client
     except ImportError:
@@ -77,6 +79,8 @@ def _connect(address: str) -> Any:
 
 
 def _on_dask(client: Any, jobs: int) -> Workers:
+    """Return the workers of a Dask client. `jobs` threads stay for this process's own work."""
+
     def share(sampler: Sampler) -> Any:
         # A task and not scattered data, so that the scheduler can make it again when its worker dies.
         return client.submit(pickle.loads, pickle.dumps(sampler, pickle.HIGHEST_PROTOCOL), pure=False)
@@ -92,7 +96,7 @@ def _on_dask(client: Any, jobs: int) -> Workers:
         if threads:
             reminder = -math.inf
         elif time.monotonic() >= reminder:
-            log.warning("The Dask scheduler has no workers. Waiting for one: start it with 'dask worker ADDRESS'.")
+            warn("The Dask scheduler has no workers. Waiting for one: start it with 'dask worker ADDRESS'.")
             reminder = time.monotonic() + _REMINDER_SECONDS
         return max(threads, 1)
 
@@ -101,6 +105,7 @@ def _on_dask(client: Any, jobs: int) -> Workers:
 
 @contextlib.contextmanager
 def open_workers(settings: WorkSettings) -> Iterator[Workers]:
+    """Yield the workers that the settings ask for, with BLAS on one thread, and close those that were opened here."""
     jobs, given = settings.jobs or usable_cores(), settings.scheduler
     with one_blas_thread, contextlib.ExitStack() as stack:
         if given is None:

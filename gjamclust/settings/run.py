@@ -1,6 +1,5 @@
 """The settings that say how long a sampler runs, where, and into which file."""
 
-import logging
 import os
 import re
 from collections.abc import Mapping
@@ -10,14 +9,14 @@ from typing import Any
 from gjamclust.errors import InputError
 from gjamclust.settings.declare import Settings, jobs_setting, setting
 from gjamclust.settings.model import ModelSettings, unused_by
+from gjamclust.wording import warn
 
 _SECONDS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
 _PART = r"(\d+(?:\.\d*)?|\.\d+) *([dhms]) *"
-log = logging.getLogger(__name__)
 
 
 def seconds_in(duration: Any) -> float:
-    """Read `90`, `45m`, `1d12h` or a scheduler's `1-12:00:00`."""
+    """Return the seconds in a duration such as `90`, `45m`, `1d12h` or a scheduler's `1-12:00:00`."""
     text = str(duration).strip().lower()
     seconds = 0.0
     if re.fullmatch(f"(?:{_PART})+", text):
@@ -27,7 +26,7 @@ def seconds_in(duration: Any) -> float:
     elif re.fullmatch(r"\d+(\.\d*)?(e[-+]\d+)?", text):
         seconds = float(text)
         if isinstance(duration, str) and seconds >= 1:
-            log.warning(f"Warning: --max-time {text} is in seconds. For minutes, as SLURM counts, write {text}m.")
+            warn(f"--max-time {text} is in seconds. For minutes, as SLURM counts, write {text}m.")
     if seconds <= 0:
         raise InputError(f"--max-time is {duration!r}. Give a time above zero, such as 90s, 45m, 12h or 1d12h.")
     return seconds
@@ -103,9 +102,10 @@ class RunSettings(ChainSettings):
 
 
 def merged(base: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
-    """Lay keywords over those of a file. `executor` is `scheduler`.
+    """Return the settings of a file, `base`, with those `given` laid over them. None is not given.
 
-    Either way to set the length replaces the other, and another model leaves out the settings that it has no use for.
+    `executor` is `scheduler`. Either way to set the length replaces the other. Another model leaves out the settings
+    that it has no use for.
     """
     given = {"scheduler" if name == "executor" else name: value for name, value in given.items() if value is not None}
     lengths = {"draws", "max_draws"}
@@ -116,5 +116,5 @@ def merged(base: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def chosen_seed(seed: int | None) -> int:
-    """The user's seed, or else a new one that is short enough to type."""
+    """Return the user's seed, or else a new one that is short enough to type."""
     return int.from_bytes(os.urandom(4)) % 2**31 if seed is None else seed

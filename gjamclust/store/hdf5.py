@@ -1,6 +1,6 @@
-"""Open the HDF5 files of a run, to write or to read.
+"""Open the HDF5 files of a run, and keep a `Record` in them as one JSON text and a dataset for each array.
 
-A `Record` as an HDF5 group: one JSON text, and a dataset for each array. Reading one executes nothing.
+Reading a record executes nothing.
 """
 
 import contextlib
@@ -46,6 +46,7 @@ class _Sink(io.FileIO):
 
 @contextlib.contextmanager
 def writing(draft: BinaryIO) -> Iterator[h5py.File]:
+    """Yield a new HDF5 file inside the open `draft`. A failed write is raised only once HDF5 has closed it."""
     with _Sink(draft.fileno(), "r+", closefd=False) as sink:
         try:
             with h5py.File(sink, "w", libver=("v108", "v108"), track_order=True, rdcc_nbytes=0) as file:
@@ -57,13 +58,13 @@ def writing(draft: BinaryIO) -> Iterator[h5py.File]:
 
 @contextlib.contextmanager
 def reading(path: Path) -> Iterator[h5py.File]:
-    """Open without HDF5's locks. No file of a run changes once it has its name, so a reader needs none."""
+    """Yield an HDF5 file, opened without locks. No file of a run changes once it has its name, so none is needed."""
     with open(path, "rb") as stream, h5py.File(stream, "r", rdcc_nbytes=0) as file:
         yield file
 
 
 def crc32(stream: BinaryIO, but_last: int = 0) -> str:
-    """The checksum of all of a file, but for its last bytes."""
+    """Return the CRC-32 of a whole file, less its last `but_last` bytes, in hexadecimal."""
     left, value = stream.seek(0, io.SEEK_END) - but_last, 0
     stream.seek(0)
     while left > 0 and (block := stream.read(min(left, 1 << 18))):
@@ -76,7 +77,10 @@ _BARE_DIMENSION = "This is a netCDF dimension but not a netCDF variable."
 
 
 def _strip(value: Any, place: list[str | int], arrays: dict[str, np.ndarray], places: Record) -> Any:
-    """The value with None for each array, which goes into `arrays`. A recursive closure would keep those alive."""
+    """Return `value`, which lies at `place` in a record, with None for each array.
+
+    The arrays are added to `arrays`, and where each belongs to `places`. A recursive closure would keep them alive.
+    """
     if isinstance(value, np.ndarray):
         name = re.sub(r"[^A-Za-z0-9_.]", "_", ".".join(map(str, place)))
         while name in arrays or re.fullmatch(r"json|axis\d+_\d+|\.*", name):
@@ -92,13 +96,8 @@ def _strip(value: Any, place: list[str | int], arrays: dict[str, np.ndarray], pl
     return value.item() if isinstance(value, np.generic) else value
 
 
-def _flatten(record: Record) -> tuple[str, dict[str, np.ndarray]]:
-    arrays: dict[str, np.ndarray] = {}
-    places: Record = {}
-    return json.dumps({"record": _strip(record, [], arrays, places), "arrays": places}), arrays
-
-
 def _digest(text: str, arrays: Mapping[str, np.ndarray]) -> str:
+    """Return the SHA-256 of a record's JSON text and its arrays."""
     digest = hashlib.sha256(text.encode())
     for array in arrays.values():
         digest.update(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
@@ -106,9 +105,11 @@ def _digest(text: str, arrays: Mapping[str, np.ndarray]) -> str:
 
 
 def write_record(parent: h5py.Group, name: str, record: Record, public: bool = True) -> None:
-    """A public record also has a checksum, and the named dimensions that netCDF readers ask of every array."""
+    """Write a record as the group `name`. A `public` one gets a checksum, and dimensions for netCDF readers."""
     group = parent.create_group(name, track_order=True)
-    text, arrays = _flatten(record)
+    arrays: dict[str, np.ndarray] = {}
+    places: Record = {}
+    text = json.dumps({"record": _strip(record, [], arrays, places), "arrays": places})
     group["json"] = text
     for key, array in arrays.items():
         dataset = group.create_dataset(key, data=array.view(np.uint8) if array.dtype == bool else array)
@@ -121,7 +122,7 @@ def write_record(parent: h5py.Group, name: str, record: Record, public: bool = T
 
 
 def read_record(group: h5py.Group) -> Record:
-    """Raises ValueError if the record fails its checksum."""
+    """Return the record that a group holds. Raise ValueError if it fails its checksum."""
     text = group["json"].asstr()[()]
     content = json.loads(text)
     arrays = {name: group[name][...].view(entry["dtype"]) for name, entry in content["arrays"].items()}

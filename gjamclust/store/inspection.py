@@ -7,22 +7,25 @@ import math
 import signal
 import sys
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import h5py
-import numpy as np
 
 from gjamclust.store import upgrade
 from gjamclust.store.hdf5 import FORMAT_VERSION, read_record, reading
 
 
 def labels_crc32(labels: Sequence[str]) -> int:
+    """Return the checksum that a run's header keeps of the labels along one dimension."""
     return zlib.crc32(json.dumps(list(labels)).encode())
 
 
 def _allow_a_step(size: int = 0) -> None:
-    """End the process if the next `size` bytes take too long. CPU time is the better measure: a disk may be slow."""
+    """Set a timer that ends the process if reading the next `size` bytes takes too long.
+
+    It counts CPU time where the system can, since a disk may be slow.
+    """
     seconds = 3 + size / 2e7
     if hasattr(signal, "setitimer"):
         signal.setitimer(signal.ITIMER_PROF, seconds)
@@ -30,25 +33,22 @@ def _allow_a_step(size: int = 0) -> None:
         faulthandler.dump_traceback_later(2 * seconds, exit=True)
 
 
-def _blocks(dataset: h5py.Dataset) -> Iterator[np.ndarray]:
+def _crc32(dataset: h5py.Dataset) -> int:
+    """Return the checksum of a dataset of labels, or of one of draws, which is read in blocks."""
+    if dataset.ndim == 1:
+        return labels_crc32(dataset.asstr()[...])
     width = dataset.dtype.itemsize * math.prod(dataset.shape[2:])
     rows = max((1 << 22) // max(width, 1), 1)
+    value = 0
     for chain in range(len(dataset)):
         for start in range(0, dataset.shape[1], rows):
             _allow_a_step(rows * width)
-            yield dataset[chain, start : start + rows]
-
-
-def _crc32(dataset: h5py.Dataset) -> int:
-    if dataset.ndim == 1:
-        return labels_crc32(dataset.asstr()[...])
-    value = 0
-    for block in _blocks(dataset):
-        value = zlib.crc32(block.tobytes(), value)
+            value = zlib.crc32(dataset[chain, start : start + rows].tobytes(), value)
     return value
 
 
 def _inspect(file: h5py.File, size: int) -> None:
+    """Raise ValueError if a record, a variable or a label fails its checksum. `size` is the file's, in bytes."""
     version = file.attrs.get("format_version")
     if version is None or version > FORMAT_VERSION:  # The reader has a message for each.
         return
@@ -72,6 +72,7 @@ def _inspect(file: h5py.File, size: int) -> None:
 
 
 def _verdict(path: Path) -> str:
+    """Return "whole", the damage that was found, or "unknown" and why the file could not be checked."""
     try:
         _allow_a_step()
         with reading(path) as file:

@@ -1,7 +1,7 @@
 """Know that a run file is whole before HDF5 reads it, since on a damaged one HDF5 may spin, crash or return zeros.
 
 A file ends in a seal, the checksum of all its bytes, which settles the matter quickly. A file without a valid seal is
-of format 1, or was touched by another program, or is damaged. A process of its own then inspects what it holds.
+older than seals, or was touched by another program, or is damaged. A process of its own then inspects what it holds.
 """
 
 import functools
@@ -25,17 +25,18 @@ _STOPPED = {0xC000013A, *(-getattr(signal, name) for name in _FROM_OUTSIDE if ha
 
 
 def seal(draft: BinaryIO) -> None:
-    """HDF5 ignores what follows the end that it has recorded."""
+    """Append the checksum of all of a run file's bytes. HDF5 ignores what follows the end that it has recorded."""
     draft.write(_MARK + crc32(draft).encode())
 
 
 def _ending(stream: BinaryIO) -> bytes:
+    """Return the last bytes of a file, where its seal would be."""
     stream.seek(max(stream.seek(0, io.SEEK_END) - _SEAL_BYTES, 0))
     return stream.read()
 
 
 def looks_like_run(path: Path) -> bool:
-    """Whether it is a run, or what damage or truncation has left of one."""
+    """Return whether a file is a run, or what damage or truncation has left of one."""
     with open(path, "rb") as stream:
         start = stream.read(1 << 13)
         if _ending(stream).startswith(_MARK):
@@ -45,7 +46,7 @@ def looks_like_run(path: Path) -> bool:
 
 
 def verify(path: Path, again: bool = False) -> None:
-    """Raises ValueError if the file is damaged. One that has passed is read `again` only on request."""
+    """Raise ValueError if a run file is damaged. One that has passed and is unchanged is skipped, unless `again`."""
     found = path.stat()
     check = _verify.__wrapped__ if again else _verify
     check(path, (found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns))
@@ -53,6 +54,7 @@ def verify(path: Path, again: bool = False) -> None:
 
 @functools.lru_cache(maxsize=1 << 14)
 def _verify(path: Path, version: tuple[int, ...]) -> None:
+    """Raise ValueError unless the file has a valid seal or passes inspection. `version` only keys the cache."""
     with open(path, "rb") as stream:
         if _ending(stream) == _MARK + crc32(stream, _SEAL_BYTES).encode():
             return
@@ -63,6 +65,7 @@ def _verify(path: Path, version: tuple[int, ...]) -> None:
 
 
 def _inspect(path: Path) -> None:
+    """Raise ValueError if `inspection`, run as a process of its own, finds damage or dies on the file."""
     line = [sys.executable, "-P", "-m", "gjamclust.store.inspection", os.fspath(path)]
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
     environment["OPENBLAS_NUM_THREADS"] = "1"

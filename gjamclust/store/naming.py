@@ -1,7 +1,4 @@
-"""Give a run its name. The run that had the name is kept until the new one has finished.
-
-Be the only writer of a run.
-"""
+"""Lock a run, and create, copy, replace or delete it. A replaced run is kept until the new one has finished."""
 
 import contextlib
 import errno
@@ -19,11 +16,12 @@ from gjamclust.errors import InputError
 from gjamclust.models.sampler import Sampler
 from gjamclust.record import Record
 from gjamclust.store.integrity import looks_like_run
-from gjamclust.store.parts import Parts, folder_of
+from gjamclust.store.parts import RunParts, folder_of
 from gjamclust.store.reader import Store, locate, run_id
 from gjamclust.store.runfile import write_run_file
 from gjamclust.tables.atomic import WriteError, drafting, flush_drive, patiently, publish, remove
 from gjamclust.tables.writing import check_file, discard
+from gjamclust.wording import warn
 
 _NO_FLOCK = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP, errno.ENOTSUP)
 
@@ -33,6 +31,7 @@ class TakenError(InputError):
 
 
 def _acquire(lock: filelock.BaseFileLock, folder: Path, name: str) -> None:
+    """Take the lock in a run's `folder` of parts, or refuse with the cause. `name` is the run's, for messages."""
     try:
         with contextlib.suppress(FileNotFoundError):  # The last holder has just removed the folder.
             folder.mkdir(parents=True, exist_ok=True)
@@ -53,6 +52,7 @@ def _acquire(lock: filelock.BaseFileLock, folder: Path, name: str) -> None:
 
 
 def _remove_if_empty(folder: Path) -> None:
+    """Delete a folder of parts that holds nothing, or only the lock."""
     with contextlib.suppress(OSError):
         if os.listdir(folder) == ["lock"]:
             (folder / "lock").unlink()
@@ -61,7 +61,10 @@ def _remove_if_empty(folder: Path) -> None:
 
 @contextlib.contextmanager
 def locked(path: str | os.PathLike[str], name: str | None = None) -> Iterator[None]:
-    """The system frees the lock when its holder dies, so it is never stale. A marker file in its place could be."""
+    """Be the only writer of the run at `path` while inside, or raise `TakenError`. Messages call the run `name`.
+
+    The system frees the lock when its holder dies, so it is never stale. A marker file in its place could be.
+    """
     folder = folder_of(locate(path))
     lock = filelock.FileLock(folder / "lock", timeout=0, thread_local=False, fallback_to_soft=False)
     _acquire(lock, folder, name or os.fspath(path))
@@ -82,7 +85,7 @@ class ExistsError(InputError):
 
 
 def check_destination(name: str | os.PathLike[str], overwrite: bool, inputs: Iterable[object] = ()) -> None:
-    """`overwrite` replaces a run, damaged or not, and no other file."""
+    """Refuse a name to which a run may not be written. `overwrite` allows a run, damaged or not, and no other file."""
     path = check_file(name, inputs)
     if not os.path.exists(os.path.expanduser(name)):
         return
@@ -97,13 +100,13 @@ def check_destination(name: str | os.PathLike[str], overwrite: bool, inputs: Ite
         )
 
 
-def _set_aside(path: Path, parts: Parts) -> Path:
-    """Keep the run at `path` among its own parts, and note that all of that is to go when `parts` do."""
+def _set_aside(path: Path, parts: RunParts) -> Path:
+    """Keep the old run at `path` among its own parts, and return where. It is deleted when the new `parts` are."""
     if known := run_id(path):
-        old = Parts(parts.folder, known)
+        old = RunParts(parts.folder, known)
         replaced = [old.run, *old.replaced()]
     else:  # It is damaged, so any of the parts may be its own.
-        old = Parts(parts.folder, secrets.token_hex(4))
+        old = RunParts(parts.folder, secrets.token_hex(4))
         replaced = [old.run, *(other.run for other in parts.neighbours())]
     parts.write_note("replaces", {"runs": [run for run in replaced if run != parts.run]})
     remove(old.kept_file)
@@ -117,7 +120,11 @@ def _set_aside(path: Path, parts: Parts) -> Path:
     return old.kept_file
 
 
-def _take_name(draft: Path, name: str | os.PathLike[str], parts: Parts, finished: bool) -> None:
+def _take_name(draft: Path, name: str | os.PathLike[str], parts: RunParts, finished: bool) -> None:
+    """Rename a complete `draft` of a run file to `name`, and set aside any run that had that name.
+
+    `parts` are the new run's. If it is `finished`, they are deleted at once, and so is the old run.
+    """
     path, kept = locate(name), None
     try:
         if path.exists():
@@ -140,7 +147,7 @@ def _take_name(draft: Path, name: str | os.PathLike[str], parts: Parts, finished
         if other.run in parts.replaced():
             continue
         if other.scan() or other.kept_file.exists():
-            log.warning(f"{parts.folder} holds parts of an earlier run ({other.run}-*). Delete them if it is gone.")
+            warn(f"{parts.folder} holds parts of an earlier run ({other.run}-*). Delete them if it is gone.")
         else:
             other.remove_files()
 
@@ -148,13 +155,13 @@ def _take_name(draft: Path, name: str | os.PathLike[str], parts: Parts, finished
 def create(name: str | os.PathLike[str], header: Record, sampler: Sampler, overwrite: bool) -> None:
     """Write a run with no draws yet. The caller holds the lock."""
     check_destination(name, overwrite)
-    parts = Parts(folder_of(locate(name)), header["id"])
+    parts = RunParts(folder_of(locate(name)), header["id"])
     write_run_file(parts.run_draft, locate(name), header, sampler)
     _take_name(parts.run_draft, name, parts, finished=False)
 
 
 def copy_run(store: Store, name: str | os.PathLike[str], overwrite: bool) -> None:
-    """Copy a run, with its parts if it is unfinished."""
+    """Copy a run to `name`, with its parts if it is unfinished."""
     check_destination(name, overwrite)
     if (path := locate(name)) == store.path:
         return
@@ -166,7 +173,7 @@ def copy_run(store: Store, name: str | os.PathLike[str], overwrite: bool) -> Non
 
     with locked(name), contextlib.nullcontext() if store.outcome else locked(store.path):
         store.refresh()
-        parts = Parts(folder_of(path), store.parts.run)
+        parts = RunParts(folder_of(path), store.parts.run)
         parts.remove_files()
         for source in () if store.outcome else (store.parts, *store.strays):
             for file in source.names():
@@ -176,6 +183,7 @@ def copy_run(store: Store, name: str | os.PathLike[str], overwrite: bool) -> Non
 
 
 def delete_run(store: Store) -> None:
+    """Delete a run's file and its parts. If it was opened by a symbolic link, delete only the link."""
     with locked(store.path, store.name):
         discard(Path(store.name or store.path))
         if not store.path.exists():  # The name may have been a link.
@@ -183,10 +191,10 @@ def delete_run(store: Store) -> None:
 
 
 def gather_parts(store: Store) -> None:
-    """Fetch the parts that a renamed run has left under its old name. The caller holds the lock of the new one."""
+    """Move the parts that a renamed run has left under its old name to its new one, whose lock the caller holds."""
     for stray in store.strays:
         with locked(stray.run_file):
-            for parts in (*(Parts(stray.folder, run) for run in stray.replaced()), stray):
+            for parts in (*(RunParts(stray.folder, run) for run in stray.replaced()), stray):
                 for file in parts.names():
                     source = stray.folder / file
                     try:

@@ -27,16 +27,18 @@ class Part:
     stop: int
 
     def intact(self) -> bool:
+        """Return whether the file's content has the checksum in its name."""
         with patiently(lambda: open(self.path, "rb")) as stream:
             return self.path.stem.endswith(crc32(stream))
 
     def read(self) -> Record:
+        """Return the draws or the state in the file, as they were stored."""
         with reading(self.path) as file:
             return read_record(file[self.kind])
 
 
 def covering(segments: Iterable[Part], start: int) -> list[Part]:
-    """The segments of one chain that follow draw `start` without a gap."""
+    """Return the segments of one chain that follow draw `start` without a gap."""
     chosen = []
     for segment in sorted(segments, key=lambda segment: (segment.start, -segment.stop)):
         if segment.start <= start < segment.stop:
@@ -46,11 +48,12 @@ def covering(segments: Iterable[Part], start: int) -> list[Part]:
 
 
 def folder_of(path: Path) -> Path:
+    """Return the folder for the parts of the run file at `path`."""
     return path.with_name(path.name + ".parts")
 
 
 @dataclass(frozen=True)
-class Parts:
+class RunParts:
     """The files of one run. They carry its id, so what an earlier run of the same name left is never mixed in."""
 
     folder: Path
@@ -76,22 +79,25 @@ class Parts:
         """Where the run file waits while another run has its name."""
         return self._file("replaced.h5")
 
-    def neighbours(self) -> list["Parts"]:
-        """The other runs that have files in the folder."""
+    def neighbours(self) -> list["RunParts"]:
+        """Return the parts of the other runs that have files in the folder."""
         runs = {name[:8] for name in os.listdir(self.folder) if re.match(r"[0-9a-f]{8}-", name)}
-        return [Parts(self.folder, run) for run in sorted(runs - {self.run})]
+        return [RunParts(self.folder, run) for run in sorted(runs - {self.run})]
 
     def names(self) -> list[str]:
+        """Return the names of all of this run's files in the folder."""
         try:
             return [name for name in os.listdir(self.folder) if name.startswith(f"{self.run}-")]
         except (FileNotFoundError, NotADirectoryError):
             return []
 
     def scan(self) -> list[Part]:
+        """Return this run's segments of draws and its states, intact or not."""
         matches = filter(None, map(_NAME.fullmatch, self.names()))
         return [Part(self.folder / match[0], match[2], *map(int, match.group(3, 4, 5))) for match in matches]
 
     def write(self, kind: str, chain: int, start: int, stop: int, record: Record) -> Part:
+        """Write `record` as a new part of the `kind` "draws" or "state", and return that part."""
         with drafting(self.draft, like=self.run_file) as draft:
             with writing(draft) as file:
                 write_record(file, kind, record, public=False)
@@ -100,17 +106,18 @@ class Parts:
         return Part(path, kind, chain, start, stop)
 
     def write_note(self, name: str, note: Record, sync: bool = True) -> None:
+        """Write or replace a small JSON note, with a checksum. `sync` waits until it is on the disk."""
         with drafting(self.draft, like=self.run_file, sync=sync) as file:
             file.write(json.dumps(note | {"crc32": _note_crc32(note)}).encode())
         publish(self.draft, self._file(f"{name}.json"), sync)
 
     def jot_note(self, name: str, note: Record) -> None:
-        """For a note that may be lost: it does not wait for the disk, and the next checkpoint reports a full one."""
+        """Write a note that may be lost: do not wait for the disk, and leave a full one to the next checkpoint."""
         with contextlib.suppress(WriteError):
             self.write_note(name, note, sync=False)
 
     def read_note(self, name: str) -> Record:
-        """Raises ValueError if the note is damaged. One of format 1 has no checksum."""
+        """Return a note, which is empty if there is none. Raise ValueError if it has a checksum and fails it."""
         try:
             note = json.loads(patiently(self._file(f"{name}.json").read_bytes))
         except (FileNotFoundError, NotADirectoryError):
@@ -120,32 +127,32 @@ class Parts:
         return note
 
     def replaced(self) -> list[str]:
-        """The ids of the runs that are kept until this one has finished."""
+        """Return the ids of the replaced runs that are kept until this one has finished."""
         try:
             return self.read_note("replaces").get("runs", [])
         except ValueError:
             return []
 
     def remove_files(self) -> None:
-        """A file that a reader has open on Windows stays, and does no harm."""
+        """Delete this run's files. One that a reader has open on Windows stays, and does no harm."""
         for name in self.names():
             remove(self.folder / name)
 
     def clear(self) -> None:
         """Delete what a finished run no longer needs: the runs that it has replaced, and its own parts."""
         for run in (*self.replaced(), self.run):
-            Parts(self.folder, run).remove_files()
+            RunParts(self.folder, run).remove_files()
 
 
 def _note_crc32(note: Record) -> int:
     return zlib.crc32(json.dumps(note).encode())
 
 
-def elsewhere(parts: Parts) -> list[Parts]:
-    """The files of the same run in the folders of other names beside it."""
+def elsewhere(parts: RunParts) -> list[RunParts]:
+    """Return the parts of the same run that lie in the folders of other names, as after a renaming."""
     try:
         names = [name for name in os.listdir(parts.folder.parent) if name.endswith(".parts")]
     except OSError:
         return []
-    others = [Parts(parts.folder.with_name(name), parts.run) for name in names if name != parts.folder.name]
+    others = [RunParts(parts.folder.with_name(name), parts.run) for name in names if name != parts.folder.name]
     return [other for other in others if os.access(other.folder, os.R_OK) and other.names()]

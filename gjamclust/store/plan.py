@@ -14,7 +14,7 @@ SMALLEST_CAP = 300
 
 
 def draw_bytes(sampler: Sampler) -> int:
-    """The size of one stored draw of one chain."""
+    """Return the size of one stored draw of one chain."""
     coords = sampler.coords
     return sum(
         np.dtype(variable.dtype).itemsize * math.prod(len(coords[dim]) for dim in variable.dims)
@@ -23,7 +23,7 @@ def draw_bytes(sampler: Sampler) -> int:
 
 
 def _checks() -> Iterator[int]:
-    """100, 150, 200, 300, 400, 600, ...: all of them together cost 3.5 times the last."""
+    """Yield the draw counts at which convergence is checked: 100, 150, 200, 300, ... All cost 3.5 times the last."""
     draws = 100
     while True:
         yield from (draws, draws * 3 // 2)
@@ -47,17 +47,18 @@ class Plan:
 
     @property
     def limit(self) -> int:
+        """The most draws that a chain will store."""
         return self.draws or self.max_draws or 0
 
     def next_stop(self, draws: float) -> int:
-        """The first length, from `draws` on, at which the run may end."""
+        """Return the first number of draws a chain, from `draws` on, at which the run may end."""
         if self.draws or draws >= self.limit:
             return self.limit
         return min(next(check for check in _checks() if check >= draws), self.limit)
 
 
 def make_plan(sampler: Sampler, settings: ChainSettings) -> Plan:
-    """Fill in the defaults. They depend on the problem alone, so a seed gives one result on any machine."""
+    """Return the plan of a new run. Its defaults depend on the problem alone, and not on the machine."""
     warmup = sampler.schedule.warmup if settings.warmup is None else settings.warmup
     thin = settings.thin or sampler.schedule.thin
     cap = settings.max_draws

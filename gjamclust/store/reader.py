@@ -1,13 +1,9 @@
-"""Read a run, finished or not: its file, and the parts beside it.
-
-The newest state of each chain of a run.
-"""
+"""Read a run, finished or not: its header, draws and states, from its file and the parts beside it."""
 
 import bisect
 import contextlib
 import copy
 import functools
-import logging
 import operator
 import os
 import shutil
@@ -29,17 +25,17 @@ from gjamclust.record import Record
 from gjamclust.store import upgrade
 from gjamclust.store.hdf5 import FORMAT_VERSION, read_record, reading
 from gjamclust.store.integrity import verify
-from gjamclust.store.parts import Part, Parts, covering, elsewhere, folder_of
+from gjamclust.store.parts import Part, RunParts, covering, elsewhere, folder_of
 from gjamclust.store.plan import Plan
 from gjamclust.tables.atomic import SCRATCH_PREFIX, patiently
 from gjamclust.tables.writing import StoredInput
+from gjamclust.wording import warn
 
 _Result = TypeVar("_Result")
-log = logging.getLogger(__name__)
 
 
 def locate(path: str | os.PathLike[str]) -> Path:
-    """Links are followed, so that every name of a run leads to the same parts and the same lock."""
+    """Return the real path of a run. Links are followed, so that all its names lead to the same parts and lock."""
     return Path(os.path.realpath(os.path.expanduser(path)))
 
 
@@ -48,7 +44,10 @@ class DamagedError(InputError):
 
 
 def _from_file(path: Path, name: object, read: Callable[[h5py.File], _Result], again: bool = False) -> _Result:
-    """What `read` takes from a run file, once that is known to be whole. `again` checks it even if it has passed."""
+    """Return what `read` takes from a run file, or refuse a file that is damaged, foreign or too new.
+
+    Messages call the file `name`. `again` verifies it even if it has passed before.
+    """
 
     def attempt() -> _Result:
         verify(path, again)
@@ -77,15 +76,15 @@ def _from_file(path: Path, name: object, read: Callable[[h5py.File], _Result], a
 
 
 def run_id(path: Path) -> str | None:
-    """None if there is no whole run at the path."""
+    """Return the id of the run at `path`, or None if there is no whole run."""
     try:
         return _from_file(path, path, lambda file: file.attrs["id"])
     except GjamclustError:
         return None
 
 
-def _abandoned(parts: Parts) -> bool:
-    """Whether their run file has gone. If it is still there, the parts are not those of a copy of it."""
+def _abandoned(parts: RunParts) -> bool:
+    """Return whether the run file of these parts has gone. If not, they are that file's, and not a copy's."""
     return run_id(parts.run_file) != parts.run and not parts.kept_file.exists()
 
 
@@ -109,6 +108,7 @@ class Store:
         self.refresh()
 
     def _get(self, read: Callable[[h5py.File], _Result], again: bool = False) -> _Result:
+        """Return what `read` takes from the run file, or refuse if another run has taken its name."""
         name = self.name or self.path
 
         def from_same_run(file: h5py.File) -> _Result:
@@ -119,13 +119,14 @@ class Store:
         return _from_file(self.path, name, from_same_run, again)
 
     def verify(self) -> None:
-        """Make sure that nothing has happened to the run file since it was first read."""
+        """Refuse the run file if anything has happened to it since it was first read."""
         self._get(lambda file: None, again=True)
 
     def refresh(self) -> None:
+        """Read the header, the plan and the list of intact parts anew."""
         while True:
             self.header = self.record("run")
-            self.parts = Parts(folder_of(self.path), self.header["id"])
+            self.parts = RunParts(folder_of(self.path), self.header["id"])
             self.strays = [parts for parts in elsewhere(self.parts) if _abandoned(parts)]
             """Its parts under a name that it no longer has."""
             with contextlib.suppress(FileNotFoundError):  # The writer has tidied a part away: look again.
@@ -135,10 +136,10 @@ class Store:
                     break
         self.plan = Plan(**note["plan"])
         self.environments: list[Record] = note["environments"]
-        self.index()
+        self.segments = [covering(self.select("draws", chain), self.merged) for chain in range(self.plan.chains)]
 
     def again(self) -> "Store":
-        """The same run as it is now."""
+        """Return a new store of the same run as it is now."""
         other = copy.copy(self)
         other._checked = {}
         other.refresh()
@@ -148,17 +149,19 @@ class Store:
         return [part for parts in (self.parts, *self.strays) for part in parts.scan() if self._intact(part)]
 
     def _plan_note(self) -> Record:
+        """Return the note in which `resume` changed the plan, or else the header, which has the same entries."""
         try:
             return next(filter(None, (parts.read_note("plan") for parts in (self.parts, *self.strays))), self.header)
         except ValueError:
-            log.warning(f"The note of how far to extend {self.name} is damaged. Give --draws again.")
+            warn(f"The note of how far to extend {self.name} is damaged. Give --draws again.")
             return self.header
 
     def _intact(self, part: Part) -> bool:
+        """Return whether a part passes its checksum. Check it, and warn, only once."""
         if part not in self._checked:
             self._checked[part] = part.intact()
             if not self._checked[part]:
-                log.warning(
+                warn(
                     f"{part.path} is truncated or corrupt: it fails its checksum, and is not used. "
                     "Resuming the run samples what it held again, and keeps all that is intact."
                 )
@@ -169,15 +172,11 @@ class Store:
         return [part for part, intact in self._checked.items() if not intact and part.path.exists()]
 
     def trust_new_parts(self) -> None:
-        """A part that is sampled again gets the name of the damaged one."""
+        """Forget which parts were damaged, since one that is sampled again gets the same name."""
         self._checked = dict.fromkeys(self.found, True)
 
-    def index(self) -> None:
-        chains = range(self.plan.chains)
-        self.segments = [covering(self.select("draws", chain), self.merged) for chain in chains]
-
     def select(self, kind: str, chain: int) -> list[Part]:
-        """In order of their end."""
+        """Return a chain's parts of the `kind` "draws" or "state", in order of their end."""
         parts = (part for part in self.found if part.chain == chain and part.kind == kind)
         return sorted(parts, key=lambda part: part.stop)
 
@@ -192,6 +191,7 @@ class Store:
         return self.header["outcome"] if Plan(**self.header["plan"]) == self.plan else None
 
     def stored(self, chain: int) -> int:
+        """Return how many draws a chain has without a gap, in the run file and its parts together."""
         return self.segments[chain][-1].stop if self.segments[chain] else self.merged
 
     @property
@@ -233,7 +233,7 @@ class Store:
         return stored_quantities(self.header, self.coords)
 
     def stored_convergence(self, draws: int) -> Convergence | None:
-        """The diagnostics in the run file, if they are those of this length."""
+        """Return the diagnostics in the run file, or None unless they are of this many `draws` a chain."""
         stored = self.record("diagnostics") if self.header["outcome"] else None
         if stored is None or stored["draws"] != draws:
             return None
@@ -242,12 +242,15 @@ class Store:
         return judge(self.draws(), self.quantities, stored["values"])
 
     def draws(self) -> dict[str, "StoredTrace"]:
+        """Return each variable of the posterior, to be read when it is indexed."""
         return self.traces(self.header["variables"], self.header["sizes"])
 
     def statistics(self) -> dict[str, "StoredTrace"]:
+        """Return each of the sampler's own statistics, such as an acceptance rate, to be read when it is indexed."""
         return self.traces(self.header["statistics"], self.header["sizes"])
 
     def traces(self, variables: Record, sizes: dict[str, int]) -> dict[str, "StoredTrace"]:
+        """Return a trace for each of the `variables`, as a header describes them. `sizes` are those of the dims."""
         lead = (self.plan.chains, self.length)
         return {
             name: StoredTrace(self, name, (*lead, *(sizes[dim] for dim in entry["dims"])), np.dtype(entry["dtype"]))
@@ -264,6 +267,7 @@ class Store:
         raise InputError(f"Draws of {self.name} have gone from {self.parts.folder}. Load the run again.")
 
     def _read(self, name: str, chain: int, start: int, out: np.ndarray) -> None:
+        """Fill `out` as `read` does, from the run file and then the parts that were last scanned."""
         stop, done = start + len(out), max(min(start + len(out), self.merged), start)
         if name not in self.header["variables"]:
             out[...] = np.nan  # A statistic stays so for the draws of a release that did not record it.
@@ -302,6 +306,7 @@ class StoredTrace:
         return np.asarray(self[:], dtype)
 
     def __getitem__(self, index: Any) -> Any:
+        """Read what NumPy would give for this index. Chains and draws take integers and forward slices."""
         index = index if isinstance(index, tuple) else (index,)
         for at, item in enumerate(index):
             if item is Ellipsis:
@@ -329,19 +334,20 @@ class StoredTrace:
 
 
 def usable_states(store: Store, chain: int) -> list[Part]:
-    """The checkpoints that follow no missing draw, oldest first."""
+    """Return a chain's checkpointed states that follow no missing draw, oldest first."""
     reached, stored = store.plan.schedule.draws_after, store.stored(chain)
     return [part for part in store.select("state", chain) if store.merged <= reached(part.stop) <= stored]
 
 
 def newest_state(store: Store, chain: int) -> State | None:
+    """Return the state from which a chain goes on, or None if it has not begun."""
     if states := usable_states(store, chain):
         return upgrade.state(store.header["kind"], states[-1].read())
     return store.record(f"state/{chain}") if store.merged else None
 
 
 def chain_states(store: Store) -> Iterator[State]:
-    """One at a time, since each holds a value for every cell. A writer may be going on beside it."""
+    """Yield each chain's newest state, one at a time since they are large. A writer may be at work meanwhile."""
     for chain in range(store.plan.chains):
         state = None
         for _ in range(5):

@@ -29,7 +29,7 @@ _COPY_BYTES = 1 << 22
 
 
 def environment() -> Record:
-    """All that can change the last bit of a draw."""
+    """Return the versions and the CPU of this process: all that can change the last bit of a draw."""
     import llvmlite.binding
     import numba
     import scipy
@@ -43,7 +43,7 @@ def environment() -> Record:
 
 
 def described(sampler: Sampler, statistic: bool) -> Record:
-    """The header's entries for the variables of the posterior, or for the statistics."""
+    """Return the header's entries for a sampler's statistics, or without `statistic` for its posterior's variables."""
     return {
         name: {"dims": list(variable.dims), "dtype": variable.dtype}
         for name, variable in sampler.variables.items()
@@ -52,6 +52,7 @@ def described(sampler: Sampler, statistic: bool) -> Record:
 
 
 def new_header(sampler: Sampler, plan: Plan) -> Record:
+    """Return the header of a run that has no draws yet, with a new random id."""
     return {
         "id": secrets.token_hex(4),
         "kind": sampler.kind,
@@ -68,7 +69,10 @@ def new_header(sampler: Sampler, plan: Plan) -> Record:
 
 
 def _write_variable(group: h5py.Group, name: str, variable: Record, draws: Draws, poll: Callable[[], None]) -> int:
-    """Returns the checksum of its values."""
+    """Copy one variable from `draws` into the group, in blocks, and return the checksum of its values.
+
+    `variable` is its entry in the header. `poll` is called between blocks, and may raise to abandon the work.
+    """
     dims = ("chain", "draw", *variable["dims"])
     chains, length, *cells = shape = [len(group[dim]) for dim in dims]
     width = math.prod(cells) * np.dtype(variable["dtype"]).itemsize
@@ -90,7 +94,7 @@ def _write_variable(group: h5py.Group, name: str, variable: Record, draws: Draws
 
 
 def _write_dimensions(group: h5py.Group, header: Record, coords: Mapping[str, Sequence[str]]) -> dict[str, int]:
-    """Returns the checksum of each set of labels."""
+    """Write the numbers of the chains and draws and the labels in `coords`, and return the labels' checksums."""
     length, checksums = header["draws"], {}
     group.attrs.update(inference_library="gjamclust", inference_library_version=__version__)
     group["chain"] = np.arange(header["plan"]["chains"])
@@ -116,7 +120,10 @@ def write_run_file(
     convergence: Convergence | None = None,
     poll: Callable[[], None] = lambda: None,
 ) -> None:
-    """Write a draft at `path`, with the mode and owner of `like`."""
+    """Write a whole, sealed run file at `path`, with the mode and owner of the file `like`.
+
+    `poll` is called now and then, and may raise to abandon the work.
+    """
     coords, statistics = sampler.coords, header["statistics"]
     groups = {"posterior": (header["variables"], coords)}
     if statistics:

@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import logging
 from collections.abc import Callable
 
 import numpy as np
@@ -16,12 +15,11 @@ from gjamclust.store.plan import Plan
 from gjamclust.store.reader import Store, newest_state, usable_states
 from gjamclust.store.runfile import described, environment, write_run_file
 from gjamclust.tables.atomic import flush_drive, publish, remove
-from gjamclust.wording import resume_command
+from gjamclust.wording import resume_command, warn
 
 SEGMENT_BYTES = 1 << 22
 """Draws are written once they take this much memory, and smaller segments are joined up to about this size."""
 _JOIN_AFTER = 16
-log = logging.getLogger(__name__)
 
 
 class Writer:
@@ -35,18 +33,18 @@ class Writer:
         store.trust_new_parts()
 
     def adopt(self, plan: Plan) -> None:
-        """Record how far the run is now to go, and on what."""
+        """Record that the run now follows `plan`, and any change of versions or CPU."""
         self.note_environment(environment(), "Changed since this run was last sampled")
         if plan != self.store.plan:
             self._write_plan(plan)
 
     def note_environment(self, found: Record, heading: str) -> None:
-        """Record versions and a CPU that are new to the run, and say how they differ."""
+        """Record versions and a CPU that are new to the run, and warn under this `heading` how they differ."""
         store = self.store
         if found not in store.environments:
             last = store.environments[-1]
             changes = [f"{key} {last.get(key)} to {new}" for key, new in found.items() if new != last.get(key)]
-            log.warning(
+            warn(
                 f"{heading}: {', '.join(changes)}. The draws stay valid, "
                 "but may differ from those of an uninterrupted run on one machine."
             )
@@ -59,20 +57,22 @@ class Writer:
         store.plan = plan
 
     def sweeps(self, chain: int) -> int:
-        """The sweeps behind the state that `state` gives."""
-        states, merged = usable_states(self.store, chain), self.store.merged
-        return states[-1].stop if states else self.store.header["sweeps"][chain] if merged else 0
+        """Return the number of sweeps behind a chain's newest state."""
+        if states := usable_states(self.store, chain):
+            return states[-1].stop
+        return self.store.header["sweeps"][chain] if self.store.merged else 0
 
     def state(self, chain: int) -> State | None:
+        """Return a chain's newest state, or None if it has not begun."""
         return newest_state(self.store, chain)
 
     def gap_end(self, chain: int) -> int | None:
-        """Where intact draws start again, if a segment has been lost."""
+        """Return the draw at which a chain's intact draws start again after a lost segment, or None without one."""
         starts = [part.start for part in self.store.select("draws", chain) if part.start > self.store.stored(chain)]
         return min(starts, default=None)
 
     def furthest(self) -> int:
-        """The most draws that any chain has reached."""
+        """Return the most draws that any chain has reached."""
         store = self.store
         ends = [
             part.stop if part.kind == "draws" else store.plan.schedule.draws_after(part.stop) for part in store.found
@@ -80,6 +80,7 @@ class Writer:
         return max([store.merged, *ends])
 
     def _add(self, part: Part, replaced: list[Part]) -> None:
+        """Enter a newly written part in the store, and delete the parts that it has `replaced`."""
         store = self.store
         store.found = [other for other in store.found if other not in (part, *replaced)] + [part]
         store.segments[part.chain] = covering(store.select("draws", part.chain), store.merged)
@@ -87,12 +88,16 @@ class Writer:
             remove(old.path)
 
     def add_draws(self, chain: int, draws: dict[str, np.ndarray]) -> None:
+        """Write a chain's next draws as a new segment."""
         start, count = self.store.stored(chain), len(next(iter(draws.values())))
         self._add(self.store.parts.write("draws", chain, start, start + count, draws), [])
         self._join(chain, SEGMENT_BYTES * count / max(sum(array.nbytes for array in draws.values()), 1))
 
     def _join(self, chain: int, full: float) -> None:
-        """Join the newest small segments, or a week of checkpoints would make a million files."""
+        """Join a chain's newest small segments, or a week of checkpoints would make a million files.
+
+        `full` is the number of draws in a segment of the usual size.
+        """
         small: list[Part] = []
         for segment in reversed(self.store.segments[chain]):
             if small and (segment.stop != small[0].start or small[-1].stop - segment.start > 2 * full):
@@ -108,13 +113,13 @@ class Writer:
             self._add(self.store.parts.write("draws", chain, small[0].start, small[-1].stop, joined), small)
 
     def add_state(self, chain: int, state: State) -> None:
-        """Call it after the draws that the state follows have been added. The newest two are kept."""
+        """Write a chain's state, once the draws before it are written, and delete all but the newest two."""
         sweeps = int(state["sweep"][0])
         older = [part for part in self.store.select("state", chain) if part.stop < sweeps]
         self._add(self.store.parts.write("state", chain, sweeps, sweeps, state), older[:-1])
 
     def verify(self, kind: str, poll: Callable[[], None]) -> None:
-        """Make sure that nothing has happened to the parts since they were written."""
+        """Raise an error if a part of this `kind` has been deleted or changed since it was written."""
         for part in self.store.found:
             poll()
             if part.kind == kind and not (part.path.exists() and part.intact()):

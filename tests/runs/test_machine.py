@@ -10,9 +10,7 @@ import psutil
 import pytest
 import threadpoolctl
 
-from gjamclust import machine as cgroups
-from gjamclust import machine as cores
-from gjamclust import machine as threads
+from gjamclust import machine
 from gjamclust.api.fitting import sample
 from gjamclust.errors import InputError
 from gjamclust.machine import free_memory
@@ -24,7 +22,7 @@ from tests.runs.toy import Toy
 
 
 @pytest.fixture
-def machine(tmp_path, monkeypatch):
+def write_limits(tmp_path, monkeypatch):
     """32 hyperthreads on 16 cores, and a function that writes the files of its control groups."""
 
     def write(files):
@@ -34,9 +32,9 @@ def machine(tmp_path, monkeypatch):
 
     write({f"cpu{cpu}/topology/thread_siblings_list": f"{cpu % 16},{cpu % 16 + 16}" for cpu in range(32)})
     write({"self": "4:memory:/job/step\n3:cpu,cpuacct:/docker/1f\n0::/job/step\n"})
-    monkeypatch.setattr(cgroups, "_MEMBERSHIP", tmp_path / "self")
-    monkeypatch.setattr(cgroups, "_ROOT", tmp_path)
-    monkeypatch.setattr(cores, "_CPUS", tmp_path)
+    monkeypatch.setattr(machine, "_MEMBERSHIP", tmp_path / "self")
+    monkeypatch.setattr(machine, "_ROOT", tmp_path)
+    monkeypatch.setattr(machine, "_CPUS", tmp_path)
     monkeypatch.setattr(os, "sched_getaffinity", lambda pid: set(range(32)), raising=False)
     monkeypatch.delenv("SLURM_CPUS_PER_TASK", raising=False)
     return write
@@ -52,22 +50,22 @@ def machine(tmp_path, monkeypatch):
         ({"cpu,cpuacct/cpu.cfs_quota_us": "-1\n", "cpu,cpuacct/cpu.cfs_period_us": "100000\n"}, "6", 6, 6),
     ],
 )
-def test_the_default_jobs_and_the_teams_keep_within_quotas(machine, monkeypatch, files, slurm, jobs, team):
-    machine(files)
+def test_the_default_jobs_and_the_teams_keep_within_quotas(write_limits, monkeypatch, files, slurm, jobs, team):
+    write_limits(files)
     monkeypatch.setenv("SLURM_CPUS_PER_TASK", slurm)
     with open_workers(WorkSettings()) as default, open_workers(WorkSettings(jobs=64)) as many:
         assert (default.jobs, default.team_threads, many.jobs, many.team_threads) == (jobs, team, 64, team)
 
 
 def test_cores_are_counted_without_linux(monkeypatch, tmp_path):
-    monkeypatch.setattr(cgroups, "_MEMBERSHIP", tmp_path / "absent")
-    monkeypatch.setattr(cores, "_CPUS", tmp_path / "absent")
+    monkeypatch.setattr(machine, "_MEMBERSHIP", tmp_path / "absent")
+    monkeypatch.setattr(machine, "_CPUS", tmp_path / "absent")
     monkeypatch.delattr(os, "sched_getaffinity", raising=False)
     monkeypatch.delenv("SLURM_CPUS_PER_TASK", raising=False)
     monkeypatch.setattr(os, "cpu_count", lambda: 12)
     for found, physical in ((6, 6), (None, 12)):
         monkeypatch.setattr(psutil, "cpu_count", lambda logical, found=found: found)
-        assert (cores.usable_cores(), cores.physical_cores()) == (12, physical)
+        assert (machine.usable_cores(), machine.physical_cores()) == (12, physical)
 
 
 def paced_seconds(team_cost, sweep_seconds, total):
@@ -119,7 +117,7 @@ def two_blas_threads():
         with ThreadPoolExecutor(1) as pool:
             return pool.submit(action).result()
 
-    limits = aside(lambda: threads._blas().limit(limits=2))
+    limits = aside(lambda: machine._blas().limit(limits=2))
     try:
         if blas_threads() != {2}:
             pytest.skip("this BLAS has no limit for the whole process")
@@ -133,29 +131,29 @@ def test_the_limit_on_blas_is_given_back_to_other_threads(two_blas_threads):
         with threadpoolctl.threadpool_limits(1):
             return blas_threads()
 
-    assert threads.in_parallel(lambda _: blas_threads(), range(3), 2) == [{1}] * 3
+    assert machine.in_parallel(lambda _: blas_threads(), range(3), 2) == [{1}] * 3
     assert blas_threads() == {2}
     assert two_blas_threads(limited) == {1}
 
 
 def test_the_limit_on_blas_lasts_until_the_last_thread_leaves(two_blas_threads):
     with ThreadPoolExecutor(1) as other:
-        with threads.one_blas_thread:
-            other.submit(threads.one_blas_thread.__enter__).result()
+        with machine.one_blas_thread:
+            other.submit(machine.one_blas_thread.__enter__).result()
         assert other.submit(blas_threads).result() == {1}
-        other.submit(threads.one_blas_thread.__exit__, None, None, None).result()
+        other.submit(machine.one_blas_thread.__exit__, None, None, None).result()
         assert blas_threads() == {2}
 
 
 def test_a_library_that_is_limited_by_thread_is_limited_in_the_pool(monkeypatch):
-    limited, real = set(), threads._blas()
+    limited, real = set(), machine._blas()
 
     def limit(limits):
         limited.add(threading.get_ident())
         return real.limit(limits=limits)
 
-    monkeypatch.setattr(threads, "_blas", lambda: types.SimpleNamespace(limit=limit))
-    assert all(threads.in_parallel(lambda _: threading.get_ident() in limited, range(4), 2))
+    monkeypatch.setattr(machine, "_blas", lambda: types.SimpleNamespace(limit=limit))
+    assert all(machine.in_parallel(lambda _: threading.get_ident() in limited, range(4), 2))
 
 
 @pytest.mark.parametrize("error", [RuntimeError("PdhAddEnglishCounterW failed"), OSError(5, "Access is denied")])
@@ -168,16 +166,16 @@ def test_a_fit_starts_where_swap_cannot_be_read(monkeypatch, error):
 
 
 @pytest.mark.parametrize("file", ["job/memory.max", "memory/job/step/memory.limit_in_bytes"])
-def test_a_limit_on_memory_must_also_hold_the_process_and_the_compiler(machine, file):
+def test_a_limit_on_memory_must_also_hold_the_process_and_the_compiler(write_limits, file):
     used = psutil.Process().memory_info().rss
-    machine({file: str(used + needs.COMPILING_BYTES // 2)})
+    write_limits({file: str(used + needs.COMPILING_BYTES // 2)})
     with pytest.raises(InputError, match="Give the job more memory"):
         sample(Toy(), RunSettings(draws=5))
-    machine({file: str(used + 2 * needs.COMPILING_BYTES)})
+    write_limits({file: str(used + 2 * needs.COMPILING_BYTES)})
     assert free_memory() > needs.COMPILING_BYTES
 
 
-def test_macos_may_use_more_than_is_free(machine, monkeypatch):
+def test_macos_may_use_more_than_is_free(write_limits, monkeypatch):
     monkeypatch.setattr(psutil, "virtual_memory", lambda: types.SimpleNamespace(available=10**8, total=16 * 10**9))
     monkeypatch.setattr(psutil, "swap_memory", lambda: types.SimpleNamespace(free=0))
     for system, ample in (("linux", False), ("darwin", True)):

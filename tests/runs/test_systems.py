@@ -173,12 +173,12 @@ _DEAF = """
 import hashlib, sys
 import gjamclust
 from gjamclust.cli import main
-from gjamclust.runs import stopping, watchdog
-watchdog.GRACE_SECONDS = watchdog._ECHO_SECONDS = 0.2
+from gjamclust.runs import signals
+signals.GRACE_SECONDS = signals._ECHO_SECONDS = 0.2
 
 def work(path):
     if path == "checkpointing":
-        stopping.checkpointing.set()
+        signals.checkpointing.set()
     print(flush=True)
     hashlib.pbkdf2_hmac("sha512", b"", b"", 2 * 10**9)  # Minutes in compiled code.
 
