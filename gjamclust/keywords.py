@@ -169,8 +169,8 @@ class Graph(TypedDict, total=False):
     keep_extremes: bool | None
     out: Any
     overwrite: bool | None
-    blocks: int | None
     interval: float | None
+    blocks: int | None
     jobs: int | None
     scheduler: Any
     max_time: Any
@@ -206,12 +206,12 @@ class Markov(TypedDict, total=False):
     empty_cells: str | None
     unrecorded_sites: str | None
     date_order: str | None
+    out: Any
+    overwrite: bool | None
+    interval: float | None
     method: str | None
     prior_scale: float | None
     posterior: bool | None
-    interval: float | None
-    out: Any
-    overwrite: bool | None
     jobs: int | None
     scheduler: Any
     max_time: Any

@@ -1,7 +1,4 @@
-"""Gibbs sampling of a Markov network: one chain a row, each with a random stream of its own.
-
-The two costly steps in fitting a Markov network by stochastic approximation.
-"""
+"""Gibbs sampling of a Markov network, to simulate landscapes and to fit by stochastic approximation."""
 
 import math
 from typing import Any
@@ -19,7 +16,7 @@ from gjamclust_kernels.numerics.simd import LANES, load, minimum, store, uniform
 
 @inline
 def _poisson_quantile(field: float, u: float) -> int:
-    """The u-quantile of Poisson(log(1 + exp(field))), whose chance of 0 is logistic(-field)."""
+    """Return the u-quantile of Poisson(log(1 + exp(field))), whose chance of 0 is logistic(-field)."""
     mass = 1.0 / (1.0 + math.exp(field))
     if u <= mass:
         return 0
@@ -102,12 +99,13 @@ def gibbs_in_tiles(chains: np.ndarray, weights: np.ndarray, key: np.ndarray, ste
 
 @intrinsic
 def _ones_in(typing: Any, word: Any) -> Any:
+    """Return the number of set bits in a 64-bit word."""
     return types.int64(types.uint64), lambda context, builder, signature, values: builder.ctpop(values[0])
 
 
 @inner
 def _add_shared(both: np.ndarray, first: int, row: np.ndarray) -> None:
-    """Add the states in which pair `first` and each later pair are present, over 8 words."""
+    """Add to `row` the number of states, within 8 words, that have both pair `first` and each later pair."""
     own = (
         both[0, first], both[1, first], both[2, first], both[3, first],
         both[4, first], both[5, first], both[6, first], both[7, first],
@@ -121,7 +119,7 @@ def _add_shared(both: np.ndarray, first: int, row: np.ndarray) -> None:
 
 @kernel
 def joint_counts(bits: np.ndarray, first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """The upper triangle of: in how many states both of two pairs of species are present.
+    """Return in how many states both of two pairs of species are present, as an upper triangle.
 
     `bits` is words by species, with a bit for each state and a multiple of `WORDS` words.
     """

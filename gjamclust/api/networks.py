@@ -1,10 +1,11 @@
 """Fit a Markov network or a graphical model, or write the results of a stored one again."""
 
+import functools
 import logging
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Any, TypeVar, Unpack
 
 from gjamclust import keywords
 from gjamclust.api.fitting import sample
@@ -20,22 +21,24 @@ from gjamclust.markov_network.estimate import choose_method, estimate
 from gjamclust.markov_network.presences import load_presences, warn_if_degenerate
 from gjamclust.markov_network.result import MarkovNetwork
 from gjamclust.markov_network.sampler import MarkovModel
-from gjamclust.results.folders import RUN_FILE, check_results
+from gjamclust.results.folders import RUN_FILE, NetworkResult, check_results
 from gjamclust.results.run import Run
 from gjamclust.settings.data import DataSettings
 from gjamclust.settings.declare import option, split, takes
-from gjamclust.settings.networks import GraphOutput, GraphSettings, MarkovSettings, PresenceSettings
+from gjamclust.settings.networks import GraphOutput, GraphSettings, MarkovSettings, NetworkOutput, PresenceSettings
 from gjamclust.settings.run import ChainSettings, RunSettings, chosen_seed, merged
 from gjamclust.store.reader import run_id
-from gjamclust.tables.writing import discard
+from gjamclust.tables.writing import ResultFolder, discard
 from gjamclust.wording import command_line
 
+Result = TypeVar("Result", bound=NetworkResult)
 log = logging.getLogger(__name__)
 
 
 def _fitted_network(
     data: DataSettings, settings: MarkovSettings, chains: ChainSettings, posterior: bool
 ) -> MarkovNetwork:
+    """Read the presences and return their MAP, with a run of draws from the `posterior` if that is asked for."""
     community = load_presences(data)
     method = choose_method(len(community.species), community.design, settings.method, posterior)
     tell_overview(community)
@@ -58,22 +61,14 @@ def markov(occurrences: Any, sites: Any = None, **settings: Unpack["keywords.Mar
     """
     given = merged({}, {"sites": sites, **settings})
     presences, own, chains = split(given, PresenceSettings, MarkovSettings, ChainSettings)
-    stored = _is_run(occurrences)
     posterior = own.posterior or any(name in given for name in set(chains.specs()) - {"seed", "jobs"})
-    if own.out is not None:
-        check_results(own.out, MarkovNetwork.FILES, own.overwrite, (occurrences, sites), posterior and not stored)
     data = DataSettings(occurrences, **vars(presences))
-    idle = set(given) - {"out", "overwrite", "interval"}
-
-    def make() -> MarkovNetwork:
-        network = _reopened(occurrences, "markov", idle) if stored else _fitted_network(data, own, chains, posterior)
-        network.interval = own.interval
-        return network
-
-    return _made_and_written(make, "markov", MarkovNetwork.FILES, own.out, own.overwrite, stored)
+    fit = functools.partial(_fitted_network, data, own, chains, posterior)
+    return _result(MarkovNetwork, (occurrences, sites), given, own, fit, posterior)
 
 
 def _fitted_graph(table: Any, settings: GraphSettings, output: GraphOutput, chains: ChainSettings) -> Graph:
+    """Read the table, choose any weights of the spectral form, and return the sampled model."""
     seed = chosen_seed(chains.seed)
     with one_blas_thread:
         data = load_measurements(table, settings)
@@ -94,54 +89,56 @@ def graph(table: Any, **settings: Unpack["keywords.Graph"]) -> Graph:
     """
     given = merged({}, settings)
     model, output, chains = split(given, GraphSettings, GraphOutput, ChainSettings)
-    stored = _is_run(table)
-    if output.out is not None:
-        check_results(output.out, Graph.FILES, output.overwrite, (table,), not stored)
-
-    def make() -> Graph:
-        if not stored:
-            return _fitted_graph(table, model, output, chains)
-        result = _reopened(table, "graph", set(given) - set(GraphOutput.specs()))
-        result.chosen = {name: given[name] for name in ("blocks", "interval") if name in given}
-        return result
-
-    return _made_and_written(make, "graph", Graph.FILES, output.out, output.overwrite, stored)
+    return _result(Graph, (table,), given, output, lambda: _fitted_graph(table, model, output, chains), True)
 
 
 def _run_path(folder: Any) -> Path | None:
     return None if folder is None else Path(folder).expanduser() / RUN_FILE
 
 
-def _is_run(source: Any) -> bool:
-    return isinstance(source, str | os.PathLike) and Path(source).suffix == ".h5"
-
-
-def _reopened(path: str | os.PathLike[str], command: str, idle: Iterable[str]) -> Any:
-    """A run of this command. `idle` are the given settings that only a new fit could use."""
-    if name := min(idle, default=None):
+def _reopened(path: str | os.PathLike[str], command: str, given: Iterable[str]) -> Any:
+    """Return the run of this `command` at `path`. Refuse any `given` setting that only a new fit could use."""
+    if name := min(set(given) - set(GraphOutput.specs()), default=None):
         raise InputError(f"{path} is a run, so {option(name)} has no effect. To extend it, use 'gjamclust resume'.")
     if (run := load(path)).sampler.kind != command:
         raise InputError(f"{path} is not a run of 'gjamclust {command}'. Give a table.")
     return run
 
 
-def _made_and_written(
-    make: Callable[[], Any], command: str, names: Sequence[str], folder: Any, overwrite: bool, stored: bool
-) -> Any:
-    """A run that is stopped writes no results, and those of the run that it has replaced do not stay beside it."""
-    if (path := _run_path(folder)) is None:
+def _result(
+    kind: type[Result],
+    inputs: Sequence[Any],
+    given: Mapping[str, Any],
+    output: NetworkOutput,
+    fit: Callable[[], Result],
+    sampled: bool,
+) -> Result:
+    """Return the result of `fit`, or the stored run that the first input names, and write it if `output` has a folder.
+
+    `sampled` says whether `fit` makes a run. One that is stopped writes no results, and deletes those of the run that
+    it has replaced.
+    """
+    stored = isinstance(inputs[0], str | os.PathLike) and Path(inputs[0]).suffix == ".h5"
+
+    def make() -> Result:
+        result = _reopened(inputs[0], kind.COMMAND, given) if stored else fit()
+        result.chosen = {name: getattr(output, name) for name in ("blocks", "interval") if name in given}
+        return result
+
+    if (path := _run_path(output.out)) is None:
         return make()
+    check_results(kind, output, inputs, sampled and not stored)
     before, written = run_id(path), False
     try:
         result = make()
         if isinstance(result, Run) and not (result.finished or stored):
-            again = command_line(command, str(result.path), "--out", str(folder), "--overwrite")
+            again = command_line(kind.COMMAND, str(result.path), "--out", str(output.out), "--overwrite")
             log.info(f"Once the run has finished, write its tables with: {again}")
         else:
-            result.write(folder, overwrite)
+            result.write(output.out, output.overwrite)
             written = True
         return result
     finally:
         if not written and run_id(path) not in (before, None):
-            for name in names:
-                discard(path.with_name(name))
+            for stale in ResultFolder(output.out, kind.COMMAND, inputs=inputs).stale():
+                discard(stale)

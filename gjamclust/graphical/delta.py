@@ -16,25 +16,26 @@ from gjamclust.settings.networks import MAX_SPECTRAL_VARIABLES, GraphSettings
 
 log = logging.getLogger(__name__)
 
-FOLDS = 5
+_FOLDS = 5
 _SWEEPS, _SCHEDULE = 300, Schedule(warmup=60, thin=2)
 _MOST_EXTENSIONS = 4
 
 
 class Candidate(NamedTuple):
-    """`level` on all eigenvalues, plus `extra` on lambda_2 to lambda_k."""
+    """A choice of weights: `common` on all eigenvalues, plus `extra` on lambda_2 to lambda_k."""
 
-    level: float
+    common: float
     k: int = 1
     extra: float = 0.0
 
     def delta(self, size: int) -> np.ndarray:
-        return self.level + self.extra * (np.arange(2, size + 1) <= self.k)
+        """Return the weights of lambda_2 onwards, for `size` variables."""
+        return np.where(np.arange(2, size + 1) <= self.k, self.common + self.extra, self.common)
 
 
-def held_out_likelihood(scaled: np.ndarray, delta: np.ndarray, seed: int, fold: int) -> float:
-    """The Gaussian log likelihood of one fold's rows under the estimate from the others."""
-    held = np.random.default_rng(seed).permutation(len(scaled)) % FOLDS == fold
+def _held_out_likelihood(scaled: np.ndarray, delta: np.ndarray, seed: int, fold: int) -> float:
+    """Return the Gaussian log likelihood of one fold's rows of `scaled`, under a short fit to the other rows."""
+    held = np.random.default_rng(seed).permutation(len(scaled)) % _FOLDS == fold
     centred = scaled - scaled[~held].mean(axis=0)
     train, test, size = centred[~held], centred[held], scaled.shape[1]
     model = GraphModel(("",) * size, train.T @ train, len(train) - 1, np.ones(size), delta)
@@ -45,44 +46,50 @@ def held_out_likelihood(scaled: np.ndarray, delta: np.ndarray, seed: int, fold: 
 
 
 def search(score: Callable[[Candidate], float], size: int) -> dict[Candidate, float]:
-    """Score the level first, then k and the extra weight. A grid grows while its edge wins."""
+    """Return the score of each candidate tried: the common weight first, then k and the extra weight.
+
+    A grid grows while its edge wins. `size` is the number of variables.
+    """
     scores: dict[Candidate, float] = {}
 
     def best_of(candidates: Iterable[Candidate]) -> Candidate:
         scores.update({candidate: score(candidate) for candidate in candidates if candidate not in scores})
         return max(scores, key=scores.__getitem__)
 
-    levels = [1.5, 3.0, 6.0, 12.0]
+    commons = [1.5, 3.0, 6.0, 12.0]
     for _ in range(_MOST_EXTENSIONS + 1):
-        level = best_of(map(Candidate, levels)).level
-        levels = sorted({*levels, level / 2, level * 2})
+        common = best_of(map(Candidate, commons)).common
+        commons = sorted({*commons, common / 2, common * 2})
     most, extras = 4, [10.0, 40.0]
     for _ in range(_MOST_EXTENSIONS + 1):
-        best = best_of(Candidate(level, k, extra) for k in range(2, min(most, size) + 1) for extra in extras)
+        best = best_of(Candidate(common, k, extra) for k in range(2, min(most, size) + 1) for extra in extras)
         if best.k > 1:
             most, extras = max(most, best.k + 1), sorted({*extras, best.extra * 4})
     return scores
 
 
 def choose_delta(values: np.ndarray, seed: int, jobs: int | None = 1) -> tuple[np.ndarray, list[dict]]:
-    """The weights of lambda_2, lambda_3, ..., and the score per row of all that were tried."""
+    """Return the weights of lambda_2 onwards that predict held-out rows best, and the score of all that were tried."""
     scaled, size = (values - values.mean(axis=0)) / values.std(axis=0, ddof=1), values.shape[1]
 
     def score(candidate: Candidate) -> float:
-        fit = functools.partial(held_out_likelihood, scaled, candidate.delta(size), seed)
-        value = sum(in_parallel(fit, range(FOLDS), jobs)) / len(values)
+        fit = functools.partial(_held_out_likelihood, scaled, candidate.delta(size), seed)
+        value = sum(in_parallel(fit, range(_FOLDS), jobs)) / len(values)
         log.info("delta* %g, k %d, extra weight %g: held-out log likelihood %.3f a row", *candidate, value)
         return value
 
     scores = search(score, size)
-    tried = [{**candidate._asdict(), "log_likelihood": value} for candidate, value in scores.items()]
+    tried = [
+        {"level": common, "k": k, "extra": extra, "log_likelihood": value}
+        for (common, k, extra), value in scores.items()
+    ]
     return max(scores, key=scores.__getitem__).delta(size), tried
 
 
 def weights_for(
     values: np.ndarray, settings: GraphSettings, seed: int, jobs: int | None
 ) -> tuple[np.ndarray | None, list[dict]]:
-    """The `delta` of a `GraphModel` under these settings, and the scores behind it if it had to be chosen."""
+    """Return the `delta` of a `GraphModel` under these settings, and the scores behind it if it had to be chosen."""
     (rows, size), given = values.shape, settings.delta
     if settings.form == "partition":
         return None, []
@@ -91,8 +98,8 @@ def weights_for(
             f"The spectral form takes at most {MAX_SPECTRAL_VARIABLES} variables, not {size}, unless --delta is one "
             "number. Use the default, --form partition."
         )
-    if given is None and rows < FOLDS:
-        raise InputError(f"Choosing delta takes {FOLDS} folds, but there are only {rows} rows. Give --delta.")
+    if given is None and rows < _FOLDS:
+        raise InputError(f"Choosing delta takes {_FOLDS} folds, but there are only {rows} rows. Give --delta.")
     if given is None:
         return choose_delta(values, seed, jobs)
     if len(given) >= size:

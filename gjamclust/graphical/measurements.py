@@ -13,6 +13,7 @@ from gjamclust.settings.networks import MAX_VARIABLES, GraphSettings
 from gjamclust.tables.labels import listed, names_sites
 from gjamclust.tables.reader import read_chunks
 from gjamclust.tables.table import Table
+from gjamclust.wording import warn
 
 log = logging.getLogger(__name__)
 
@@ -26,7 +27,7 @@ class Measurements(NamedTuple):
 
 
 def _starts_with_variable(table: Table, settings: GraphSettings) -> bool:
-    """Whether the column that the reader took for labels is a variable. Where it could be either, say which."""
+    """Return whether the column that the reader took for labels is a variable. Where in doubt, tell the user."""
     heading = table.heading
     if settings.first_column == "variable" and not heading:
         raise InputError(f"{table.name}: the first column has no name, so it cannot be a variable. Name it.")
@@ -39,16 +40,15 @@ def _starts_with_variable(table: Table, settings: GraphSettings) -> bool:
     whole = all(text.isdecimal() for text in table.labels)
     if whole and (np.diff([float(text) for text in table.labels]) == 1).all():
         remedy = "If it is a variable, pass --first-column variable."
-        log.warning(
-            "%s: the first column, %r, counts up by one and is taken as labels. %s", table.name, heading, remedy
-        )
+        warn(f"{table.name}: the first column, {heading!r}, counts up by one and is taken as labels. {remedy}")
         return False
-    remedy = "If it holds labels, pass --first-column labels."
-    (log.warning if whole else log.info)("%s: the first column, %r, is a variable. %s", table.name, heading, remedy)
+    say = warn if whole else log.info
+    say(f"{table.name}: the first column, {heading!r}, is a variable. If it holds labels, pass --first-column labels.")
     return True
 
 
 def _numbers(table: Table, variables: tuple[str, ...]) -> np.ndarray:
+    """Return these columns of a table as an array, or refuse a cell that is missing or no finite number."""
     columns = []
     for variable in variables:
         columns.append(table.finite(variable, " To leave a column out, list the others in --columns.", 1e100))
@@ -57,16 +57,18 @@ def _numbers(table: Table, variables: tuple[str, ...]) -> np.ndarray:
 
 
 def _warn_if_collinear(name: str, variables: tuple[str, ...], values: np.ndarray) -> None:
+    """Warn of columns that follow exactly from others, unless too few rows make them all do so."""
     spectrum, axes = np.linalg.eigh(np.corrcoef(values.T))
     tied = (axes[:, spectrum < 1e-9] ** 2).sum(axis=1) > 1e-6
     if len(values) > len(variables) and tied.any():
-        log.warning(
-            f"Warning: {name}: some columns follow exactly from others: {listed(np.array(variables, object)[tied])}. "
+        warn(
+            f"{name}: some columns follow exactly from others: {listed(np.array(variables, object)[tied])}. "
             "Their precision is bounded by the prior alone, and their partial correlations say little. Leave one out."
         )
 
 
 def load_measurements(source: Any, settings: GraphSettings) -> Measurements:
+    """Read a file, DataFrame or array of continuous variables, and refuse one that the model cannot take."""
     parts: list[np.ndarray] = []
     labels: list[str] = []
     for table in read_chunks(source, "data"):

@@ -48,6 +48,7 @@ class GraphModel:
     def build(
         cls, values: np.ndarray, names: Sequence[str], delta: np.ndarray | None = None, source: Record | None = None
     ) -> Self:
+        """Return the model of a table of rows by variables, whose columns it centres and scales."""
         spread = values.std(axis=0, ddof=1)
         scaled = (values - values.mean(axis=0)) / spread
         return cls(tuple(names), scaled.T @ scaled, len(values) - 1, spread, delta, source or {})
@@ -70,7 +71,7 @@ class GraphModel:
 
     @property
     def schedule(self) -> Schedule:
-        """Blocks form and part slowly, so the partition form needs more sweeps than it has draws worth keeping."""
+        """The default schedule. Blocks form and part slowly, so the partition form is thinned more."""
         if self.delta is not None:
             return Schedule(warmup=300, thin=5)
         return Schedule(warmup=300, thin=int(np.clip(0.05 / self.cost.sweep_seconds, 10, 25)))
@@ -99,7 +100,7 @@ class GraphModel:
         return Description(figures, lines)
 
     def _rough_fit(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """tau, the ridge r that stands in for its prior, and (S + diag(r))^-1, nearly proportional to Theta."""
+        """Return a rough tau, the ridge r that stands in for its prior, and (S + diag(r))^-1, which is like Theta."""
         size = len(self.names)
         tau = np.ones(size)
         for _ in range(30):
@@ -109,7 +110,7 @@ class GraphModel:
         return tau, ridge, (inverse + inverse.T) / 2
 
     def init(self, seed: int, chain: int) -> State:
-        """Start from Omega = I, unless some variables are so collinear that the way from there would be long.
+        """Return a new state, with Omega = I unless some variables are so collinear that this is far off.
 
         The more collinear a variable, the more often its regression is moved. With few rows that move hardly helps.
         """
@@ -168,8 +169,8 @@ class GraphModel:
                 out,
             )
         else:
-            level = float(self.delta.min())
-            spectrum = Spectrum(level, np.append(0.0, self.delta - level), state["slope"])
+            common = float(self.delta.min())
+            spectrum = Spectrum(common, np.append(0.0, self.delta - common), state["slope"])
             graph.run_spectral_form(data, chain, spectrum, work, new_spectral_work(size), planned, out)
         state["sweep"] += sweeps
         recorded = out._asdict() | {"sd": out.sd * self.spread} | by_name(graph.RATES, out.rates)

@@ -12,6 +12,7 @@ from gjamclust.markov_network.exact import Likelihood
 from gjamclust.markov_network.parameters import in_units, log_prior, prior_curvature, size, standardise, variances
 from gjamclust.markov_network.pseudo import Pseudolikelihood
 from gjamclust.settings.run import chosen_seed
+from gjamclust.wording import warn
 
 EXACT_SPECIES, EXACT_STATES = 25, 1 << 31
 """The default is exact up to this many species, and this many states over all distinct rows of covariates."""
@@ -47,6 +48,7 @@ class Estimate:
 
 
 def within_exact(species: int, design: np.ndarray, forced: bool = False) -> bool:
+    """Return whether so many species at these sites are within the exact method's limits, the wider if `forced`."""
     most_species, most_states = (FORCED_SPECIES, FORCED_STATES) if forced else (EXACT_SPECIES, EXACT_STATES)
     if species > most_species:
         return False
@@ -54,7 +56,7 @@ def within_exact(species: int, design: np.ndarray, forced: bool = False) -> bool
 
 
 def choose_method(species: int, design: np.ndarray, method: str = "auto", posterior: bool = False) -> str:
-    """The method for a table of this size, or a refusal."""
+    """Return the method for a table of this size, or refuse one that is too large for what was asked."""
     sites, terms = design.shape
     if species > MAX_SPECIES:
         raise InputError(
@@ -87,6 +89,10 @@ def choose_method(species: int, design: np.ndarray, method: str = "auto", poster
 
 
 def _exact(presences: np.ndarray, design: np.ndarray, units: np.ndarray, start: np.ndarray, scale: float) -> Estimate:
+    """Return the exact MAP, found by Newton's method from `start`, under a logistic prior of this `scale`.
+
+    `design` is standardised, and `units` takes coefficients back to the covariates' own units.
+    """
     likelihood, species = Likelihood(presences, design), presences.shape[1]
     factor = np.empty(0)
 
@@ -108,7 +114,7 @@ def _exact(presences: np.ndarray, design: np.ndarray, units: np.ndarray, start: 
 def estimate(
     presences: np.ndarray, design: np.ndarray, method: str, scale: float = 2.0, seed: int | None = 0
 ) -> Estimate:
-    """Fit by `exact`, `pseudolikelihood` or `stochastic`. The first column of `design` is 1."""
+    """Return the MAP by `exact`, `pseudolikelihood` or `stochastic`. The first column of `design` is 1."""
     presences, (design, units) = np.asarray(presences, dtype=float), standardise(design)
     (sites, species), terms = presences.shape, design.shape[1]
     theta = np.zeros(size(species, terms))
@@ -125,17 +131,17 @@ def estimate(
         source = "sandwich formula" if whole else "regression of each species"
         return Estimate(method, scale, in_units(theta, units, species), errors, source)
 
-    from gjamclust.markov_network.stochastic import Approximation  # Only this method needs Numba.
+    from gjamclust.markov_network.stochastic import StochasticApproximation  # Only this method needs Numba.
 
     log.info(f"Fitting {theta.size:,} coefficients by pseudolikelihood, then stochastic approximation.")
     seed = chosen_seed(seed)
-    approximation = Approximation(pseudo, theta, seed, whole)
+    approximation = StochasticApproximation(pseudo, theta, seed, whole)
     theta = approximation.climb()
     errors, step = approximation.assess(units)
     gap = float(np.sqrt(np.mean((step / errors)[terms * species :] ** 2)))
     if not gap < _UNSETTLED:
-        log.warning(
-            f"Warning: the stochastic approximation has not settled, and may be {gap:.2f} standard errors from the "
+        warn(
+            f"the stochastic approximation has not settled, and may be {gap:.2f} standard errors from the "
             "MAP. Compare another --seed and --method pseudolikelihood, add covariates, or fit fewer species."
         )
     source = "simulated Hessian" if whole else "regression of each species"

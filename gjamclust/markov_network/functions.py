@@ -12,6 +12,7 @@ from gjamclust.markov_network.exact import Likelihood, StateLaw
 
 
 def _numbers(values: Any, name: str, *dimensions: int) -> np.ndarray:
+    """Return a user's argument `name` as a finite array, or refuse it. `dimensions` are those that it may have."""
     try:
         array = np.asarray(values, dtype=float)
     except (TypeError, ValueError):
@@ -26,6 +27,7 @@ def _numbers(values: Any, name: str, *dimensions: int) -> np.ndarray:
 
 
 def _design(covariates: Any, sites: int = 1) -> np.ndarray:
+    """Return an intercept and the user's covariates as a design. Without covariates it has `sites` rows."""
     if covariates is None:
         return np.ones((sites, 1))
     columns = _numbers(covariates, "covariates", 1, 2)
@@ -33,6 +35,7 @@ def _design(covariates: Any, sites: int = 1) -> np.ndarray:
 
 
 def _species(theta: np.ndarray, terms: int) -> int:
+    """Return the number of species that the length of theta implies, or refuse that length."""
     species = (math.isqrt((2 * terms - 1) ** 2 + 8 * theta.size) + 1) // 2 - terms
     if parameters.size(species, terms) != theta.size:
         raise InputError(
@@ -42,6 +45,7 @@ def _species(theta: np.ndarray, terms: int) -> int:
 
 
 def _checked(theta: Any, presences: Any, covariates: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return theta, the presences and the design as arrays, or refuse arguments that do not fit together."""
     theta, rows = _numbers(theta, "theta", 1), np.atleast_2d(_numbers(presences, "presences", 1, 2))
     if (wrong := (rows != 0) & (rows != 1)).any():
         raise InputError(f"presences{np.argwhere(wrong)[0].tolist()} is {rows[wrong][0]:g}, but must be 0 or 1.")
@@ -62,6 +66,7 @@ def _refuse_size(species: int, design: np.ndarray) -> None:
 
 
 def _likelihood(theta: Any, presences: Any, covariates: Any) -> tuple[np.ndarray, Likelihood]:
+    """Return the checked theta, and the likelihood of the user's presences."""
     theta, rows, design = _checked(theta, presences, covariates)
     _refuse_size(rows.shape[1], design)
     return theta, Likelihood(rows, design)
@@ -76,7 +81,7 @@ def pack(alpha: Any, beta: Any) -> np.ndarray:
 
 
 def energy(theta: Any, presences: Any, covariates: Any = None) -> Any:
-    """E(y) = -sum_i alpha_i y_i - sum_{i<j} beta_ij y_i y_j, for one community or for each row of a table."""
+    """Return E(y) = -sum_i alpha_i y_i - sum_{i<j} beta_ij y_i y_j, for one community or for each row of a table."""
     theta, rows, design = _checked(theta, presences, covariates)
     gamma, beta = parameters.unpack(theta, rows.shape[1])
     energies = -np.vecdot(design @ gamma + 0.5 * rows @ beta, rows)
@@ -84,7 +89,7 @@ def energy(theta: Any, presences: Any, covariates: Any = None) -> Any:
 
 
 def log_partition(theta: Any, covariates: Any = None) -> Any:
-    """log Z, where Z sums exp(-E) over all 2^S communities. With covariates, one value a site."""
+    """Return log Z, where Z sums exp(-E) over all 2^S communities. With covariates it has one value a site."""
     theta, design = _numbers(theta, "theta", 1), _design(covariates)
     species = _species(theta, design.shape[1])
     _refuse_size(species, design)
@@ -95,18 +100,18 @@ def log_partition(theta: Any, covariates: Any = None) -> Any:
 
 
 def log_likelihood(theta: Any, presences: Any, covariates: Any = None) -> float:
-    """The sum over the sites of -E - log Z."""
+    """Return the sum over the sites of -E - log Z."""
     theta, likelihood = _likelihood(theta, presences, covariates)
     return likelihood.value(theta)
 
 
 def gradient(theta: Any, presences: Any, covariates: Any = None) -> np.ndarray:
-    """The gradient of the log likelihood: the observed statistics T, less their expectation."""
+    """Return the gradient of the log likelihood: the observed statistics T, less their expectation."""
     theta, likelihood = _likelihood(theta, presences, covariates)
     return likelihood.value_and_gradient(theta)[1]
 
 
 def information(theta: Any, presences: Any, covariates: Any = None) -> np.ndarray:
-    """The negative Hessian of the log likelihood, which is Cov[T] summed over the sites."""
+    """Return the negative Hessian of the log likelihood, which is Cov[T] summed over the sites."""
     theta, likelihood = _likelihood(theta, presences, covariates)
     return likelihood.gradient_and_information(theta)[1]

@@ -1,9 +1,8 @@
-"""The layout of theta, the statistics that go with it, and its prior.
+"""The layout of theta, its logistic prior, and Newton's method for its posterior mode.
 
 theta holds Gamma (terms by species, so the intercepts alpha come first), then the upper triangle of beta row by
-row. The statistics T of a site are x_k y_i and y_i y_j, in the same order.
-
-Maximise a concave log likelihood plus the log prior, and invert its curvature.
+row. The statistics T of a site are x_k y_i and y_i y_j, in the same order. H is the negative Hessian of the log
+posterior.
 """
 
 import functools
@@ -18,15 +17,17 @@ from gjamclust.errors import GjamclustError
 
 @functools.cache
 def pairs(species: int) -> tuple[np.ndarray, ...]:
+    """Return the first and the second species of each pair, in the order of theta."""
     return np.triu_indices(species, 1)
 
 
 def size(species: int, terms: int) -> int:
+    """Return the length of theta."""
     return terms * species + species * (species - 1) // 2
 
 
 def unpack(theta: np.ndarray, species: int) -> tuple[np.ndarray, np.ndarray]:
-    """Gamma, and beta as a symmetric matrix with a zero diagonal."""
+    """Return Gamma, and beta as a symmetric matrix with a zero diagonal."""
     first, second = pairs(species)
     split = theta.size - first.size
     beta = np.zeros((species, species), theta.dtype)
@@ -35,16 +36,17 @@ def unpack(theta: np.ndarray, species: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 def pack(gamma: np.ndarray, beta: np.ndarray) -> np.ndarray:
+    """Return theta from Gamma and the upper triangle of beta."""
     return np.concatenate([gamma.ravel(), beta[pairs(len(beta))]])
 
 
 def total_statistics(presences: np.ndarray, design: np.ndarray) -> np.ndarray:
-    """T summed over the sites."""
+    """Return the statistics T, summed over the sites."""
     return pack(design.T @ presences, presences.T @ presences)
 
 
 def standardise(design: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The design with its covariates centred and scaled, and the matrix that takes Gamma back to their own units."""
+    """Return the design with centred and scaled covariates, and the matrix that takes Gamma back to their units."""
     centre, spread = design.mean(axis=0), design.std(axis=0, ddof=1)
     centre[0], spread[0] = 0.0, 1.0
     units = np.diag(1.0 / spread)
@@ -53,27 +55,27 @@ def standardise(design: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def in_units(theta: np.ndarray, units: np.ndarray, species: int) -> np.ndarray:
-    """Theta, or each column of a matrix of them, with Gamma in the covariates' own units."""
+    """Return theta, or each column of a matrix of them, with Gamma in the covariates' own `units`."""
     split = len(units) * species
     gamma = units @ theta[:split].reshape(len(units), -1)
     return np.concatenate([gamma.reshape(theta[:split].shape), theta[split:]])
 
 
 def variances(root: np.ndarray, units: np.ndarray, species: int) -> np.ndarray:
-    """The diagonal of the covariance `root @ root.T`, in the covariates' own units."""
+    """Return the diagonal of theta's covariance `root @ root.T`, in the covariates' own `units`."""
     split = len(units) * species
     return np.concatenate([np.vecdot(rows, rows) for rows in (in_units(root[:split], units, species), root[split:])])
 
 
 def log_prior(theta: np.ndarray, scale: float) -> tuple[float, np.ndarray]:
-    """The log density of independent logistic priors with location 0, and its gradient."""
+    """Return the log density of independent logistic priors with location 0, and its gradient."""
     ratio = np.abs(theta) / scale
     value = -(ratio + 2.0 * np.log1p(np.exp(-ratio))).sum() - theta.size * math.log(scale)
     return float(value), np.tanh(theta * (0.5 / scale)) / -scale
 
 
 def prior_curvature(theta: np.ndarray, scale: float) -> np.ndarray:
-    """Minus the second derivative of the log prior, (1 - tanh^2(theta / 2s)) / 2s^2."""
+    """Return minus the second derivative of the log prior in each entry, (1 - tanh^2(theta / 2s)) / 2s^2."""
     tail = np.exp(-np.abs(theta) / scale)
     return 2.0 * tail / (scale * (1.0 + tail)) ** 2
 
@@ -87,7 +89,7 @@ _LONGEST_MOVE = 5.0
 
 
 def cholesky(information: np.ndarray, curvature: np.ndarray) -> np.ndarray:
-    """The lower factor L of information + diag(curvature). It reads the upper triangle, and reuses its memory."""
+    """Return the lower factor L of H = information + diag(curvature), from its upper triangle and in its memory."""
     information.flat[:: len(information) + 1] += curvature
     try:
         return linalg.cholesky(information.T, lower=True, overwrite_a=True, check_finite=False)
@@ -98,16 +100,17 @@ def cholesky(information: np.ndarray, curvature: np.ndarray) -> np.ndarray:
 
 
 def solver(factor: np.ndarray) -> Solver:
+    """Return the function that applies H^-1, from H's lower Cholesky `factor`."""
     return lambda vector: linalg.cho_solve((factor, True), vector, check_finite=False)
 
 
 def root_covariance(factor: np.ndarray) -> np.ndarray:
-    """L^-T, whose product with its transpose is H^-1. It reuses the factor's memory."""
+    """Return L^-T, whose product with its transpose is H^-1. It overwrites the Cholesky `factor` L."""
     return linalg.lapack.dtrtri(factor, lower=True, overwrite_c=True)[0].T
 
 
 def inverse(factor: np.ndarray) -> np.ndarray:
-    """H^-1. It reuses the factor's memory."""
+    """Return H^-1. It overwrites H's Cholesky `factor`."""
     lower = linalg.lapack.dpotri(factor, lower=True, overwrite_c=True)[0]
     for row in range(1, len(lower)):
         lower[:row, row] = lower[row, :row]
@@ -120,7 +123,7 @@ def maximise(
     theta: np.ndarray,
     scale: float,
 ) -> np.ndarray:
-    """Take Newton steps with Armijo halving until g'H^-1 g is negligible.
+    """Return the posterior mode, by Newton steps from `theta` with Armijo halving until g'H^-1 g is negligible.
 
     `value` is the log likelihood, and `expand` gives its gradient with the solver at that point. The last call of
     `expand` is within rounding of the result, so its curvature serves for the standard errors.

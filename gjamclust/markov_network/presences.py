@@ -1,7 +1,6 @@
 """Read a table that a Markov network can take: complete, of 0 and 1, with at least two species."""
 
 import dataclasses
-import logging
 
 import numpy as np
 
@@ -12,12 +11,14 @@ from gjamclust.errors import InputError
 from gjamclust.formula.syntax import split_groups
 from gjamclust.settings.data import DataSettings
 from gjamclust.tables.labels import listed
-
-log = logging.getLogger(__name__)
+from gjamclust.wording import warn
 
 
 def _refuse_cells(survey: Survey, settings: DataSettings) -> None:
-    """The remedies that `load_community` knows, another response type or integrating a cell out, do not exist here."""
+    """Refuse a cell that is missing, or neither 0 nor 1.
+
+    `load_community` would offer another response type or to integrate the cell out, which a Markov network cannot.
+    """
     table, values = survey.occurrences, survey.occurrences.values
     wrong = (values < 0) | np.isinf(values) | ((values > 0) & (values != 1) & (not settings.binarize))
     if wrong.any():
@@ -37,6 +38,7 @@ def _refuse_cells(survey: Survey, settings: DataSettings) -> None:
 
 
 def load_presences(settings: DataSettings) -> Community:
+    """Read the presences and covariates for a Markov network, whose sites are independent."""
     if groups := split_groups(settings.formula or "1")[1]:
         raise InputError(f"A Markov network takes the sites as independent. Remove {groups[0]} from the formula.")
     community = load_community(dataclasses.replace(settings, site_groups="none"), _refuse_cells)
@@ -49,7 +51,7 @@ def load_presences(settings: DataSettings) -> Community:
 
 
 def warn_if_degenerate(community: Community) -> None:
-    """Name the species whose estimates are finite only thanks to the prior."""
+    """Warn of constant and of identical species, whose estimates are finite only thanks to the prior."""
     counts, names = community.values.sum(axis=0, dtype=float), np.array(community.species, dtype=object)
     absent, everywhere = counts == 0, counts == len(community.sites)
     for constant, where, remedy in (
@@ -57,15 +59,15 @@ def warn_if_degenerate(community: Community) -> None:
         (everywhere, "every", ""),
     ):
         if constant.any():
-            log.warning(
-                f"Warning: constant species, found at {where} fitted site: {listed(names[constant])}. "
+            warn(
+                f"constant species, found at {where} fitted site: {listed(names[constant])}. "
                 f"The data cannot show their interactions, so those estimates reflect the prior.{remedy}"
             )
     alike: dict[bytes, list[str]] = {}
     for column in np.flatnonzero(~(absent | everywhere)):
         alike.setdefault((community.values[:, column] > 0).tobytes(), []).append(names[column])
     if groups := [" = ".join(group) for group in alike.values() if len(group) > 1]:
-        log.warning(
-            f"Warning: species with identical columns: {listed(groups, 4)}. Only the prior keeps their interaction "
+        warn(
+            f"species with identical columns: {listed(groups, 4)}. Only the prior keeps their interaction "
             "finite, and they share their effect on other species."
         )

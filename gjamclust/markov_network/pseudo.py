@@ -20,6 +20,8 @@ _BLOCK_CELLS = 1 << 22
 
 
 class Pseudolikelihood:
+    """The pseudolikelihood of a survey. H is its negative Hessian plus that of a logistic prior of this `scale`."""
+
     def __init__(self, presences: np.ndarray, design: np.ndarray, scale: float) -> None:
         self.presences, self.design, self.scale = presences, design, scale
         self.species, self.terms = presences.shape[1], design.shape[1]
@@ -27,10 +29,11 @@ class Pseudolikelihood:
         self.predictors = np.hstack([design, presences])
 
     def _log_odds(self, theta: np.ndarray) -> np.ndarray:
+        """Return the log odds of each species at each site, given the other species."""
         return self.predictors @ np.vstack(unpack(theta, self.species))
 
     def _gather(self, by_cell: np.ndarray) -> np.ndarray:
-        """The transpose of `_log_odds`."""
+        """Return the transpose of the linear map `_log_odds`, applied to an array of sites by species."""
         sums = self.predictors.T @ by_cell
         return pack(sums[: self.terms], sums[self.terms :] + sums[self.terms :].T)
 
@@ -38,11 +41,12 @@ class Pseudolikelihood:
         return -0.5 * float(np.logaddexp(0.0, (1.0 - 2.0 * self.presences) * self._log_odds(theta)).sum())
 
     def _residuals_and_weights(self, theta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the slope and the negative curvature of each cell's term, in its log odds."""
         chance = expit(self._log_odds(theta))
         return 0.5 * (self.presences - chance), 0.5 * chance * (1.0 - chance)
 
     def _regressions(self, weights: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """For each species, the places in theta of its logistic regression's coefficients, and their information."""
+        """Yield for each species the places in theta of its logistic regression, and that regression's information."""
         places = np.vstack(unpack(np.arange(self.size), self.species))
         for i in range(self.species):
             others = np.arange(len(places)) != self.terms + i
@@ -50,13 +54,17 @@ class Pseudolikelihood:
             yield places[others, i], (rows.T @ rows)[np.ix_(others, others)]
 
     def _factor(self, theta: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """Return the lower Cholesky factor of H."""
         information = np.zeros((self.size, self.size))
         for places, block in self._regressions(weights):
             information[np.ix_(places, places)] += block
         return parameters.cholesky(information, prior_curvature(theta, self.scale))
 
     def _iterative_solver(self, theta: np.ndarray, weights: np.ndarray, tolerance: float) -> parameters.Solver:
-        """Conjugate gradients. The preconditioner eliminates Gamma exactly, and keeps the diagonal of what is left."""
+        """Return a function that applies H^-1 by conjugate gradients, to this relative `tolerance`.
+
+        The preconditioner eliminates Gamma exactly, and keeps the diagonal of what is left.
+        """
         curvature = prior_curvature(theta, self.scale)
         gamma_curvature, beta_curvature = unpack(curvature, self.species)
         sums = np.stack([(weights * term[:, None]).T @ self.predictors for term in self.design.T], axis=1)
@@ -81,18 +89,19 @@ class Pseudolikelihood:
         return lambda vector: cg(hessian, vector, rtol=tolerance, maxiter=500, M=guess)[0]
 
     def expand(self, theta: np.ndarray, tolerance: float = 1e-2) -> tuple[np.ndarray, parameters.Solver]:
+        """Return the gradient at theta without the prior's, and a function that applies H^-1."""
         residuals, weights = self._residuals_and_weights(theta)
         if self.size <= FACTORED_SIZE:
             return self._gather(residuals), parameters.solver(self._factor(theta, weights))
         return self._gather(residuals), self._iterative_solver(theta, weights, tolerance)
 
     def inverse_solver(self, theta: np.ndarray) -> parameters.Solver:
-        """For hundreds of solutions with one H, its inverse is the quickest."""
+        """Return a function that applies H^-1 from the whole inverse, which is quickest for hundreds of uses."""
         inverse = parameters.inverse(self._factor(theta, self._residuals_and_weights(theta)[1]))
         return lambda vector: blas.dsymv(1.0, inverse.T, vector)
 
     def sandwich_errors(self, theta: np.ndarray, units: np.ndarray) -> np.ndarray:
-        """For each coefficient the larger standard error of H^-1 and of H^-1 (J + P) H^-1.
+        """Return for each coefficient the larger standard error of H^-1 and of H^-1 (J + P) H^-1.
 
         J sums the outer products of the sites' scores, and P is the curvature of the prior.
         """
@@ -111,7 +120,7 @@ class Pseudolikelihood:
         return np.sqrt(np.maximum(variance, plain))
 
     def regression_errors(self, theta: np.ndarray, units: np.ndarray, surveys: int = 1) -> np.ndarray:
-        """Standard errors from each species' own logistic regression; for a pair, the smaller of its two.
+        """Return standard errors from each species' own logistic regression; for a pair, the smaller of its two.
 
         The rows are `surveys` copies of the sites. Since Cov[T] exceeds the mean covariance of T given all species
         but one, these errors are upper bounds on those of the exact likelihood when the rows come from the model.

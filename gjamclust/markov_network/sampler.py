@@ -36,7 +36,7 @@ _DIVERGENCE = 100.0
 """The range of energies at which a path is given up."""
 
 
-class Point(NamedTuple):
+class PathPoint(NamedTuple):
     """A position z, with the log posterior and its gradient there."""
 
     position: np.ndarray
@@ -93,16 +93,19 @@ class MarkovModel:
         return np.ascontiguousarray(self.estimate.root)
 
     def _theta(self, position: np.ndarray) -> np.ndarray:
+        """Return the standardised theta at a position z."""
         return self.estimate.mode + self._root @ position
 
-    def _point(self, position: np.ndarray) -> Point:
+    def _point(self, position: np.ndarray) -> PathPoint:
         theta = self._theta(position)
         likelihood, likelihood_gradient = self._likelihood.value_and_gradient(theta)
         prior, prior_gradient = log_prior(theta, self.estimate.scale)
-        return Point(position, likelihood + prior, (likelihood_gradient + prior_gradient) @ self._root)
+        return PathPoint(position, likelihood + prior, (likelihood_gradient + prior_gradient) @ self._root)
 
-    def _leapfrog(self, point: Point, momentum: np.ndarray, step: float, steps: int) -> tuple[Point | None, float]:
-        """The end of the path, or None if it diverged, and the chance to accept it."""
+    def _leapfrog(
+        self, point: PathPoint, momentum: np.ndarray, step: float, steps: int
+    ) -> tuple[PathPoint | None, float]:
+        """Return the end of a path of leapfrog steps, or None if it diverged, and the chance to accept it."""
         first = lowest = highest = energy = 0.5 * momentum @ momentum - point.log_density
         for _ in range(steps):
             momentum = momentum + 0.5 * step * point.gradient
@@ -115,13 +118,18 @@ class MarkovModel:
                 return None, 0.0
         return point, math.exp(min(first - energy, 0.0))
 
-    def _move(self, point: Point, step: float, random: np.random.Generator, tally: np.ndarray) -> tuple[Point, float]:
-        """One path with a new momentum and a jittered step. Return the next point, and the path's chance."""
+    def _move(
+        self, point: PathPoint, step: float, random: np.random.Generator, tally: np.ndarray
+    ) -> tuple[PathPoint, float]:
+        """Return the point after one Hamiltonian move, and its chance of acceptance. Count it in `tally`."""
         steps = min(math.ceil(_PATH_LENGTH / step), _MOST_STEPS)
         momentum = random.standard_normal(point.position.size)
         end, chance = self._leapfrog(point, momentum, step * random.uniform(0.5, 1.2), steps)
         accepted = random.random() < chance
-        tally[:, HITS] += (accepted, end is None)
+        if accepted:
+            tally[0, HITS] += 1
+        if end is None:
+            tally[1, HITS] += 1
         tally[:, TRIALS] += 1
         if end is None or not accepted:
             return point, chance

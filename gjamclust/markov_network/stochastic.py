@@ -35,11 +35,11 @@ _QUIET_SECONDS = 15
 log = logging.getLogger(__name__)
 
 
-class Approximation:
+class StochasticApproximation:
     """Gibbs chains that start at the rows of the data, as several copies of the survey."""
 
     def __init__(self, pseudo: Pseudolikelihood, start: np.ndarray, seed: int, whole: bool) -> None:
-        """`whole` says that a matrix over all the coefficients is affordable."""
+        """Begin at the theta `start`. `whole` says that a matrix over all the coefficients is affordable."""
         self.whole = whole
         self.pseudo, self.theta = pseudo, start
         self.observed = total_statistics(pseudo.presences, pseudo.design)
@@ -64,7 +64,7 @@ class Approximation:
         return self.observed - expected + log_prior(self.theta, self.pseudo.scale)[1]
 
     def climb(self) -> np.ndarray:
-        """Take short steps along H^-1 g, with the H of the pseudolikelihood, and settle at the later half's mean."""
+        """Return the MAP: the mean of the later half of short steps along H^-1 g, with the pseudolikelihood's H."""
         total, reported = np.zeros_like(self.theta), time.monotonic()
         for step in range(STEPS):
             move = _RATE * self.solve(self._sweep())
@@ -78,7 +78,7 @@ class Approximation:
         return self.theta
 
     def assess(self, units: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """From further states: the standard errors, and the Newton step that would still be taken.
+        """Return the standard errors, and the Newton step that would still be taken, from further states.
 
         The errors come from the whole of Cov[T], or else from one regression a species.
         """
@@ -89,7 +89,7 @@ class Approximation:
             wanted = max(20_000, min(100 * sites, int(2e12 / self.theta.size**2)))
         else:
             wanted = min(100 * sites, 5_000_000 // species, int(2e11 / species**3))
-        count = min(max(math.ceil(wanted / chains), 1 + self.whole), _FURTHER_SWEEPS // 2)
+        count = min(max(math.ceil(wanted / chains), 2 if self.whole else 1), _FURTHER_SWEEPS // 2)
         thin = _FURTHER_SWEEPS // count
         kept, gradient = np.empty((chains, count, species), np.int8), np.zeros_like(self.theta)
         for draw in range(count):
@@ -108,14 +108,17 @@ class Approximation:
 
 
 def _together(present: np.ndarray, first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """`joint_counts` for a table of species by states."""
+    """Return in how many states both of two pairs of species are present, as an upper triangle.
+
+    `present` is species by states. `first` and `second` are the members of each pair.
+    """
     bits = np.zeros((len(present), -(-present.shape[1] // (64 * WORDS)) * WORDS * 8), np.uint8)
     bits[:, : -(-present.shape[1] // 8)] = np.packbits(present, axis=1)
     return joint_counts(bits.view(np.uint64).T.copy(), first, second)
 
 
 def chain_scatter(kept: np.ndarray, design: np.ndarray) -> np.ndarray:
-    """The upper triangle of the scatter of T about each chain's own mean. `kept` is chains by draws by species."""
+    """Return the upper triangle of T's scatter about each chain's own mean. `kept` is (chain, draw, species)."""
     chains, count, species = kept.shape
     first, second = pairs(species)
     split = design.shape[1] * species
@@ -130,7 +133,7 @@ def chain_scatter(kept: np.ndarray, design: np.ndarray) -> np.ndarray:
 
 
 def _products(states: np.ndarray, design: np.ndarray) -> np.ndarray:
-    """The upper triangle of the sum of T T' over the states. The first column of `design` is 1."""
+    """Return the upper triangle of the sum of T T' over the states. The first column of `design` is 1."""
     terms = design.shape[1]
     species = states.shape[1]
     split = terms * species

@@ -32,7 +32,7 @@ _STARTING_SITES = 5000
 
 
 def chain_of(state: State) -> sweep.MatrixChain:
-    """The kernels' view of a state. It shares all but `beta`, which is padded. `trends` in a state is gamma."""
+    """Return the kernels' view of a state, which shares all its memory but `beta`. The key `trends` holds gamma."""
     coefficient_prior, pool = coefficient_prior_of(state)
     return sweep.MatrixChain(
         key=state["key"],
@@ -49,7 +49,7 @@ def chain_of(state: State) -> sweep.MatrixChain:
 
 @dataclass(frozen=True, eq=False)
 class MatrixModel(ProbitModel):
-    """All but the prior of Omega."""
+    """What `full` and `fiedler` share, which is all but the prior of Omega."""
 
     kind: ClassVar[str]
     rates: ClassVar[tuple[str, ...]] = ("accept_beta", "failed_expansions")
@@ -104,11 +104,11 @@ class MatrixModel(ProbitModel):
         )
 
     def describe_prior(self) -> str:
-        """The sentence on Omega's prior in the methods paragraph."""
+        """Return the sentence on Omega's prior in the methods paragraph."""
         raise NotImplementedError
 
     def starting_prior(self, chain: int, generator: np.random.Generator) -> State:
-        """The parameters of Omega's prior: `ridge`, or `labels` and `levels`."""
+        """Return a new state's entries for the parameters of Omega's prior: `ridge`, or `labels` and `levels`."""
         raise NotImplementedError
 
     def init(self, seed: int, chain: int) -> State:
@@ -157,7 +157,7 @@ class MatrixModel(ProbitModel):
 
 
 class FullModel(MatrixModel):
-    """An unrestricted correlation matrix. The kernel `matrix.ridge` states its prior."""
+    """An unrestricted correlation matrix. `precision.draw_ridge` in the kernels states its prior."""
 
     kind = "full"
 
@@ -169,7 +169,7 @@ class FullModel(MatrixModel):
         )
 
     def starting_prior(self, chain: int, generator: np.random.Generator) -> State:
-        """Partial correlations drawn with a precision below 4 S would rarely give a positive-definite matrix."""
+        """Return a random ridge near 4 S. With a smaller one, few matrices would be positive definite."""
         return {"ridge": len(self.community.species) * generator.uniform(3.0, 8.0, 1)}
 
 
@@ -188,7 +188,7 @@ class FiedlerModel(MatrixModel):
         )
 
     def starting_prior(self, chain: int, generator: np.random.Generator) -> State:
-        """Blocks from the correlations of the observed values, less what a linear model of them explains."""
+        """Return blocks from the correlations of the observed values, less what a linear model of them explains."""
         step = math.ceil(len(self.community.sites) / _STARTING_SITES)
         values = np.ma.masked_invalid(self.community.values[::step])
         design = self.community.design[::step]

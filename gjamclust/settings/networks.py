@@ -1,7 +1,4 @@
-"""The settings of the Fiedler graphical model.
-
-The settings of a Markov network.
-"""
+"""The settings of `graph` and `markov`."""
 
 import dataclasses
 import math
@@ -61,11 +58,18 @@ class GraphSettings(Settings):
 
 
 @dataclass(frozen=True)
-class GraphOutput(Settings):
+class NetworkOutput(Settings):
+    """What `graph` and `markov` are both told of their results."""
+
+    out: Any = setting(None, None, "The folder for the tables, the figure and any run.", metavar="DIR", path=True)
+    overwrite: bool = setting(False, bool, "Replace results that are already in the folder.")
+    interval: float = interval_setting(0.95, "Probability in an interval.")
+
+
+@dataclass(frozen=True)
+class GraphOutput(NetworkOutput):
     """Output."""
 
-    out: Any = setting(None, None, "The folder for the run, the tables and the figure.", metavar="DIR", path=True)
-    overwrite: bool = setting(False, bool, "Replace results that are already in the folder.")
     blocks: int | None = setting(
         None,
         int,
@@ -73,9 +77,9 @@ class GraphOutput(Settings):
         metavar="K",
         low=1,
     )
-    interval: float = interval_setting(0.95, "Probability in an interval.")
 
     def check_blocks(self, variables: int) -> None:
+        """Refuse more blocks than there are variables."""
         if self.blocks is not None and self.blocks > variables:
             raise InputError(f"--blocks is {self.blocks}, but there are only {variables} variables.")
 
@@ -97,7 +101,7 @@ PresenceSettings: Any = dataclasses.make_dataclass(
 
 
 @dataclass(frozen=True)
-class MarkovSettings(Settings):
+class MarkovSettings(NetworkOutput):
     """Model and output."""
 
     method: str = setting(
@@ -112,6 +116,3 @@ class MarkovSettings(Settings):
     posterior: bool = setting(
         False, bool, "Also draw from the posterior, until converged. The options for sampling imply it."
     )
-    interval: float = interval_setting(0.95, "Probability in an interval.")
-    out: Any = setting(None, None, "The folder for the tables, the figure and any run.", metavar="DIR", path=True)
-    overwrite: bool = setting(False, bool, "Replace results that are already in the folder.")

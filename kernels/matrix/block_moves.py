@@ -1,4 +1,4 @@
-"""Moves of the partition form that carry the entries of Omega along with their level.
+"""Moves of the partition form that carry the entries of Omega along with their penalty.
 
 Given Omega, a label or delta_out can hardly change, since the entries between blocks have been shrunk to suit it.
 Both moves are Metropolis-Hastings steps with a one-to-one map, whose Jacobian enters the test (Green 1995).
@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gjamclust_kernels.jit import inner, kernel, lean
-from gjamclust_kernels.matrix.fiedler import INSIDE, OUTSIDE, BlockConstants, Blocks, level_of
+from gjamclust_kernels.matrix.fiedler import INSIDE, OUTSIDE, BlockConstants, Blocks, penalty_of
 from gjamclust_kernels.matrix.precision import InverseWork, Precision, invert
 from gjamclust_kernels.matrix.tau import TauTarget
 from gjamclust_kernels.numerics.linalg import cholesky, copy_matrix, matmul
@@ -21,6 +21,8 @@ _STRETCH_SD = 0.5
 
 
 class Point(NamedTuple):
+    """All that these moves change: Omega, tau and the blocks."""
+
     omega: np.ndarray
     tau: np.ndarray
     blocks: Blocks
@@ -46,23 +48,26 @@ def _copy_point(out: Point, source: Point) -> None:
     for j in range(out.tau.size):
         out.tau[j] = source.tau[j]
         out.blocks.labels[j] = source.blocks.labels[j]
-    for level in (INSIDE, OUTSIDE):
-        out.blocks.levels[level] = source.blocks.levels[level]
+    for penalty in (INSIDE, OUTSIDE):
+        out.blocks.penalties[penalty] = source.blocks.penalties[penalty]
 
 
 @lean
 def _log_density(point: Point, data: TauTarget, factor: np.ndarray) -> float:
-    """The posterior of Theta = T Omega T, less the priors of the labels and levels. NaN unless it is definite."""
+    """Return the log posterior of Theta = T Omega T, less the priors of the labels and penalties.
+
+    It is NaN unless Omega is positive definite. Overwrites `factor`.
+    """
     omega, tau, blocks = point
     size = tau.size
-    log_levels = math.log(blocks.levels[INSIDE]), math.log(blocks.levels[OUTSIDE])
+    log_penalties = math.log(blocks.penalties[INSIDE]), math.log(blocks.penalties[OUTSIDE])
     copy_matrix(factor, omega)
     value = data.n * cholesky(factor, size)
     for i in range(size):
         value += (data.n - size) * math.log(tau[i]) - data.rate * tau[i] - 0.5 * data.scatter[i, i] * tau[i] ** 2
         for k in range(i):
-            level = level_of(blocks.labels, i, k)
-            value += log_levels[level] - 2.0 * blocks.levels[level] * abs(omega[i, k])
+            penalty = penalty_of(blocks.labels, i, k)
+            value += log_penalties[penalty] - 2.0 * blocks.penalties[penalty] * abs(omega[i, k])
             value -= tau[i] * tau[k] * data.scatter[i, k] * omega[i, k]
     return value
 
@@ -71,7 +76,10 @@ def _log_density(point: Point, data: TauTarget, factor: np.ndarray) -> float:
 def _accept(
     stream: np.ndarray, point: Point, covariance: np.ndarray, data: TauTarget, log_ratio: float, work: MoveWork
 ) -> bool:
-    """Test the proposal. `log_ratio` has the factors that `_log_density` lacks."""
+    """Accept or reject `work.proposal`, and return which. Overwrites `point` and `covariance` if it is accepted.
+
+    `log_ratio` has the factors of the acceptance ratio that `_log_density` lacks.
+    """
     log_ratio += _log_density(work.proposal, data, work.inverse.factor)
     log_ratio -= _log_density(point, data, work.inverse.factor)
     if not math.log(uniform(stream)) < log_ratio:
@@ -85,21 +93,22 @@ def _accept(
 def stretch_outside(
     stream: np.ndarray, point: Point, covariance: np.ndarray, data: TauTarget, constants: BlockConstants, work: MoveWork
 ) -> bool:
-    """Multiply delta_out by a random factor, and divide the entries between blocks by it.
+    """Propose to multiply delta_out by a random factor and to divide the entries between blocks by it.
 
+    Return whether that is accepted, and then overwrite `point` and `covariance`.
     This is the non-centred update of Papaspiliopoulos, Roberts and Skold (2007).
     """
     log_factor = _STRETCH_SD * normal(stream)
     factor = math.exp(log_factor)
-    levels = point.blocks.levels
-    if factor * levels[OUTSIDE] <= levels[INSIDE]:
+    penalties = point.blocks.penalties
+    if factor * penalties[OUTSIDE] <= penalties[INSIDE]:
         return False
     _copy_point(work.proposal, point)
-    work.proposal.blocks.levels[OUTSIDE] *= factor
-    log_ratio = constants.level_shape * log_factor - constants.outside_rate * (factor - 1.0) * levels[OUTSIDE]
+    work.proposal.blocks.penalties[OUTSIDE] *= factor
+    log_ratio = constants.level_shape * log_factor - constants.outside_rate * (factor - 1.0) * penalties[OUTSIDE]
     for i in range(point.tau.size):
         for k in range(point.tau.size):
-            if level_of(point.blocks.labels, i, k) == OUTSIDE:
+            if penalty_of(point.blocks.labels, i, k) == OUTSIDE:
                 work.proposal.omega[i, k] /= factor
                 log_ratio -= 0.5 * log_factor
     return _accept(stream, point, covariance, data, log_ratio, work)
@@ -107,7 +116,7 @@ def stretch_outside(
 
 @inner
 def _log_weight(data: TauTarget, j: int, side: np.ndarray) -> float:
-    """How well variable j suits a side, by its size and by j's mean squared correlation with it in the data."""
+    """Return how well variable j suits a side, by its size and by j's mean squared correlation with it."""
     squares = 0.0
     for k in side:
         squares += data.scatter[j, k] ** 2 / max(data.scatter[j, j] * data.scatter[k, k], 1e-300)
@@ -118,9 +127,10 @@ def _log_weight(data: TauTarget, j: int, side: np.ndarray) -> float:
 def _allocate(
     stream: np.ndarray, labels: np.ndarray, first: int, second: int, is_alone: bool, data: TauTarget, work: MoveWork
 ) -> float:
-    """Give the block mates of two variables to their sides: at random if they share a block, and else as they are.
+    """Deal the block mates of two variables out to their sides, and return the log chance of that deal.
 
-    Return the log of the chance of doing so at random (Dahl and Newcomb 2022). If `is_alone`, the second gets none.
+    It is random if the two share a block, and else follows the blocks (Dahl and Newcomb 2022). If `is_alone`, the
+    second gets no mates. Overwrites `work.sides` and `work.sizes`.
     """
     sides = work.sides
     sizes = work.sizes
@@ -138,10 +148,11 @@ def _allocate(
         if not is_alone:
             gap = _log_weight(data, j, sides[0, : sizes[0]]) - _log_weight(data, j, sides[1, : sizes[1]])
             chance_of_second = 1.0 / (1.0 + math.exp(min(max(gap, -20.0), 20.0)))
-        side = int(labels[j] == labels[second])
+        joins_second = labels[j] == labels[second]
         if labels[first] == labels[second]:
-            side = int(uniform(stream) < chance_of_second)
-        log_chance += math.log(chance_of_second if side else 1.0 - chance_of_second)
+            joins_second = uniform(stream) < chance_of_second
+        side = 1 if joins_second else 0
+        log_chance += math.log(chance_of_second if joins_second else 1.0 - chance_of_second)
         sides[side, sizes[side]] = j
         sizes[side] += 1
     return log_chance
@@ -149,6 +160,7 @@ def _allocate(
 
 @kernel
 def _part(matrix: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    """Return a copy of these rows and columns of a matrix."""
     out = np.empty((rows.size, columns.size))
     for i in range(rows.size):
         for k in range(columns.size):
@@ -174,11 +186,11 @@ def _add_explained(omega: np.ndarray, a: np.ndarray, cross: np.ndarray, values: 
 
 @kernel
 def _carry_entries(point: Point, data: TauTarget, a: np.ndarray, b: np.ndarray, old: float, new: float) -> float:
-    """Move Theta_AB from where the `old` level puts it to where the `new` one would. Return the log Jacobian.
+    """Move Theta_AB from where the `old` penalty puts it to where the `new` one would, and return the log Jacobian.
 
-    Theta_BB and P = Theta_AA - Theta_AB Theta_BB^-1 Theta_BA stay. The likelihood of the two blocks is then normal in
-    Theta_AB, with independent coordinates on the axes of their scatter and of Omega_BB. With a normal stand-in for
-    the prior, each coordinate keeps its standard score.
+    Overwrites Omega and tau in `point`. Theta_BB and P = Theta_AA - Theta_AB Theta_BB^-1 Theta_BA stay. The likelihood
+    of the two blocks is then normal in Theta_AB, with independent coordinates on the axes of their scatter and of
+    Omega_BB. With a normal stand-in for the prior, each coordinate keeps its standard score.
     """
     omega, tau, _ = point
     values, b_axes = np.linalg.eigh(_part(omega, b, b))
@@ -254,8 +266,11 @@ def split_or_merge(
     is_alone: bool,
     work: MoveWork,
 ) -> bool:
-    """Pick two variables. Split their block between them, or merge their blocks (Jain and Neal 2004)."""
-    labels, levels = point.blocks
+    """Propose to split the block of two random variables, or to merge their blocks (Jain and Neal 2004).
+
+    Return whether that is accepted, and then overwrite `point` and `covariance`. `is_alone` splits off one variable.
+    """
+    labels, penalties = point.blocks
     if labels.size < 2:
         return False
     first, second = distinct_pair(stream, labels.size)
@@ -269,10 +284,10 @@ def split_or_merge(
     _copy_point(work.proposal, point)
     if labels[first] == labels[second]:
         label = _unused_label(labels)
-        log_ratio = _carry_entries(work.proposal, data, a, b, levels[INSIDE], levels[OUTSIDE]) + log_odds_of_split
+        log_ratio = _carry_entries(work.proposal, data, a, b, penalties[INSIDE], penalties[OUTSIDE]) + log_odds_of_split
     else:
         label = labels[first]
-        log_ratio = _carry_entries(work.proposal, data, a, b, levels[OUTSIDE], levels[INSIDE]) - log_odds_of_split
+        log_ratio = _carry_entries(work.proposal, data, a, b, penalties[OUTSIDE], penalties[INSIDE]) - log_odds_of_split
     for j in b:
         work.proposal.blocks.labels[j] = label
     return _accept(stream, point, covariance, data, log_ratio, work)

@@ -42,7 +42,10 @@ def new_marginal_prior(terms: int) -> MarginalPrior:
 def set_marginal_prior(
     out: MarginalPrior, pooled: CoefficientPrior, part: CorrelatedPart, omega: np.ndarray, j: int
 ) -> None:
-    """With P the precision of u_j and D = diag(1 / v), the precision is (P^-1 + D^-1)^-1 = D - D (P + D)^-1 D."""
+    """Overwrite `out` with the prior of beta_j, given the other species' gamma and with its own integrated out.
+
+    With P the precision of u_j and D = diag(1 / v), the precision is (P^-1 + D^-1)^-1 = D - D (P + D)^-1 D.
+    """
     terms = out.mean.size
     for a in range(terms):
         mean = pooled.means[j, a] + part.values[a, j]
@@ -59,7 +62,8 @@ def set_marginal_prior(
         out.column[a] = part.precisions[a]
         solve(out.factor, out.column, terms)
         for b in range(terms):
-            out.precision[a, b] = part.precisions[b] * ((a == b) - out.column[b])
+            identity = 1.0 if a == b else 0.0
+            out.precision[a, b] = part.precisions[b] * (identity - out.column[b])
 
 
 @lean
@@ -71,7 +75,7 @@ def draw_correlated_part(
     beta: np.ndarray,
     j: int,
 ) -> None:
-    """A Gibbs draw of gamma_j given its `beta`, for the species whose marginal prior is set."""
+    """Overwrite gamma_j in `part` with a Gibbs draw given its `beta`. `marginal` must be set for species j."""
     terms = marginal.mean.size
     deviation = marginal.column
     for a in range(terms):
@@ -85,14 +89,14 @@ def draw_correlated_part(
 
 @inner
 def add_to_scatter(scatter: np.ndarray, part: CorrelatedPart) -> None:
-    """Each term's gamma informs Omega as one more site does."""
+    """Add each term's gamma to the residuals' `scatter`, since it informs Omega as one more site does."""
     for a in range(part.precisions.size):
         add_outer(scatter, part.values[a], part.precisions[a])
 
 
 @lean
 def draw_precisions(stream: np.ndarray, part: CorrelatedPart, omega: np.ndarray, shape: float, rate: float) -> None:
-    """A Gibbs draw of each 1 / v_a, whose prior is Gamma(shape, rate)."""
+    """Overwrite each 1 / v_a in `part` with a Gibbs draw. Its prior is Gamma(shape, rate)."""
     for a in range(part.precisions.size):
         values = part.values[a]
         half_form = 0.0  # gamma' Omega gamma / 2.

@@ -15,7 +15,7 @@ from gjamclust_kernels.sweeps import count
 
 INSIDE = 0
 OUTSIDE = 1
-"""The places of delta_in and delta_out in `Blocks.levels`."""
+"""The places of delta_in and delta_out in `Blocks.penalties`."""
 
 
 class BlockConstants(NamedTuple):
@@ -30,11 +30,12 @@ class BlockConstants(NamedTuple):
 class Blocks(NamedTuple):
     labels: np.ndarray
     """z, each below the number of variables."""
-    levels: np.ndarray
+    penalties: np.ndarray
 
 
 @inline
-def level_of(labels: np.ndarray, i: int, j: int) -> int:
+def penalty_of(labels: np.ndarray, i: int, j: int) -> int:
+    """Return which penalty the pair (i, j) has: `INSIDE` a block, or `OUTSIDE`."""
     if labels[i] == labels[j]:
         return INSIDE
     return OUTSIDE
@@ -42,10 +43,10 @@ def level_of(labels: np.ndarray, i: int, j: int) -> int:
 
 @inner
 def set_block_rates(blocks: Blocks, rates: np.ndarray) -> None:
-    """r_ij = 2 d_ij."""
+    """Overwrite `rates` with the lasso's rate for each entry of Omega, r_ij = 2 d_ij."""
     for j in range(len(rates)):
         for i in range(len(rates)):
-            rates[j, i] = 2.0 * blocks.levels[level_of(blocks.labels, i, j)]
+            rates[j, i] = 2.0 * blocks.penalties[penalty_of(blocks.labels, i, j)]
 
 
 class BlockWork(NamedTuple):
@@ -61,10 +62,10 @@ def new_block_work(size: int) -> BlockWork:
 def update_labels(
     stream: np.ndarray, omega: np.ndarray, blocks: Blocks, constants: BlockConstants, work: BlockWork
 ) -> None:
-    """A Gibbs draw of each label in turn (Neal 2000, algorithm 3). The first empty block stands for a new one."""
+    """Overwrite each of `blocks.labels` in turn with a Gibbs draw (Neal 2000, algorithm 3)."""
     labels = blocks.labels
-    log_ratio = math.log(blocks.levels[INSIDE] / blocks.levels[OUTSIDE])
-    rate_gap = 2.0 * (blocks.levels[OUTSIDE] - blocks.levels[INSIDE])
+    log_ratio = math.log(blocks.penalties[INSIDE] / blocks.penalties[OUTSIDE])
+    rate_gap = 2.0 * (blocks.penalties[OUTSIDE] - blocks.penalties[INSIDE])
     log_concentration = math.log(constants.concentration)
     for j in range(labels.size):
         for k in range(labels.size):
@@ -74,7 +75,7 @@ def update_labels(
             if i != j:
                 work.log_weights[labels[i]] += log_ratio + rate_gap * abs(omega[j, i])
                 work.sizes[labels[i]] += 1
-        log_weight_if_empty = log_concentration
+        log_weight_if_empty = log_concentration  # The first empty block stands for a new one.
         for k in range(labels.size):
             if work.sizes[k]:
                 work.log_weights[k] += math.log(work.sizes[k])
@@ -85,26 +86,29 @@ def update_labels(
 
 
 @inner
-def _propose_level(
-    stream: np.ndarray, omega: np.ndarray, labels: np.ndarray, level: int, shape: float, rate: float
+def _propose_penalty(
+    stream: np.ndarray, omega: np.ndarray, labels: np.ndarray, penalty: int, shape: float, rate: float
 ) -> float:
-    """Draw a level from its conditional law, were it free of the other."""
+    """Return a draw of the `INSIDE` or `OUTSIDE` penalty from its conditional law, were it free of the other."""
     for j in range(labels.size):
         for i in range(j):
-            if level_of(labels, i, j) == level:
+            if penalty_of(labels, i, j) == penalty:
                 shape += 1.0
                 rate += 2.0 * abs(omega[j, i])
     return gamma(stream, shape) / rate
 
 
 @lean
-def update_levels(
+def update_penalties(
     stream: np.ndarray, omega: np.ndarray, blocks: Blocks, constants: BlockConstants, accepted: np.ndarray
 ) -> None:
-    """Independence Metropolis-Hastings steps (Tierney 1994), which accept whatever keeps the levels in order."""
-    inside = _propose_level(stream, omega, blocks.labels, INSIDE, constants.level_shape, constants.inside_rate)
-    if count(accepted, inside < blocks.levels[OUTSIDE]):
-        blocks.levels[INSIDE] = inside
-    outside = _propose_level(stream, omega, blocks.labels, OUTSIDE, constants.level_shape, constants.outside_rate)
-    if count(accepted, outside > blocks.levels[INSIDE]):
-        blocks.levels[OUTSIDE] = outside
+    """Update delta_in and delta_out in `blocks`, and count the trials in `accepted`.
+
+    These are independence Metropolis-Hastings steps (Tierney 1994), which accept whatever keeps the two in order.
+    """
+    inside = _propose_penalty(stream, omega, blocks.labels, INSIDE, constants.level_shape, constants.inside_rate)
+    if count(accepted, inside < blocks.penalties[OUTSIDE]):
+        blocks.penalties[INSIDE] = inside
+    outside = _propose_penalty(stream, omega, blocks.labels, OUTSIDE, constants.level_shape, constants.outside_rate)
+    if count(accepted, outside > blocks.penalties[INSIDE]):
+        blocks.penalties[OUTSIDE] = outside

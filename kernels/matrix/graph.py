@@ -30,7 +30,7 @@ BLOCK_HOLD = 10
 _STRETCH_EVERY = 3
 
 RATES = ("accept_length", "accept_levels", "accept_rows", "accept_regression", "accept_split_merge", "accept_stretch")
-_LENGTH, _LEVELS, _ROWS, _REGRESSION, _SPLIT_MERGE, _STRETCH = range(len(RATES))
+_LENGTH, _PENALTIES, _ROWS, _REGRESSION, _SPLIT_MERGE, _STRETCH = range(len(RATES))
 """The rows of the tally."""
 
 
@@ -81,6 +81,7 @@ def new_graph_draws(draws: int, size: int) -> GraphDraws:
 
 @inner
 def _record(tau: np.ndarray, matrix: Precision, tally: np.ndarray, sweeps: Sweeps, sweep: int, out: GraphDraws) -> None:
+    """Write this sweep's draw and rates to `out` if it is stored. Clear the tally then, and when warm-up ends."""
     if sweep == sweeps.warmup:
         clear_tally(tally)
     if is_stored(sweep, sweeps.warmup, sweeps.thin):
@@ -104,6 +105,7 @@ def run_partition_form(
     sweeps: Sweeps,
     out: GraphDraws,
 ) -> None:
+    """Run `sweeps` under the partition form. Overwrites `chain` and `blocks`, and writes the draws to `out`."""
     key, tau, matrix, approximation, chances, tally = chain
     stream = work.stream
     rates = work.target.rates
@@ -122,10 +124,10 @@ def run_partition_form(
         for j in range(tau.size):
             update_row(stream, matrix, work.target, j, work.row)
 
-        # 3. The labels and the levels.
+        # 3. The labels and the penalties.
         if not is_held(sweep, sweeps.warmup, BLOCK_HOLD):
             fiedler.update_labels(stream, matrix.omega, blocks, constants, block_work)
-            fiedler.update_levels(stream, matrix.omega, blocks, constants, tally[_LEVELS])
+            fiedler.update_penalties(stream, matrix.omega, blocks, constants, tally[_PENALTIES])
             for is_alone in (False, True):
                 moved = block_moves.split_or_merge(
                     stream, point, matrix.covariance, data, constants, is_alone, move_work
@@ -154,6 +156,7 @@ def run_spectral_form(
     sweeps: Sweeps,
     out: GraphDraws,
 ) -> None:
+    """Run `sweeps` under the spectral form. Overwrites `chain` and `spectrum.slope`, and writes the draws to `out`."""
     key, tau, matrix, approximation, chances, tally = chain
     stream = work.stream
     rates = work.target.rates

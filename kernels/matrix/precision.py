@@ -2,11 +2,6 @@
 
 The target is det(Omega)^(n/2) exp(-sum_{i<j} [S_ij omega_ij + r_ij |omega_ij| + ridge omega_ij^2 / 2]), where S is
 the scatter matrix of n rows that are N(0, C). It is log-concave along every entry.
-
-The prior of the unrestricted correlation matrix: normal partial correlations, with a learned variance.
-
-p(Omega, delta) is proportional to p(delta) 1[Omega > 0] prod_{i<j} N(omega_ij; 0, 1 / delta), and p(delta) is
-exponential. The truncation applies to the joint density, so no unknown constant enters (as in Wang 2012).
 """
 
 import math
@@ -54,13 +49,14 @@ def new_inverse_work(size: int) -> InverseWork:
 
 @lean
 def invert(matrix: Precision, work: InverseWork) -> None:
-    """Set C to the inverse of Omega."""
+    """Overwrite C with the inverse of Omega, worked out afresh."""
     size = work.column.size
     copy_matrix(work.factor, matrix.omega)
     cholesky(work.factor, size)
     for j in range(size):
         for k in range(size):
-            work.column[k] = k == j
+            work.column[k] = 0.0
+        work.column[j] = 1.0
         solve(work.factor, work.column, size)
         for k in range(j + 1):
             matrix.covariance[j, k] = work.column[k]
@@ -69,7 +65,7 @@ def invert(matrix: Precision, work: InverseWork) -> None:
 
 @lean
 def roots(curvature: float, slope: float, height: float) -> tuple[float, float]:
-    """The ends of the interval around 0 on which height - 2 slope t - curvature t^2 is positive."""
+    """Return the ends of the interval around 0 on which height - 2 slope t - curvature t^2 is positive."""
     far = slope + math.copysign(math.sqrt(slope * slope + curvature * height), slope)
     first = height / far
     second = -far / curvature
@@ -78,7 +74,7 @@ def roots(curvature: float, slope: float, height: float) -> tuple[float, float]:
 
 @inline
 def _bracket(entry: float, curvature: float, slope: float, rate: float, depth: float) -> tuple[float, float]:
-    """The interval on which depth - 2 slope t - curvature t^2 - rate (|entry + t| - |entry|) is positive."""
+    """Return the interval on which depth - 2 slope t - curvature t^2 - rate (|entry + t| - |entry|) is positive."""
     if rate == 0.0:
         return roots(curvature, slope, depth)
     side = math.copysign(0.5 * rate, entry)
@@ -91,8 +87,9 @@ def _bracket(entry: float, curvature: float, slope: float, rate: float, depth: f
 def _slice_step(
     stream: np.ndarray, entry: float, a: float, g: float, half_n: float, linear: float, rate: float, ridge: float
 ) -> float:
-    """Slice sample t from (1 - 2 g t - a t^2)^half_n exp(-linear t - rate |entry + t| - ridge (entry + t)^2 / 2).
+    """Return a step t for one `entry` of Omega, by slice sampling, or NaN if the arithmetic fails.
 
+    The density is (1 - 2 g t - a t^2)^half_n exp(-linear t - rate |entry + t| - ridge (entry + t)^2 / 2).
     The slice is an interval, so shrinking (Neal 2003) draws uniformly from it whichever interval around it is the
     start. log(1 + x) <= x gives one that is barely wider, and log(1 + x) >= x / (1 + x) saves most logarithms.
     """
@@ -126,7 +123,7 @@ def _slice_step(
 
 @inline
 def _remove_variable(inverse: np.ndarray, j: int, g: np.ndarray) -> float:
-    """Turn C into A, with zeros in row and column j. Set g, and return s."""
+    """Overwrite C, in `inverse`, with the A of `update_row` and zeros in row and column j. Set g, and return s."""
     s = 1.0 / inverse[j, j]
     root = math.sqrt(s)
     for k in range(g.size):
@@ -141,7 +138,7 @@ def _remove_variable(inverse: np.ndarray, j: int, g: np.ndarray) -> float:
 
 @inline
 def _restore_variable(inverse: np.ndarray, j: int, g: np.ndarray, s: float) -> None:
-    """Turn A back into C."""
+    """Undo `_remove_variable`: overwrite A, in `inverse`, with the C that g and s imply. Uses up g."""
     g[j] = -1.0
     inverse_root = 1.0 / math.sqrt(s)
     for k in range(g.size):
@@ -160,7 +157,7 @@ def new_row_work(size: int) -> RowWork:
 
 @lean
 def update_row(stream: np.ndarray, matrix: Precision, target: Target, j: int, work: RowWork) -> None:
-    """Redraw the entries of row j in random order, which is a reversible move, in O(size^2).
+    """Redraw row and column j of Omega, in random order so that the move is reversible, and update C to match.
 
     With A the inverse of Omega without row and column j, g = A omega_j and s = 1 - omega_j' g = 1 / c_jj,
     det Omega is proportional to s (as in Wang 2012), and adding t to omega_ij turns s into s - 2 t g_i - t^2 A_ii.
@@ -191,7 +188,7 @@ def update_row(stream: np.ndarray, matrix: Precision, target: Target, j: int, wo
 
 @inner
 def record_correlation(matrix: np.ndarray, sign: float, out: np.ndarray) -> None:
-    """Write the upper triangle of `matrix` scaled to a unit diagonal, row by row, times `sign`."""
+    """Write to `out` the upper triangle of `matrix` scaled to a unit diagonal, row by row, times `sign`."""
     pair = 0
     for i in range(len(matrix)):
         for k in range(i + 1, len(matrix)):
@@ -201,7 +198,11 @@ def record_correlation(matrix: np.ndarray, sign: float, out: np.ndarray) -> None
 
 @lean
 def draw_ridge(stream: np.ndarray, omega: np.ndarray, mean_per_species: float) -> float:
-    """A Gibbs draw of delta."""
+    """Return a Gibbs draw of delta, the precision of the partial correlations in the model `full`.
+
+    p(Omega, delta) is proportional to p(delta) 1[Omega > 0] prod_{i<j} N(omega_ij; 0, 1 / delta), and p(delta) is
+    exponential. The truncation applies to the joint density, so no unknown constant enters (as in Wang 2012).
+    """
     species = len(omega)
     pairs = species * (species - 1) // 2
     rate = 1.0 / (mean_per_species * species)

@@ -53,7 +53,7 @@ def new_regression_work(size: int) -> RegressionWork:
 
 @inner
 def _log_prior(split: _Split, t: np.ndarray, rates: np.ndarray, tau_rate: float) -> float:
-    """Of Theta = P + t t', under the lasso with these rates."""
+    """Return the log prior of Theta = P + t t', under the lasso with these `rates`. Overwrites `inverse_tau`."""
     value = 0.0
     for i in range(t.size):
         tau = math.sqrt(split.rest[i, i] + t[i] * t[i])
@@ -67,13 +67,14 @@ def _log_prior(split: _Split, t: np.ndarray, rates: np.ndarray, tau_rate: float)
 
 @inline
 def _accept(split: _Split) -> None:
+    """Overwrite t with the proposal."""
     for i in range(split.t.size):
         split.t[i] = split.proposal[i]
 
 
 @inner
 def _move_length(stream: np.ndarray, split: _Split, target: TauTarget, rates: np.ndarray) -> bool:
-    """A Metropolis step on the log of the length of t. Return whether it was accepted."""
+    """Make a Metropolis step on the log of the length of `split.t`, and return whether it was accepted."""
     t = split.t
     step = normal(stream) * 1.5 / math.sqrt(target.n + t.size)
     squares = 0.0
@@ -92,7 +93,7 @@ def _move_length(stream: np.ndarray, split: _Split, target: TauTarget, rates: np
 
 @inline
 def _log_excess(split: _Split, t: np.ndarray, rates: np.ndarray, tau_rate: float, ridge: np.ndarray) -> float:
-    """The log of the density of t given t_j, over that of the approximation."""
+    """Return the log of the density of t given t_j, over that of the Gaussian approximation."""
     value = _log_prior(split, t, rates, tau_rate)
     for i in range(t.size):
         value += 0.5 * ridge[i] * t[i] * t[i]
@@ -103,7 +104,7 @@ def _log_excess(split: _Split, t: np.ndarray, rates: np.ndarray, tau_rate: float
 def _move_on_ellipse(
     stream: np.ndarray, work: RegressionWork, approximation: Approximation, rates: np.ndarray, tau_rate: float, j: int
 ) -> None:
-    """Elliptical slice sampling (Murray, Adams and MacKay 2010) of t, given t_j."""
+    """Redraw `work.split.t` given t_j, by elliptical slice sampling (Murray, Adams and MacKay 2010)."""
     split = work.split
     t = split.t
     slopes = work.slopes
@@ -118,17 +119,17 @@ def _move_on_ellipse(
             noise[i] += approximation.root[i, k] * standard[k]
     t_on_slopes = t[j] / slopes[j]
     noise_on_slopes = noise[j] / slopes[j]
-    level = _log_excess(split, t, rates, tau_rate, approximation.ridge) + math.log(uniform(stream))
+    height = _log_excess(split, t, rates, tau_rate, approximation.ridge) + math.log(uniform(stream))
     angle = -2.0 * math.pi * uniform(stream)
     low = angle
     high = angle + 2.0 * math.pi
-    while high - low > 1e-9 and math.isfinite(level):
+    while high - low > 1e-9 and math.isfinite(height):
         cosine = math.cos(angle)
         sine = math.sin(angle)
         for i in range(t.size):
             mean = t_on_slopes * slopes[i]
             split.proposal[i] = mean + cosine * (t[i] - mean) + sine * (noise[i] - noise_on_slopes * slopes[i])
-        if _log_excess(split, split.proposal, rates, tau_rate, approximation.ridge) > level:
+        if _log_excess(split, split.proposal, rates, tau_rate, approximation.ridge) > height:
             _accept(split)
             return
         if angle < 0.0:
@@ -140,6 +141,7 @@ def _move_on_ellipse(
 
 @inline
 def _split_off(omega: np.ndarray, tau: np.ndarray, j: int, split: _Split) -> None:
+    """Overwrite `split` with the P and t of variable j."""
     for i in range(tau.size):
         split.t[i] = tau[i] * omega[j, i]
         for k in range(i + 1):
@@ -148,7 +150,7 @@ def _split_off(omega: np.ndarray, tau: np.ndarray, j: int, split: _Split) -> Non
 
 @inline
 def _set_column(covariance: np.ndarray, tau: np.ndarray, t: np.ndarray, j: int, column: np.ndarray) -> None:
-    """Give C the column j that t implies, with the other variables still scaled by the old tau."""
+    """Overwrite row and column j of C with what t implies, with the other variables still scaled by the old tau."""
     variance = 1.0
     for i in range(tau.size):
         column[i] = 0.0
@@ -164,7 +166,7 @@ def _set_column(covariance: np.ndarray, tau: np.ndarray, t: np.ndarray, j: int, 
 
 @inline
 def _rejoin(matrix: Precision, tau: np.ndarray, j: int, work: RegressionWork) -> None:
-    """Set tau, Omega and C from P + t t'."""
+    """Overwrite tau, Omega and C with those of P + t t'."""
     rest = work.split.rest
     t = work.split.t
     _set_column(matrix.covariance, tau, t, j, work.column)
@@ -197,11 +199,14 @@ def update_regression(
     work: RegressionWork,
     accepted: np.ndarray,
 ) -> None:
-    """Move t in O(p^2), by two steps in random order so that the whole is reversible."""
+    """Move variable j's regression on the others in O(p^2), by two steps in random order so that it is reversible.
+
+    Overwrites Omega, C and tau, and counts the step on the length in `accepted`. `rates` are the lasso's.
+    """
     _split_off(matrix.omega, tau, j, work.split)
-    turn_of_length = int(uniform(stream) < 0.5)
-    for turn in range(2):
-        if turn == turn_of_length:
+    step_of_length = 1 if uniform(stream) < 0.5 else 0
+    for step in range(2):
+        if step == step_of_length:
             count(accepted, _move_length(stream, work.split, target, rates))
         else:
             _move_on_ellipse(stream, work, approximation, rates, target.rate, j)

@@ -20,7 +20,7 @@ from gjamclust_kernels.probit.coefficient_prior import CoefficientPrior
 
 
 class ShiftWork(NamedTuple):
-    """In float32."""
+    """The work arrays of `shift_beta`, in float32."""
 
     sums: np.ndarray
     """(species, term), with columns to spare: X'z."""
@@ -53,7 +53,7 @@ def _shift_pooled_part(
     j: int,
     work: ShiftWork,
 ) -> None:
-    """u += c_j g', for a `work` in which all species have the first one's prior mean."""
+    """Draw g and add c_j g' to u in `work.pooled`, where all species have the first one's prior mean."""
     species, terms = prior.means.shape
     total = 0.0
     squares = 0.0
@@ -67,7 +67,8 @@ def _shift_pooled_part(
         linear = work.sums[j, a] - sites * (work.pooled[j, a] + part.values[a, j])
         for b in range(terms):
             linear -= prior.precision[a, b] * (work.weighted_sum[b] - total * prior.means[0, b])
-            work.system[a, b] = squares * prior.precision[a, b] + (a == b) * sites * column[j]
+            from_data = sites * column[j] if a == b else 0.0
+            work.system[a, b] = squares * prior.precision[a, b] + from_data
         work.system[a, terms] = linear
     gaussian.eliminate(work.system, 0, terms, terms)
     fill_normal(split(stream), work.noise)
@@ -81,7 +82,7 @@ def _shift_pooled_part(
 def _shift_correlated_part(
     stream: np.ndarray, part: CorrelatedPart, column: np.ndarray, sites: int, j: int, work: ShiftWork
 ) -> None:
-    """gamma += c_j g', in which the terms are independent."""
+    """Draw g, whose terms are independent, and add c_j g' to gamma in `part`. `column` is c_j."""
     for a in range(part.precisions.size):
         values = part.values[a]
         variance = 1.0 / (column[j] * (sites + part.precisions[a]))
@@ -103,7 +104,7 @@ def shift_beta(
     beta: np.ndarray,
     work: ShiftWork,
 ) -> None:
-    """Shift u and then gamma along each column of C. `work.pooled` is left holding u.
+    """Shift u and then gamma along each column of C. Overwrites `beta` and `part`, and leaves u in `work.pooled`.
 
     Meanwhile each species' u and z are moved by the excess of its prior mean over the first species', so that one
     mean serves all.

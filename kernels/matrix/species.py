@@ -35,7 +35,7 @@ class SpeciesRows(NamedTuple):
 
 
 def species_rows(latent: np.ndarray, beta: np.ndarray, thresholds: np.ndarray) -> SpeciesRows:
-    """The rows share `latent` and `thresholds`, and have a copy of `beta`."""
+    """Return the rows of a chain, which share `latent` and `thresholds` and have a padded copy of `beta`."""
     species, terms = beta.shape
     padded_beta = aligned_zeros((species, padded(terms + 1)))
     padded_beta[:, :terms] = beta
@@ -44,6 +44,7 @@ def species_rows(latent: np.ndarray, beta: np.ndarray, thresholds: np.ndarray) -
 
 @lean
 def set_residuals(rows: SpeciesRows, design: np.ndarray, j: int) -> None:
+    """Overwrite species j's row of `rows.residuals` with z - beta'x."""
     residuals = rows.residuals[j]
     combine(rows.beta[j], design, residuals, False)
     for i in range(0, residuals.size, LANES):
@@ -69,12 +70,14 @@ def new_conditional(species: int, length: int) -> Conditional:
 
 @inner
 def _set_mean(conditional: Conditional, design: np.ndarray, beta: np.ndarray) -> None:
+    """Overwrite `conditional.mean` with the offset plus beta'x."""
     vectors.copy(conditional.mean, conditional.offset)
     combine(beta, design, conditional.mean, True)
 
 
 @lean
 def set_conditional(out: Conditional, rows: SpeciesRows, design: np.ndarray, omega: np.ndarray, j: int) -> None:
+    """Overwrite `out` with the law of species j's z, given the residuals of the other species."""
     for k in range(len(omega)):
         out.weights[k] = -omega[j, k]
     out.weights[j] = 0.0
@@ -108,7 +111,10 @@ def _expand_posterior(
     derivatives: np.ndarray,
     out: np.ndarray,
 ) -> float:
-    """The log posterior of `beta`, which gives this `mean`, with z integrated out. `out` gets its expansion."""
+    """Return the log posterior of `beta`, with z integrated out, and write its expansion to `out`.
+
+    `mean` is the mean of z under that beta. Overwrites `derivatives`.
+    """
     terms = len(design)
     value = expand(cells, mean, derivatives)
     slopes = derivatives[:1]
@@ -127,7 +133,7 @@ def _expand_posterior(
 
 @inline
 def _eliminate(work: BetaWork, terms: int) -> float:
-    """Make the expansion ready to draw from, and return the log of its integral."""
+    """Overwrite `work.eliminated` with the expansion made ready to draw from, and return the log of its integral."""
     vectors.copy(work.eliminated, work.expansion)
     gaussian.eliminate(work.eliminated, 0, terms, terms)
     return gaussian.log_integral(work.eliminated, 0, terms, terms)
@@ -145,9 +151,10 @@ def move_beta(
     accepted: np.ndarray,
     failed: np.ndarray,
 ) -> None:
-    """Metropolis-Hastings with z integrated out, proposing from the expansion at the current point (Gamerman 1997).
+    """Update one species' `beta` and `conditional.mean` by Metropolis-Hastings, with z integrated out.
 
-    An expansion fails if rounding leaves it without a finite integral. The proposal is then rejected.
+    The proposal comes from the expansion at the current point (Gamerman 1997). An expansion fails if rounding leaves
+    it without a finite integral, and the proposal is then rejected. `accepted` and `failed` count the two events.
     """
     terms = len(design)
     mean = conditional.mean
@@ -183,7 +190,7 @@ def stretch_species(
     j: int,
     accepted: np.ndarray,
 ) -> None:
-    """Parameter expansion (Liu and Wu 1999): multiply z, beta and the thresholds by a draw of their common scale."""
+    """Multiply species j's z, beta and thresholds in `rows` by a draw of their common scale (Liu and Wu 1999)."""
     terms = prior.mean.size
     beta = rows.beta[j]
     residuals = rows.residuals[j]

@@ -21,7 +21,7 @@ BATCH = 4
 
 
 class Spectrum(NamedTuple):
-    level: float
+    common: float
     """delta*."""
     extra: np.ndarray
     """e_j, not negative. The first belongs to the eigenvalue 0 and has no effect."""
@@ -31,7 +31,7 @@ class Spectrum(NamedTuple):
 
 @kernel
 def shifted_laplacian(omega: np.ndarray) -> np.ndarray:
-    """L - 11'/p. It differs from L only in the constant eigenvector, whose eigenvalue -1 keeps it first."""
+    """Return L - 11'/p, for the Laplacian L of |Omega|. Only the constant eigenvector changes its eigenvalue, to -1."""
     size = len(omega)
     out = np.empty((size, size))
     for i in range(size):
@@ -46,7 +46,7 @@ def shifted_laplacian(omega: np.ndarray) -> np.ndarray:
 
 @kernel
 def average_slope(omega: np.ndarray, spectrum: Spectrum, weight: float) -> None:
-    """Move f by `weight` toward the gradient of F in |omega_ij|, which is sum_m e_m (v_mi - v_mj)^2."""
+    """Move `spectrum.slope` by `weight` toward the gradient of F in |omega_ij|, sum_m e_m (v_mi - v_mj)^2."""
     laplacian = shifted_laplacian(omega)
     if spectrum.extra.sum() == 0.0 or not math.isfinite(laplacian.sum()):
         return
@@ -62,7 +62,7 @@ def average_slope(omega: np.ndarray, spectrum: Spectrum, weight: float) -> None:
 
 @kernel
 def remainder(omega: np.ndarray, spectrum: Spectrum) -> float:
-    """h = F - sum_{i<j} f_ij |omega_ij|. Without extra weights, F and f are 0."""
+    """Return h = F - sum_{i<j} f_ij |omega_ij|, what the linear function misses. Without extra weights it is 0."""
     if spectrum.extra.sum() == 0.0:
         return 0.0
     laplacian = shifted_laplacian(omega)
@@ -79,10 +79,10 @@ def remainder(omega: np.ndarray, spectrum: Spectrum) -> float:
 
 @inner
 def set_spectral_rates(spectrum: Spectrum, rates: np.ndarray) -> None:
-    """r_ij = 2 delta* + f_ij."""
+    """Overwrite `rates` with the lasso's rate for each entry of Omega, r_ij = 2 delta* + f_ij."""
     for i in range(len(rates)):
         for k in range(len(rates)):
-            rates[i, k] = 2.0 * spectrum.level + spectrum.slope[i, k]
+            rates[i, k] = 2.0 * spectrum.common + spectrum.slope[i, k]
 
 
 class SpectralWork(NamedTuple):
@@ -101,7 +101,10 @@ def new_spectral_work(size: int) -> SpectralWork:
 
 @kernel
 def accept_or_restore(stream: np.ndarray, matrix: Precision, spectrum: Spectrum, work: SpectralWork) -> bool:
-    """Test a move that was reversible under the linear function. Save it and return True, or undo it."""
+    """Test a move of `matrix` that was reversible under the linear function, and return whether it stands.
+
+    If so it overwrites the saved matrices in `work`, and otherwise they overwrite it.
+    """
     proposed = remainder(matrix.omega, spectrum)
     if math.log(uniform(stream)) > work.saved_remainder[0] - proposed:
         copy_matrix(matrix.omega, work.saved.omega)
@@ -115,7 +118,7 @@ def accept_or_restore(stream: np.ndarray, matrix: Precision, spectrum: Spectrum,
 
 @kernel
 def save(stream: np.ndarray, matrix: Precision, spectrum: Spectrum, work: SpectralWork) -> None:
-    """Save Omega and C before a first move, by a test that must accept."""
+    """Save Omega and C in `work` before a first move, by a test that must accept."""
     work.saved_remainder[0] = math.inf
     accept_or_restore(stream, matrix, spectrum, work)
 
@@ -130,7 +133,7 @@ def update_rows_in_batches(
     row_work: RowWork,
     accepted: np.ndarray,
 ) -> None:
-    """Update every row once, in random batches."""
+    """Update every row of `matrix` once, in random batches whose tests are counted in `accepted`."""
     size = work.order.size
     set_spectral_rates(spectrum, target.rates)
     for j in range(size):

@@ -37,7 +37,7 @@ PRIOR_HOLD = 100
 """The most sweeps for which the parameters of Omega's prior are held while Omega forms."""
 
 RATES = ("accept_beta", "failed_expansions", "accept_thresholds", "accept_stretch", "accept_levels")
-_BETA, _FAILED, _THRESHOLDS, _STRETCH, _LEVELS = range(len(RATES))
+_BETA, _FAILED, _THRESHOLDS, _STRETCH, _PENALTIES = range(len(RATES))
 """The rows of the tally."""
 
 
@@ -109,6 +109,7 @@ class MatrixDraws(NamedTuple):
 
 @inner
 def _set_scatter(residuals: np.ndarray, is_site: np.ndarray, gram: np.ndarray, out: np.ndarray) -> None:
+    """Overwrite `out` with the species' cross products of residuals, over the lanes that are sites."""
     weighted_gram(residuals, is_site, gram, 0)
     for j in range(len(out)):
         for k in range(j, len(out)):
@@ -127,7 +128,7 @@ def run(
     sweeps: Sweeps,
     out: MatrixDraws,
 ) -> None:
-    """Run `sweeps` in place. Without traits or a tree, `trait_prior` is None."""
+    """Run `sweeps`, overwriting `chain` and writing the draws to `out`. Without traits or a tree `niches` is None."""
     key, rows, matrix, blocks, ridge, prior, pool, part, tally = chain
     omega = matrix.omega
     species = len(omega)
@@ -183,7 +184,7 @@ def run(
         if not is_held(sweep, sweeps.warmup, PRIOR_HOLD):
             if has_blocks:
                 fiedler.update_labels(stream, omega, blocks, priors.blocks, work.blocks)
-                fiedler.update_levels(stream, omega, blocks, priors.blocks, tally[_LEVELS])
+                fiedler.update_penalties(stream, omega, blocks, priors.blocks, tally[_PENALTIES])
             else:
                 ridge[0] = draw_ridge(stream, omega, priors.matrix.ridge_mean)
 

@@ -21,7 +21,7 @@ class TauTarget(NamedTuple):
 
 @lean
 def draw_tau(stream: np.ndarray, n: float, a: float, b: float) -> float:
-    """Draw from tau^n exp(-a tau^2 / 2 - b tau), by rejection (Devroye 1986, section II.3).
+    """Return a draw from the density tau^n exp(-a tau^2 / 2 - b tau), by rejection (Devroye 1986, section II.3).
 
     For a collinear variable, b is far below 0. A Gamma envelope is then rarely accepted, but a normal one is.
     """
@@ -40,7 +40,7 @@ def draw_tau(stream: np.ndarray, n: float, a: float, b: float) -> float:
 
 @lean
 def update_tau(stream: np.ndarray, tau: np.ndarray, omega: np.ndarray, target: TauTarget) -> None:
-    """A Gibbs draw of each tau_j in turn."""
+    """Overwrite each tau_j in turn with a Gibbs draw."""
     for j in range(tau.size):
         rate = target.rate
         for k in range(tau.size):
@@ -51,7 +51,7 @@ def update_tau(stream: np.ndarray, tau: np.ndarray, omega: np.ndarray, target: T
 
 @inner
 def scale_scatter(scatter: np.ndarray, tau: np.ndarray, out: np.ndarray) -> None:
-    """out = T Y'Y T, which is all that Omega sees of the data."""
+    """Overwrite `out` with T Y'Y T, which is all that Omega sees of the data."""
     for j in range(tau.size):
         for k in range(tau.size):
             out[j, k] = tau[j] * tau[k] * scatter[j, k]

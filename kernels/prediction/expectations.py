@@ -1,10 +1,8 @@
-"""What a normal latent value implies for each type of response.
+"""What a normal latent value implies for each type of response, and the two loops in which maps spend their time.
 
 `latent` (site, species, lane) holds means, and `inverse_sd` one over their standard deviation. Where that is the same
 throughout, it may have one site, or one vector of lanes. A lane is a posterior draw or a particle, with its own `scale`
 (species, lane) and `edges` (species, edge, lane).
-
-The two loops over cells, species and draws that a map of presences spends its time in.
 """
 
 import math
@@ -38,18 +36,19 @@ class Rates(NamedTuple):
 
 @inline
 def _of_lanes(cell: np.ndarray, k: int) -> Vector:
+    """Return the vector of lanes that starts at k, or the only one if `cell` has just one."""
     return load(cell, min(k, cell.size - LANES))
 
 
 @inline
 def _positive_part(t: Vector) -> Vector:
-    """E max(t + e, 0) for a standard normal e."""
+    """Return E max(t + e, 0) for a standard normal e."""
     return maximum(t, 0.0) + fast.bell(t) * maximum(fast.DENSITY_AT_0 - abs(t) * fast.scaled_tail(abs(t)), 0.0)
 
 
 @inline
 def _link(rate: float, rates: Rates, j: int) -> float:
-    """The link of species j: a Box-Cox power of the rate, or its log up to the ceiling and the tangent beyond."""
+    """Return species j's link of a rate: its Box-Cox power, or its log up to the ceiling and the tangent beyond."""
     if rates.power:
         return rates.log_centres[j] + math.expm1(rates.power * (math.log(rate) - rates.log_centres[j])) / rates.power
     ceiling = rates.ceilings[j]
@@ -61,7 +60,7 @@ def _link(rate: float, rates: Rates, j: int) -> float:
 
 @inline
 def _weight_of_term(count: int) -> float:
-    """The Euler-Maclaurin correction to the midpoint rule moves 1 / 24 from term K to term K + 1."""
+    """Return the weight of P(T > count - 1/2) in a count's mean. Euler-Maclaurin moves 1 / 24 from K to K + 1."""
     if count < _SUMMED_COUNTS:
         return 1.0
     if count == _SUMMED_COUNTS:
@@ -71,7 +70,10 @@ def _weight_of_term(count: int) -> float:
 
 @inline
 def _excess_of_log(centre: Vector, sd: Vector, effort: float, start: float, ceiling: float) -> Vector:
-    """E max(T - K, 0) for a link sd (centre + e), in closed form on each side of the ceiling. T is K at `start`."""
+    """Return E max(T - K, 0), where T is the effort times the rate whose log link is sd (centre + e).
+
+    It has a closed form on each side of the ceiling. `start` is the link at which T is K.
+    """
     top = effort * math.exp(ceiling)
     low = start / sd - centre
     high = ceiling / sd - centre
@@ -84,7 +86,7 @@ def _excess_of_log(centre: Vector, sd: Vector, effort: float, start: float, ceil
 
 @inline
 def _excess_of_power(centre: Vector, sd: Vector, effort: float, start: float, rates: Rates, j: int) -> Vector:
-    """The same where T is a multiple of (shift + e)^(1 / p), by Gauss-Legendre quadrature over e.
+    """Return E max(T - K, 0) as `_excess_of_log` does, but under a Box-Cox link, by Gauss-Legendre quadrature.
 
     T phi(e) falls at least as fast as phi on each side of its mode, so the nodes need reach no further than for phi.
     """
@@ -110,7 +112,9 @@ def _excess_of_power(centre: Vector, sd: Vector, effort: float, start: float, ra
 def _mean_counts(
     latent: np.ndarray, inverse_sd: np.ndarray, scale: np.ndarray, effort: float, rates: Rates, j: int, out: np.ndarray
 ) -> None:
-    """With T the effort times the rate, E round(T) is the sum of P(T > k - 1/2) over k >= 1. Past the first K terms,
+    """Write to `out` the expected count of species j at one site, in each lane.
+
+    With T the effort times the rate, E round(T) is the sum of P(T > k - 1/2) over k >= 1. Past the first K terms,
     that sum is the midpoint rule for E max(T - K, 0).
     """
     start = _link(_SUMMED_COUNTS / effort, rates, j)
@@ -132,7 +136,7 @@ def _mean_counts(
 
 @inline
 def _mean_class(z: Vector, inverse_sd: Vector, classes: np.ndarray, edges: np.ndarray, j: int, k: int) -> Vector:
-    """The lowest class of species j, plus each step up times the chance of passing its cut point."""
+    """Return species j's expected class: the lowest, plus each step up times the chance of passing its cut point."""
     value = splat(classes[j, 0])
     for cut in range(1, classes.shape[1]):
         step = classes[j, cut] - classes[j, cut - 1]
@@ -153,7 +157,7 @@ def means(
     effort: np.ndarray,
     out: np.ndarray,
 ) -> None:
-    """The expected response, in the user's units."""
+    """Write to `out` the expected response for each site, species and lane, in the user's units."""
     sites, species, lanes = latent.shape
     for i in range(sites):
         for j in range(species):
@@ -188,7 +192,7 @@ def means(
 def chances_above(
     latent: np.ndarray, inverse_sd: np.ndarray, scale: np.ndarray, threshold: np.ndarray, out: np.ndarray
 ) -> None:
-    """P(scale z > threshold), with a threshold for each site and species."""
+    """Write to `out` P(scale z > threshold) in each lane, with a threshold for each site and species."""
     sites, species, lanes = latent.shape
     for i in range(sites):
         for j in range(species):
@@ -200,7 +204,7 @@ def chances_above(
 
 @inline
 def _latent_end(end: float, scale: np.ndarray, edges: np.ndarray, kind: int, j: int, k: int) -> Vector:
-    """The value of z at one end of an observation. With classes the end is an index into `edges`, and else a link."""
+    """Return z at one `end` of an observation. With classes the end is an index into `edges`, and else a link."""
     if kind in (PRESENCE, ORDINAL):
         return load(edges, (j, int(end), k))
     return end / load(scale, (j, k))
@@ -216,7 +220,7 @@ def chances_below(
     ends: np.ndarray,
     out: np.ndarray,
 ) -> None:
-    """The probability below one end of each observation."""
+    """Write to `out` the probability, in each lane, of falling below one of the `ends` of each observation."""
     sites, species, lanes = latent.shape
     for i in range(sites):
         for j in range(species):
@@ -237,7 +241,7 @@ def log_chances(
     high: np.ndarray,
     out: np.ndarray,
 ) -> None:
-    """The log probability, or density, of each observation."""
+    """Write to `out` each lane's log probability of each observation, or its log density where `low` is `high`."""
     sites, species, lanes = latent.shape
     for i in range(sites):
         for j in range(species):
@@ -261,7 +265,7 @@ SITES_AT_ONCE = 4 * LANES
 
 @lean
 def summed_chances(design: np.ndarray, beta: np.ndarray, out: np.ndarray) -> None:
-    """The sum over draws of Phi(x'beta), as (species, site).
+    """Write to `out` (species, site) the sum over draws of Phi(x'beta).
 
     `design` is (term, site), padded to `SITES_AT_ONCE`, and `beta` is (species, draw, term). The latent values stay in
     registers, so this is twice as fast as a matrix product followed by `expectations.chances_above`.
@@ -290,7 +294,7 @@ def summed_chances(design: np.ndarray, beta: np.ndarray, out: np.ndarray) -> Non
 
 @lean
 def compare(before: np.ndarray, after: np.ndarray, areas: np.ndarray, sites: np.ndarray, species: np.ndarray) -> None:
-    """Sum the first probability, its gain and its loss, from two arrays of (site, species, lane). NaN counts as 0.
+    """Sum the probability `before`, its gain and its loss `after`. Both are (site, species, lane), and NaN is 0.
 
     `sites` (site, 3, lane) gets the sums over species. Those over sites, weighted by `areas`, are added to `species`.
     """

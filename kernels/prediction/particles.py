@@ -39,16 +39,16 @@ _SMALLEST_SHARE = 1.0 / 30.0
 
 
 class _Particles(NamedTuple):
-    """Particles at several levels, each of which has seen more species than the one before."""
+    """Particles at several depths, each of which has seen more species than the one before."""
 
     means: np.ndarray
-    """(level, species, particle). A species that has been seen holds its drawn residual."""
+    """(depth, species, particle). A species that has been seen holds its drawn residual."""
     covariance: np.ndarray
-    """(level, species, species and a vector more), since an update may run past the species that still matter."""
+    """(depth, species, species and a vector more), since an update may run past the species that still matter."""
     log_weights: np.ndarray
-    """(level, particle)."""
+    """(depth, particle)."""
     weights: np.ndarray
-    """Those of one level, summing to 1. Resampling uses them up."""
+    """Those of one depth, summing to 1. Resampling uses them up."""
     parents: np.ndarray
 
 
@@ -62,11 +62,12 @@ class _Cell(NamedTuple):
 
 
 @kernel
-def _particles_for(levels: int, species: int, count: int) -> _Particles:
+def _particles_for(depths: int, species: int, count: int) -> _Particles:
+    """Return zeroed room for `count` particles at each of so many `depths`."""
     return _Particles(
-        means=np.zeros((levels, species, count), np.float32),
-        covariance=np.zeros((levels, species, (species // LANES + 2) * LANES), np.float32),
-        log_weights=np.zeros((levels, count), np.float32),
+        means=np.zeros((depths, species, count), np.float32),
+        covariance=np.zeros((depths, species, (species // LANES + 2) * LANES), np.float32),
+        log_weights=np.zeros((depths, count), np.float32),
         weights=np.zeros(count, np.float32),
         parents=np.zeros(count, np.uint32),
     )
@@ -78,8 +79,11 @@ def _is_unknown(low: float, high: float) -> bool:
 
 
 @inner
-def _resample(particles: _Particles, level: int, start: int, stop: int, u: float) -> None:
-    """Systematic resampling (Kitagawa 1996) of the species from `start` to `stop`, by `particles.weights`."""
+def _resample(particles: _Particles, depth: int, start: int, stop: int, u: float) -> None:
+    """Overwrite the particles' means of the species from `start` to `stop` with a resample by their weights.
+
+    It is systematic resampling (Kitagawa 1996), with the uniform number u.
+    """
     count = particles.parents.size
     log_weight = -math.log(count)
     parent = 0
@@ -89,10 +93,10 @@ def _resample(particles: _Particles, level: int, start: int, stop: int, u: float
             parent += 1
             reached += particles.weights[parent]
         particles.parents[p] = parent
-        particles.log_weights[level, p] = log_weight
+        particles.log_weights[depth, p] = log_weight
     old = particles.weights
     for k in range(start, stop):
-        row = particles.means[level, k]
+        row = particles.means[depth, k]
         for p in range(0, count, LANES):
             store(old, p, load(row, p))
         for p in range(count):
@@ -111,7 +115,7 @@ def _subtract_outer(covariance: np.ndarray, j: int, start: int, stop: int, facto
 
 @inline
 def _draw_in_interval(cell: _Cell, centre: Vector, inverse_sd: float, u: Vector) -> Vector:
-    """The u-quantile of a truncated normal. An interval above the centre is mirrored, where Phi is precise."""
+    """Return the u-quantile of a normal truncated to the cell. An upper interval is mirrored, for precision."""
     low = (cell.low - centre) * inverse_sd
     high = (cell.high - centre) * inverse_sd
     mirrored = low + high > 0.0
@@ -126,15 +130,15 @@ def _draw_in_interval(cell: _Cell, centre: Vector, inverse_sd: float, u: Vector)
 
 
 @inner
-def _condition(particles: _Particles, level: int, j: int, start: int, stop: int, cell: _Cell, key: np.uint64) -> float:
-    """Draw residual j in its interval, and update the species from `start` to `stop`, which lie next to it.
+def _condition(particles: _Particles, depth: int, j: int, start: int, stop: int, cell: _Cell, key: np.uint64) -> float:
+    """Draw each particle's residual j in its interval, and return the log of the mean weight.
 
-    Return the log of the mean weight.
+    Overwrites the weights at this depth, and the law of the species from `start` to `stop`, which lie next to j.
     """
     count = particles.parents.size
-    means = particles.means[level]
-    log_weights = particles.log_weights[level]
-    variance = max(particles.covariance[level, j, j], _SMALLEST_VARIANCE)
+    means = particles.means[depth]
+    log_weights = particles.log_weights[depth]
+    variance = max(particles.covariance[depth, j, j], _SMALLEST_VARIANCE)
     widening = 1.0 / max(1.0 - cell.precision * variance, 1e-3)
     free_variance = variance * widening  # Without the look-ahead factor.
     inverse_sd = 1.0 / math.sqrt(free_variance)
@@ -154,7 +158,7 @@ def _condition(particles: _Particles, level: int, j: int, start: int, stop: int,
         store(log_weights, p, load(log_weights, p) - log_mean)
         squares = fma(load(particles.weights, p), load(particles.weights, p), squares)
     if total(squares) * count > 2.0:
-        _resample(particles, level, min(start, j), max(stop, j + 1), np.float64(lane(uniforms(key, count), 0)))
+        _resample(particles, depth, min(start, j), max(stop, j + 1), np.float64(lane(uniforms(key, count), 0)))
 
     # Draw the residual, and regress the others on it.
     for p in range(0, count, LANES):
@@ -164,8 +168,8 @@ def _condition(particles: _Particles, level: int, j: int, start: int, stop: int,
         store(means, (j, p), drawn)
         innovation = (drawn - mean) * (1.0 / variance)
         for k in range(start, stop):
-            store(means, (k, p), fma(innovation, particles.covariance[level, j, k], load(means, (k, p))))
-    _subtract_outer(particles.covariance[level], j, start, stop, 1.0 / variance)
+            store(means, (k, p), fma(innovation, particles.covariance[depth, j, k], load(means, (k, p))))
+    _subtract_outer(particles.covariance[depth], j, start, stop, 1.0 / variance)
 
     if cell.precision != 0.0:
         log_mean += 0.5 * math.log(widening)
@@ -176,7 +180,7 @@ def _condition(particles: _Particles, level: int, j: int, start: int, stop: int,
 
 @inner
 def _truncated_moments(low: float, high: float) -> tuple[float, float]:
-    """The mean and variance of a standard normal in an interval, roughly where it is very narrow or far out."""
+    """Return the mean and variance of a standard normal in an interval, roughly if that is very narrow or far out."""
     if high - low < 1e-3 or max(low, -high) > 30.0:
         return min(max(low, 0.0), high), 0.0
     log_mass = normal.log_interval(low, high)
@@ -194,7 +198,7 @@ def _look_ahead(
 ) -> tuple[float, float, float]:
     """Multiply the Gaussian by the factor that gives residual j the moments that its interval would (Minka 2001).
 
-    Return the factor's precision and shift, and the log of its mean.
+    Overwrites `mean` and `covariance`. Return the factor's precision and shift, and the log of its mean.
     """
     species = mean.size
     old_variance = np.float64(covariance[j, j])
@@ -219,6 +223,7 @@ def _look_ahead(
 
 @inline
 def _reorder(correlation: np.ndarray, order: np.ndarray, out: np.ndarray) -> None:
+    """Overwrite `out` with the correlation matrix of the species in this `order`, padded with zeros."""
     for k in range(order.size):
         for m in range(order.size):
             out[k, m] = correlation[order[k], order[m]]
@@ -228,6 +233,7 @@ def _reorder(correlation: np.ndarray, order: np.ndarray, out: np.ndarray) -> Non
 
 @inline
 def _start_at(particles: _Particles, mean: np.ndarray) -> None:
+    """Overwrite the particles at depth 0 with equally weighted copies of `mean`."""
     count = particles.parents.size
     for p in range(0, count, LANES):
         store(particles.log_weights, (0, p), splat(-math.log(count)))
@@ -237,7 +243,7 @@ def _start_at(particles: _Particles, mean: np.ndarray) -> None:
 
 @inline
 def _choose_particle(particles: _Particles, start: int, stop: int, key: np.uint64) -> int:
-    """Resample the species from `start` to `stop`, and pick one of the equally weighted particles."""
+    """Resample the species from `start` to `stop`, and return the number of a particle picked at random."""
     u = uniforms(key, 0)
     normalise(particles.log_weights[0], particles.weights)
     _resample(particles, 0, start, stop, np.float64(lane(u, 0)))
@@ -248,7 +254,7 @@ def _choose_particle(particles: _Particles, start: int, stop: int, key: np.uint6
 def complete(
     low: np.ndarray, high: np.ndarray, orders: np.ndarray, correlation: np.ndarray, count: int, keys: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The log of an unbiased estimate of each site's likelihood, and one joint draw of its unknown residuals.
+    """Return the log of an unbiased estimate of each site's likelihood, and one draw of its unknown residuals.
 
     Each site takes its species in its row of `orders`, which must put the unknown ones last.
     """
@@ -284,19 +290,19 @@ def complete(
 
 @inner
 def _keep_half(
-    particles: _Particles, level: int, start: int, stop: int, j: int, low: np.ndarray, high: np.ndarray, key: np.uint64
+    particles: _Particles, depth: int, start: int, stop: int, j: int, low: np.ndarray, high: np.ndarray, key: np.uint64
 ) -> tuple[int, int]:
-    """Copy these species from the level before, and condition the half that holds j on the other half.
+    """Copy these species from the depth before, and condition the half that holds j on the other half.
 
     Return the start and stop of the half that is kept.
     """
     for p in range(0, particles.parents.size, LANES):
-        store(particles.log_weights, (level, p), load(particles.log_weights, (level - 1, p)))
+        store(particles.log_weights, (depth, p), load(particles.log_weights, (depth - 1, p)))
         for k in range(start, stop):
-            store(particles.means, (level, k, p), load(particles.means, (level - 1, k, p)))
+            store(particles.means, (depth, k, p), load(particles.means, (depth - 1, k, p)))
     for k in range(start, stop):
         for m in range(start, stop, LANES):
-            store(particles.covariance, (level, k, m), load(particles.covariance, (level - 1, k, m)))
+            store(particles.covariance, (depth, k, m), load(particles.covariance, (depth - 1, k, m)))
     middle = (start + stop) // 2
     while start < middle < stop:
         if j >= middle:
@@ -307,7 +313,7 @@ def _keep_half(
             other = stop
         if not _is_unknown(low[other], high[other]):
             cell = _Cell(low[other], high[other], 0.0, 0.0)
-            _condition(particles, level, other, start, stop, cell, subkey(key, other))
+            _condition(particles, depth, other, start, stop, cell, subkey(key, other))
     return start, stop
 
 
@@ -315,7 +321,7 @@ def _keep_half(
 def leave_each_out(
     low: np.ndarray, high: np.ndarray, correlation: np.ndarray, count: int, key: np.uint64
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Each residual given the site's other species, as a normal mixture: means, weights and one deviation.
+    """Return the law of each residual given the site's other species, as a normal mixture: means, weights and sd.
 
     The species are halved again and again, and each half goes on with particles conditioned on the other. That
     takes S log S steps, and the particles that reach a species have never met its own value.
@@ -324,10 +330,10 @@ def leave_each_out(
     means = np.empty((sites, species, count), np.float32)
     weights = np.empty((sites, species, count), np.float32)
     spread = np.empty((sites, species))
-    levels = int(math.log2(species)) + 2
-    particles = _particles_for(levels, species, count)
-    starts = np.zeros(levels, np.int64)  # With `stops`, the species that each level still holds.
-    stops = np.zeros(levels, np.int64)
+    depths = int(math.log2(species)) + 2
+    particles = _particles_for(depths, species, count)
+    starts = np.zeros(depths, np.int64)  # With `stops`, the species that each depth still holds.
+    stops = np.zeros(depths, np.int64)
     known_before = np.zeros(species + 1, np.int64)
     stops[0] = species
     for k in range(species):
@@ -335,20 +341,22 @@ def leave_each_out(
             particles.covariance[0, k, m] = correlation[k, m]
     for i in range(sites):
         for j in range(species):
-            known_before[j + 1] = known_before[j] + (not _is_unknown(low[i, j], high[i, j]))
-        level = 0
+            known_before[j + 1] = known_before[j]
+            if not _is_unknown(low[i, j], high[i, j]):
+                known_before[j + 1] += 1
+        depth = 0
         for j in range(species):
-            while j >= stops[level]:
-                level -= 1
-            start = starts[level]
-            stop = stops[level]
+            while j >= stops[depth]:
+                depth -= 1
+            start = starts[depth]
+            stop = stops[depth]
             while stop - start > 1 and known_before[stop] > known_before[start]:
-                level += 1
-                start, stop = _keep_half(particles, level, start, stop, j, low[i], high[i], key)
-                starts[level] = start
-                stops[level] = stop
-            spread[i, j] = math.sqrt(max(particles.covariance[level, j, j], _SMALLEST_VARIANCE))
-            normalise(particles.log_weights[level], weights[i, j])
+                depth += 1
+                start, stop = _keep_half(particles, depth, start, stop, j, low[i], high[i], key)
+                starts[depth] = start
+                stops[depth] = stop
+            spread[i, j] = math.sqrt(max(particles.covariance[depth, j, j], _SMALLEST_VARIANCE))
+            normalise(particles.log_weights[depth], weights[i, j])
             for p in range(0, count, LANES):
-                store(means, (i, j, p), load(particles.means, (level, j, p)))
+                store(means, (i, j, p), load(particles.means, (depth, j, p)))
     return means, weights, spread

@@ -95,6 +95,7 @@ class _Work(NamedTuple):
 
 @kernel
 def _work_for(loadings: np.ndarray, own_variance: np.ndarray, places: np.ndarray) -> _Work:
+    """Return the work arrays for one draw's loadings and own variances, with the species at these `places`."""
     species, factors = loadings.shape
     members = -(-species // _GROUPS)
     entries = entry(factors, factors) + 1
@@ -131,11 +132,12 @@ def _work_for(loadings: np.ndarray, own_variance: np.ndarray, places: np.ndarray
 
 @inner
 def _set_ends(work: _Work, low: np.ndarray, high: np.ndarray) -> None:
-    """The lanes and members that are left over know nothing."""
+    """Overwrite `work.ends` with a tile's observations. The lanes and members that are left over know nothing."""
     sites, species = low.shape
     for place in range(_GROUPS * work.ends.shape[1]):
         ends = work.ends[place % _GROUPS, place // _GROUPS]
-        for i in range(sites * (place < species), TILE):
+        first_unknown = sites if place < species else 0
+        for i in range(first_unknown, TILE):
             ends[_LOW, i] = -FAR
             ends[_HIGH, i] = FAR
             ends[_WIDTH, i] = FAR
@@ -156,7 +158,7 @@ def _set_ends(work: _Work, low: np.ndarray, high: np.ndarray) -> None:
 def _start_tile(
     work: _Work, low: np.ndarray, high: np.ndarray, covariances: np.ndarray, inflations: np.ndarray
 ) -> None:
-    """Take up to TILE sites, with no terms yet."""
+    """Set `work` to up to TILE sites: their observations and the prior of their scores, with no terms yet."""
     sites = len(low)
     factors = work.loadings.shape[2]
     _set_ends(work, low, high)
@@ -172,8 +174,9 @@ def _start_tile(
         for i in range(sites):
             work.inflations[i] = inflations[i]
             for k in range(factors):
-                for m in range(k + 1):
-                    system[entry(k, m), i] = covariances[i, k, m] + _JITTER * (k == m)
+                for m in range(k):
+                    system[entry(k, m), i] = covariances[i, k, m]
+                system[entry(k, k), i] = covariances[i, k, k] + _JITTER
         solve(system, work.solved, work.columns)
         set_scaled(system, work.solved, -1.0)
         for lane in range(0, TILE, LANES):
@@ -182,6 +185,7 @@ def _start_tile(
 
 @inner
 def _set_marginals(work: _Work, halving: int, group: int) -> None:
+    """Overwrite `work.marginals` with the variance and mean of f for a group's members, under this halving's terms."""
     factors = work.loadings.shape[2]
     pairs = work.squares.shape[2]
     solve(work.systems[halving], work.solved, work.columns)
@@ -195,7 +199,7 @@ def _set_marginals(work: _Work, halving: int, group: int) -> None:
 
 @inline
 def _cavity(marginals: np.ndarray, terms: np.ndarray, member: int, lane: int) -> tuple[Vector, Vector]:
-    """The mean and variance of f without the member's own term."""
+    """Return the mean and variance of a member's f without its own term."""
     variance = maximum(load(marginals, (_VARIANCE, member, lane)), 0.0)
     widening = 1.0 / maximum(1.0 - load(terms, (_PRECISION, member, lane)) * variance, 1e-6)
     mean = load(marginals, (_MEAN, member, lane)) - load(terms, (_PULL, member, lane)) * variance
@@ -204,7 +208,7 @@ def _cavity(marginals: np.ndarray, terms: np.ndarray, member: int, lane: int) ->
 
 @inline
 def _standard_ends(work: _Work, ends: np.ndarray, member: int, lane: int) -> tuple[Vector, Vector, Vector]:
-    """The ends and width of an observation, in the standard units of its law under the cavity."""
+    """Return the ends and width of an observation, in the standard units of its law under the cavity."""
     mean = load(work.marginals, (_MEAN, member, lane))
     inverse_sd = load(work.cells, (member, _INVERSE_SD, lane))
     low = (load(ends, (member, _LOW, lane)) - mean) * inverse_sd
@@ -216,7 +220,7 @@ def _standard_ends(work: _Work, ends: np.ndarray, member: int, lane: int) -> tup
 def _expand(
     low: Vector, high: Vector, width: Vector, is_bounded: Vector, needs_log: bool
 ) -> tuple[Vector, Vector, Vector]:
-    """`expand_interval`, at a third of its cost where no lane has two finite ends."""
+    """Return what `expand_interval` does, at a third of its cost where no lane has two finite ends."""
     is_above = low > -high
     inside = where(is_above, -low, high)
     tail = fast.scaled_tail(abs(inside))
@@ -245,9 +249,9 @@ def _add_changes(work: _Work, system: np.ndarray, group: int, changes: np.ndarra
 
 @inner
 def _refit(work: _Work, halving: int, group: int, is_scored: bool) -> None:
-    """Refit a group's terms. If `is_scored`, add to `constants`.
+    """Overwrite a group's terms with new fits, and update the system. If `is_scored`, add to `work.constants`.
 
-    The CPU overlaps the turns of a short loop better than those of a long one, so the work takes several.
+    The CPU overlaps the iterations of a short loop better than those of a long one, so the work takes several loops.
     """
     _set_marginals(work, halving, group)
     terms = work.terms[halving, group]
@@ -295,7 +299,7 @@ def _refit(work: _Work, halving: int, group: int, is_scored: bool) -> None:
 
 @inner
 def _set_skews(work: _Work, group: int, skews: np.ndarray) -> None:
-    """Of the group just refitted: the third cumulant of f under its likelihood and cavity, over its variance cubed."""
+    """Write to `skews`, for the group just refitted, each f's third cumulant over its variance cubed."""
     for member in range(len(skews)):
         for lane in range(0, TILE, LANES):
             low, high, _ = _standard_ends(work, work.ends[group], member, lane)
@@ -310,7 +314,7 @@ def _set_skews(work: _Work, group: int, skews: np.ndarray) -> None:
 
 @inner
 def _longest_step(work: _Work, mean: np.ndarray) -> float:
-    """How far the mean of w has come from `earlier_mean`, in its deviations, at the site where that is furthest."""
+    """Return how far the `mean` of w has moved in this sweep, in its deviations, at the site where that is most."""
     most = splat(0.0)
     for lane in range(0, TILE, LANES):
         square = splat(0.0)
@@ -325,7 +329,7 @@ def _longest_step(work: _Work, mean: np.ndarray) -> float:
 
 @inner
 def _settle(work: _Work, last_step: float, skews: np.ndarray) -> None:
-    """Sweep until no site moves much, and add to the log likelihood. Set `skews`, unless it is empty."""
+    """Refit all terms until no site moves by `last_step`, and add to `work.log_likelihood`. Set any `skews`."""
     members = work.loadings.shape[1]
     mean = work.solved[work.squares.shape[2] : -1]
     solve(work.systems[0], work.solved, work.columns)
@@ -354,15 +358,16 @@ def log_likelihood(
     inflations: np.ndarray,
     start: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Each site's log likelihood, and the terms from which like draws can `start`.
+    """Return each site's log likelihood, and the terms from which like draws can `start`.
 
     With an empty `start`, the skewness is allowed for. With another it is not, and no terms are returned.
     """
     out = np.empty(len(low))
     work = _work_for(loadings, own_variance, np.arange(len(loadings)))
     is_precise = start.size == 0
-    skews = tile_rows(is_precise * _GROUPS * work.loadings.shape[1])
-    settled = np.empty((is_precise * -(-len(low) // TILE), work.terms[0].size), np.float32)
+    skews = tile_rows(_GROUPS * work.loadings.shape[1] if is_precise else 0)
+    tiles = -(-len(low) // TILE)
+    settled = np.empty((tiles if is_precise else 0, work.terms[0].size), np.float32)
     for first in range(0, len(low), TILE):
         tile = slice(first, first + TILE)
         _start_tile(work, low[tile], high[tile], covariances[tile], inflations[tile])
@@ -382,7 +387,7 @@ def log_likelihood(
 
 @inner
 def _halve(work: _Work, halving: int, group: int) -> None:
-    """Of the groups that were left out before, take in the half that lacks `group`.
+    """Set this halving's terms: those of the one before, and of the groups it left out the half that lacks `group`.
 
     Then refit all that are in, unless only one group came, which moves them too little to pay for it.
     """
@@ -408,7 +413,7 @@ def leave_each_out(
     inflations: np.ndarray,
     places: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The mean and deviation of each residual given the site's other species, as species by padded sites.
+    """Return the mean and sd of each residual given the site's other species, as species by padded sites.
 
     The other groups' terms are fitted without a group, and then its own in one step. So a species' value enters no
     term but its own, which its cavity lacks. Leaving out a half, a quarter and an eighth in turn shares the work.

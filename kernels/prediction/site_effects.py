@@ -28,7 +28,7 @@ def add_effects(
 ) -> None:
     """Add each site's weighted `intercepts` and its `scores` times the `loadings` to `means` (site, species, lane).
 
-    Its variance is the `noise`, plus the `unknown` share of the `variances` of each part.
+    Overwrites `inverse_sd`. The variance is the `noise`, plus the `unknown` share of the `variances` of each part.
     """
     sites, species, lanes = means.shape
     for i in range(sites):
@@ -48,7 +48,7 @@ def add_effects(
 
 @inline
 def _end_of_run(neighbours: np.ndarray, first: int) -> int:
-    """The first later site with other neighbours."""
+    """Return the first site after `first` that has other neighbours."""
     for i in range(first + 1, len(neighbours)):
         for a in range(neighbours.shape[1]):
             if neighbours[i, a] != neighbours[first, a]:
@@ -58,6 +58,7 @@ def _end_of_run(neighbours: np.ndarray, first: int) -> int:
 
 @inner
 def _set_distances(points: np.ndarray, members: np.ndarray, between: np.ndarray) -> None:
+    """Overwrite the upper triangle of `between` with the distances among the points of these `members`."""
     for a in range(members.size):
         for b in range(a + 1, members.size):
             square = 0.0
@@ -68,7 +69,7 @@ def _set_distances(points: np.ndarray, members: np.ndarray, between: np.ndarray)
 
 @inline
 def _explained(systems: np.ndarray, covariances: np.ndarray) -> tuple[Vector, Vector]:
-    """c'C^-1 means and c'C^-1 c, by eliminating the `covariances` c as `systems` has the means."""
+    """Return c'C^-1 means and c'C^-1 c, where `systems` has C eliminated. Uses up the `covariances` c."""
     size = len(covariances)
     mean = splat(0.0)
     explained = splat(0.0)
@@ -92,7 +93,7 @@ def krige(
     shares: np.ndarray,
     ranges: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The mean and variance of eps at new sites, given its mean over the `counts` sites of their neighbouring places.
+    """Return the mean and variance of eps at new sites, given its means over the `counts` sites of nearby places.
 
     Each lane is a field with the covariance share exp(-distance / range), and a nugget that makes its variance 1.
     Consecutive sites with the same neighbours share one factorisation, which is most of the cost.

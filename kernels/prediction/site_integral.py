@@ -51,6 +51,7 @@ class _Work(NamedTuple):
 
 @kernel
 def _work_for(loadings: np.ndarray, own_variance: np.ndarray, nodes: np.ndarray) -> _Work:
+    """Return the work arrays for one draw's loadings and own variances, and a cubature rule."""
     species, factors = loadings.shape
     count = nodes.shape[1]
     width = -(-species // LANES) * LANES
@@ -82,6 +83,7 @@ def _work_for(loadings: np.ndarray, own_variance: np.ndarray, nodes: np.ndarray)
 
 @inner
 def _set_site(work: _Work, root: np.ndarray, inflation: float) -> None:
+    """Overwrite the loadings and inverse sds in `work` with those of a site with this `root` and `inflation`."""
     shrinkage = 1.0 / math.sqrt(inflation)
     for j in range(work.inverse_sd.size):
         work.inverse_sd[j] = work.common_inverse_sd[j] * shrinkage
@@ -95,7 +97,7 @@ def _set_site(work: _Work, root: np.ndarray, inflation: float) -> None:
 
 @inline
 def expand_interval(low: Vector, high: Vector, width: Vector) -> tuple[Vector, Vector, Vector]:
-    """`log_mass`, its derivative in the normal variable's mean, and minus its second derivative."""
+    """Return the log chance of a standard normal's interval, and its slope and negative curvature in the mean."""
     log_probability = log_mass(low, high, width)
     at_low = fast.exp(-0.5 * low * low - LOG_SQRT_2PI - log_probability)
     at_high = fast.exp(-0.5 * high * high - LOG_SQRT_2PI - log_probability)
@@ -111,7 +113,7 @@ def expand_interval(low: Vector, high: Vector, width: Vector) -> tuple[Vector, V
 
 @inner
 def _log_posterior(cells: np.ndarray, loadings: np.ndarray, scores: np.ndarray) -> float:
-    """The log posterior at `scores`, leaving each species' first two derivatives in `cells`."""
+    """Return the log posterior at `scores`, and write each species' first two derivatives to `cells`."""
     value = splat(0.0)
     for j in range(0, cells.shape[1], LANES):
         mean = splat(0.0)
@@ -133,7 +135,7 @@ def _log_posterior(cells: np.ndarray, loadings: np.ndarray, scores: np.ndarray) 
 def _set_derivatives(
     cells: np.ndarray, loadings: np.ndarray, scores: np.ndarray, gradient: np.ndarray, precision: np.ndarray
 ) -> None:
-    """The gradient of the log posterior, and the lower triangle of its negative Hessian."""
+    """Write the log posterior's `gradient`, and the lower triangle of its negative Hessian to `precision`."""
     for k in range(scores.size):
         sums = splat(0.0)
         for j in range(0, cells.shape[1], LANES):
@@ -151,7 +153,10 @@ def _set_derivatives(
 def _find_mode(
     cells: np.ndarray, loadings: np.ndarray, scores: np.ndarray, step: np.ndarray, root: np.ndarray
 ) -> float:
-    """Damped Newton steps from 0. Leave the Cholesky factor of the curvature in `root`, and return its log det."""
+    """Overwrite `scores` with their mode, found by damped Newton steps from 0, and return the log det of `root`.
+
+    `root` gets the Cholesky factor of the negative Hessian there.
+    """
     factors = scores.size
     best = -math.inf
     log_det = 0.0
@@ -198,7 +203,7 @@ def _place_points(
 
 @inline
 def _residual_mean(points: np.ndarray, loadings: np.ndarray, j: int, p: int) -> Vector:
-    """loadings_j w, at a vector of points."""
+    """Return loadings_j w at the vector of points that starts at p."""
     mean = splat(0.0)
     for k in range(len(points)):
         mean = fma(load(points, (k, p)), loadings[k, j], mean)
@@ -207,7 +212,7 @@ def _residual_mean(points: np.ndarray, loadings: np.ndarray, j: int, p: int) -> 
 
 @inline
 def _add_species(work: _Work, j: int, low: float, high: float, log_terms: np.ndarray) -> None:
-    """Add the log likelihood of species j at each point."""
+    """Add to `log_terms` the log likelihood at each point of species j's residual lying between `low` and `high`."""
     if low > -math.inf or high < math.inf:
         low *= work.inverse_sd[j]
         high *= work.inverse_sd[j]
@@ -258,7 +263,7 @@ def integrate(
     inflations: np.ndarray,
     uniforms: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Each site's log likelihood, the posterior mean of its scores, and the point that its uniform number draws."""
+    """Return each site's log likelihood, the mean of its scores, and the point that its uniform number draws."""
     sites, species = low.shape
     factors = loadings.shape[1]
     count = nodes.shape[1]
@@ -288,7 +293,10 @@ def integrate(
 
 @inline
 def _group_count(species: int, factors: int) -> int:
-    """Each group costs a pass over the species. With many for each factor, any three quarters place the points."""
+    """Return into how many groups `leave_each_out` splits the species.
+
+    Each group costs a pass over the species. With many for each factor, any three quarters place the points.
+    """
     if species < max(16 * factors, 64):
         return min(species, 8)
     return 4
@@ -304,7 +312,7 @@ def leave_each_out(
     roots: np.ndarray,
     inflations: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The points and weights of loadings_j w given the site's other species, for every j.
+    """Return the points and weights of loadings_j w given the site's other species, for every site and j.
 
     The species are split into a few groups, and a group's points are placed without it. Each member then weighs
     them by the members before it and after it, so its own value enters nothing that it gets.

@@ -17,7 +17,7 @@ _NEARLY_EXACT = 0.99
 
 @inline
 def third_cumulant(low: Vector, high: Vector, slope: Vector, curvature: Vector, is_bounded: Vector) -> Vector:
-    """Of a standard normal variable between two ends, where its mean is `slope` and its variance 1 - `curvature`."""
+    """Return the third cumulant of a truncated standard normal, with mean `slope` and variance 1 - `curvature`."""
     below = low - slope
     above = high - slope
     nearer = minimum(abs(below), abs(above))
@@ -29,7 +29,10 @@ def third_cumulant(low: Vector, high: Vector, slope: Vector, curvature: Vector, 
 def _sum_over_pairs(
     skews: np.ndarray, whitened: np.ndarray, lane: int, squares: np.ndarray, cubes: np.ndarray
 ) -> Vector:
-    """`squares` and `cubes` are work arrays, for the distinct entries of u_j u_j and of the tensor."""
+    """Return the sum over species i != j of skew_i skew_j cov(f_i, f_j)^3, for one vector of sites.
+
+    Overwrites `squares` and `cubes` with the distinct entries of u_j u_j and of the tensor.
+    """
     factors = len(whitened)
     total = splat(0.0)
     clear(cubes)
@@ -50,7 +53,11 @@ def _sum_over_pairs(
     for k in range(factors):
         for m in range(k + 1):
             for n in range(m + 1):
-                orderings = (1, 3, 6)[(k > m) + (m > n)]
+                orderings = 3
+                if k == n:
+                    orderings = 1
+                elif k > m > n:
+                    orderings = 6
                 total = fma(load(cubes, at) * orderings, load(cubes, at), total)
                 at += LANES
     return total
@@ -58,7 +65,10 @@ def _sum_over_pairs(
 
 @kernel
 def add_correction(loadings: np.ndarray, skews: np.ndarray, columns: np.ndarray, log_likelihood: np.ndarray) -> None:
-    """`skews` is (species, site), in the order of `loadings`. `columns`, of the scores' solved system, is used up."""
+    """Add the correction for skewness to each site's `log_likelihood`.
+
+    `skews` is (species, site), in the order of `loadings`. `columns`, of the scores' solved system, is used up.
+    """
     factors = len(columns)
     pairs = entry(factors, 0)
     whitened = tile_rows(factors * len(skews)).reshape(factors, len(skews), TILE)

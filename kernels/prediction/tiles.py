@@ -12,14 +12,14 @@ TILE = 4 * LANES
 
 @inline
 def entry(row: int, column: int) -> int:
-    """The place in a symmetric matrix that is stored as its lower triangle, by rows."""
+    """Return an entry's place in a symmetric matrix that is stored as its lower triangle, by rows."""
     high = max(row, column)
     return high * (high + 1) // 2 + min(row, column)
 
 
 @kernel
 def tile_rows(count: int, width: int = TILE) -> np.ndarray:
-    """Rows that start on a cache line, so that no vector load straddles two."""
+    """Return uninitialised rows that start on a cache line, so that no vector load straddles two."""
     buffer = np.empty(count * width + LANES, np.float32)
     start = -np.int64(buffer.ctypes.data) % 64 // 4
     return buffer[start : start + count * width].reshape(count, width)
@@ -27,12 +27,14 @@ def tile_rows(count: int, width: int = TILE) -> np.ndarray:
 
 @inner
 def set_scaled(out: np.ndarray, source: np.ndarray, factor: float) -> None:
+    """Overwrite `out` with the start of `source` times `factor`."""
     for at in range(0, out.size, LANES):
         store(out, at, load(source, at) * factor)
 
 
 @inline
 def _add_weighted(sums: tuple, weight: float, rows: np.ndarray, row: int) -> tuple:
+    """Return a tile's four vectors of `sums`, plus `weight` times one of the `rows`."""
     return (
         fma(weight, load(rows, row * TILE), sums[0]),
         fma(weight, load(rows, row * TILE + LANES), sums[1]),
@@ -43,7 +45,7 @@ def _add_weighted(sums: tuple, weight: float, rows: np.ndarray, row: int) -> tup
 
 @inner
 def add_product(weights: np.ndarray, across: int, down: int, rows: np.ndarray, out: np.ndarray) -> None:
-    """out += W @ rows, where W[i, k] is weights[i * down + k * across]. Two rows at a time keep the CPU busy."""
+    """Add W @ rows to `out`, where W[i, k] is weights[i * down + k * across]. Two rows at a time keep the CPU busy."""
     zero = splat(0.0)
     for i in range(0, len(out), 2):
         other = min(i + 1, len(out) - 1)
@@ -60,9 +62,9 @@ def add_product(weights: np.ndarray, across: int, down: int, rows: np.ndarray, o
 
 @inner
 def solve(system: np.ndarray, solved: np.ndarray, columns: np.ndarray) -> None:
-    """Sweep a symmetric system on all rows but the last (Goodnight 1979).
+    """Overwrite `solved` with a symmetric `system` swept on all rows but the last (Goodnight 1979).
 
-    `columns[k]` gets column k as it was just before its turn: its regression on the earlier ones, then its pivot.
+    `columns[k]` gets column k as it was just before its sweep: its regression on the earlier ones, then its pivot.
     """
     set_scaled(solved, system, 1.0)
     for k in range(len(columns)):
@@ -92,7 +94,7 @@ def solve(system: np.ndarray, solved: np.ndarray, columns: np.ndarray) -> None:
 
 @inline
 def log_determinant(columns: np.ndarray, lane: int) -> Vector:
-    """Of the rows that `solve` has swept."""
+    """Return the log determinant of the rows that `solve` has swept, for one vector of sites."""
     value = splat(0.0)
     for k in range(len(columns)):
         value += fast.log(load(columns, (k, k, lane)))

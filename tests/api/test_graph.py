@@ -85,7 +85,7 @@ def test_held_out_likelihood_shrinks_harder_where_there_is_less_to_find(table):
 
 def test_a_grid_grows_when_its_edge_wins():
     def score(candidate):
-        return -abs(np.log(candidate.level / 48)) - abs(candidate.k - 6) - abs(np.log((candidate.extra + 1) / 161))
+        return -abs(np.log(candidate.common / 48)) - abs(candidate.k - 6) - abs(np.log((candidate.extra + 1) / 161))
 
     scores = search(score, size=20)
     assert max(scores, key=scores.get) == Candidate(48, 6, 160)

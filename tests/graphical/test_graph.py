@@ -89,7 +89,7 @@ def test_fixed_tau_matches_quadrature_only_with_the_acceptance_step(reference):
         spectral.update_rows_in_batches(stream, matrix, target, spectrum, saved, work, accepted)
 
     def always_accepted(stream, matrix, target, work):
-        target.rates[:] = 2 * spectrum.level + spectrum.slope
+        target.rates[:] = 2 * spectrum.common + spectrum.slope
         for j in range(3):
             update_row(stream, matrix, target, j, work)
 

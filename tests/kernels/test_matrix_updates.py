@@ -43,7 +43,7 @@ def test_labels(stream):
 def test_levels(stream):
     blocks, accepted = fiedler.Blocks(np.array([0, 0, 1]), np.array([1.0, 4.0])), tally_row()
     draws = repeated(
-        lambda: fiedler.update_levels(stream, OMEGA, blocks, BLOCK_CONSTANTS, accepted), lambda: blocks.levels
+        lambda: fiedler.update_penalties(stream, OMEGA, blocks, BLOCK_CONSTANTS, accepted), lambda: blocks.penalties
     )
     points = lattice(np.arange(0.025, 20, 0.05), np.arange(0.05, 30, 0.05))
     free = stats.gamma.logpdf(points, [3 + 1, 3 + 2], scale=[1 / (0.5 + 1.0), 1 / (0.4 + 0.5)]).sum(axis=1)
