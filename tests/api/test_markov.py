@@ -138,7 +138,7 @@ def test_names_stay_text(tmp_path):
 
 
 def test_a_crowded_figure_keeps_only_the_linked_species(monkeypatch):
-    monkeypatch.setattr("gjamclust.markov_network.result.MOST_LABELS", 2)
+    monkeypatch.setattr("gjamclust.report.figures.style.MOST_LABELS", 2)
     plot = gc.markov(pd.DataFrame({"a": [0, 1] * 40, "alone": [0, 0, 1, 1] * 20, "b": [1, 0] * 40})).plot()
     assert sorted(text.get_text() for text in plot.figure.axes[0].texts) == ["a", "b"]
 

@@ -159,7 +159,7 @@ def test_closing_the_window_makes_a_checkpoint(path, monkeypatch, event):
         else:
             assert signals._console_closing(2)
 
-    monkeypatch.setattr(signals, "time", type("time", (), {"sleep": id}))
+    monkeypatch.setattr(signals, "time", type("time", (), {"sleep": id, "monotonic": time.monotonic}))
     number, received = signal.SIGHUP if event == "terminal" else signal.SIGTERM, []
     previous = signal.signal(number, lambda *_: received.append(number))
     try:
