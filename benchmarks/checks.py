@@ -17,7 +17,7 @@ from scipy import stats
 
 import gjamclust
 from benchmarks.common import DATA, SETS, tables, tables_of
-from gjamclust.posterior.shares import variance_shares
+from gjamclust.posterior.coefficients import variance_shares
 from gjamclust.settings.data import RESPONSES
 
 LENGTH: dict[str, Any] = {"chains": 1, "warmup": 300, "draws": 300, "thin": 2, "seed": 1, "jobs": 1}

@@ -34,7 +34,7 @@ from benchmarks.common import CONFIGS, command, process, table
 from gjamclust.data.community import Community
 from gjamclust.data.phylogeny import as_dendropy
 from gjamclust.data.sites import levels_of
-from gjamclust.posterior.trait_effects import NicheRegression
+from gjamclust.posterior.trait_effects import TraitRegression
 
 PAIRS = 500
 WARMUP = 1000
@@ -139,7 +139,7 @@ def run_ours(options: Sequence[object], sweeps: int, thin: int, run: Path) -> di
     niches = None
     if fit.community.phylogeny:
         start = time.process_time()
-        found = NicheRegression.of(fit.community, draws, fit.sampler.constants, fit.settings.seed)
+        found = TraitRegression.of(fit.community, draws, fit.sampler.constants, fit.settings.seed)
         seconds += time.process_time() - start
         niches = np.column_stack([found.effects.reshape(len(found.signals), -1), found.signals])
     clusters = float(smaller_ess(draws["n_clusters"][0][:, None])[0] / seconds) if "n_clusters" in draws else None

@@ -25,9 +25,9 @@ from gjamclust.models.factor import FactorModel
 from gjamclust.models.probit import CONSTANTS, FORMAT_1_CONSTANTS, coefficient_prior_of
 from gjamclust.models.sampler import Schedule
 from gjamclust.posterior import trait_effects
+from gjamclust.posterior.coefficients import variance_shares
 from gjamclust.posterior.correlation import excludes_zero
-from gjamclust.posterior.shares import variance_shares
-from gjamclust.posterior.trait_effects import NicheRegression
+from gjamclust.posterior.trait_effects import TraitRegression
 from gjamclust.settings.model import ModelSettings
 from gjamclust.simulation.community import Truth, simulate_community
 from gjamclust_kernels.probit.trait_prior import update_trait_prior
@@ -61,11 +61,11 @@ def sampled(community: Community, seed: int, sweeps: int = 2000, **changes: Any)
     return {name: draws[name][None] for name in ("beta", "loadings")}
 
 
-def regressed(community: Community, seed: int, sweeps: int = 2000) -> NicheRegression:
-    return NicheRegression.of(community, sampled(community, seed, sweeps), CONSTANTS, seed)
+def regressed(community: Community, seed: int, sweeps: int = 2000) -> TraitRegression:
+    return TraitRegression.of(community, sampled(community, seed, sweeps), CONSTANTS, seed)
 
 
-def slopes(community: Community, found: NicheRegression, level: float) -> pd.DataFrame:
+def slopes(community: Community, found: TraitRegression, level: float) -> pd.DataFrame:
     return trait_effects.trait_effects(community, found, level, False).drop("Intercept", level="trait")
 
 

@@ -20,7 +20,7 @@ from gjamclust.models.trait_prior import candidates_of
 from gjamclust.posterior.coefficients import standardising
 from gjamclust.posterior.draws import COLUMNS, FEWEST_DRAWS, MOST_VALUES, Derived, Draws, affordable, blocks, summarise
 from gjamclust_kernels.probit.observations import Constants
-from gjamclust_kernels.summaries.niche_regression import Regressions, regress
+from gjamclust_kernels.summaries.trait_regression import Regressions, regress
 
 _FIRST_ROUNDS = 30
 _LATER_ROUNDS = 2
@@ -30,7 +30,7 @@ _ALL_SLOPES = "(all slopes)"
 
 
 @dataclass(frozen=True, eq=False)
-class NicheRegression:
+class TraitRegression:
     """The regression's draws, along the first axis of each array. Terms and traits are in the user's units."""
 
     effects: np.ndarray
@@ -115,7 +115,7 @@ def _table(values: np.ndarray, index: pd.Index, probability: float) -> pd.DataFr
     return pd.DataFrame(summarise(values.reshape(len(values), -1).T.copy(), probability), index, COLUMNS)
 
 
-def trait_effects(community: Community, found: NicheRegression, probability: float, standardised: bool) -> pd.DataFrame:
+def trait_effects(community: Community, found: TraitRegression, probability: float, standardised: bool) -> pd.DataFrame:
     """Return a row for each term and trait, on the change in that coefficient for each unit of the trait."""
     formula = community.traits.formula if community.traits else Formula()
     effects = found.effects.mT
@@ -131,18 +131,18 @@ def _centring(formula: Formula, design: np.ndarray) -> np.ndarray:
     return np.column_stack([design.mean(axis=0), standardising(formula, design)])
 
 
-def mean_response(community: Community, found: NicheRegression, probability: float) -> pd.DataFrame:
+def mean_response(community: Community, found: TraitRegression, probability: float) -> pd.DataFrame:
     """Return a row for each term, on its coefficient for a species of average traits."""
     typical = candidates_of(community).means.mean(axis=0)
     return _table(typical @ found.effects, pd.Index(community.terms, name="term"), probability)
 
 
-def trait_shares(community: Community, found: NicheRegression, probability: float) -> pd.DataFrame:
+def trait_shares(community: Community, found: TraitRegression, probability: float) -> pd.DataFrame:
     """Return a row for all slopes together and for each term, on the share of their variance that traits explain."""
     table = _table(found.shares, pd.Index([_ALL_SLOPES, *community.terms], name="term"), probability)
     return table if len(community.terms) > 1 else table.drop(_ALL_SLOPES)
 
 
-def phylo_signal(found: NicheRegression, probability: float) -> pd.Series:
+def phylo_signal(found: TraitRegression, probability: float) -> pd.Series:
     """Return the mean, sd and interval of the share that the tree explains of what the traits leave."""
     return _table(found.signals, pd.Index(["phylo_signal"]), probability).iloc[0].drop("p_positive")

@@ -14,7 +14,7 @@ from gjamclust.data.responses import TYPES, Presence
 from gjamclust.data.traits import Candidates, species_positions
 from gjamclust.errors import InputError
 from gjamclust.posterior.draws import Draws
-from gjamclust.posterior.trait_effects import NicheRegression
+from gjamclust.posterior.trait_effects import TraitRegression
 from gjamclust.settings.prediction import PredictSettings
 from gjamclust.tables.labels import listed
 from gjamclust.tables.reader import read_keyed
@@ -51,7 +51,7 @@ def new_species(
     elif community.phylogeny is None:
         warn("the run has neither traits nor a tree, so each new species is just a typical one.")
 
-    found = NicheRegression.of(community, draws, constants, seed, names)
+    found = TraitRegression.of(community, draws, constants, seed, names)
     beta = found.departures
     generator = np.random.default_rng(seed)
     for draw, effects in zip(beta, found.effects, strict=True):

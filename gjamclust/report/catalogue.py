@@ -17,11 +17,10 @@ from gjamclust.posterior.clusters.count import sensitivity_table
 from gjamclust.posterior.clusters.groups import cluster_profiles
 from gjamclust.posterior.clusters.partition import Partition
 from gjamclust.posterior.clusters.trait_ratios import TraitRatios, grouped_traits, trait_ratios
-from gjamclust.posterior.coefficients import standardised_coefficients
+from gjamclust.posterior.coefficients import group_of, standardised_coefficients
 from gjamclust.posterior.correlation import as_factor_model, cluster_pairs, has_correlations, species_pairs
 from gjamclust.posterior.ordination import ordinate_space
 from gjamclust.posterior.parameters import Posterior
-from gjamclust.posterior.shares import group_of
 from gjamclust.posterior.site_effects.parts import draws_of_part, has_effects, parts_by_name
 from gjamclust.prediction.checks import cooccurrence_check
 from gjamclust.prediction.curves import response_curves, richness_curves, weighs_amounts

@@ -21,15 +21,15 @@ from gjamclust.posterior.clusters.count import ClusterCount
 from gjamclust.posterior.clusters.groups import Estimates, clarity, cluster_profiles
 from gjamclust.posterior.clusters.partition import CredibleBall, Partition
 from gjamclust.posterior.clusters.trait_ratios import TraitRatios, group_agreement, grouped_traits, trait_ratios
+from gjamclust.posterior.coefficients import variance_shares
 from gjamclust.posterior.draws import Draws
 from gjamclust.posterior.ordination import Ordination, ordinate, ordinate_space
 from gjamclust.posterior.parameters import Posterior, refuse_unread_variables
 from gjamclust.posterior.residuals import Factors, residual_model
-from gjamclust.posterior.shares import variance_shares
 from gjamclust.posterior.site_effects import parts
 from gjamclust.posterior.site_effects.fitted import DrawsWithEffects
 from gjamclust.posterior.traces import worst_and_median_traces
-from gjamclust.posterior.trait_effects import NicheRegression
+from gjamclust.posterior.trait_effects import TraitRegression
 from gjamclust.prediction import checks, curves
 from gjamclust.prediction.extrapolation import RangeCheck
 from gjamclust.prediction.loo import site_criteria
@@ -488,11 +488,11 @@ class Fit(Run[Probit]):
         return dependence.dependence_tests(self.community, self._draws_with_effects)
 
     @cached_property
-    def _regression(self) -> NicheRegression:
+    def _regression(self) -> TraitRegression:
         """The regression of the stored coefficients on the traits and the tree. Its first use warns of any caveat."""
         if text := trait_effects.caveat(self.community):
             warn(text)
-        return NicheRegression.of(self.community, self.draws, self.sampler.constants, self.settings.seed)
+        return TraitRegression.of(self.community, self.draws, self.sampler.constants, self.settings.seed)
 
     def _partition(self, settings: Mapping[str, Any]) -> Partition:
         return self.partition(**vars(split(settings, PartitionSettings)[0]))

@@ -11,7 +11,7 @@ import gjamclust
 from gjamclust.cli.main import main
 from gjamclust.errors import InputError
 from gjamclust.models.probit import CONSTANTS
-from gjamclust.posterior.trait_effects import NicheRegression
+from gjamclust.posterior.trait_effects import TraitRegression
 from gjamclust.prediction.new_species import new_species
 from gjamclust.settings.prediction import PredictSettings
 from gjamclust.simulation.community import simulate_community
@@ -76,7 +76,7 @@ def test_new_tips_have_the_mean_that_dense_kriging_gives():
     new = community.species[24:]
     surveyed = community.with_species(np.arange(24))
     draws = {"beta": np.broadcast_to(truth.beta[:24], (1, 3000, 24, 3))}
-    found = NicheRegression.of(surveyed, draws, CONSTANTS._replace(tail=1e6), 1, new)
+    found = TraitRegression.of(surveyed, draws, CONSTANTS._replace(tail=1e6), 1, new)
     shared = shared_lengths(community.phylogeny.pruned(surveyed.species, new))[:30, :24]
     errors = []
     for effects, signal, departures in zip(found.effects, found.signals, found.departures, strict=True):

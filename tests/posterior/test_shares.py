@@ -4,8 +4,8 @@ import pytest
 
 from gjamclust.data.reading.survey import load_community
 from gjamclust.errors import InputError
+from gjamclust.posterior.coefficients import variance_shares
 from gjamclust.posterior.residuals import RESIDUAL
-from gjamclust.posterior.shares import variance_shares
 from gjamclust.settings.data import DataSettings
 
 RANDOM = np.random.default_rng(0)

@@ -11,9 +11,9 @@ from gjamclust.data.reading.survey import load_community
 from gjamclust.data.sites import Sites
 from gjamclust.posterior import coefficients, correlation
 from gjamclust.posterior import draws as intervals
+from gjamclust.posterior.coefficients import variance_shares
 from gjamclust.posterior.ordination import ordinate
 from gjamclust.posterior.residuals import FACTORS, RESIDUAL
-from gjamclust.posterior.shares import variance_shares
 from gjamclust.prediction.curves import response_curves
 from gjamclust.settings.data import DataSettings
 from gjamclust.simulation.community import simulate_community
