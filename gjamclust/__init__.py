@@ -9,10 +9,10 @@ __version__ = "0.2.0"
 # Type checkers cannot follow that, and read the imports instead.
 if TYPE_CHECKING:
     # isort: off
-    from gjamclust.api.demo import demo as demo
     from gjamclust.api.fitting import batch as batch, check as check, fit as fit, resume as resume
     from gjamclust.api.networks import graph as graph, markov as markov
     from gjamclust.api.reporting import plot as plot, sensitivity as sensitivity, write_report as write_report
+    from gjamclust.api.reporting import demo as demo
     from gjamclust.api.stored import load as load
     from gjamclust.api.tools import calibrate as calibrate, simulate as simulate
     from gjamclust.api.validation import cv as cv, loo as loo
@@ -27,8 +27,7 @@ else:
         "results.fit": ["Fit"],
         "api.tools": ["simulate", "calibrate"],
         "api.validation": ["cv", "loo"],
-        "api.reporting": ["write_report", "plot", "sensitivity"],
-        "api.demo": ["demo"],
+        "api.reporting": ["write_report", "plot", "sensitivity", "demo"],
         "api.networks": ["markov", "graph"],
         "errors": ["GjamclustError", "InputError"],
     }

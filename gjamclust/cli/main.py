@@ -16,7 +16,7 @@ from gjamclust.errors import GjamclustError, InputError, out_of_memory
 from gjamclust.runs.signals import Signalled, raising_on_signals
 
 COMMANDS = {
-    "demo": ("tools", "Simulate a community with known clusters, fit it, and write the report."),
+    "demo": ("fitting", "Simulate a community with known clusters, fit it, and write the report."),
     "check": ("fitting", "Read the input as fit would, and estimate the cost, without sampling."),
     "fit": ("fitting", "Fit a joint species distribution model."),
     "resume": ("fitting", "Finish a stopped run, or extend a finished one."),
@@ -32,8 +32,8 @@ COMMANDS = {
     "report": ("results", "Write an HTML report with every figure and table."),
     "cv": ("prediction", "Cross-validate a model, or compare several."),
     "loo": ("prediction", "Compare runs by PSIS-LOO and WAIC, without refitting."),
-    "calibrate": ("tools", "Find the partition prior that matches a belief about the number of clusters."),
-    "simulate": ("tools", "Simulate tables, and write the truth behind them."),
+    "calibrate": ("fitting", "Find the partition prior that matches a belief about the number of clusters."),
+    "simulate": ("fitting", "Simulate tables, and write the truth behind them."),
     "markov": ("fitting", "Fit a Markov network of species interactions."),
     "graph": ("fitting", "Fit the Fiedler graphical model to a continuous table."),
 }

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import gjamclust as gc
-from gjamclust.api import demo
+from gjamclust.api import reporting
 from gjamclust.cli.main import main
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -45,8 +45,8 @@ def test_the_tutorial_runs_and_recovers_its_truth(tmp_path, monkeypatch):
 
 
 def test_demo_recovers_its_truth_and_takes_up_its_own_run(tmp_path, capsys, monkeypatch):
-    monkeypatch.setattr(demo, "_TRUTH", {"sites": 400, "species": 18, "clusters": 3})
-    monkeypatch.setitem(demo._FIT, "max_draws", 50)
+    monkeypatch.setattr(reporting, "_TRUTH", {"sites": 400, "species": 18, "clusters": 3})
+    monkeypatch.setitem(reporting._FIT, "max_draws", 50)
     assert main(["demo", "--out", str(tmp_path), "--json"]) == 0
     found = json.loads(capsys.readouterr().out)
     assert found["adjusted_rand"] > 0.8 and found["coefficient_slope"] == pytest.approx(1, abs=0.15)
