@@ -8,7 +8,7 @@ import numpy as np
 
 import gjamclust
 from benchmarks.common import table
-from gjamclust.data.responses import RESPONSES
+from gjamclust.settings.data import RESPONSES
 from gjamclust.simulation.tables import recovery
 
 CASES: dict[str, dict[str, Any]] = {

@@ -12,9 +12,9 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.common import command, process, table
-from gjamclust.data.responses import RESPONSES
 from gjamclust.models.factor import FactorModel
 from gjamclust.models.sampler import Schedule
+from gjamclust.settings.data import RESPONSES
 from gjamclust.settings.model import ModelSettings
 from gjamclust.simulation.community import simulate_community
 

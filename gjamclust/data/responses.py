@@ -18,9 +18,7 @@ from typing import Self
 import numpy as np
 
 from gjamclust.data.counts import LOG, CountLink
-from gjamclust.settings.data import RESPONSES as RESPONSES
 
-SCALED = ("count", "continuous", "abundance", "fraction")
 Ends = tuple[np.ndarray, np.ndarray]
 """The lower and the upper end of each observation."""
 
@@ -318,10 +316,6 @@ class Responses(ResponseTypes):
         padded = np.array([np.pad(own, (0, counts.max() - len(own)), "edge") for own in classes])
         return cls(names, padded, counts, ceilings, count_link)
 
-    @property
-    def types(self) -> np.ndarray:
-        return np.array(self.names)
-
     def bounds(self, values: np.ndarray, effort: np.ndarray | None) -> Ends:
         """Return the ends of values (site, species): links for a scaled species, else indices into its `edges`."""
         missing = np.isnan(values)
@@ -359,13 +353,3 @@ class Responses(ResponseTypes):
                 link = link * scale[:, None, species]
             values[..., species] = kind.observe(link, edges[:, species], effort, self, species)
         return values
-
-
-def classes(response: str, values: np.ndarray) -> np.ndarray:
-    return TYPES[response].classes(values)
-
-
-def link_bounds(response: str, values: np.ndarray, effort: np.ndarray | None, count_link: CountLink = LOG) -> Ends:
-    kind = TYPES[response]
-    assert isinstance(kind, Scaled)
-    return kind.link_bounds(values, effort, count_link)

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import stats
 
 from gjamclust.data.community import Community
-from gjamclust.data.responses import link_bounds
+from gjamclust.data.responses import TYPES
 from gjamclust.data.sites import Sites
 from gjamclust.models.factor import FactorModel
 from gjamclust.models.probit import CONSTANTS
@@ -145,7 +145,7 @@ def observe(rng, model, state):
             values = np.round(community.effort * np.exp(np.minimum(values, 600)))
         elif response != "continuous":
             values = np.clip(values, 0, 1 if response == "fraction" else None)
-        bounds = link_bounds(response, np.where(missing, np.nan, values), community.effort)
+        bounds = TYPES[response].link_bounds(np.where(missing, np.nan, values), community.effort)
         observations.bounds[tile, row, :, place] = (np.transpose(bounds) - centre) / unit
 
 
