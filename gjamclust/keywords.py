@@ -97,6 +97,8 @@ class Evaluate(TypedDict, total=False):
     label_column: str | None
     species_columns: Any
     record_columns: Any
+    headerless: str | None
+    date_order: str | None
     repeats: str | None
     keep_extremes: bool | None
     empty_cells: str | None

@@ -139,6 +139,8 @@ class ReadingSettings(Settings):
     label_column: str | None = DataSettings.reused("label_column")
     species_columns: Any = DataSettings.reused("species_columns")
     record_columns: Any = DataSettings.reused("record_columns")
+    headerless: str | None = DataSettings.reused("headerless")
+    date_order: str | None = DataSettings.reused("date_order")
     repeats: str | None = DataSettings.reused("repeats")
     keep_extremes: bool = DataSettings.reused("keep_extremes")
     empty_cells: str | None = DataSettings.reused("empty_cells")

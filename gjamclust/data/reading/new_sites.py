@@ -11,7 +11,7 @@ import numpy as np
 
 from gjamclust.data.community import Community
 from gjamclust.data.reading.codes import refuse_codes
-from gjamclust.data.reading.layout import Known
+from gjamclust.data.reading.layout import Known, open_table
 from gjamclust.data.reading.levels import Placer
 from gjamclust.data.reading.occurrences import Occurrences, read_occurrences
 from gjamclust.data.reading.survey import effort_column, read_effort, read_survey, settle_empty_cells
@@ -23,6 +23,7 @@ from gjamclust.formula.formula import Formula
 from gjamclust.settings.data import WRITTEN_RESPONSES, DataSettings
 from gjamclust.settings.prediction import SiteSettings
 from gjamclust.tables.cells import label
+from gjamclust.tables.dates import date_form
 from gjamclust.tables.labels import find, listed, positions, shown, suggestion, unmatched
 from gjamclust.tables.reader import Clues, Reader, label_column, read_table
 from gjamclust.tables.table import Table
@@ -78,19 +79,20 @@ def _refuse_extremes(community: Community, sites: Table) -> None:
 
 
 class SiteMaker:
-    """Turns new rows into sites, as the fit did its own."""
+    """Turns new rows into sites, as the fit did its own. Unless `quiet`, it says if it assumes their effort."""
 
-    def __init__(self, community: Community, request: SiteSettings) -> None:
+    def __init__(self, community: Community, request: SiteSettings, quiet: bool = False) -> None:
         self._community = community
         self._keep_extremes = request.keep_extremes
-        self._placed = Placer(community.structure, community.fitted_sites)
+        self.placer = Placer(community.structure, community.fitted_sites)
         self.formula = Formula.from_record(community.formula)
         self._effort = request.effort_asked or community.reading.effort_column
         if community.effort is not None and not request.uses_effort:
             self._effort = self._median_effort()
         if self._effort is None and community.effort is not None:
             self._effort = self._median_effort()
-            log.info("Counts are predicted for the median effort of the fitted sites, %g.", self._effort)
+            if not quiet:
+                log.info("Counts are predicted for the median effort of the fitted sites, %g.", self._effort)
         self.effort_column = self._effort if isinstance(self._effort, str) else None
         self.needed = _needed_columns(community, self.effort_column)
 
@@ -130,7 +132,7 @@ class SiteMaker:
             effort = effort_column(table, self._effort)
         elif self._effort is not None:
             effort = np.full(len(table), self._effort)
-        return self._placed(table, Sites(table.labels, self.formula.design(table), effort, self.formula.values(table)))
+        return self.placer(table, Sites(table.labels, self.formula.design(table), effort, self.formula.values(table)))
 
 
 def _with_fitted_columns(community: Community, sites: Any, effort: str | None) -> Any:
@@ -155,34 +157,88 @@ def _with_fitted_columns(community: Community, sites: Any, effort: str | None) -
     )
 
 
+class _SiteTable:
+    """A table of new sites, read `rows` at a time. `role` names it in messages if it is no file."""
+
+    def __init__(self, community: Community, source: Any, request: SiteSettings, rows: int, role: str) -> None:
+        self._community = community
+        self.maker = SiteMaker(community, request, quiet=role == "scenario")
+        self._source = _with_fitted_columns(community, source, self.maker.effort_column)
+        self._rows = rows
+        self._role = role
+        self.seen: set[str] = set()
+        """The labels of the rows so far."""
+
+    def chosen(self, where: str | None) -> Iterator[Table]:
+        """Yield the rows that `where` chooses, and refuse repeated labels."""
+        chosen = None if where is None else self._matching(where)
+        for number, chunk in enumerate(self._chunks(self._rows)):
+            if number == 0 and len(chunk) >= self._rows:
+                self._settle_dates(chunk.header)
+            if chosen is not None:
+                mask, chosen = chosen[: len(chunk)], chosen[len(chunk) :]
+                chunk = chunk.take(mask)
+            if len(chunk):
+                chunk.refuse_repeats(self.seen)
+                yield chunk
+
+    def _chunks(self, rows: int) -> Iterator[Table]:
+        """Return all the rows from the start, so many at a time."""
+        if isinstance(self._source, Table):
+            return iter([self._source])
+        reader = Reader(self._source, "sites")
+        if not reader.from_file:
+            reader.head = dataclasses.replace(reader.head, name=reader.head.name.replace("sites", self._role))
+        return reader.chunks(_label_column(self._community, reader), rows)
+
+    def _matching(self, where: str) -> np.ndarray:
+        """Return the mask of the rows that `where` chooses. It is judged on the whole of the columns that it names."""
+        labels: list[str] = []
+        cells = []
+        wanted = {column.casefold() for column, _, _ in conditions(where)}
+        for chunk in self._chunks(self._rows):
+            named = [j for j, column in enumerate(chunk.columns) if column.casefold() in wanted]
+            labels += chunk.labels
+            cells.append(chunk.cells[:, named])
+        whole = dataclasses.replace(chunk.select(named), labels=labels, cells=np.concatenate(cells))
+        order = self._community.reading.settings.date_order
+        try:
+            return matching(whole, where, order)
+        except InputError:  # Judge it again with every column, so that the message can list them.
+            return matching(next(self._chunks(len(labels))), where, order)
+
+    def _settle_dates(self, header: Sequence[str]) -> None:
+        """Make the sites read their dates in the form of the whole table, which one chunk may not show."""
+        structure, order = self._community.structure, self._community.reading.settings.date_order
+        forms = dict(structure.date_forms)
+        for column, fitted in forms.items():
+            if find(column, header):
+                forms[column] = date_form((c.keyed_by(None) for c in self._chunks(self._rows)), column, fitted, order)
+        self.maker.placer = Placer(dataclasses.replace(structure, date_forms=forms), self._community.fitted_sites)
+
+
 def read_new_sites(
     community: Community, sites: Any, request: SiteSettings, rows: int, given: Any = None
 ) -> Iterator[Chunk]:
     """Yield the sites of a table in its order, `rows` at a time, with the values that the table `given` has there."""
-    maker = SiteMaker(community, request)
+    source = _SiteTable(community, sites, request, rows, "sites")
     observed = None if given is None else _Given(community, given)
-    seen: set[str] = set()
-    sites = _with_fitted_columns(community, sites, maker.effort_column)
-    for table in _chosen_chunks(community, sites, rows, request.where):
-        table.refuse_repeats(seen)
-        values = None if observed is None else observed.at(table.labels, len(seen) - len(table))
-        yield maker.chunk(table, values)
+    for table in source.chosen(request.where):
+        values = None if observed is None else observed.at(table.labels, len(source.seen) - len(table))
+        yield source.maker.chunk(table, values)
     if observed is not None:
-        observed.report_join(seen)
+        observed.report_join(source.seen)
 
 
 def read_paired_sites(
     community: Community, sites: Any, scenario: Any, request: SiteSettings, rows: int
 ) -> Iterator[tuple[Chunk, Chunk]]:
     """Yield chunks of a table's sites, each with the same sites in `scenario`. Only rows out of step are held."""
-    maker = SiteMaker(community, request)
-    others = _chunks(community, _with_fitted_columns(community, scenario, maker.effort_column), rows, "scenario")
+    before = _SiteTable(community, sites, request, rows, "sites")
+    after = _SiteTable(community, scenario, request, rows, "scenario")
+    others = after.chosen(None)
     waiting: dict[str, np.ndarray] = {}
-    seen: set[str] = set()
-    seen_later: set[str] = set()
-    sites = _with_fitted_columns(community, sites, maker.effort_column)
-    for table in _chosen_chunks(community, sites, rows, request.where):
-        table.refuse_repeats(seen)
+    for table in before.chosen(request.where):
         for name in table.labels:
             while name not in waiting:
                 if (following := next(others, None)) is None:
@@ -191,10 +247,9 @@ def read_paired_sites(
                         f"{suggestion([name], waiting)} Give both tables the same labels."
                     )
                 other = following
-                other.refuse_repeats(seen_later)
                 waiting.update(zip(other.labels, other.cells, strict=True))
         cells = np.array([waiting.pop(name) for name in table.labels])
-        yield maker.chunk(table), maker.chunk(dataclasses.replace(other, labels=table.labels, cells=cells))
+        yield before.maker.chunk(table), after.maker.chunk(dataclasses.replace(other, labels=table.labels, cells=cells))
     if request.where is None and (extra := len(waiting) + sum(map(len, others))):
         warn(f"Ignored {counted(extra, 'row')} that only the scenario has.")
 
@@ -220,41 +275,6 @@ def _label_column(community: Community, reader: Reader) -> str | None:
         asked = "none"
     partner = fitted if fitted in head.columns[:1] and fitted not in needed else None
     return label_column(head, Clues(asked, [*needed, *reading.site_columns], partner, numbers_will_do=True))
-
-
-def _chunks(community: Community, sites: Any, rows: int, role: str = "sites") -> Iterator[Table]:
-    """Return the rows of a table of sites, `rows` at a time. `role` names it in messages if it is no file."""
-    if isinstance(sites, Table):
-        return iter([sites])
-    reader = Reader(sites, "sites")
-    if not reader.from_file:
-        reader.head = dataclasses.replace(reader.head, name=reader.head.name.replace("sites", role))
-    return reader.chunks(_label_column(community, reader), rows)
-
-
-def _chosen_chunks(community: Community, sites: Any, rows: int, where: str | None) -> Iterator[Table]:
-    """Yield the rows that `where` chooses. It is judged on the whole table, so a first pass gathers its columns."""
-    if where is None:
-        yield from _chunks(community, sites, rows)
-        return
-    labels: list[str] = []
-    cells = []
-    wanted = {column.casefold() for column, _, _ in conditions(where)}
-    for chunk in _chunks(community, sites, rows):
-        named = [j for j, column in enumerate(chunk.columns) if column.casefold() in wanted]
-        labels += chunk.labels
-        cells.append(chunk.cells[:, named])
-    columns = tuple(chunk.columns[j] for j in named)
-    try:
-        chosen = matching(
-            dataclasses.replace(chunk, labels=labels, columns=columns, cells=np.concatenate(cells)), where
-        )
-    except InputError:  # Judge it again with every column, so that the message can list them.
-        chosen = matching(next(_chunks(community, sites, len(labels))), where)
-    for chunk in _chunks(community, sites, rows):
-        mask, chosen = chosen[: len(chunk)], chosen[len(chunk) :]
-        if mask.any():
-            yield chunk.take(mask)
 
 
 def read_given(community: Community, given: Any, sites: Sequence[str]) -> np.ndarray:
@@ -299,7 +319,7 @@ def _given(community: Community, source: Any) -> Occurrences:
     """Return a table of given occurrences with the fitted species as its columns. Refuse any other species."""
     settings = _settings(community, source, {})
     known = _known(community)
-    table = _named(community, read_occurrences(Reader(source, "occurrences"), settings, known))
+    table = _named(community, read_occurrences(open_table(source, "occurrences", settings, known), settings, known))
     if unknown := [name for name in table.species if name not in known.species]:
         raise InputError(
             f"{table.name}: the run has no species {listed(unknown)}."
@@ -330,7 +350,7 @@ def _settings(community: Community, occurrences: Any, given: dict[str, Any]) -> 
     The layout that it was told holds only for the same file.
     """
     fitted = community.reading.settings
-    names = ["binarize", "repeats", "empty_cells", "unrecorded_sites"]
+    names = ["binarize", "repeats", "empty_cells", "unrecorded_sites", "date_order"]
     if isinstance(occurrences, str | os.PathLike) and os.fspath(occurrences) == fitted.occurrences:
         names.append("layout")
     stored = {name: getattr(fitted, name) for name in names}

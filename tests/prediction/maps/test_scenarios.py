@@ -9,7 +9,11 @@ from scipy.special import ndtr
 import gjamclust as gc
 from benchmarks.maps import changes
 from gjamclust.cli.main import main
+from gjamclust.data.reading.new_sites import read_new_sites, read_paired_sites
+from gjamclust.data.reading.survey import load_community
 from gjamclust.errors import InputError
+from gjamclust.settings.data import DataSettings
+from gjamclust.settings.prediction import SiteSettings
 from tests.prediction.maps.rasters import SHORT, as_table, assert_same, from_origin, read_map, save_folder
 
 
@@ -185,3 +189,16 @@ def test_the_change_of_a_small_area_is_printed_with_its_digits(fit, layers, tmp_
     found = fit.change(now, later, out=tmp_path / "out")
     printed = str(found).partition("Abies alba")[2].split()[2]
     assert float(printed) == pytest.approx(found.species.loc["Abies alba", "net"], rel=0.05)
+
+
+@pytest.mark.parametrize("fitted", ["25/01/2020", "2020-01-25"])
+def test_dates_are_read_in_the_form_of_the_whole_table(fitted):
+    days = [fitted.replace("25", day) for day in ("25", "26", "27")] * 4
+    community = load_community(
+        DataSettings(np.eye(3)[np.arange(12) % 3], pd.DataFrame({"day": days}), formula="1", time="day")
+    )
+    new = pd.DataFrame({"day": ["03/04/2020"] * 5 + ["03/25/2020"]})
+    iso = pd.DataFrame({"day": ["2020-03-04"] * 5 + ["2020-03-25"]})
+    pairs = list(read_paired_sites(community, new, iso, SiteSettings(), 2))
+    for chunks in (read_new_sites(community, new, SiteSettings(), 2), *zip(*pairs, strict=True)):
+        assert np.concatenate([chunk.sites.times for chunk in chunks]).tolist() == [18325] * 5 + [18346]
