@@ -28,9 +28,8 @@ from gjamclust.prediction.request import KnownCount, PredictionProgress, check_s
 from gjamclust.record import Record
 from gjamclust.settings.prediction import ChangeSettings, DrawSettings
 from gjamclust.tables.layers import open_layers, refuse_other_grid
-from gjamclust.tables.numeric_csv import write_numbers
 from gjamclust.tables.rasters import is_layers, writing_map
-from gjamclust.tables.writing import ResultFolder
+from gjamclust.tables.writing import ResultFolder, write_numbers
 from gjamclust.wording import counted, warn
 from gjamclust_kernels.prediction.expectations import compare
 

@@ -45,9 +45,8 @@ from gjamclust.settings.declare import Spec, split, takes
 from gjamclust.settings.prediction import ChangeSettings, DrawSettings, PredictSettings, ReadingSettings
 from gjamclust.settings.results import PartitionSettings, ReportSettings
 from gjamclust.store.reader import chain_states
-from gjamclust.tables.numeric_csv import write_numbers
 from gjamclust.tables.rasters import is_layers, names_geotiff
-from gjamclust.tables.writing import StoredInput, check_output, write_csv
+from gjamclust.tables.writing import StoredInput, check_output, write_csv, write_numbers
 from gjamclust.wording import Summary, warn
 
 if TYPE_CHECKING:  # Matplotlib is slow to load, so only the methods that draw import the figures.

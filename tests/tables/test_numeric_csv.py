@@ -6,8 +6,7 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from gjamclust.tables.numeric_csv import write_numbers
-from gjamclust.tables.writing import write_csv
+from gjamclust.tables.writing import write_csv, write_numbers
 from gjamclust_kernels.digits import CELL_BYTES, format_rows
 
 
