@@ -15,9 +15,8 @@ from gjamclust_kernels.matrix import graph
 from gjamclust_kernels.matrix.block_moves import new_move_work
 from gjamclust_kernels.matrix.fiedler import BlockConstants, Blocks, new_block_work
 from gjamclust_kernels.matrix.precision import Precision
-from gjamclust_kernels.matrix.regression import Approximation
+from gjamclust_kernels.matrix.regression import Approximation, TauTarget
 from gjamclust_kernels.matrix.spectral import Spectrum, new_spectral_work
-from gjamclust_kernels.matrix.tau import TauTarget
 from gjamclust_kernels.numerics.random import chain_key
 
 TAU_RATE = 1.0

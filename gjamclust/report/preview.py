@@ -8,9 +8,8 @@ from typing import Any
 from gjamclust.data.reading.overview import Lines, as_text, overview
 from gjamclust.machine import usable_cores
 from gjamclust.models.registry import Probit
-from gjamclust.runs.needs import estimate, refuse_if_too_large
 from gjamclust.settings.run import RunSettings
-from gjamclust.store.plan import make_plan
+from gjamclust.store.plan import estimate, make_plan, refuse_if_too_large
 from gjamclust.store.reader import locate
 from gjamclust.wording import Summary, counted, size_text, time_text
 

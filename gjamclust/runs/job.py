@@ -12,14 +12,13 @@ from gjamclust.models.sampler import Sampler
 from gjamclust.posterior.convergence import Convergence, assess
 from gjamclust.record import Record
 from gjamclust.runs.chain import LiveChain
-from gjamclust.runs.needs import refuse_if_too_large
 from gjamclust.runs.progress import RunProgress
 from gjamclust.runs.signals import Stop, interruptibly
 from gjamclust.runs.workers import Workers
 from gjamclust.settings.run import ResumeSettings, RunSettings
 from gjamclust.store.naming import check_destination, create, gather_parts, locked
 from gjamclust.store.parts import elsewhere
-from gjamclust.store.plan import Plan, draw_bytes, make_plan
+from gjamclust.store.plan import Plan, draw_bytes, make_plan, refuse_if_too_large
 from gjamclust.store.reader import Scratch, Store, locate
 from gjamclust.store.runfile import new_header
 from gjamclust.store.writer import Writer

@@ -12,7 +12,7 @@ import numpy as np
 from gjamclust_kernels.jit import inner, kernel, lean
 from gjamclust_kernels.matrix.fiedler import INSIDE, OUTSIDE, BlockConstants, Blocks, penalty_of
 from gjamclust_kernels.matrix.precision import InverseWork, Precision, invert
-from gjamclust_kernels.matrix.tau import TauTarget
+from gjamclust_kernels.matrix.regression import TauTarget
 from gjamclust_kernels.numerics.linalg import cholesky, copy_matrix, matmul
 from gjamclust_kernels.numerics.random import distinct_pair, normal, shuffle, uniform
 

@@ -20,8 +20,15 @@ from gjamclust_kernels.matrix.precision import (
     record_correlation,
     update_row,
 )
-from gjamclust_kernels.matrix.regression import Approximation, RegressionWork, new_regression_work, update_regression
-from gjamclust_kernels.matrix.tau import TauTarget, scale_scatter, update_tau
+from gjamclust_kernels.matrix.regression import (
+    Approximation,
+    RegressionWork,
+    TauTarget,
+    new_regression_work,
+    scale_scatter,
+    update_regression,
+    update_tau,
+)
 from gjamclust_kernels.numerics.random import subkey, uniform
 from gjamclust_kernels.sweeps import Sweeps, clear_tally, count, is_held, is_stored, record_rates
 

@@ -5,7 +5,7 @@ import pytest
 from scipy import special
 
 from gjamclust_kernels.matrix import block_moves, fiedler, precision
-from gjamclust_kernels.matrix.tau import TauTarget, update_tau
+from gjamclust_kernels.matrix.regression import TauTarget, update_tau
 from tests.kernels.updates import alone, repeated
 from tests.montecarlo import z_scores
 

@@ -8,7 +8,7 @@ from scipy.linalg import block_diag
 from gjamclust.models.probit import CONSTANTS, prepare
 from gjamclust_kernels.matrix import correlated, fiedler, regression, shift, species
 from gjamclust_kernels.matrix.precision import Precision, draw_ridge
-from gjamclust_kernels.matrix.tau import TauTarget, update_tau
+from gjamclust_kernels.matrix.regression import TauTarget, update_tau
 from gjamclust_kernels.numerics.simd import aligned_zeros
 from gjamclust_kernels.probit.coefficient_prior import CoefficientPrior
 from gjamclust_kernels.probit.observations import TWO_CLASSES, Cells

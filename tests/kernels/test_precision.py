@@ -13,8 +13,8 @@ from gjamclust_kernels.matrix.precision import (
     roots,
     update_row,
 )
+from gjamclust_kernels.matrix.regression import draw_tau
 from gjamclust_kernels.matrix.spectral import Spectrum, average_slope, remainder, shifted_laplacian
-from gjamclust_kernels.matrix.tau import draw_tau
 from tests.kernels.updates import misfit
 
 seeds, sizes = st.integers(0, 10**6), st.integers(3, 9)

@@ -14,10 +14,10 @@ from gjamclust import machine
 from gjamclust.api.fitting import sample
 from gjamclust.errors import InputError
 from gjamclust.machine import free_memory
-from gjamclust.runs import needs
 from gjamclust.runs.chain import Pace
 from gjamclust.runs.workers import open_workers
 from gjamclust.settings.run import RunSettings, WorkSettings
+from gjamclust.store import plan
 from tests.runs.toy import Toy
 
 
@@ -168,11 +168,11 @@ def test_a_fit_starts_where_swap_cannot_be_read(monkeypatch, error):
 @pytest.mark.parametrize("file", ["job/memory.max", "memory/job/step/memory.limit_in_bytes"])
 def test_a_limit_on_memory_must_also_hold_the_process_and_the_compiler(write_limits, file):
     used = psutil.Process().memory_info().rss
-    write_limits({file: str(used + needs.COMPILING_BYTES // 2)})
+    write_limits({file: str(used + plan.COMPILING_BYTES // 2)})
     with pytest.raises(InputError, match="Give the job more memory"):
         sample(Toy(), RunSettings(draws=5))
-    write_limits({file: str(used + 2 * needs.COMPILING_BYTES)})
-    assert free_memory() > needs.COMPILING_BYTES
+    write_limits({file: str(used + 2 * plan.COMPILING_BYTES)})
+    assert free_memory() > plan.COMPILING_BYTES
 
 
 def test_macos_may_use_more_than_is_free(write_limits, monkeypatch):
