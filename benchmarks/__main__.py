@@ -41,7 +41,6 @@ PARTS = {
     "design": Part("--cases plots smooth idle alarms --surveys 2"),
     "checks": Part(""),
     "graph": Part("--seeds 1"),
-    "sbc.suite": Part("--replicates 2"),
     "hmsc": Part("--problems simulated_300x40 --seeds 1", needs_data=True, needs_r=True, full="--problems all"),
     "datasets": Part("--sets frogs", needs_data=True),
     "coefficient_prior": Part("--sets frogs aravo", needs_data=True),

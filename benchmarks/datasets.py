@@ -1,4 +1,4 @@
-"""Fit each real data set with the defaults, and cross-validate that model against `sdm`, `lvm` and release 0.1.0.
+"""Fit each real data set with the defaults, and cross-validate that model against `sdm` and `lvm`.
 
 Every fit is a whole `gjamclust fit` process, stopped by its own rule or at the time limit. The held-out score is the
 mean log score of each species given the others at its site. For `sdm` that is the same as its marginal score.
@@ -17,13 +17,9 @@ import numpy as np
 import gjamclust as gc
 from benchmarks.common import SETS, command, figures, table
 from gjamclust.api import validation
-from gjamclust.models import probit
 from gjamclust.posterior.draws import blocks
 from gjamclust.prediction.cv import HeldOut
 from gjamclust.store.reader import Store
-
-FIRST_RELEASE = {"scatter": 0, "count_power": 0, "site_groups": "none", "time": "none", "coordinates": "none"}
-"""With format 1's constants, this is the default model of release 0.1.0."""
 
 
 def all_finite(run: Path) -> bool:
@@ -54,8 +50,6 @@ def cross_validated(name: str, args: argparse.Namespace) -> dict[str, Any]:
     """The default's log score, and its gain over each rival with the standard error, on the same folds."""
     rivals = dict(held_out(name, args, model="sdm,lvm,py_c"))
     default = rivals.pop("py_c")
-    with mock.patch.object(probit, "CONSTANTS", probit.FORMAT_1_CONSTANTS):
-        (rivals["0.1.0"],) = held_out(name, args, **FIRST_RELEASE).values()
     gains = {title: default.less(rival, "gain") for title, rival in rivals.items()}
     return {
         "log_score": default.species["log_score"].mean(),

@@ -1,6 +1,6 @@
 """The errors of LOO and of conditional predictions at some of a run's sites, against a much finer cubature.
 
-The coarse cubature is the method of release 0.1.0, with the points that it would take for this run.
+The coarse cubature has the points that a prediction by cubature would take for this run.
 """
 
 import argparse

@@ -236,7 +236,7 @@ def checkpoints(args: argparse.Namespace, folder: Path) -> dict[str, Any]:
         with (
             _timing(spent, "checkpoints", writer.Writer, "add_draws"),
             _timing(spent, "checkpoints", writer.Writer, "add_state"),
-            _timing(spent, "checkpoints", job.Progress, "_note"),
+            _timing(spent, "checkpoints", job.RunProgress, "_note"),
             _timing(spent, "diagnostics", job, "assess"),
             _timing(spent, "merge", writer.Writer, "merge"),
         ):

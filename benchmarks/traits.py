@@ -22,7 +22,7 @@ from gjamclust.data.community import Community
 from gjamclust.data.reading.survey import load_community
 from gjamclust.data.traits import load_traits
 from gjamclust.models.factor import FactorModel
-from gjamclust.models.probit import CONSTANTS, FORMAT_1_CONSTANTS, coefficient_prior_of
+from gjamclust.models.probit import CONSTANTS, coefficient_prior_of
 from gjamclust.models.sampler import Schedule
 from gjamclust.posterior import trait_effects
 from gjamclust.posterior.coefficients import variance_shares
@@ -203,7 +203,7 @@ def shares(_: int) -> Rows:
     community = real("beech_fungi", sites=sites, formula=formula)
     community = dataclasses.replace(community, traits=None, phylogeny=None)
     rows = []
-    for scale, constants in (("fixed", FORMAT_1_CONSTANTS), ("learned", CONSTANTS)):
+    for scale, constants in (("fixed", CONSTANTS._replace(scale_mean=0.0)), ("learned", CONSTANTS)):
         found = variance_shares(community, sampled(community, 1, 1100, constants=constants)).mean()
         rows.append({"scale of V's prior": scale, **found.to_dict()})
     return rows

@@ -73,3 +73,9 @@ def test_only_the_two_entrances_import_by_name():
     """They do so to keep `--help` quick. Anywhere else a name could hide a cycle."""
     by_name = {name for name, text in sources() if any(call in text for call in ("import_module(", "resolve_name("))}
     assert by_name == {"gjamclust", "gjamclust.cli.main"}
+
+
+def test_the_benchmarks_need_no_tests():
+    """Some tests run a benchmark at a small size, so imports go that way alone."""
+    texts = [path.read_text(encoding="utf-8") for path in (ROOT / "benchmarks").glob("*.py")]
+    assert texts and not any("from tests" in text or "import tests" in text for text in texts)

@@ -5,13 +5,13 @@ import pytest
 from scipy.spatial.distance import squareform
 
 from benchmarks.full import recovery
-from benchmarks.sbc import full, graph
 from gjamclust.errors import InputError
 from gjamclust.models.matrix import MAX_SPECIES
 from gjamclust.models.registry import build
 from gjamclust.models.sampler import Schedule
 from gjamclust.settings.model import ModelSettings
 from gjamclust.simulation.community import simulate_community
+from tests.calibration import full, graph
 from tests.models.factor_prior import community_of
 from tests.models.stretches import same_in_stretches
 

@@ -6,7 +6,6 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from benchmarks.sbc.full import MATRIX_PRIORS, coefficient_prior
 from gjamclust.models.matrix import chain_of
 from gjamclust.models.probit import CONSTANTS
 from gjamclust.models.registry import build
@@ -15,6 +14,7 @@ from gjamclust.settings.model import ModelSettings
 from gjamclust_kernels.matrix.correlated import draw_correlated_part, new_marginal_prior, set_marginal_prior
 from gjamclust_kernels.matrix.precision import Precision, new_row_work, new_target, update_row
 from gjamclust_kernels.matrix.species import set_residuals, stretch_species
+from tests.calibration.full import MATRIX_PRIORS, coefficient_prior
 from tests.graphical.test_graph import quantities, worst
 from tests.models.factor_prior import community_of
 from tests.montecarlo import two_sample_z

@@ -8,7 +8,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from benchmarks.sbc.full import coefficient_prior, ridge_prior
 from gjamclust.models import trait_prior
 from gjamclust.models.probit import coefficient_prior_of
 from gjamclust.models.registry import build
@@ -16,6 +15,7 @@ from gjamclust.models.sampler import Schedule
 from gjamclust.settings.model import ModelSettings
 from gjamclust_kernels.probit import trait_prior as kernels
 from gjamclust_kernels.probit.tree import Tree, draw_down, new_messages, pass_up
+from tests.calibration.full import coefficient_prior, ridge_prior
 from tests.models.factor_prior import TIGHT, community_of
 from tests.models.faults import fault
 from tests.models.geweke import LIMIT

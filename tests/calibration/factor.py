@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from benchmarks.sbc.ranking import SITES, ranks_under
 from gjamclust.models.factor import FactorModel
 from gjamclust.models.probit import CONSTANTS
 from gjamclust.models.sampler import State
+from tests.calibration.ranking import SITES, ranks_under
 from tests.models.factor_prior import CASES, MIXED, small_model
 from tests.models.site_effect_prior import structured
 

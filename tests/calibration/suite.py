@@ -10,7 +10,7 @@ from scipy import stats
 
 from benchmarks.common import table
 
-FAMILIES = ("factor", "niches", "full", "graph", "markov")
+FAMILIES = ("factor", "traits", "full", "graph", "markov")
 
 
 def main(argv: Sequence[str] | None = ()) -> dict[str, Any]:
@@ -21,7 +21,7 @@ def main(argv: Sequence[str] | None = ()) -> dict[str, Any]:
     args = parser.parse_args(argv)
     rows, p_values = [], {}
     for family in args.families:
-        ranks = importlib.import_module(f"benchmarks.sbc.{family}").ranks(args.replicates, args.seed)
+        ranks = importlib.import_module(f"tests.calibration.{family}").ranks(args.replicates, args.seed)
         tests = {
             name: float(stats.chisquare(np.bincount(found // 10, minlength=10)).pvalue) for name, found in ranks.items()
         }

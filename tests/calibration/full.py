@@ -4,7 +4,6 @@ from collections import defaultdict
 
 import numpy as np
 
-from benchmarks.sbc.graph import correlations, definite, partition_prior
 from gjamclust.data.terms import whiten
 from gjamclust.models.matrix import MATRIX_CONSTANTS
 from gjamclust.models.probit import CONSTANTS
@@ -13,6 +12,7 @@ from gjamclust.models.sampler import Schedule
 from gjamclust.settings.model import ModelSettings
 from gjamclust_kernels.probit.observations import Constants
 from gjamclust_kernels.probit.trait_prior import TraitData
+from tests.calibration.graph import correlations, definite, partition_prior
 from tests.models.factor_prior import community_of
 from tests.models.pooled_prior import draw_pool, draw_rows
 

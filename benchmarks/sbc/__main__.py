@@ -1,3 +1,0 @@
-from benchmarks.sbc.suite import main
-
-main(None)

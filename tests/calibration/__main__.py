@@ -1,0 +1,3 @@
+from tests.calibration.suite import main
+
+main(None)
