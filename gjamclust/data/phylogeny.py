@@ -8,22 +8,21 @@ import os
 import re
 import sys
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from pathlib import Path
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, NoReturn, Self
 
 import numpy as np
 
+from gjamclust.data.reading.taxonomy import read_ranks, refuse_distances
 from gjamclust.data.traits import lacking_species, spaced, species_positions, species_table
 from gjamclust.decoding import read_text
 from gjamclust.errors import InputError
 from gjamclust.record import Record
 from gjamclust.tables.cells import label
-from gjamclust.tables.labels import listed, names_remarks, two_spellings
+from gjamclust.tables.labels import listed
 from gjamclust.tables.reader import Reader
-from gjamclust.tables.table import Table
-from gjamclust.wording import tell, warn
+from gjamclust.wording import warn
 
 FEW_SPECIES = 30
 """With fewer, the phylogenetic signal is hardly estimable."""
@@ -38,11 +37,6 @@ _TREE_ADVICE = (
     "It must be whole Newick or Nexus, with underscores for the spaces in names, or single quotes around them. "
     "A table of ranks goes to --taxonomy."
 )
-_NO_NAME = re.compile(
-    r"([a-z]|d_\d+)__|(([a-z]|d_\d+)__)?(un(assigned|classified|cultured|identified|known)([ _].*)?|.*_unclassified)",
-    re.IGNORECASE,
-)
-"""What classifiers write at a rank that they could not name, such as `g__`, `Unassigned` or `Bacilli_unclassified`."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,6 +51,8 @@ class Phylogeny:
     """Where it came from, for messages."""
     kind: str = "tree"
     """Or `taxonomy`."""
+    ranks: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    """Of a whole taxonomy, from the highest down: each tip's taxon at that rank, or "" if it has none."""
 
     @classmethod
     def star(cls, species: Sequence[str]) -> Self:
@@ -112,7 +108,7 @@ class Phylogeny:
         lengths = np.r_[np.ones(len(old)), 0.0]
         parents[inside] = numbers[above[old[inside]]]
         lengths[inside] = (depths[old[inside]] - depths[above[old[inside]]]) / (unit or 1.0)
-        return dataclasses.replace(self, tips=names, parents=parents, lengths=lengths)
+        return dataclasses.replace(self, tips=names, parents=parents, lengths=lengths, ranks={})
 
     def counts_below(self, tips: np.ndarray) -> np.ndarray:
         """Return how many of the tips at these positions each node leads to."""
@@ -132,7 +128,13 @@ class Phylogeny:
         return np.array(above)
 
     def to_record(self) -> Record:
-        return {"tips": list(self.tips), "parents": self.parents, "lengths": self.lengths, "kind": self.kind}
+        return {
+            "tips": list(self.tips),
+            "parents": self.parents,
+            "lengths": self.lengths,
+            "kind": self.kind,
+            "ranks": self.ranks,
+        }
 
     @classmethod
     def from_record(cls, record: Record) -> Self:
@@ -192,7 +194,7 @@ def _read_tree(source: Any) -> Phylogeny:
     name = "the tree"
     if isinstance(source, str | os.PathLike):
         name = os.fspath(source)
-        source = _first_tree(read_text(Path(name).expanduser()), name)
+        source = _first_tree(read_text(name), name)
     if not isinstance(source, dendropy.Tree):
         raise InputError("The tree must be the path of a Newick or Nexus file, or a DendroPy tree.")
     nodes = sorted(source.postorder_node_iter(), key=lambda node: node.is_internal())
@@ -221,7 +223,7 @@ class _Statement(NamedTuple):
     words: list[str]
     """Those before its first bracket."""
     rooted: bool | None
-    """Whether [&R] or [&U] stands among them, or None if neither does."""
+    """True if [&R] stands among them, False if [&U] does, and else None."""
     newick: str
     """The rest, from that bracket on, if there is one."""
     start: int
@@ -262,7 +264,7 @@ def _trees_in(text: str, name: str) -> Iterator[tuple[_Statement, dict[str, str]
     for statement in _statements(text):
         command, *words = [word for word in statement.words if word != ","] or [""]
         if not nexus:
-            if statement.words:
+            if not statement.newick or {",", ")"}.intersection(statement.words):  # Other words are its name.
                 return
             yield statement, species
         elif command.upper() == "TAXLABELS":
@@ -271,7 +273,7 @@ def _trees_in(text: str, name: str) -> Iterator[tuple[_Statement, dict[str, str]
             if statement.newick or any(len(list(pair)) != 2 for pair in _between_commas(statement.words[1:])):
                 raise InputError(f"{name}: not a readable tree (TRANSLATE must list pairs). {_TREE_ADVICE}")
             species = species | dict(zip(words[::2], words[1::2], strict=True))
-        elif command.upper() == "TREE" and statement.newick:
+        elif command.upper() in ("TREE", "UTREE") and statement.newick:
             yield statement, species
 
 
@@ -346,20 +348,8 @@ def _refuse_as_table(name: str) -> NoReturn:
     except InputError:
         pass
     else:
-        _refuse_distances(table)
+        refuse_distances(table)
     raise InputError(f"{name}: not a readable tree (the file has no tree). {_TREE_ADVICE}")
-
-
-def _refuse_distances(table: Table) -> None:
-    """Refuse a table whose columns are named after its rows. R writes a space in a column's name as a dot."""
-    columns = {spaced(column).replace(".", " ") for column in table.columns}
-    shared = columns.intersection(spaced(name).replace(".", " ") for name in table.labels)
-    if len(shared) > 1 and 2 * len(shared) > len(table):
-        raise InputError(
-            f"{table.name} is a matrix of distances or correlations between species, which is not read. Pass the tree "
-            "behind it as --tree. From distances d, R makes one by ape::write.tree(ape::as.phylo(hclust(as.dist(d), "
-            "'average')), 'tree.nwk')."
-        )
 
 
 def _checked_lengths(given: list[float | None], tips: Sequence[str], name: str) -> np.ndarray:
@@ -385,11 +375,10 @@ def _checked_lengths(given: list[float | None], tips: Sequence[str], name: str) 
 def _read_taxonomy(source: Any, species: Sequence[str]) -> Phylogeny:
     """Return the tree in which each rank adds a branch of length 1, as does the species. A group is its whole path."""
     table = species_table(source, "taxonomy", species)
-    _refuse_distances(table)
-    ranks = _ranks(table)
+    ranks = read_ranks(table)
     above: dict[tuple[str | None, ...], tuple[str | None, ...]] = {}
     lowest = []
-    for path in zip(*ranks, strict=True):
+    for path in zip(*ranks.values(), strict=True):
         group: tuple[str | None, ...] = ()
         for rank, name in enumerate(path, 1):
             if name is not None:
@@ -400,42 +389,5 @@ def _read_taxonomy(source: Any, species: Sequence[str]) -> Phylogeny:
     numbers = {group: number for number, group in enumerate([*groups, ()], len(table))}
     parents = [numbers[group] for group in (*lowest, *map(above.__getitem__, groups), ())]
     lengths = [len(ranks) + 1 - len(group) for group in lowest] + [len(group) - len(above[group]) for group in groups]
-    return Phylogeny(list(table.labels), np.array(parents), np.r_[lengths, 0.0], table.name, "taxonomy")
-
-
-def _ranks(table: Table) -> list[list[str | None]]:
-    """Return each rank's name for every species, or None, from the highest rank down. Numbers are no ranks."""
-    columns = [column for column in table.columns if not names_remarks(column) and table.number_share(column) < 1]
-    for column in columns:
-        cells = set(table.texts(column))
-        if 2 * sum(";" in cell for cell in cells) >= len(cells):
-            lineages = [text.rstrip("; ").split(";") for text in table.texts(column)]
-            split = [list(map(_group_name, rank)) for rank in itertools.zip_longest(*lineages, fillvalue="")]
-            tell(f"{table.name}: the lineages in {column!r} have {len(split)} ranks.")
-            return split
-    ranks = {column: list(map(_group_name, table.levels(column))) for column in columns}
-    _check_ranks(ranks, table.name)
-    tell(f"{table.name}: the ranks are {listed(ranks, 20)}.")
-    return list(ranks.values())
-
-
-def _group_name(text: str) -> str | None:
-    """Return a group's name without the confidence that mothur adds, as in `Bacilli(98)`, or None if it has none."""
-    name = re.sub(r"\([\d.]+\)$", "", text.strip())
-    return None if not name or _NO_NAME.fullmatch(name) else name
-
-
-def _check_ranks(ranks: dict[str, list[str | None]], name: str) -> None:
-    """Refuse ranks that do not nest. A name may serve in two places, as a genus's can, but not many names may."""
-    advice = "Besides the species, give the ranks from the highest down, and no other columns."
-    if not ranks:
-        raise InputError(f"{name}: no column holds the names of a rank. {advice}")
-    for rank, names in ranks.items():
-        if pair := two_spellings(filter(None, names)):
-            raise InputError(f"{name}: {listed(pair)} in {rank} look like two spellings of one name. Correct one.")
-    for earlier, later in itertools.combinations(ranks, 2):
-        pairs = {pair for pair in zip(ranks[earlier], ranks[later], strict=True) if None not in pair}
-        higher = len({high for high, _ in pairs})
-        lower = len({low for _, low in pairs})
-        if higher == len(pairs) > lower or len(pairs) > 1.5 * lower:
-            raise InputError(f"{name}: the groups of {later!r} do not lie within those of {earlier!r}. {advice}")
+    taxa = {heading: [taxon or "" for taxon in rank] for heading, rank in ranks.items()}
+    return Phylogeny(list(table.labels), np.array(parents), np.r_[lengths, 0.0], table.name, "taxonomy", taxa)

@@ -12,6 +12,7 @@ import pandas as pd
 from gjamclust.data.community import Community
 from gjamclust.data.reading.values import count_presences
 from gjamclust.data.traits import spaced
+from gjamclust.decoding import file_and_part
 from gjamclust.errors import InputError
 from gjamclust.formula.formula import Formula
 from gjamclust.posterior.clusters.partition import Partition, seriate
@@ -30,7 +31,6 @@ from gjamclust.settings.results import ReportSettings
 from gjamclust.tables.cells import label
 from gjamclust.tables.labels import listed, positions, suggestion
 from gjamclust.tables.reader import read_table
-from gjamclust.tables.sheets import file_and_sheet
 from gjamclust.tables.writing import StoredInput
 from gjamclust.wording import warn
 
@@ -244,7 +244,7 @@ def site_colours(community: Community, asked: ReportSettings, inputs: Sequence[o
 
 def _sites_file(community: Community, inputs: Sequence[object]) -> str | None:
     """Return the path of the table of sites that the run was made from, if it is still to be found."""
-    typed, sheet = file_and_sheet(str(community.reading.settings.sites))
+    typed, sheet = file_and_part(str(community.reading.settings.sites))
     places = [place for one in inputs if isinstance(one, StoredInput) for place in (one.from_run, one.path) if place]
     found = next((place for place in places if os.path.basename(place) == typed.name and os.path.isfile(place)), None)
     return f"{found}#{sheet}" if found and sheet else found

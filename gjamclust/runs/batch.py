@@ -11,6 +11,7 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+from gjamclust.decoding import file_and_part
 from gjamclust.errors import GjamclustError, InputError, out_of_memory
 from gjamclust.machine import one_blas_thread
 from gjamclust.models import registry
@@ -25,7 +26,6 @@ from gjamclust.settings.config import files_of
 from gjamclust.store.naming import ExistsError, TakenError, check_destination
 from gjamclust.store.reader import DamagedError, Store
 from gjamclust.tables.labels import listed
-from gjamclust.tables.sheets import file_and_sheet
 from gjamclust.tables.writing import sha256
 from gjamclust.wording import warn
 
@@ -39,7 +39,7 @@ class _MissingInputError(InputError):
 
 def _content(name: str) -> str:
     """Return the SHA-256 of an input file, followed by the sheet if `name` has one."""
-    file, sheet = file_and_sheet(name)
+    file, sheet = file_and_part(name)
     try:
         if file.exists() and not file.is_file():
             raise OSError(errno.EINVAL, "Not a regular file")

@@ -133,7 +133,7 @@ class DataSettings(Settings):
         None, None, "Phylogeny in Newick or Nexus, by which relatives may respond alike.", metavar="FILE", path=True
     )
     taxonomy: Any = setting(
-        None, None, "In place of a tree, a table of species by ranks, the highest first.", metavar="FILE", path=True
+        None, None, "In place of a tree, a table of species with their ranks or lineages.", metavar="FILE", path=True
     )
     missing_tips: str | None = setting(
         None, str, "Join species that the tree or taxonomy lacks to its root. Default: refuse them.", choices=("root",)

@@ -11,7 +11,7 @@ import pandas as pd
 from gjamclust.data.community import Community, Reading
 from gjamclust.data.counts import LOG, CountLink
 from gjamclust.data.phylogeny import Phylogeny
-from gjamclust.data.reading.occurrences import MAX_CELLS, compact
+from gjamclust.data.reading.occurrences import compact
 from gjamclust.data.reading.values import row_blocks
 from gjamclust.data.responses import TYPES, Count, Responses, ResponseTypes
 from gjamclust.data.sites import Sites, taken
@@ -23,7 +23,7 @@ from gjamclust.settings.data import RESPONSES, DataSettings
 from gjamclust.settings.declare import split
 from gjamclust.settings.simulate import CommunitySettings
 from gjamclust.simulation.design import Effects, draw_covariates, draw_design, draw_effects, numbered
-from gjamclust.tables.table import Table
+from gjamclust.tables.table import MAX_CELLS, Table
 
 _SCALES = {"count": (0.8, 1.6), "continuous": (0.5, 3.0), "abundance": (0.5, 3.0), "fraction": (0.3, 0.6)}
 _CLASSES = 4

@@ -3,15 +3,19 @@
 import dataclasses
 import itertools
 import os
+from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from gjamclust.decoding import unpacked_suffix
 from gjamclust.errors import InputError
+from gjamclust.tables.biom import read_biom
 from gjamclust.tables.cells import label
 from gjamclust.tables.labels import find, mothur_columns, names_labels, shown, site_headings
 from gjamclust.tables.sheets import SAMPLE_ROWS, Block, Sheet
+from gjamclust.tables.sparse import Sparse
 from gjamclust.tables.table import Table
 from gjamclust.wording import tell
 
@@ -84,7 +88,7 @@ class _Array:
     def __init__(self, source: Any, role: str) -> None:
         self.name = f"the {role} array"
         try:
-            array = np.asanyarray(source.toarray() if hasattr(source, "toarray") else source)
+            array = np.asanyarray(source)
         except ValueError:
             array = np.empty(())
         if array.ndim not in (1, 2) or array.dtype.kind not in "biuf":
@@ -94,7 +98,7 @@ class _Array:
         if array.dtype == np.int32:
             array = np.ma.masked_equal(array, _R_MISSING)
         self._array = array[:, None] if array.ndim == 1 else array
-        self.header = ["", *(f"{'sp' if role == 'occurrences' else 'x'}{j + 1}" for j in range(self._array.shape[1]))]
+        self.header = _numbered_header(role, self._array.shape[1])
         self.sample = next(self.blocks(SAMPLE_ROWS, True))
 
     def blocks(self, size: int, numeric: bool) -> Iterator[Block]:
@@ -104,6 +108,26 @@ class _Array:
             yield Block(list(range(start, start + len(cells))), cells, range(start + 1, start + 1 + len(cells)))
 
 
+def _numbered_header(role: str, columns: int) -> list[str]:
+    """Return the header of an array: no heading for the labels, and then sp1, sp2, ... or x1, x2, ..."""
+    stem = "sp" if role == "occurrences" else "x"
+    return ["", *(f"{stem}{j + 1}" for j in range(columns))]
+
+
+def _open_file(name: str, role: str, stem: str) -> tuple[Sheet | Sparse, bool]:
+    """Return the table of a file that suits the role, and whether the file describes the sites beside it."""
+    if unpacked_suffix(name) != ".biom":
+        sheet = Sheet(name, stem, role)
+        return sheet, sheet.holds_sites
+    counts, samples, observations = read_biom(name)
+    if role in ("occurrences", "data"):
+        return Sparse(name, counts, ["sample", *observations.ids], samples.ids), bool(samples.metadata)
+    heading, axis = ("sample", samples) if role == "sites" else ("OTU", observations)
+    if not axis.metadata:
+        raise InputError(f"{name} has no metadata for each {heading}. Pass a table of the {role} instead.")
+    return Sheet(name, rows=axis.rows(heading)), False
+
+
 class Reader:
     """A path, DataFrame or array, opened so that its labels can be chosen before its rows are read, once.
 
@@ -111,14 +135,24 @@ class Reader:
     """
 
     def __init__(self, source: Any, role: str, stem: str = "") -> None:
-        self._source: Sheet | _Frame | _Array | None = None
-        declared: dict[str, Any]
+        self._source: Sheet | Sparse | _Frame | _Array | None = None
+        self.holds_sites = False
+        """Whether the same file, opened in the role of sites, describes them."""
+        declared: dict[str, Any] = {}
         if isinstance(source, Table):
             self.head = source
             return
         if isinstance(source, str | os.PathLike):
-            self._source = sheet = Sheet(os.fspath(source), stem)
-            declared = {"notation": sheet.notation, "categories": sheet.categories}
+            self._source, self.holds_sites = _open_file(os.fspath(source), role, stem)
+            if isinstance(self._source, Sheet):
+                declared = {"notation": self._source.notation, "categories": self._source.categories}
+        elif hasattr(source, "tocsr"):  # First, since a dok_array is a mapping too.
+            matrix = source.reshape(-1, 1) if source.ndim == 1 else source
+            if matrix.ndim != 2 or matrix.dtype.kind not in "biuf":
+                raise InputError(f"The {role} must be a sparse matrix of real numbers in rows and columns.")
+            header = _numbered_header(role, matrix.shape[1])
+            self._source = Sparse(f"the {role} array", matrix, header, range(matrix.shape[0]))
+            declared = {"labelled": False}
         elif isinstance(source, Mapping) or hasattr(source, "iloc"):
             self._source = frame = _Frame(source, role)
             declared = {"categories": frame.categories, "logical": frame.logical, "orders": frame.orders}
@@ -314,10 +348,18 @@ def read_table(source: Any, role: str = "data") -> Table:
     return table
 
 
-def read_keyed(source: Any, role: str, labels: Collection[str]) -> Table:
-    """Read a table about these species, labelled by whichever column holds them."""
+def read_keyed(source: Any, role: str, labels: Collection[str], only_these: bool = False) -> Table:
+    """Read a table about these species, labelled by whichever column holds them.
+
+    If `only_these` matter, other labels that repeat are dropped, as placeholders such as "." do.
+    """
     table = Reader(source, role).whole()
     key = label_column(table, Clues(labels=labels))
     if key and key != label_column(table, Clues()):
         tell(f"{table.name}: the species are those of the column {shown(key)}.")
+    if only_these:
+        names = [name.replace("_", " ") for name in table.keyed_by(key).labels]
+        repeated = {name for name, count in Counter(names).items() if count > 1}
+        repeated.difference_update(name.replace("_", " ") for name in labels)
+        table = table.take(np.array([name not in repeated for name in names]))
     return labelled_by(table, key)

@@ -4,7 +4,6 @@ import contextlib
 import csv
 import io
 import itertools
-import os
 import re
 import statistics
 import warnings
@@ -16,9 +15,10 @@ from xml.etree import ElementTree
 
 import numpy as np
 
-from gjamclust.decoding import read_text
+from gjamclust.decoding import file_and_part, read_text, unpacked_suffix
 from gjamclust.errors import InputError
 from gjamclust.tables.cells import MISSING, Notation, label
+from gjamclust.tables.juice import read_juice
 from gjamclust.tables.labels import listed, names_labels, names_sites, shown
 from gjamclust.wording import tell, warn
 
@@ -32,7 +32,7 @@ SAMPLE_ROWS = 200
 _END = "\udfff"
 """No text holds this lone surrogate, so it can mark the end of a file."""
 _OPENS_QUOTE = re.compile(r'(?<![^\t]) *+"[^\t\r\n]*')
-_OTHER_FORMATS = (".xls", ".ods", ".rds", ".rdata", ".rda", ".h5", ".gz", ".zip", ".parquet", ".biom", ".qza")
+_OTHER_FORMATS = (".xls", ".ods", ".rds", ".rdata", ".rda", ".h5", ".parquet")
 
 
 class Block(NamedTuple):
@@ -46,39 +46,45 @@ class Block(NamedTuple):
     """The line of each row in its file, or its number in a table in memory."""
 
 
-def file_and_sheet(name: str) -> tuple[Path, str | None]:
-    """Split a name such as book.xlsx#sites into the path and the sheet's title, which is None if there is none."""
-    book_and_sheet = re.fullmatch(r"(.*\.xls[xm])#(.+)", name, re.IGNORECASE)
-    location, title = book_and_sheet.groups() if book_and_sheet else (name, None)
-    return Path(os.path.expanduser(location)), title
-
-
 class Sheet:
     """A table in a file, whose body can be read once. `name` is a path, or BOOK.xlsx#SHEET.
 
-    With a `stem`, the table has no header, and its columns are named by the stem and their number.
+    With a `stem`, the table has no header, and its columns are named by the stem and their number. Of a file with
+    both occurrences and sites, it is the table that `role` names. Any `rows` stand in for the file's.
     """
 
-    def __init__(self, name: str, stem: str = "") -> None:
+    def __init__(self, name: str, stem: str = "", role: str = "", rows: Iterator[Row] | None = None) -> None:
         self.name = name
-        path, title = file_and_sheet(name)
-        if path.suffix.lower() in _OTHER_FORMATS:
-            raise InputError(f"{name}: {path.suffix} files are not read. Save the table as CSV or xlsx.")
+        self.holds_sites = False
+        """Whether the file also has a table of the sites."""
         self._separator = ""
         self._lines: Iterator[str] = iter(())
-        self._rows: Iterator[Row]
-        if path.suffix.lower() in (".xlsx", ".xlsm"):
-            self._rows = _workbook_rows(path, title, name)
-        else:
-            text = read_text(path).encode()  # As bytes it takes a quarter of the memory of a StringIO.
-            lines = io.TextIOWrapper(io.BytesIO(text), "utf-8", newline="")
-            start = list(itertools.islice(lines, SAMPLE_ROWS))
-            self._separator = _separator(start, path)
-            self._lines = itertools.chain(start, lines)
-            if self._separator == "\t" and b'"' in text:
-                self._lines = _with_plain_quotes(self._lines, statistics.mode(line.count("\t") for line in start))
-            self._rows = self._split(self._lines, 0)
+        self._rows = rows or self._open(role)
         self._read_start(stem)
+
+    def _open(self, role: str) -> Iterator[Row]:
+        """Return the rows of the file. If it is delimited text, set its separator and its lines too."""
+        path, title = file_and_part(self.name)
+        if path.suffix.lower() in (".xlsx", ".xlsm"):
+            return _workbook_rows(path, title, self.name)
+        suffix = unpacked_suffix(self.name)
+        if suffix in (".xlsx", ".xlsm", ".gz", ".zip", ".tar", ".tgz"):
+            raise InputError(f"{self.name}: a {suffix} file in an archive is not read. Unpack it first.")
+        if suffix in _OTHER_FORMATS:
+            raise InputError(f"{self.name}: {suffix} files are not read. Save the table as CSV or xlsx.")
+        text = read_text(self.name)
+        if juice := read_juice(text, self.name):
+            self.holds_sites = bool(juice.sites)
+            if role == "sites" and not juice.sites:
+                raise InputError(f"{self.name}: this export of JUICE has no table head, so it describes no sites.")
+            return iter(juice.sites if role == "sites" else juice.species)
+        lines = io.TextIOWrapper(io.BytesIO(text.encode()), "utf-8", newline="")  # A StringIO takes 4 bytes a letter.
+        start = list(itertools.islice(lines, SAMPLE_ROWS))
+        self._separator = _separator(start, suffix)
+        self._lines = itertools.chain(start, lines)
+        if self._separator == "\t" and '"' in text:
+            self._lines = _with_plain_quotes(self._lines, statistics.mode(line.count("\t") for line in start))
+        return self._split(self._lines, 0)
 
     def _split(self, lines: Iterable[str], before: int, most: float = np.inf) -> Iterator[Row]:
         """Yield the rows that are not empty, until `most` of the lines are read. `before` lines precede these."""
@@ -285,7 +291,7 @@ def _parsed(lines: list[str], separator: str, width: int, notation: Notation) ->
         return None
 
 
-def _separator(lines: list[str], path: Path) -> str:
+def _separator(lines: list[str], suffix: str) -> str:
     """Return the mark that cuts the most lines into the same number of cells."""
     bare = [line for line in re.sub(r'"[^"]*"', '"', "".join(lines)).splitlines() if line.strip()]
     if bare and re.match(r'" +[^\s,;|]', bare[-1]):  # R's write.table
@@ -295,7 +301,7 @@ def _separator(lines: list[str], path: Path) -> str:
         counts = Counter(count for line in bare if (count := line.count(mark)))
         if 2 * counts.total() >= len(bare) > 0:
             agreement[mark] = max(counts.values())
-    return max(agreement, key=agreement.__getitem__, default="," if path.suffix.lower() == ".csv" else " ")
+    return max(agreement, key=agreement.__getitem__, default="," if suffix == ".csv" else " ")
 
 
 def _header_position(sample: list[list[Any]]) -> int:

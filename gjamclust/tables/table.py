@@ -16,6 +16,7 @@ from gjamclust.errors import InputError
 from gjamclust.tables.cells import MISSING, NotANumber, Notation, label
 from gjamclust.tables.labels import find, listed, positions, shown, suggestion, unmatched
 
+MAX_CELLS = 2_000_000_000
 _FILL_OR_DROP = "Fill it in or remove the site; a fit also takes --drop-incomplete-sites."
 _NUMBER_LIKE = re.compile(r"[<>~≤≥$€£(]?\s*[+\-−]?[$€£]?[.,]?\d|(true|false|-?inf)$", re.IGNORECASE)
 
@@ -228,3 +229,9 @@ class Table:
                 f"{self._label_column} must give each row a label of its own.{self.advice}"
             )
         seen.update(self.labels)
+
+
+def refuse_size(name: str, rows: int, columns: int) -> None:
+    """Refuse a table with more than `MAX_CELLS` cells."""
+    if rows * columns > MAX_CELLS:
+        raise InputError(f"{name}: {rows:,} by {columns:,} is more than the limit of {MAX_CELLS:,} cells.")

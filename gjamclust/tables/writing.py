@@ -20,10 +20,10 @@ from typing import IO, TYPE_CHECKING, Any
 
 import numpy as np
 
+from gjamclust.decoding import file_and_part
 from gjamclust.errors import InputError
 from gjamclust.tables.atomic import WriteError, drafting, patiently, publish, remove
 from gjamclust.tables.cells import guarded
-from gjamclust.tables.sheets import file_and_sheet
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -47,7 +47,7 @@ def sha256(path: Path) -> str:
 
 def paths_among(sources: Iterable[object]) -> list[Path]:
     """Return the paths of those sources that are files. A sheet stands for its workbook."""
-    return [file_and_sheet(os.fspath(one))[0] for one in sources if isinstance(one, str | os.PathLike)]
+    return [file_and_part(os.fspath(one))[0] for one in sources if isinstance(one, str | os.PathLike)]
 
 
 def _same_file(first: str | Path, second: Path) -> bool:

@@ -87,3 +87,11 @@ def test_the_candidates_are_the_nearest_donors_and_ties_fall_differently_for_eac
         np.testing.assert_allclose(np.sort(distances[chosen[j]]), np.sort(distances)[:MOST_CANDIDATES], atol=1e-12)
     assert all(set(table["b"].iloc[chosen[j]]) == {table["b"].iloc[j]} for j in range(250, 300))
     assert len(np.unique(chosen[250:])) > 150
+
+
+def test_placeholder_rows_may_repeat_but_a_fitted_species_may_not(save):
+    placeholders = pd.DataFrame(".", [".", "."], TABLE.columns)
+    traits = load_traits(save(pd.concat([TABLE[:9], placeholders, TABLE[9:]])), "mass", SPECIES)
+    assert traits.table["mass"].tolist() == TABLE["mass"].tolist()
+    with pytest.raises(InputError, match="labels are repeated: 'sp 0'"):
+        load_traits(save(pd.concat([TABLE, placeholders, TABLE[:1]])), "mass", SPECIES)

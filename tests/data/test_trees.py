@@ -43,6 +43,9 @@ def covariance(phylogeny, species=SPECIES, new=()):
         NEXUS.replace("begin trees;", "[a [nested; (comment)] ;]\n" * 1200 + "BEGIN TREES;"),
         "#nexus\nbegin taxa; taxlabels Poa_a Poa_b 'it''s' Carex; end; begin trees; tree * t=(((1:1,2:1):2,3:3):1,4:4)",
         NEWICK.replace("Carex:4", "(Carex:4,x:4):-5e-9"),
+        "birds" + NEWICK,
+        "4 1\n" + NEWICK,
+        "#NEXUS\nBEGIN TREES;\n UTREE 1 = " + NEWICK.replace("):", ") [&95%={0.1, 0.3}]: ") + "\nEND;",
         NEWICK.rstrip(";"),
         "\ufeff" + NEWICK.replace(",", ",\r\n  ") + "\r\n",
         NEWICK + "\n((Carex:1,Poa_a:1):1,Poa_b:2);",
@@ -95,6 +98,7 @@ def test_a_ladder_deeper_than_the_stack_is_read(tmp_path):
         ("", "tree"),
         ("#NEXUS\nbegin taxa; dimensions ntax=2; taxlabels a b; end;", "has no tree"),
         ("((a,b),a);", "tips are repeated: 'a'"),
+        ("a,(b,c));", "not a readable tree"),
         (";", "has no tree"),
         ("\n", "has no tree"),
         ("#NEXUS\nbegin trees; translate 1 a, 2 b c, 3; tree t = ((1,2),3);", "TRANSLATE must list pairs"),
@@ -172,14 +176,17 @@ def test_a_taxonomy_is_its_own_newick(tmp_path):
 @pytest.mark.parametrize(
     ("table", "message"),
     [
-        (TAXONOMY[["family", "order"]], "'order' do not lie within those of 'family'"),
-        (TAXONOMY.assign(status=list("xyxyxyx")), "'status' do not lie within"),
+        (TAXONOMY.assign(order=list("xyxyxyx"), family=list("EEFFFFE")), "'family' do not lie within those of 'order'"),
+        (TAXONOMY.set_axis(list("xyz"), axis=1).assign(status=list("xyxyxyx")), "'status' do not lie within"),
+        (pd.DataFrame({"lineage": ["G;F;O", "H;F;O", "I;F;O"]}), "must start at its highest rank"),
+        (pd.DataFrame({"taxon_1": ["O;F", "O;E"], "taxon_2": ["O;F", "O;F"]}), "all look like lineages"),
+        (pd.DataFrame({"lineage": ["a;" * 60, "a;b"]}), "60 ranks. The limit is 50"),
         (TAXONOMY.replace("E", "f"), "two spellings"),
         (pd.DataFrame(1 - np.eye(3), ["a b", "c d", "e"], ["a.b", "c.d", "e"]), "is a matrix of distances.*--tree"),
         (TAXONOMY.assign(size=range(7))[["size"]], "no column holds"),
     ],
 )
-def test_columns_that_are_no_ranks_in_order_are_refused(table, message):
+def test_columns_that_are_no_nested_ranks_are_refused(table, message):
     with pytest.raises(InputError, match=message):
         read_phylogeny(None, table)
 
@@ -203,3 +210,21 @@ def test_a_lineage_in_one_cell_is_split_and_unnamed_ranks_join_nobody(tmp_path, 
     table = pd.DataFrame({"Size": range(7), "Taxon": lineages, "Confidence": 0.9}, list("abcdefg"))
     newick = read(tmp_path, "((((a:1,b:1):1,c:2):1,d:3,e:3):1,f:4,g:4);")
     np.testing.assert_allclose(covariance(read_phylogeny(None, table), "abcdefg"), covariance(newick, "abcdefg"))
+
+
+@pytest.mark.parametrize(
+    ("table", "ranks"),
+    [
+        (TAXONOMY.iloc[:, ::-1], ["order", "family", "genus"]),
+        (TAXONOMY.iloc[:, [1, 2, 0]].assign(habit=list("xyxyxyx"), mass=range(7)), ["order", "family", "genus"]),
+        (TAXONOMY.assign(author=list("LMNNOPQ"), foods=["a;b", "b;c"] * 3 + ["a"]), ["order", "family", "genus"]),
+        (TAXONOMY.set_axis(["clade", "Family", "genus_name"], axis=1), ["clade", "Family", "genus_name"]),
+        (TAXONOMY.set_axis(list("xyz"), axis=1).iloc[:, ::-1].assign(common=list("tuvwxyz")), list("xyz")),
+        (TAXONOMY.fillna("unclassified").assign(order=[1] * 6 + [2]), ["order", "family", "genus"]),
+    ],
+)
+def test_ranks_are_found_in_any_order_and_among_other_columns(table, ranks):
+    phylogeny = read_phylogeny(None, table)
+    assert list(phylogeny.ranks) == ranks
+    assert list(phylogeny.ranks.values())[1] == ["F", "F", "F", "E", "", "", "D"]
+    np.testing.assert_allclose(covariance(phylogeny, "abcdefg"), covariance(read_phylogeny(None, TAXONOMY), "abcdefg"))

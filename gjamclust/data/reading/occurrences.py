@@ -30,9 +30,8 @@ from gjamclust.settings.data import DataSettings
 from gjamclust.tables.cells import MISSING
 from gjamclust.tables.labels import heading_like, listed, names_survey, shown, two_spellings
 from gjamclust.tables.reader import Reader, joined, starts_with_values
-from gjamclust.tables.table import Table
+from gjamclust.tables.table import Table, refuse_size
 
-MAX_CELLS = 2_000_000_000
 LABEL_ADVICE = " If another column has the labels, pass --label-column NAME, or --label-column none if none has."
 _TOTAL = re.compile(r"(grand |row |column )?totals?|sum", re.IGNORECASE)
 
@@ -116,12 +115,6 @@ def compact(values: np.ndarray) -> np.ndarray:
     return single if ((single == values) | np.isnan(single)).all() else values
 
 
-def _refuse_size(name: str, rows: int, columns: int) -> None:
-    """Refuse a table with more than `MAX_CELLS` cells."""
-    if rows * columns > MAX_CELLS:
-        raise InputError(f"{name}: {rows:,} by {columns:,} is more than the limit of {MAX_CELLS:,} cells.")
-
-
 def _matrix(reader: Reader, layout: Layout, codes: Codes) -> tuple[Table, Table | None]:
     """Read a wide or transposed table, and return its columns of values as numbers, and the others as they came."""
     head = reader.head.keyed_by(layout.key)
@@ -144,7 +137,7 @@ def _matrix(reader: Reader, layout: Layout, codes: Codes) -> tuple[Table, Table 
             for_records = " For records of site, species and value, pass --layout long." if len(inside) < 3 else ""
             dataclasses.replace(chunk, advice=chunk.advice + for_records).refuse_repeats(seen)
         labels += chunk.labels
-        _refuse_size(head.name, len(labels), len(inside))
+        refuse_size(head.name, len(labels), len(inside))
         stack.add(compact(codes.into(chunk.select(inside)).matrix(remedy)))
         if wide and others:
             rest.append(chunk.select(outside))
@@ -292,7 +285,7 @@ def _refuse_labels(
     """Refuse records with no species, with too many labels, or with one label in two spellings."""
     if not species:
         raise InputError(f"{name}: the column {shown(heading)} names no species. Name another in --record-columns.")
-    _refuse_size(name, len(sites), len(species))
+    refuse_size(name, len(sites), len(species))
     if settings.layout is None and (pair := two_spellings(species) or two_spellings(sites)):
         raise InputError(
             f"{name}: {shown(pair[0])} and {shown(pair[1])} look like two spellings of one label. "

@@ -81,6 +81,8 @@ def _read_tables(settings: DataSettings, known: Known) -> tuple[Occurrences, Tab
     """
     beside = None if settings.sites is None else open_table(settings.sites, "sites", settings, known)
     reader = open_table(settings.occurrences, "occurrences", settings, known)
+    if beside is None and reader.holds_sites:
+        beside = open_table(settings.occurrences, "sites", settings, known)
     _refuse_unknown_label(settings.label_column, [*reader.header, *(beside.header if beside else ())])
     known = _with_named_columns(known, settings, (beside or reader).header)
     if beside is None:
