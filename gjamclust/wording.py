@@ -1,6 +1,7 @@
 """What a user reads: notes, warnings, summaries, sizes, times and commands."""
 
 import logging
+import math
 import os
 import re
 import shlex
@@ -59,6 +60,14 @@ def time_text(seconds: float) -> str:
     if seconds < 172800:
         return f"{seconds / 3600:.1f} h"
     return f"{seconds / 86400:,.1f} days"
+
+
+def rounded(value: float, digits: int = 3) -> str:
+    """Return a number with this many significant digits, or all those before the point, and never an exponent."""
+    if value == 0 or not math.isfinite(value):
+        return f"{value:zg}"
+    decimals = digits - 1 - math.floor(math.log10(abs(value)))
+    return f"{value:z,.{min(max(decimals, 0), 12)}f}"
 
 
 def counted(count: int, noun: str) -> str:

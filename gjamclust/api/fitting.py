@@ -2,7 +2,7 @@
 
 import functools
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any, TypeVar, Unpack, overload
 
 import pandas as pd
@@ -17,7 +17,7 @@ from gjamclust.models import registry
 from gjamclust.models.sampler import Sampler
 from gjamclust.report.preview import preview
 from gjamclust.results.fit import Fit
-from gjamclust.results.run import Run
+from gjamclust.results.run import Run, Warn
 from gjamclust.runs import runner
 from gjamclust.runs.batch import Batch
 from gjamclust.runs.signals import Stop
@@ -54,14 +54,16 @@ def fit(occurrences: Any = None, sites: Any = None, *, config: Any = None, **set
     return fit_as_set(*fit_settings(config, occurrences=occurrences, sites=sites, **settings), config)
 
 
-def fit_as_set(data: DataSettings, model: ModelSettings, run: RunSettings, config: Any = None) -> Fit:
+def fit_as_set(
+    data: DataSettings, model: ModelSettings, run: RunSettings, config: Any = None, warn: Warn = "now"
+) -> Fit:
     """Read the data, say how they were understood, and sample. `config` is only named so that it is not replaced."""
     stop = Stop(run.max_time)
     with one_blas_thread:
         sampler = registry.build(load_community(data), model)
     tell_overview(sampler.community)
     store = runner.sample_one(sampler, run, stop, (config, *files_of(data, model).values()))
-    return result_of(store, sampler, warn="now")
+    return result_of(store, sampler, warn)
 
 
 def sample(sampler: Sampler, settings: RunSettings, inputs: Iterable[object] = ()) -> Any:
@@ -90,7 +92,12 @@ def resume(run: Run | str | os.PathLike[str], draws: int | None = None, **settin
 
     The keywords are the options of `gjamclust resume`, and `executor`.
     """
-    (request,) = split(merged({}, {"draws": draws, **settings}), ResumeSettings)
+    return resume_as_set(run, {"draws": draws, **settings})
+
+
+def resume_as_set(run: Run | str | os.PathLike[str], settings: Mapping[str, Any], warn: Warn = "now") -> Run:
+    """Do what `resume` does, given its keywords. `warn` says when the result warns of its problems."""
+    (request,) = split(merged({}, settings), ResumeSettings)
     stop = Stop(request.max_time)
     if isinstance(run, Run):
         store = run.store.again()
@@ -99,7 +106,8 @@ def resume(run: Run | str | os.PathLike[str], draws: int | None = None, **settin
         store = Store(run)
         sampler = result_of(store).sampler
     runner.resume_one(store, lambda: sampler, request, stop)
-    return result_of(store, sampler, warn="now")
+    resumed: Run = result_of(store, sampler, warn)
+    return resumed
 
 
 @takes(*FIT_SETTINGS)

@@ -5,12 +5,14 @@ from typing import Any
 
 import gjamclust
 from gjamclust.cli.options import (
+    MOST_FITS_NEED,
     add_json,
     add_occurrences,
     add_settings,
     conclude,
     show,
     start_blas_with_one_thread,
+    when_to_warn,
     with_occurrences,
 )
 from gjamclust.errors import GjamclustError, InputError
@@ -26,7 +28,7 @@ def add_fit(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s OCCURRENCES --out RUN.h5 [options]\n       %(prog)s --config FILE.toml [options]"
     add_occurrences(parser)
     add_json(parser)
-    add_settings(parser, DataSettings, ModelSettings, RunSettings)
+    add_settings(parser, DataSettings, ModelSettings, RunSettings, first=MOST_FITS_NEED)
 
 
 def run_fit(args: argparse.Namespace, as_json: bool) -> None:
@@ -39,7 +41,7 @@ def run_fit(args: argparse.Namespace, as_json: bool) -> None:
         raise InputError("fit needs the table of occurrences, or a --config that names it.")
     if run.out is None:
         raise InputError("fit needs --out RUN.h5, the file for the run.")
-    conclude(fit_as_set(data, model, run, options["config"]), as_json)
+    conclude(fit_as_set(data, model, run, options["config"], when_to_warn(as_json)), as_json)
 
 
 def add_check(parser: argparse.ArgumentParser) -> None:
@@ -61,8 +63,10 @@ def add_resume(parser: argparse.ArgumentParser) -> None:
 
 def run_resume(args: argparse.Namespace, as_json: bool) -> None:
     start_blas_with_one_thread()
+    from gjamclust.api.fitting import resume_as_set
+
     path = vars(args).pop("path")
-    conclude(gjamclust.resume(path, **vars(args)), as_json)
+    conclude(resume_as_set(path, vars(args), when_to_warn(as_json)), as_json)
 
 
 def add_batch(parser: argparse.ArgumentParser) -> None:
@@ -122,7 +126,7 @@ def _run_network(command: str, options: dict[str, Any], as_json: bool) -> None:
 
     result = getattr(gjamclust, command)(**options)
     if isinstance(result, Run):
-        conclude(result, as_json)
+        conclude(result, as_json, short=False)
     else:
         show(result.summary(), as_json)
 

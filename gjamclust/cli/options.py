@@ -6,20 +6,31 @@ import inspect
 import math
 import os
 import sys
-from collections.abc import Collection, Mapping
-from typing import Any
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, Literal
 
 from gjamclust.errors import InputError
 from gjamclust.settings.declare import Settings, option
 
+MOST_FITS_NEED = ("sites", "formula", "response", "out", "site_groups", "time", "coordinates", "model", "seed")
+_FINE_TUNING = ("clusters_sd", "discount", "atoms", "allocation", "count_power", "neighbours", "warmup", "thin")
 
-def add_settings(parser: argparse.ArgumentParser, *groups: type[Settings], without: Collection[str] = ()) -> None:
-    """Add one option per setting. Options that are not given stay out of the parsed arguments."""
+
+def add_settings(
+    parser: argparse.ArgumentParser, *groups: type[Settings], without: Collection[str] = (), first: Sequence[str] = ()
+) -> None:
+    """Add one option per setting. Options that are not given stay out of the parsed arguments.
+
+    The help lists those in `first` first, then the others by their class, and last those for fine tuning.
+    """
+    fields = {field.name: field for group in groups for field in dataclasses.fields(group) if field.name not in without}
+    sections = [("What most fits need", list(first))]
     for group in groups:
-        section = parser.add_argument_group((inspect.getdoc(group) or "").splitlines()[0].rstrip("."))
-        for field in dataclasses.fields(group):
-            if field.name in without:
-                continue
+        title = (inspect.getdoc(group) or "").splitlines()[0].rstrip(".")
+        sections.append((title, [name for name in group.specs() if name not in _FINE_TUNING]))
+    for title, names in [*sections, ("Fine tuning", list(_FINE_TUNING))]:
+        section = parser.add_argument_group(title)
+        for field in [fields.pop(name) for name in names if name in fields]:
             spec = field.metadata["spec"]
             shown = field.default is not None and spec.kind is not bool
             text = f"{spec.help} Default: {field.default}." if shown else spec.help
@@ -82,9 +93,19 @@ def show(result: Any, as_json: bool, text: str | None = None) -> None:
         print(result if text is None else text)
 
 
-def conclude(run: Any, as_json: bool) -> None:
-    """Print the summary of a finished run. One that was stopped must not wait for its diagnostics."""
+def when_to_warn(as_json: bool) -> Literal["now", "never"]:
+    """Return when a run is to warn of its problems: never, if `conclude` will print them in the same place."""
+    try:
+        shared = os.path.sameopenfile(sys.stdout.fileno(), sys.stderr.fileno())
+    except (AttributeError, OSError, ValueError):  # One of them is closed, or is no file.
+        shared = False
+    return "never" if shared and not as_json else "now"
+
+
+def conclude(run: Any, as_json: bool, short: bool = True) -> None:
+    """Print the summary of a finished run, `short` or whole. One that was stopped must not wait for its diagnostics."""
     if run.finished:
-        show(run.summary(), as_json)
+        summary = run.summary()
+        show(summary, as_json, summary.short if short else None)
     elif as_json:
         show({"path": run.path, "finished": False}, as_json)

@@ -103,7 +103,8 @@ def add_cv(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--importance", action="store_true", help="Also drop each covariate in turn.")
     parser.add_argument("--out-importance", metavar="FILE.csv", help="Do so, and write what each one's loss costs.")
     add_json(parser)
-    add_settings(parser, FoldSettings, DataSettings, ModelSettings, FoldChainSettings, without=["formula"])
+    first = ("sites", "response", "model", "folds", "fold_by", "fold_blocks")
+    add_settings(parser, FoldSettings, DataSettings, ModelSettings, FoldChainSettings, without=["formula"], first=first)
 
 
 def run_cv(args: argparse.Namespace, as_json: bool) -> None:

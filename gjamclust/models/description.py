@@ -10,18 +10,21 @@ from gjamclust.models.sampler import Description
 from gjamclust.priors.partition import PartitionPrior
 from gjamclust.settings.model import ModelSettings
 from gjamclust.tables.labels import listed, shown
-from gjamclust.wording import counted, first_few
+from gjamclust.wording import counted, first_few, joined_by_and
 from gjamclust_kernels.factor.state import FactorConstants
 from gjamclust_kernels.probit.observations import Constants
 
 _NAMED_TERMS = 12
+_RECORDED_AS = {
+    "presence": "presences and absences",
+    "ordinal": "ordered classes",
+    "count": "counts",
+    "continuous": "continuous measurements",
+    "abundance": "abundances",
+    "fraction": "fractional cover",
+}
 
-INDEPENDENT_SITES = Description(
-    {"design": None},
-    methods=(
-        "Sites were assumed independent given the covariates: the model has no spatial, temporal or plot effect.",
-    ),
-)
+INDEPENDENT_SITES = Description({"design": None}, methods=("Sites were assumed independent given the covariates.",))
 
 
 def of_data(community: Community) -> Description:
@@ -53,26 +56,30 @@ def of_probit(community: Community, settings: ModelSettings) -> Description:
     """Describe which model was fitted to which data."""
     data = of_data(community)
     reading = community.reading
-    responses = ", ".join(f"{count:,} {name}" for name, count in data.figures["responses"].items())
-    covariates = "an intercept and no covariates"
+    types = {_RECORDED_AS.get(name, name): count for name, count in data.figures["responses"].items()}
+    responses = joined_by_and([f"{words} of {count:,} species" for words, count in types.items()])
+    covariates = "The model had no covariates."
     if len(community.terms) > 1:
-        covariates = f"the formula {community.formula.get('text', ' + '.join(community.terms[1:]))}"
+        formula = community.formula.get("text", " + ".join(community.terms[1:]))
+        covariates = f"Each species had its own coefficients for the formula ~ {formula.lstrip('~ ')}."
     methods = [
-        f"We fitted a multivariate probit joint species distribution model ({settings.model}) to "
-        f"{len(community.species):,} species (responses: {responses}) at {len(community.sites):,} sites, "
-        f"with {covariates}."
+        "We fitted a joint species distribution model (Clark et al. 2017), based on the multivariate probit (Chib and "
+        f"Greenberg 1998), to the {responses} at {len(community.sites):,} sites."
     ]
     if reading.settings.where:
         methods.append(f"The sites were those with {reading.settings.where}.")
-    if reading.dropped_species:
-        reasons = "; ".join(dict.fromkeys(reason for _, reason in reading.dropped_species))
-        methods.append(f"We left out {len(reading.dropped_species):,} other species ({reasons}).")
+    if reasons := collections.Counter(reason for _, reason in reading.dropped_species):
+        excluded = [f"{count:,} further species ({reason})" for reason, count in reasons.items()]
+        methods.append(f"We excluded {joined_by_and(excluded)}.")
+    if reading.dropped_sites:
+        methods.append(f"We excluded {counted(len(reading.dropped_sites), 'further site')} with missing values.")
     if reading.cover_codes:
         methods.append("Braun-Blanquet codes were taken as ordered classes.")
     if reading.settings.binarize:
         methods.append("Values were reduced to presence and absence.")
     if reading.settings.effort:
         methods.append(f"Counts were scaled by sampling effort ({reading.settings.effort}).")
+    methods.append(covariates)
     figures = {"model": settings.model, "settings": dataclasses.asdict(settings)}
     return data | Description(figures, {"Model": settings.model}, tuple(methods)) | of_counts(community)
 
@@ -89,10 +96,11 @@ def of_counts(community: Community) -> Description:
     if power:
         row = f"Box-Cox link with power {power:g}"
         methods = [f"Counts were rounded rates, normal after a Box-Cox power of {power:g} (Kowal and Canale 2020)."]
+    details = []
     if community.count_link.chosen:
         row += ", chosen from the data"
-        methods.append("The Box-Cox power was chosen from 0 (the log) to 0.5 by the likelihood of single-species fits.")
-    return Description({"count_power": power}, {"Counts": row}, tuple(methods))
+        details.append("The Box-Cox power was chosen from 0 (the log) to 0.5 by the likelihood of single-species fits.")
+    return Description({"count_power": power}, {"Counts": row}, tuple(methods), details=tuple(details))
 
 
 def of_coefficients(constants: Constants) -> Description:
@@ -106,7 +114,7 @@ def of_coefficients(constants: Constants) -> Description:
             " The scale of that matrix's inverse Wishart prior was the identity times a number, which exceeded "
             f"{constants.scale:g} over the number of terms by an exponential amount of mean {constants.scale_mean:g}."
         )
-    return Description(methods=(sentence,))
+    return Description(details=(sentence,))
 
 
 def of_traits_and_tree(community: Community) -> Description:
@@ -115,7 +123,7 @@ def of_traits_and_tree(community: Community) -> Description:
     if (traits := community.traits) and traits.formula.covariates:
         row = _named(traits.formula.terms[1:])
         methods = [
-            f"The coefficients were regressed on the species' traits, with the formula {traits.formula.text} "
+            f"The coefficients were regressed on the species' traits, by the formula ~ {traits.formula.text} "
             "(Ovaskainen et al. 2017)."
         ]
         if incomplete := len(traits.incomplete):
@@ -127,13 +135,14 @@ def of_traits_and_tree(community: Community) -> Description:
         row = f"{len(phylogeny.tips):,} tips, pruned to the fitted species"
         ranks = ", with branches of equal length between ranks" if phylogeny.kind == "taxonomy" else ""
         methods = [
-            f"A share of the coefficients' variance, with a uniform prior, followed Brownian motion on a "
+            "A share of the coefficients' variance, the phylogenetic signal, followed Brownian motion on a "
             f"{phylogeny.kind} of the species{ranks}."
         ]
         if lacking := phylogeny.lacking(community.species):
             row += f"; {lacking:,} species joined to its root"
             methods.append(f"It lacked {lacking:,} species, which were joined to its root.")
         parts |= Description({"species_at_root": lacking}, {phylogeny.kind.title(): row}, tuple(methods))
+        parts |= Description(details=("The phylogenetic signal had a uniform prior.",))
     return parts
 
 
@@ -147,24 +156,26 @@ def of_factors(settings: ModelSettings, constants: FactorConstants) -> Descripti
     if not settings.factors:
         return Description(methods=("Species were independent given the covariates.",))
     row = f"{settings.model} with {counted(settings.factors, 'factor')}"
-    loadings = "loadings of its own for each species"
+    method = f"Residual correlations between species came from {counted(settings.factors, 'latent factor')}"
+    sources = "(Taylor-Rodríguez et al. 2017; Bystrova et al. 2021)"
+    details = []
     if settings.scatter == 0:
-        loadings = "loadings shared within clusters of species (Bystrova et al. 2021)"
+        method += f", whose loadings were shared within clusters of species {sources}"
     elif settings.scatter:
-        share = f"a share {settings.scatter} of their prior variance"
+        method += f", whose loadings varied around those of clusters of species, extending earlier models {sources}"
+        share = f"was fixed at {settings.scatter}"
         if settings.scatter == "learn":
-            share = f"a share of their prior variance that was uniform from {constants.scatter_floor:g} to 1"
-        loadings = f"loadings in clusters of species (after Bystrova et al. 2021), within which they varied by {share}"
+            share = f"had a uniform prior from {constants.scatter_floor:g} to 1"
+        details.append(f"The share of the loadings' prior variance that lay within clusters {share}.")
         row += " and learned scatter" if settings.scatter == "learn" else f" and scatter {settings.scatter}"
     scale = f"{constants.atom_scale:g}"
     if constants.atom_scale_mean:
         scale = f"a number with an exponential prior of mean {constants.atom_scale_mean:g}"
-    methods = (
-        f"Residual correlations came from {counted(settings.factors, 'latent factor')}, with {loadings}.",
+    details.append(
         f"The loadings' covariance was inverse Wishart, with {settings.factors + constants.atom_degrees:g} degrees of "
-        f"freedom and a scale of the identity times {scale}.",
+        f"freedom and a scale of the identity times {scale}."
     )
-    return Description(rows={"Model": row}, methods=methods)
+    return Description(rows={"Model": row}, methods=(f"{method}.",), details=tuple(details))
 
 
 def of_trends(constants: FactorConstants) -> Description:
@@ -173,7 +184,7 @@ def of_trends(constants: FactorConstants) -> Description:
         "The coefficients' centre was linear in each species' loadings, by slopes with a normal prior of variance "
         f"{constants.trend_variance:g}."
     )
-    return Description(methods=(sentence,))
+    return Description(details=(sentence,))
 
 
 def of_partition(prior: PartitionPrior) -> Description:
@@ -191,4 +202,4 @@ def of_partition(prior: PartitionPrior) -> Description:
         f"of {prior.mean:.4g} and a standard deviation of {prior.variance**0.5:.3g}."
     )
     figures = {"prior": {**prior.to_record(), "mean": prior.mean, "variance": prior.variance}}
-    return Description(figures, {"Prior": str(prior).replace("\n", " ")}, (sentence,))
+    return Description(figures, {"Prior": str(prior).replace("\n", " ")}, details=(sentence,))

@@ -28,6 +28,7 @@ from gjamclust_kernels.numerics.simd import padded
 MATRIX_CONSTANTS = sweep.MatrixConstants(gamma_shape=2.0, gamma_rate=0.05, ridge_mean=2.0)
 """The constants of a new run."""
 MAX_SPECIES = 500
+_ALL_PAIRS = "A residual correlation was estimated for every pair of species."
 _STARTING_SITES = 5000
 
 
@@ -96,10 +97,10 @@ class MatrixModel(ProbitModel):
         correlated_part = "An added Gaussian part let correlated species have similar coefficients."
         return (
             description.of_probit(self.community, self.settings)
-            | Description(methods=(self.describe_prior(),))
+            | Description(methods=(_ALL_PAIRS,), details=(self.describe_prior(),))
             | description.of_coefficients(self.constants)
             | description.of_traits_and_tree(self.community)
-            | Description(methods=(correlated_part,))
+            | Description(details=(correlated_part,))
             | description.INDEPENDENT_SITES
         )
 

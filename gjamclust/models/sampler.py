@@ -70,9 +70,11 @@ class Description:
     rows: dict[str, str] = field(default_factory=dict)
     """Its lines of text, by titles of at most 9 characters."""
     methods: tuple[str, ...] = ()
-    """Sentences of the methods paragraph."""
+    """Sentences of the methods paragraph, ready for a paper. `report.methods` has the sources that they cite."""
     warnings: tuple[str, ...] = ()
-    """What the summary and the report lead with."""
+    """What the summary leads with."""
+    details: tuple[str, ...] = ()
+    """Sentences of the supplementary methods, such as the priors."""
 
     def __or__(self, other: "Description") -> "Description":
         return Description(
@@ -80,6 +82,7 @@ class Description:
             self.rows | other.rows,
             self.methods + other.methods,
             self.warnings + other.warnings,
+            self.details + other.details,
         )
 
 

@@ -16,7 +16,7 @@ from gjamclust.models.probit import tile_shape
 from gjamclust.models.sampler import Cost, Description, State, Variable
 from gjamclust.models.site_layout import SiteLayout, earlier_neighbours, lay_out, level_starts
 from gjamclust.record import Record, fields_only
-from gjamclust.wording import counted
+from gjamclust.wording import counted, joined_by_and
 from gjamclust_kernels.factor import sweep
 from gjamclust_kernels.factor.context import FactorChain
 from gjamclust_kernels.factor.site_effects import steps
@@ -165,9 +165,9 @@ class SiteEffects:
             "places": places,
         }
         row = " ".join([f"{', '.join(parts)}.", *structure.notes()])
-        methods = [*_of_levels(self), *_of_time(self), *_of_space(self)]
-        methods.append("Coefficients and correlations refer to a new site that shares no effect with the fitted ones.")
-        return Description({"design": figures}, {"Design": row}, tuple(methods))
+        scale = "Coefficients and correlations refer to a new site that shares no effect with the fitted ones."
+        described = _of_levels(self) | _of_time(self) | _of_space(self)
+        return described | Description({"design": figures}, {"Design": row}, details=(scale,))
 
     @property
     def edits(self) -> dict[Step, list[Step]]:
@@ -308,58 +308,60 @@ class SiteEffects:
         return cls(community, factors, tiles, SiteEffectPrior(**record["prior"]), record["neighbours"])
 
 
-_UNITS = {"groups": "group", "time": "time", "cells": "square"}
+_UNITS = {"groups": "unit", "time": "time", "cells": "square"}
 
 
 def _sized(level: Level, structure: Structure) -> str:
-    """Return a level's name with its number of units, as in "plot (24 groups)"."""
+    """Return a level's name with its number of units, as in "plot (24 units)"."""
     size = counted(len(level.units), _UNITS[level.kind])
     if level.kind == "cells":
         return f"cells ({size} of side {structure.cell_size:g}{' km' if structure.lonlat else ''})"
     return f"{level.name} ({size})"
 
 
-def _of_levels(effects: SiteEffects) -> list[str]:
-    """Return the sentences of the methods on the levels' intercepts and factors."""
+def _of_levels(effects: SiteEffects) -> Description:
+    """Describe the random effects of the design's levels."""
     if not effects.levels:
-        return []
+        return Description()
     structure = effects.community.structure
-    levels = ", ".join(_sized(level, structure) for level in effects.levels)
-    sentences = [
-        f"Each species had normal random intercepts for {levels}, with one standard deviation for each level, which "
-        f"had a half-normal prior of scale {effects.prior.level_sd:g}."
+    levels = joined_by_and([_sized(level, structure) for level in effects.levels])
+    method = f"Each species had random intercepts for {levels}."
+    details = [
+        "The random intercepts were normal, with one standard deviation for each level, which had a half-normal prior "
+        f"of scale {effects.prior.level_sd:g}."
     ]
     if effects.linked:
-        names = ", ".join(level.name for level in effects.levels[: effects.linked])
-        sentences.append(
+        names = joined_by_and([level.name for level in effects.levels[: effects.linked]])
+        details.append(
             f"The units of {names} also had factors of their own, which a matrix for each level turned into site "
             f"scores; the size of that matrix had a half-normal prior of scale {effects.prior.map_sd:g}."
         )
-    return sentences + [
-        f"We included {level} because {covariate} was constant within its groups."
-        for level, covariate in structure.found.items()
-    ]
+    for level, covariate in structure.found.items():
+        details.append(f"We included {level} because {covariate} was constant within its units.")
+    return Description(methods=(method,), details=tuple(details))
 
 
-def _of_time(effects: SiteEffects) -> list[str]:
-    """Return the sentence of the methods on time, if there is any."""
+def _of_time(effects: SiteEffects) -> Description:
+    """Describe how the effects of near times are correlated."""
     if not (time := effects.community.structure.time):
-        return []
-    return [f"The correlation of the effects of {time} fell exponentially with the gap, at a log-normal range."]
+        return Description()
+    method = f"The correlation between the effects of {time} fell exponentially with the time between them."
+    return Description(methods=(method,), details=("The range in time had a log-normal prior.",))
 
 
-def _of_space(effects: SiteEffects) -> list[str]:
-    """Return the sentences of the methods on the spatial prior, if there is one."""
+def _of_space(effects: SiteEffects) -> Description:
+    """Describe the spatial fields of the site scores."""
     if not effects.places:
-        return []
-    structure = effects.community.structure
-    distance = f"distance in {' and '.join(structure.coordinates)}"
-    if structure.lonlat:
-        distance = "chordal distance on a sphere"
-    return [
-        f"Each factor's site scores were a Gaussian process over {counted(len(effects.neighbours), 'place')}, with a "
-        f"nugget and an exponential correlation in {distance}, in the approximation of Vecchia (1988) with "
-        f"{counted(effects.neighbours.shape[1], 'neighbour')}.",
+        return Description()
+    distance = "chordal distance on a sphere" if effects.community.structure.lonlat else "distance"
+    method = (
+        f"The factors were spatial Gaussian processes over {counted(len(effects.neighbours), 'place')}, with a nugget "
+        f"and a correlation that fell exponentially with {distance}."
+    )
+    details = (
+        f"The Gaussian processes were approximated with {counted(effects.neighbours.shape[1], 'neighbour')} of each "
+        "place (Vecchia 1988; Guinness 2018).",
         f"Each factor's spatial share was uniform from 0 to {effects.prior.spatial_cap:g}, and its range was "
         "log-normal, centred between the spacing of the places and half their extent.",
-    ]
+    )
+    return Description(methods=(method,), details=details)

@@ -1,7 +1,9 @@
 """Dependence between sites, in words: how much the model fitted, how much it left out, and how to mend that."""
 
 import dataclasses
+import functools
 import os
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -17,7 +19,7 @@ from gjamclust.posterior.dependence import ALARM
 from gjamclust.posterior.draws import Draws
 from gjamclust.posterior.site_effects.parts import has_effects, sizes_and_ranges
 from gjamclust.settings.declare import option
-from gjamclust.wording import command_line, first_few
+from gjamclust.wording import command_line, first_few, joined_by_and, rounded
 
 _CELLS_ACROSS = 5
 _NAMED = 4
@@ -38,15 +40,11 @@ def of_effects(structure: Structure, draws: Draws) -> Description:
 
 def _size_text(quantity: str, row: pd.Series) -> str:
     """Return a row of `sizes_and_ranges` as its median and interval, such as "share 45% (31% to 57%)"."""
-    form = "{:.0%}".format if quantity == "share" else _to_two_digits
+    form: Callable[[float], str] = "{:.0%}".format if quantity == "share" else functools.partial(rounded, digits=2)
     unit = ""
     if quantity == "range":
         unit = " " + row["unit"].replace("as ", "units of ", 1)
     return f"{quantity} {form(row['median'])} ({form(row['lower'])} to {form(row['upper'])}){unit}"
-
-
-def _to_two_digits(value: float) -> str:
-    return f"{float(f'{value:.2g}'):,.12g}"
 
 
 def of_dependence(tests: pd.DataFrame, sampler: Probit, run: str | None) -> Description:
@@ -58,20 +56,29 @@ def of_dependence(tests: pd.DataFrame, sampler: Probit, run: str | None) -> Desc
         return Description({"dependence": None})
     figures: dict[str, Any] = {"tests": tests.reset_index().to_dict("records"), "command": None}
     alarming = tests[tests["z"] > ALARM]
-    method = "We tested the residuals for dependence by Moran's I (Moran 1950)"
+    method = "By Moran's I (Moran 1950), the residuals"
     if alarming.empty:
+        figures["sentence"] = f"{method} showed no dependence among {_related_sites(tests)}."
         findings = f"{_by_which(tests)}; the limit is {ALARM:g}"
-        figures["sentence"] = f"{method}, and found none {findings}."
         return Description({"dependence": figures}, {"Residuals": f"No dependence found {findings}."})
     changes = _mending_settings(alarming, sampler)
-    figures["sentence"] = f"{method}, and FOUND some that the model leaves out, {_by_which(alarming)}."
+    figures["sentence"] = f"{method} remained correlated among {_related_sites(alarming)}."
     figures["command"] = _mending_command(changes, sampler, run)
     figures["options"] = command_line(*_as_options(changes)).removeprefix("gjamclust ")
     figures["problem"] = (
-        f"The residuals of related sites are alike {_by_which(alarming)}. The intervals may be too narrow, most of all "
+        f"The residuals are alike among {_related_sites(alarming)}. The intervals may be too narrow, most of all "
         "for covariates that such sites share."
     )
     return Description({"dependence": figures}, warnings=(f"{figures['problem']} Mend it with: {figures['command']}",))
+
+
+def _related_sites(tests: pd.DataFrame) -> str:
+    """Return the first few tests in a paper's words, such as "sites of the same plot (z = 9.2) and nearby sites"."""
+    phrases = []
+    for name, test in tests.head(_NAMED).iterrows():
+        sites = "nearby sites" if test["kind"] in ("coordinates", "lonlat", "cells") else f"sites of the same {name}"
+        phrases.append(f"{sites} (z = {test['z']:.1f})")
+    return joined_by_and(phrases)
 
 
 def _by_which(tests: pd.DataFrame) -> str:

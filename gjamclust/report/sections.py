@@ -350,9 +350,9 @@ def _verdict(name: str, fit: "Fit", found: list[str]) -> Verdict:
 def _run_chapter(title: str, run: RunFigures, prefix: str) -> Chapter:
     """Return the sections on one run, whose files' names start with `prefix`."""
     items, fit = Items(prefix, "RUN"), run.fit
-    summary = fit.summary()
+    summary, model = fit.summary(), fit.sampler.describe()
     tested = [summary["dependence"]["sentence"]] if summary["dependence"] else []
-    paragraph = methods([*fit.sampler.describe().methods, *tested], summary, run.partition if run.clustered else None)
+    paragraph = methods([*model.methods, *tested, *model.details], summary, run.partition if run.clustered else None)
     sections = [
         Section("Convergence", [convergence(run, items), *items.figures(run.traces)]),
         Section("Dependence between sites", dependence(run, items, bool(tested))),

@@ -15,6 +15,9 @@ from gjamclust.store.reader import Store
 from gjamclust.tables.labels import abridged
 from gjamclust.wording import NO_RESUMING, Summary, counted, resume_command
 
+_LEFT_TO_SUMMARY = ("Run", "Data", "Terms", "Prior", "Clusters", "Factors", "Traits", "Tree", "Taxonomy", "Residuals")
+"""The rows that a run does not print as it ends: it began with them, or only a statistician needs them."""
+
 
 def convergence_of(store: Store, draws: Draws) -> Convergence:
     """Return the convergence of these draws of the run. A finished run has it stored."""
@@ -151,7 +154,13 @@ def _factor_row(eigenvalues: list[float]) -> str:
     return f"Variance that each explains, summed over the species: {values}. The last has {last:.1%} of it."
 
 
-def summarise(store: Store, found: Convergence, described: Description) -> Summary:
+class RunSummary(Summary):
+    """A run's summary, with the `short` text that is printed as the run ends."""
+
+    short: str
+
+
+def summarise(store: Store, found: Convergence, described: Description) -> RunSummary:
     """Return a run's summary, from its convergence and from what its model says of itself."""
     sampling, line = sampling_of(store)
     words = verdict(store, found)
@@ -173,8 +182,9 @@ def summarise(store: Store, found: Convergence, described: Description) -> Summa
     if found.factors:
         result["factor_eigenvalues"] = found.factors["eigenvalues"]
         rows["Factors"] = _factor_row(found.factors["eigenvalues"])
-    head = [f"Warning: {warning}\n" for warning in described.warnings]  # Unwrapped, since one may hold a command.
-    head += titled_lines({**rows, "Sampling": line})
-    return Summary(
-        result, "\n".join([*head, *convergence_lines(found.groups), "", *titled_lines({"Rule": found.rule}), words])
-    )
+    warnings = [f"Warning: {warning}" for warning in described.warnings]  # Unwrapped, since one may hold a command.
+    lines = [*titled_lines({**rows, "Sampling": line}), *convergence_lines(found.groups), ""]
+    summary = RunSummary(result, "\n".join([*warnings, *lines, *titled_lines({"Rule": found.rule}), words]))
+    chosen = {title: row for title, row in rows.items() if title not in _LEFT_TO_SUMMARY}
+    summary.short = "\n".join([*titled_lines(chosen), *warnings, words])
+    return summary

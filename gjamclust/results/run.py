@@ -14,12 +14,12 @@ from gjamclust.errors import InputError
 from gjamclust.models.sampler import Description, Sampler
 from gjamclust.posterior.convergence import Convergence
 from gjamclust.posterior.draws import Draws
-from gjamclust.report.summary import convergence_of, summarise, verdict
+from gjamclust.report.summary import RunSummary, convergence_of, summarise, verdict
 from gjamclust.store.naming import copy_run
 from gjamclust.store.plan import Plan
 from gjamclust.store.reader import Store
 from gjamclust.tables.labels import listed, suggestion
-from gjamclust.wording import Summary, counted, resume_command, warn
+from gjamclust.wording import counted, resume_command, warn
 
 Model = TypeVar("Model", bound=Sampler)
 Warn = Literal["now", "on use", "never"]
@@ -120,7 +120,7 @@ class Run(Generic[Model]):
         """Return what `summary` says of the data and the model. A subclass adds what the draws show."""
         return self.sampler.describe()
 
-    def summary(self) -> Summary:
+    def summary(self) -> RunSummary:
         """Return the data, model, groups and convergence, as a dictionary that prints as text."""
         return summarise(self.store, self.diagnostics, self._description())
 

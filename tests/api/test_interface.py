@@ -74,7 +74,7 @@ def test_a_model_describes_itself_by_its_stored_prior(model):
     sampler = build(community, ModelSettings(model))
     sampler = dataclasses.replace(sampler, constants=sampler.constants._replace(tail=3.5))
     described = type(sampler).from_record(sampler.to_record()).describe()
-    text = " ".join(described.methods)
+    text = " ".join(described.methods + described.details)
     assert described.figures["model"] == model and described.rows["Model"].startswith(model)
     assert "(3.5 degrees of freedom)" in text and "Sites were assumed independent" in text
     assert ("Pitman-Yor" in text) == (model == "py_c") and ("Dirichlet" in text) == (model in ("dp", "dp_c"))

@@ -77,7 +77,7 @@ def test_the_command_that_the_summary_leads_with_mends_the_fit(tmp_path, monkeyp
     simulated(spatial_range=150, out="my data")
     fit = gc.fit("my data/occurrences.csv", "my data/sites.csv", formula="x1 + x2", out="run.h5", **SHORT)
     summary = fit.summary()
-    assert str(summary).startswith("Warning: The residuals of related sites are alike by x,y")
+    assert str(summary).startswith("Warning: The residuals are alike among nearby sites")
     assert summary["warnings"][0] in caplog.text
     before = fit.autocorrelation().loc["covariates", "moran"]
     assert before.iloc[0] > 0.05 > before.iloc[-3:].max()
@@ -90,7 +90,7 @@ def test_the_command_that_the_summary_leads_with_mends_the_fit(tmp_path, monkeyp
     assert mended.community.structure.coordinates == ("x", "y") and mended.sampler.factors == 2
     assert mended.autocorrelation().loc["site effects", "moran"].iloc[0] < 0.02
     page = gc.load("run.h5").report("report").read_text("utf-8")
-    assert "alike by x,y" in page and "--coordinates x,y" in page
+    assert "alike among nearby sites" in page and "--coordinates x,y" in page
 
 
 def test_the_summary_gives_sds_and_ranges_in_the_users_units():
@@ -103,8 +103,8 @@ def test_the_summary_gives_sds_and_ranges_in_the_users_units():
     for key, truth in {("plot", "sd"): 0.5, ("day", "range"): 5 * 365, ("(space)", "range"): 300}.items():
         assert found[key]["lower"] / 1.5 < truth < found[key]["upper"] * 1.5
     assert "Took plot as a level" in str(summary) and summary["design"]["places"] == 40
-    methods = " ".join(fit.sampler.describe().methods)
-    assert "plot (40 groups), day (8 times)" in methods and "Vecchia" in methods and "independent" not in methods
+    methods = " ".join(fit.sampler.describe().methods + fit.sampler.describe().details)
+    assert "plot (40 units) and day (8 times)" in methods and "Vecchia" in methods and "independent" not in methods
     assert re.search(r"Effects plot: share .* days\. \(space\): share .* km\.", " ".join(str(summary).split()))
 
 

@@ -61,7 +61,8 @@ def test_fit_prints_a_summary_that_summary_repeats(here, capsys, printed):
     assert main(["fit", "occurrences.csv", "--out", "new/run.h5", "--clusters", "3", *SHORT]) == 0
     fitted = capsys.readouterr()
     assert "Not converged" in fitted.err and "gjamclust resume new/run.h5 --draws" in fitted.out
-    assert main(["summary", "new/run.h5"]) == 0 and capsys.readouterr().out == fitted.out
+    assert main(["summary", "new/run.h5"]) == 0
+    assert set(fitted.out.splitlines()) < set(capsys.readouterr().out.splitlines())
     summary = printed("summary", "new/run.h5")
     assert (summary["sites"], summary["model"], summary["seed"]) == (60, "py_c", 3)
     assert summary["n_clusters"]["prior_mean"] == pytest.approx(3)

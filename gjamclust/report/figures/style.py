@@ -7,7 +7,6 @@ Nothing touches pyplot or a global setting, so drawing needs no display and leav
 import contextlib
 import functools
 import re
-import textwrap
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextvars import ContextVar
@@ -27,6 +26,7 @@ from matplotlib.rcsetup import cycler
 BLUE, VERMILION, GREEN, ORANGE = "#0072B2", "#D55E00", "#009E73", "#E69F00"
 PURPLE, SKY, BLACK, GREY = "#CC79A7", "#56B4E9", "#000000", "#999999"
 PALETTE = (BLUE, VERMILION, GREEN, ORANGE, PURPLE, SKY, BLACK, GREY)
+LEVEL_COLOURS = (*PALETTE[:7], "#882255", "#999933", "#332288", "#44AA99", "#661100", "#AA4499", "#117733")
 POSITIVE, NEGATIVE = VERMILION, BLUE
 MARKERS = ("o", "s", "^", "D", "v", "P", "X")
 DIVERGING, SEQUENTIAL = "RdBu_r", "Blues"
@@ -61,6 +61,9 @@ _STYLE: dict[Any, Any] = {
     "text.parse_math": True,
 }
 _LOWEST_PANEL = 1.0
+_CODE = re.compile(r"[A-Za-z]*\d\w*")
+_TAXON = re.compile(r"[^\W\d][\w.: -]+")
+_UNNAMED = ("na", "nan", "none", "sp", "sp.", "unknown", "unclassified", "unidentified", "uncultured")
 MOST_LABELS = 130
 """The most names that a page has room for."""
 LINE = 1.1 * SMALLEST_TYPE / 72
@@ -115,11 +118,27 @@ def level_name(level: str | float) -> str:
 
 
 def plain(label: object, width: int = 32) -> str:
-    """Return a user's name as figure text: no mathtext, on one line, and cut in the middle to `width` letters."""
+    """Return a user's name as figure text: no mathtext, on one line, and cut to `width` letters."""
     text = re.sub(r"[\x00-\x1f\x7f\ufffe\uffff]", " ", display_name(label))
     if len(text) > width:
-        text = f"{text[: width - 1 - width // 3]}…{text[-(width // 3) :]}"
+        text = _cut_lineage(text, width) or f"{text[: width - 1 - width // 3]}…{text[-(width // 3) :]}"
     return text.replace("$", r"\$")
+
+
+def _cut_lineage(name: str, width: int) -> str:
+    """Return a sequence's name, such as Otu12_Insecta_Diptera_Culex_n=9, as its code and its lowest taxa.
+
+    The text has at most `width` letters. It is empty for a name of any other form.
+    """
+    code, *words = re.split(r"[_;|]+", name)
+    taxa = [word for word in words if _TAXON.fullmatch(word) and word.lower() not in _UNNAMED]
+    if not (_CODE.fullmatch(code) and len(taxa) > 1 and len(code) + 6 <= width):
+        return ""
+    kept = taxa.pop()
+    while taxa and (len(code) + len(taxa[-1]) + len(kept) + 2 <= width or kept[0].islower()):
+        kept = f"{taxa.pop()}_{kept}"
+    text = f"{code}…{kept}"
+    return text if len(text) <= width else f"{text[: width - 1]}…"
 
 
 def text_width(text: str, points: float = SMALLEST_TYPE) -> float:
@@ -137,22 +156,24 @@ def _letter_width(letter: str) -> float:
     return float(font.load_char(ord(letter)).linearHoriAdvance / 65536 / 72)
 
 
-def shortened(label: object, inches: float, points: float = SMALLEST_TYPE) -> str:
-    """Return a user's name as `plain` text, cut until it fits these inches in type of this size."""
-    letters = min(len(display_name(label)), 80)
+def shortened(label: object, inches: float, points: float = SMALLEST_TYPE, most: int = 80) -> str:
+    """Return a user's name as `plain` text of at `most` so many letters, cut until it fits these inches."""
+    letters = min(len(display_name(label)), most)
     while letters > 4 and text_width(plain(label, letters), points) > inches:
         letters -= 1
     return plain(label, letters)
 
 
 def wrapped(label: object, inches: float, points: float = 8) -> str:
-    """Return a user's name as `plain` text on up to three lines of this width, or else `shortened`."""
-    text = plain(label, 240).replace(r"\$", "$")
-    lines, letters = [text], len(text)
-    while letters > 4 and max(text_width(line, points) for line in lines) > inches:
-        letters -= 1
-        lines = textwrap.wrap(text.replace("[", " ["), letters)
-    return "\n".join(lines).replace("$", r"\$") if len(lines) <= 3 else shortened(label, inches, points)
+    """Return a user's name as `plain` text on up to three lines of this width, broken only between its words."""
+    lines = [""]
+    for word in re.split(r"(?<=[ _:])(?![ _:])|(?=\[)", plain(label, 240).replace(r"\$", "$")):
+        if lines[-1] and text_width((lines[-1] + word).rstrip(), points) > inches:
+            lines.append("")
+        lines[-1] += word
+    if len(lines) > 3:
+        lines[2:] = ["".join(lines[2:])]
+    return "\n".join(shortened(line.rstrip(), inches, points, 240) for line in lines)
 
 
 def new_figure(width: float, height: float) -> Figure:
