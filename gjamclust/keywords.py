@@ -28,6 +28,12 @@ class Change(TypedDict, total=False):
     jobs: int | None
 
 
+class Clusters(TypedDict, total=False):
+    grouping: str | None
+    guilds_by: str | None
+    guilds: int | None
+
+
 class CrossValidation(TypedDict, total=False):
     where: str | None
     min_presences: int | None
@@ -185,6 +191,14 @@ class Graph(TypedDict, total=False):
     executor: Any
 
 
+class Grouping(TypedDict, total=False):
+    grouping: str | None
+    guilds_by: str | None
+    guilds: int | None
+    max_clusters: int | None
+    loss: str | None
+
+
 class Loo(TypedDict, total=False):
     draws: int | None
     particles: int | None
@@ -294,6 +308,7 @@ class Resume(TypedDict, total=False):
     scheduler: Any
     max_time: Any
     max_draws: int | None
+    discard: int | None
     executor: Any
 
 

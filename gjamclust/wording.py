@@ -93,9 +93,10 @@ def command_line(*words: str) -> str:
     return shlex.join(["gjamclust", *words])
 
 
-def resume_command(name: str | None, draws: int | None = None) -> str:
+def resume_command(name: str | None, draws: int | None = None, discard: int | None = None) -> str:
     """Return the command that continues the run in the file `name`, or the Python call if it has no file."""
+    given = {option: value for option, value in {"draws": draws, "discard": discard}.items() if value}
     if name is None:
-        return f"gjamclust.resume(fit{f', draws={draws}' if draws else ''})"
+        return f"gjamclust.resume({', '.join(['fit', *(f'{option}={value}' for option, value in given.items())])})"
     name = os.path.join(".", name) if name.startswith("-") else name
-    return command_line("resume", name, *(["--draws", str(draws)] if draws else []))
+    return command_line("resume", name, *(word for option in given for word in (f"--{option}", str(given[option]))))

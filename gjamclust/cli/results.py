@@ -29,19 +29,19 @@ def run_summary(args: argparse.Namespace, as_json: bool) -> None:
 
 
 def add_clusters(parser: argparse.ArgumentParser) -> None:
-    from gjamclust.settings.results import PartitionSettings
+    from gjamclust.settings.results import GroupingSettings
 
-    parser.add_argument("path", metavar="RUN.h5", help="A run of a clustered model.")
+    parser.add_argument("path", metavar="RUN.h5", help="A run of any model.")
     parser.add_argument("--out", metavar="FILE.csv", help="Write the table here. Default: print it.")
     add_json(parser)
-    add_settings(parser, PartitionSettings)
+    add_settings(parser, GroupingSettings)
 
 
 def run_clusters(args: argparse.Namespace, as_json: bool) -> None:
     from gjamclust.api.stored import load_fit
-    from gjamclust.settings.results import PartitionSettings
+    from gjamclust.settings.results import GroupingSettings
 
-    settings = {name: value for name, value in vars(args).items() if name in PartitionSettings.specs()}
+    settings = {name: value for name, value in vars(args).items() if name in GroupingSettings.specs()}
     show(load_fit(args.path).write_clusters(args.out, **settings), as_json)
 
 

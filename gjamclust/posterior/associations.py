@@ -1,5 +1,6 @@
 """Which species have a supported correlation, and whether the factors suffice, without forming the correlations."""
 
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ SUPPORT = f"its 95% interval excludes 0 and its size is at least {SMALLEST_CORRE
 _IDLE_SHARE = 0.04
 """A factor is in use above this share of the shared variance. Past ten factors the limit falls as 1 / factors."""
 _DRAWS = (100, 400)
+_PASSES = 4
 _PARTNERS = 20
 _ROWS_AT_ONCE = 32
 
@@ -28,18 +30,25 @@ def sampled_loadings(draws: Draws) -> np.ndarray:
     return np.ascontiguousarray(gather(draws, "loadings", int(limit)).transpose(1, 2, 0), np.float32)
 
 
-def principal_loadings(loadings: np.ndarray) -> np.ndarray:
-    """Return the matrix L, species by orthogonal axes, whose L L' is nearest to the mean correlations.
+def principal_axes(stacks: Callable[[], Iterable[np.ndarray]], start: np.ndarray) -> np.ndarray:
+    """Return the matrix P, shaped like `start`, with orthogonal axes and P P' nearest to the mean of U U' over draws.
 
-    `loadings` is (species, factor, draw). Subspace iteration avoids the correlations: 3 GB at 20,000 species.
+    `start` is one draw of U, species by axes, and `stacks()` yields all the draws, a few side by side at a time.
+    Subspace iteration avoids the mean itself, which takes 3 GB at 20,000 species.
     """
-    species, _, count = loadings.shape
-    stacked = loadings.reshape(species, -1)
-    basis = np.linalg.qr(loadings[:, :, -1])[0]
-    for _ in range(6):
-        basis = np.linalg.qr(stacked @ (stacked.T @ basis))[0]
-    _, lengths, axes = np.linalg.svd(stacked.T @ basis, full_matrices=False)
-    return np.asarray(basis @ axes.T * lengths / count**0.5)
+    basis = np.linalg.qr(start)[0]
+    for _ in range(_PASSES):
+        basis = np.linalg.qr(sum(stack @ (stack.T @ basis) for stack in stacks()))[0]
+    projected = np.concatenate([stack.T @ basis for stack in stacks()], dtype=np.float64)
+    draws = len(projected) // start.shape[1]
+    squares, rotation = np.linalg.eigh(projected.T @ projected / draws)
+    return np.asarray(basis @ (rotation * np.sqrt(squares.clip(0)))[:, ::-1], start.dtype)
+
+
+def principal_loadings(loadings: np.ndarray) -> np.ndarray:
+    """Return the `principal_axes` of loadings that are held as (species, factor, draw)."""
+    stack = loadings.reshape(len(loadings), -1)
+    return principal_axes(lambda: [stack], loadings[:, :, -1])
 
 
 def associated(loadings: np.ndarray, principal: np.ndarray) -> np.ndarray:

@@ -3,20 +3,22 @@
 Among thousands of R-hats the largest is mostly noise, so the usual limits (Vehtari et al. 2021) hold for 95% of
 each variable's quantities, and looser ones for every single quantity. A variable may ask for the looser alone.
 
-The partition mixes more slowly than all that is predicted from it, so it has its own verdict.
+The partition mixes more slowly than all that is predicted from it, so it has its own verdict, by which species
+share a cluster. A run waits for that only if its settings ask about clusters, and never for their number or scatter.
 """
 
 import tempfile
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from gjamclust.posterior.associations import factor_use
-from gjamclust.posterior.draws import Draws
+from gjamclust.posterior.draws import Draws, last_half
 from gjamclust.posterior.quantities import Quantities
+from gjamclust.record import Record
 from gjamclust.tables.atomic import WriteError
 
 SHARE = 0.95
@@ -29,6 +31,11 @@ _RULE = (
 MATES_RHAT = 1.03
 """An average over a species' pairs has little noise. With four chains, this asks about as much as an ESS of 100."""
 PARTITION_VARIABLES = ("n_clusters", "scatter")
+"""These are diagnosed but not judged. K counts stray species, and is the slowest and least useful number of a run."""
+SIGNAL = "phylo_signal"
+SIGNAL_ERROR = 0.01
+_CHANGED_SHORTFALL = 2.0
+"""By chance alone, half of a run can meet limits that the whole just misses."""
 _NAMED_SPECIES = 5
 
 
@@ -47,9 +54,14 @@ class Convergence:
     values: dict[str, np.ndarray]
     """For each variable, rows of R-hat, bulk ESS and tail ESS."""
     partition: dict[str, Any] | None = None
-    """Its own `shortfall`, the titles of its `quantities`, and the `mates_rhat` that holds for `SHARE` of species."""
+    """Its own `shortfall`, whether it is `awaited`, the `mates_rhat` that holds for `SHARE` of the species, and the
+    titles of its `quantities`, which are diagnosed but not judged."""
     factors: dict[str, Any] | None = None
     """Their `eigenvalues`, and whether they are `too_few`."""
+    changed_state: list[str] = field(default_factory=list)
+    """The quantities that fall short because the first half of the draws differs from the last."""
+    discarded: int = 0
+    """How many of the `draws` of each chain were left out at its start."""
 
     @property
     def converged(self) -> bool:
@@ -57,14 +69,27 @@ class Convergence:
         return self.shortfall <= 1
 
     @property
+    def failing(self) -> list[str]:
+        """The titles of the kinds of quantity that keep the run from having `converged`."""
+        unjudged = self.partition["quantities"] if self.partition else []
+        return [title for title, group in self.groups.items() if not group["converged"] and title not in unjudged]
+
+    @property
     def partition_converged(self) -> bool | None:
-        """Whether the partition meets its own limits. None for a model without clusters."""
+        """Whether the chains agree on which species share a cluster. None for a model without clusters."""
         return None if self.partition is None else self.partition["shortfall"] <= 1
 
     @property
+    def awaits_partition(self) -> bool:
+        """Whether the run is to go on until its partition has converged."""
+        return bool(self.partition and self.partition["awaited"])
+
+    @property
     def overall_shortfall(self) -> float:
-        """The `shortfall` with that of the partition included."""
-        return max(self.shortfall, self.partition["shortfall"] if self.partition else 0.0)
+        """The `shortfall`, with that of the partition included if the run awaits it."""
+        if self.partition and self.awaits_partition:
+            return float(max(self.shortfall, self.partition["shortfall"]))
+        return self.shortfall
 
     @property
     def too_few_factors(self) -> bool:
@@ -79,19 +104,25 @@ class Convergence:
     def rule(self) -> str:
         """The rule as it applies to this run, in words."""
         rule = _RULE
-        if loose := [title for title, group in self.groups.items() if group.get("loose")]:
+        unjudged = self.partition["quantities"] if self.partition else []
+        if loose := [title for title, group in self.groups.items() if group.get("loose") and title not in unjudged]:
             rule += f"; only the looser limits for {', '.join(loose)}"
+        if SIGNAL in self.values:
+            rule += f"; a signal that is mostly 0 needs only a Monte Carlo error of {SIGNAL_ERROR}"
         if self.partition:
             rule += (
-                f"; the partition is judged apart, by {', '.join(self.partition['quantities'])} and an R-hat <= "
-                f"{MATES_RHAT} for the cluster mates of {SHARE:.0%} of the species"
+                f"; none for {' and '.join(self.partition['quantities'])}; the mixture's partition is judged apart, by "
+                f"an R-hat <= {MATES_RHAT} for the cluster mates of {SHARE:.0%} of the species"
             )
+        if self.partition and not self.awaits_partition:
+            rule += ", and is not waited for"
         return rule
 
     def brief(self) -> dict[str, Any]:
         """Return the verdicts and the figures of each kind of quantity, without the values of single quantities."""
         figures: dict[str, Any] = {"quantities": self.groups, "worst_species": self.worst_species}
         figures |= {"partition_converged": self.partition_converged, "too_few_factors": self.too_few_factors}
+        figures |= {"awaits_partition": self.awaits_partition, "changed_state": self.changed_state}
         return {"converged": self.converged, "draws": self.draws, "rule": self.rule, **figures}
 
 
@@ -122,56 +153,102 @@ def _figures(values: np.ndarray) -> dict[str, Any]:
     return figures
 
 
-def judge(draws: Draws, quantities: Sequence[Quantities], values: dict[str, np.ndarray]) -> Convergence:
-    """Apply the rule to `values`, which holds each variable's rows of R-hat, bulk ESS and tail ESS."""
-    groups, shortfall, suspects = {}, 0.0, []
-    of_partition = {}
-    for group in quantities:
-        rows = values[group.variable]
-        looser = shortfalls(rows, WORST_RHAT, WORST_ESS)
-        strict = looser if group.loose else shortfalls(rows)
-        most = np.quantile(strict[varying_rows(rows)], SHARE, method="inverted_cdf")
-        missed = max(most, looser.max())
-        groups[group.title] = {**_figures(rows), "converged": bool(missed <= 1)}
-        if group.loose:
-            groups[group.title]["loose"] = True
-        if group.variable in PARTITION_VARIABLES and "cluster" in draws:
-            of_partition[group.title] = float(missed)
-        else:
-            shortfall = max(shortfall, float(missed))
-        for index in np.argsort(-strict, kind="stable")[:200]:
-            if strict[index] > 1 and not np.isnan(rows[index, 0]):
-                suspects += [(strict[index], name) for name in group.species(index)]
-    names = dict.fromkeys(name for _, name in sorted(suspects, key=lambda suspect: -suspect[0]))
-    length = next(iter(draws.values())).shape[1]
-    partition = _partition(draws, of_partition) if of_partition else None
-    factors = factor_use(draws) if "loadings" in draws and length else None
-    return Convergence(length, shortfall, groups, list(names)[:_NAMED_SPECIES], values, partition, factors)
+def _missed(draws: Draws, group: Quantities, rows: np.ndarray) -> tuple[float, np.ndarray]:
+    """Return the shortfall of one kind of quantity, and that of each single one by the strictest limits that apply."""
+    looser = shortfalls(rows, WORST_RHAT, WORST_ESS)
+    strict = looser if group.loose else shortfalls(rows)
+    most = np.quantile(strict[varying_rows(rows)], SHARE, method="inverted_cdf")
+    missed = float(max(most, looser.max()))
+    if group.variable == SIGNAL and 1 < missed < np.inf:
+        signals = np.asarray(draws[SIGNAL][:])
+        if np.mean(signals == 0) > 0.5:  # Its rare visits elsewhere say little by their ranks, and hardly matter.
+            missed = min(missed, float(signals.var() / rows[0, 1] / SIGNAL_ERROR**2))
+    return missed, strict
 
 
-def _partition(draws: Draws, missed: dict[str, float]) -> dict[str, Any]:
-    """Return the partition's entry of `Convergence`. `missed` has the shortfall of each of its variables."""
+def _partition(draws: Draws, titles: list[str], awaited: bool) -> dict[str, Any]:
+    """Return the partition's entry of `Convergence`. `titles` are those of its quantities that are not judged."""
     from gjamclust.posterior.diagnostics import FEWEST_DRAWS, mates_rhat
 
     rhat = np.inf
     if draws["cluster"].shape[1] >= FEWEST_DRAWS:
         rhat = float(np.quantile(mates_rhat(draws["cluster"]), SHARE, method="inverted_cdf"))
-    shortfall = max(*missed.values(), (rhat - 1) / (MATES_RHAT - 1))
-    return {"shortfall": shortfall, "quantities": list(missed), "mates_rhat": rhat}
+    return {"shortfall": (rhat - 1) / (MATES_RHAT - 1), "awaited": awaited, "quantities": titles, "mates_rhat": rhat}
 
 
-def assess(
-    draws: Draws,
-    quantities: Sequence[Quantities],
-    jobs: int = 1,
-    poll: Callable[[], None] = lambda: None,
-    folder: Path | None = None,
-) -> Convergence:
-    """Diagnose the draws of these quantities, and apply the rule. The last three arguments are those of `diagnose`."""
-    from gjamclust.posterior.diagnostics import diagnose
+def asks_for_partition(settings: Record) -> bool:
+    """Return whether a model's stored settings ask about the mixture's clusters, by exact ties or a stated belief."""
+    return settings.get("scatter") == 0 or settings.get("clusters") is not None
 
-    try:
-        values = {group.variable: diagnose(draws, group, jobs, poll, folder) for group in quantities}
-    except OSError as error:
-        raise WriteError(Path(folder or tempfile.gettempdir(), "diagnostics"), error) from error
-    return judge(draws, quantities, values)
+
+@dataclass(frozen=True, eq=False)
+class Judge:
+    """The rule as it applies to one run, with the means to diagnose it. The last three are those of `diagnose`."""
+
+    quantities: Sequence[Quantities]
+    awaits_partition: bool = False
+    discarded: int = 0
+    """How many of each chain's first stored draws the draws that are judged leave out."""
+    jobs: int = 1
+    poll: Callable[[], None] = lambda: None
+    folder: Path | None = None
+
+    def assess(self, draws: Draws, known: Mapping[str, np.ndarray] | None = None, explain: bool = True) -> Convergence:
+        """Diagnose the draws, but for the variables whose values are `known`, and apply the rule.
+
+        With `explain`, also look for quantities that fall short because the chains changed state.
+        """
+        groups, values, shortfall, suspects, changed = {}, dict(known or {}), 0.0, [], []
+        for group in self.quantities:
+            if group.variable not in values:
+                values[group.variable] = self._diagnose(draws, group)
+            rows = values[group.variable]
+            missed, strict = _missed(draws, group, rows)
+            groups[group.title] = {**_figures(rows), "converged": missed <= 1}
+            if group.loose:
+                groups[group.title]["loose"] = True
+            if group.variable in PARTITION_VARIABLES:
+                continue
+            shortfall = max(shortfall, missed)
+            if explain and missed > 1 and (name := self._changed_state(draws, group, rows)):
+                changed.append(name)
+            for index in np.argsort(-strict, kind="stable")[:200]:
+                if strict[index] > 1 and not np.isnan(rows[index, 0]):
+                    suspects += [(strict[index], name) for name in group.species(index)]
+        names = list(dict.fromkeys(name for _, name in sorted(suspects, key=lambda suspect: -suspect[0])))
+        length = next(iter(draws.values())).shape[1]
+        partition = factors = None
+        if "cluster" in draws:
+            titles = [group.title for group in self.quantities if group.variable in PARTITION_VARIABLES]
+            partition = _partition(draws, titles, self.awaits_partition)
+        if "loadings" in draws and length:
+            factors = factor_use(draws)
+        found = shortfall, groups, names[:_NAMED_SPECIES], values, partition, factors
+        return Convergence(self.discarded + length, *found, changed, self.discarded)
+
+    def _diagnose(self, draws: Draws, group: Quantities) -> np.ndarray:
+        from gjamclust.posterior.diagnostics import diagnose
+
+        try:
+            return diagnose(draws, group, self.jobs, self.poll, self.folder)
+        except OSError as error:
+            raise WriteError(Path(self.folder or tempfile.gettempdir(), "diagnostics"), error) from error
+
+    def _changed_state(self, draws: Draws, group: Quantities, rows: np.ndarray) -> str | None:
+        """Return the name of the worst quantity if all the draws miss the looser limits widely, and the last half not.
+
+        Half of a run that is merely too short does worse than the whole.
+        """
+        missed = shortfalls(rows, WORST_RHAT, WORST_ESS)
+        if missed.max() < _CHANGED_SHORTFALL:
+            return None
+        later = {group.variable: last_half(draws[group.variable])}
+        if shortfalls(self._diagnose(later, group), WORST_RHAT, WORST_ESS).max() > 1:
+            return None
+        labels = ", ".join(group.labels(int(missed.argmax())))
+        return f"{group.title} ({labels})" if labels else group.title
+
+
+def assess(draws: Draws, quantities: Sequence[Quantities]) -> Convergence:
+    """Diagnose the draws of these quantities, and apply the rule without waiting for any partition."""
+    return Judge(quantities).assess(draws)

@@ -70,13 +70,18 @@ def _summaries(draws: Draws, labels: np.ndarray | None, probability: float) -> n
     return np.concatenate([summarise(piece, probability) for piece in pieces])
 
 
+def covariance_root(design: np.ndarray) -> np.ndarray:
+    """Return W, terms by axes, whose W W' is the covariance of the terms over the sites. The intercept's row is 0."""
+    centred = design[:, 1:] - design[:, 1:].mean(axis=0)
+    root = np.transpose(np.linalg.qr(centred, mode="r")) / np.sqrt(len(design))
+    return np.pad(root, ((1, 0), (0, 0)))
+
+
 def as_factor_model(community: Community, draws: Draws) -> Draws:
     """Return draws whose loadings give the correlations of x'beta over the fitted sites (Pollock et al. 2014)."""
     if len(community.terms) < 2:
         raise InputError("The run has no covariates, so the species have no responses to share.")
-    centred = community.design - community.design.mean(axis=0)
-    root = np.transpose(np.linalg.qr(centred[:, 1:], mode="r"))
-    root = np.pad(root, ((1, 0), (0, 0)))  # Terms by axes. Its square is a multiple of the terms' covariance.
+    root = covariance_root(community.design)
     beta = draws["beta"]
 
     def directions(chain: int, window: slice) -> np.ndarray:

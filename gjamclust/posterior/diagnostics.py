@@ -12,7 +12,7 @@ import numpy as np
 from scipy.special import ndtri
 
 from gjamclust.posterior.clusters.search import similarity
-from gjamclust.posterior.draws import Draws, VariableDraws
+from gjamclust.posterior.draws import Draws, VariableDraws, gather
 from gjamclust.posterior.quantities import Quantities
 from gjamclust_kernels.summaries import diagnostics as kernels
 
@@ -143,6 +143,12 @@ def diagnose(
 
         with ThreadPoolExecutor(min(jobs, 4)) as pool:
             return np.concatenate(list(pool.map(diagnose_batch, range(0, quantities.size, batch))))
+
+
+def monte_carlo_error(draws: Draws, name: str) -> float:
+    """Return the standard error of the posterior mean of a variable that is one number. NaN with too few draws."""
+    effective = diagnose(draws, Quantities(name, name, ()))[0, 1]
+    return float(gather(draws, name).std() / np.sqrt(effective))
 
 
 def mates_rhat(labels: VariableDraws) -> np.ndarray:

@@ -59,6 +59,18 @@ def picked(trace: VariableDraws, chains: np.ndarray, numbers: np.ndarray, part: 
     return Derived((1, len(chains), *np.empty((0, *trace.shape[2:]))[:, part].shape[1:]), read)
 
 
+def last_half(trace: VariableDraws) -> Derived:
+    """Return the last half of each chain's draws of a variable, read on use."""
+    chains, length, *shape = trace.shape
+    later = range(length // 2, length)
+
+    def read(chain: int, window: slice) -> np.ndarray:
+        rows = later[window]
+        return np.asarray(trace[chain, rows.start : rows.stop : rows.step])
+
+    return Derived((chains, len(later), *shape), read)
+
+
 def blocks(
     draws: Draws, names: Sequence[str], limit: int | None = None, size: int | None = None
 ) -> Iterator[dict[str, np.ndarray]]:

@@ -11,13 +11,6 @@ from gjamclust.record import Record
 
 _PAIRS_PER_SPECIES = 5
 _SUBJECTS = ("species", "variable")
-_FORMAT_1_TITLES = {
-    "beta": "coefficients",
-    "loadings": "correlations",
-    "correlation": "correlations",
-    "n_clusters": "clusters",
-}
-"""For runs that do not store their own."""
 
 
 def chosen_pairs(species: int) -> np.ndarray:
@@ -101,4 +94,4 @@ def diagnosis(variables: Mapping[str, Variable]) -> Record:
 def stored_quantities(header: Record, coords: Mapping[str, Sequence[str]]) -> list[Quantities]:
     """Return the quantities that a run diagnoses, from its header."""
     dims = {name: header["variables"][name]["dims"] for name in header["diagnosed"]}
-    return quantities_of(dims, coords, header.get("titles", _FORMAT_1_TITLES), header.get("loose", ()))
+    return quantities_of(dims, coords, header["titles"], header["loose"])

@@ -7,19 +7,20 @@ from functools import cached_property
 from typing import ClassVar
 
 import numpy as np
-from scipy import sparse
+from scipy import linalg, sparse
 from scipy.spatial.distance import squareform
 
 from gjamclust.data.sites import Sites
 from gjamclust.errors import InputError
 from gjamclust.posterior.conditional import Conditioner, Cubature, Particles, standard_normal
-from gjamclust.posterior.draws import Draws, affordable, blocks, gather, posterior_mean
+from gjamclust.posterior.draws import FEWEST_DRAWS, Draws, affordable, blocks, gather, posterior_mean
 from gjamclust_kernels.numerics.simd import LANES
 
 FACTORS = "(factors)"
 RESIDUAL = "(residual)"
 """Names of the parts of the variance."""
 
+_LEADING_AXES = 10
 _SMALLEST_VARIANCE = 1e-6
 """Stored loadings and correlations are rounded, which could leave a species no variance of its own."""
 
@@ -67,9 +68,24 @@ class Residuals(SiteLaw):
         """Return the variance of each part of the residuals by name, as draws by species. They add up to 1."""
         return {RESIDUAL: np.ones(self.block["beta"].shape[:2])}
 
+    def as_loadings(self) -> np.ndarray:
+        """Return vectors, as (draw, species, axis), whose inner products between species are R or come near it."""
+        return np.zeros((*self.block["beta"].shape[:2], 0))
+
     @classmethod
     def factor_count(cls, draws: Draws) -> int:
         return 0
+
+    @classmethod
+    def within_clusters(cls, draws: Draws, labels: np.ndarray) -> np.ndarray:
+        """Return the posterior mean correlation between the members of each cluster. NaN for a cluster of one."""
+        sizes = np.bincount(labels)
+        return np.asarray(cls._summed_within(draws, labels) / np.where(sizes > 1, sizes * (sizes - 1.0), np.nan))
+
+    @classmethod
+    def _summed_within(cls, draws: Draws, labels: np.ndarray) -> np.ndarray:
+        """Return the sum of the mean correlations over the ordered pairs of distinct members of each cluster."""
+        return np.zeros(labels.max() + 1)
 
     @classmethod
     @abstractmethod
@@ -113,9 +129,23 @@ class Factors(Residuals):
         shared = (self.loadings**2).sum(axis=2)
         return {FACTORS: shared, RESIDUAL: 1 - shared}
 
+    def as_loadings(self) -> np.ndarray:
+        return self.loadings
+
     @classmethod
     def factor_count(cls, draws: Draws) -> int:
         return draws["loadings"].shape[3]
+
+    @classmethod
+    def _summed_within(cls, draws: Draws, labels: np.ndarray) -> np.ndarray:
+        sizes, averages = np.bincount(labels), _averages(labels)
+        count = affordable(draws, "loadings", FEWEST_DRAWS)
+        total = np.zeros(sizes.size)
+        for block in blocks(draws, ["loadings"], count):
+            for loadings in block["loadings"]:
+                total += sizes**2 * ((averages @ loadings) ** 2).sum(axis=1)
+            total -= np.bincount(labels, (block["loadings"] ** 2).sum(axis=(0, 2), dtype=float))
+        return total / count
 
     @classmethod
     def gather_loadings(cls, draws: Draws, limit: int) -> np.ndarray:
@@ -174,10 +204,27 @@ class FreeMatrix(Residuals):
 
     def matrix(self, draw: int) -> np.ndarray:
         """Return the whole correlation matrix of a draw, shrunk a little so that rounding leaves it definite."""
-        species = self.block["beta"].shape[1]
-        matrix = np.zeros((species, species))
-        matrix[~np.tri(species, dtype=bool)] = self.block["correlation"][draw] * (1.0 - _SMALLEST_VARIANCE)
-        return matrix + matrix.T + np.eye(species)
+        matrix = squareform(self.block["correlation"][draw] * (1.0 - _SMALLEST_VARIANCE))
+        return np.asarray(matrix + np.eye(len(matrix)))
+
+    def as_loadings(self) -> np.ndarray:
+        """Return R's leading eigenvectors, each times the root of its eigenvalue less the mean of those left out.
+
+        They number 10, or half the species if that is fewer (Tipping and Bishop 1999).
+        """
+        drawn = []
+        for draw in range(len(self.block["correlation"])):
+            matrix = self.matrix(draw)
+            species = len(matrix)
+            kept = max(min(_LEADING_AXES, species // 2), 1)
+            values, vectors = linalg.eigh(matrix, subset_by_index=(species - kept, species - 1))
+            noise = (species - values.sum()) / max(species - kept, 1)
+            drawn.append(vectors * np.sqrt(np.maximum(values - noise, 0.0)))
+        return np.array(drawn)
+
+    @classmethod
+    def _summed_within(cls, draws: Draws, labels: np.ndarray) -> np.ndarray:
+        return np.bincount(labels, cls.mean_correlation(draws).sum(axis=1, where=labels[:, None] == labels))
 
     @cached_property
     def _roots(self) -> np.ndarray:

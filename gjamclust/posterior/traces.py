@@ -29,5 +29,5 @@ def worst_and_median_traces(draws: Draws, quantities: Sequence[Quantities], foun
         for (rank, index), trace in zip(chosen.items(), values.T, strict=True):
             labels = ", ".join(group.labels(index))
             columns[f"{rank} of the {group.title}: {labels}" if labels else group.title.capitalize()] = trace
-    axes = [range(1, chains + 1), 1 + np.arange(points) * length // points]
+    axes = [range(1, chains + 1), 1 + found.discarded + np.arange(points) * length // points]
     return pd.DataFrame(columns, pd.MultiIndex.from_product(axes, names=["chain", "draw"]))

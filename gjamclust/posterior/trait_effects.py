@@ -4,9 +4,11 @@ The sampler's own Gamma holds the loadings fixed, and so misses what the traits 
 draw of the coefficients is regressed anew, by the same update. Nothing of this feeds back into the fit.
 """
 
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Self
+from functools import cached_property
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -15,10 +17,21 @@ from gjamclust.data.community import Community
 from gjamclust.data.terms import whiten
 from gjamclust.formula.formula import Formula
 from gjamclust.models import trait_prior
-from gjamclust.models.probit import coefficient_prior_of, start_pool
+from gjamclust.models.probit import ProbitModel, coefficient_prior_of, start_pool
 from gjamclust.models.trait_prior import candidates_of
 from gjamclust.posterior.coefficients import standardising
-from gjamclust.posterior.draws import COLUMNS, FEWEST_DRAWS, MOST_VALUES, Derived, Draws, affordable, blocks, summarise
+from gjamclust.posterior.draws import (
+    COLUMNS,
+    FEWEST_DRAWS,
+    MOST_VALUES,
+    Derived,
+    Draws,
+    VariableDraws,
+    affordable,
+    blocks,
+    summarise,
+)
+from gjamclust.record import Record
 from gjamclust_kernels.probit.observations import Constants
 from gjamclust_kernels.summaries.trait_regression import Regressions, regress
 
@@ -49,11 +62,49 @@ class TraitRegression:
         to_traits = whiten(candidates.means).T
         traits = candidates.design @ to_traits
         parts = []
-        for beta, found in _regressions(community, draws, constants, seed, new):
+        cells = len(community.terms) * (len(new) + traits.shape[1])
+        limit = affordable(draws, "beta", max(MOST_VALUES // cells, FEWEST_DRAWS))
+        for beta, found in _regressions(community, draws["beta"], constants, seed, new, limit):
             residuals = beta - traits[found.chosen] @ found.effects
             shares = 1 - _variances(residuals, to_terms) / _variances(beta, to_terms)
             parts.append((to_traits @ found.effects @ to_terms, found.signals, shares, found.departures @ to_terms))
         return cls(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+class SignalDraws:
+    """The phylogenetic signal that is reported and judged, as (chain, draw): that of the regression of every draw.
+
+    It is worked out on first use. A chain's regression is seeded and runs forwards, so later draws change nothing.
+    The sampler's own signal describes only what the loadings leave of the coefficients, and is not shown.
+    """
+
+    dtype = np.dtype(np.float64)
+    ndim = 2
+
+    def __init__(self, beta: VariableDraws, model: Callable[[], Record], seed: int) -> None:
+        """`model` reads the record of the run's sampler."""
+        self.shape = beta.shape[:2]
+        self._beta = beta
+        self._model = model
+        self._seed = seed
+
+    @cached_property
+    def _values(self) -> np.ndarray:
+        if not self.shape[1]:
+            return np.zeros(self.shape)
+        fields = ProbitModel.stored_fields(self._model())
+        count = math.prod(self.shape)
+        found = _regressions(fields["community"], self._beta, fields["constants"], self._seed, (), count)
+        return np.concatenate([regressions.signals for _, regressions in found]).reshape(self.shape)
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
+        return np.array(self._values, dtype)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._values[index].copy()
 
 
 def _variances(whitened: np.ndarray, to_terms: np.ndarray) -> np.ndarray:
@@ -63,9 +114,9 @@ def _variances(whitened: np.ndarray, to_terms: np.ndarray) -> np.ndarray:
 
 
 def _regressions(
-    community: Community, draws: Draws, constants: Constants, seed: int, new: Sequence[str]
+    community: Community, trace: VariableDraws, constants: Constants, seed: int, new: Sequence[str], limit: int
 ) -> Iterator[tuple[np.ndarray, Regressions]]:
-    """Yield blocks of draws of the whitened coefficients, each with its regressions. Each chain starts afresh."""
+    """Yield `limit` draws of the whitened coefficients in blocks, with their regressions. Each chain starts afresh."""
     design = community.design
     to_whitened = design.T @ (design @ whiten(design).T) / len(design)
     species = len(community.species)
@@ -73,9 +124,7 @@ def _regressions(
     data = trait_prior.lay_out(community, new)
     traits = 1 + data.candidates.shape[1]
     constants = constants._replace(mean_variance=_MEAN_VARIANCE)
-    trace = draws["beta"]
     chains = trace.shape[0]
-    limit = affordable(draws, "beta", max(MOST_VALUES // (terms * (len(new) + traits)), FEWEST_DRAWS))
     block_size = max(MOST_VALUES // (10 * species * max(terms, traits)), 1)
     for chain in range(chains):
         generator = np.random.default_rng([seed, chain, 1])
@@ -143,6 +192,6 @@ def trait_shares(community: Community, found: TraitRegression, probability: floa
     return table if len(community.terms) > 1 else table.drop(_ALL_SLOPES)
 
 
-def phylo_signal(found: TraitRegression, probability: float) -> pd.Series:
-    """Return the mean, sd and interval of the share that the tree explains of what the traits leave."""
-    return _table(found.signals, pd.Index(["phylo_signal"]), probability).iloc[0].drop("p_positive")
+def phylo_signal(draws: Draws, probability: float) -> pd.Series:
+    """Return the mean, sd, interval and p_positive of the share that the tree explains of what the traits leave."""
+    return _table(np.asarray(draws["phylo_signal"][:]).ravel(), pd.Index(["phylo_signal"]), probability).iloc[0]

@@ -14,8 +14,8 @@ from gjamclust.data.sites import CELLS, axes_of
 from gjamclust.data.traits import read_groups, read_traits
 from gjamclust.errors import InputError
 from gjamclust.posterior.clusters.count import sensitivity_table
-from gjamclust.posterior.clusters.groups import cluster_profiles
 from gjamclust.posterior.clusters.partition import Partition
+from gjamclust.posterior.clusters.profiles import cluster_profiles
 from gjamclust.posterior.clusters.trait_ratios import TraitRatios, grouped_traits, trait_ratios
 from gjamclust.posterior.coefficients import group_of, standardised_coefficients
 from gjamclust.posterior.correlation import as_factor_model, cluster_pairs, has_correlations, species_pairs
@@ -83,7 +83,7 @@ class RunFigures:
         return trait_ratios(self.traits, self.partition.labels, self.PERMUTATIONS, seed=0)
 
     def profiles(self) -> pd.DataFrame:
-        return cluster_profiles(self.fit.community, self.partition, self.fit.estimates, self._trait_table)
+        return cluster_profiles(self.fit.community, self.partition, self.fit.draws, self._trait_table)
 
     def traces(self) -> Plot:
         return checks.traces(self.fit.traces())
@@ -120,7 +120,7 @@ class RunFigures:
             drawn = pairs.species_network(self._pairs, self.shown.species)
             return self.shown.noted(drawn, "correlation_pairs")
         found = self.partition
-        kept = pairs.strongest_then_first(self.fit.estimates.strongest(found.labels), MOST_SHOWN)
+        kept = pairs.strongest_then_first(found.strongest(), MOST_SHOWN)
         table = cluster_pairs(self.fit.draws, found.labels, _PROBABILITY, kept)
         drawn = pairs.cluster_network(table, found.names(display_name)[kept], np.bincount(found.labels)[kept])
         if kept.size == found.n_clusters:

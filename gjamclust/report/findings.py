@@ -8,7 +8,6 @@ from scipy.special import bdtrc
 
 from gjamclust.formula.formula import INTERCEPT
 from gjamclust.posterior.associations import SUPPORT
-from gjamclust.posterior.clusters.groups import clarity
 from gjamclust.posterior.clusters.partition import Partition
 from gjamclust.posterior.correlation import excludes_zero
 from gjamclust.report.catalogue import RunFigures
@@ -37,7 +36,7 @@ def findings(run: RunFigures, tables: Mapping[str, pd.DataFrame]) -> list[str]:
     sentences = [f"The run has {len(community.species):,} species at {counted(len(community.sites), 'site')}."]
     sentences += [read(tables[name]) for name, read in readers.items() if name in tables]
     if run.clustered:
-        sentences.append(str(clarity(run.partition, run.fit.draws)))
+        sentences.append(str(run.partition.summary()))
     return [sentence for sentence in sentences if sentence]
 
 

@@ -11,7 +11,6 @@ from gjamclust.data.phylogeny import FEW_SPECIES
 from gjamclust.errors import InputError
 from gjamclust.posterior.associations import SMALLEST_CORRELATION, SUPPORT
 from gjamclust.posterior.clusters.count import agreement
-from gjamclust.posterior.clusters.groups import clarity
 from gjamclust.posterior.clusters.trait_ratios import MOST_TESTED, group_agreement
 from gjamclust.posterior.dependence import ALARM
 from gjamclust.posterior.site_effects.parts import has_effects, sizes_and_ranges
@@ -107,7 +106,7 @@ def partition(run: RunFigures, items: Items) -> Parts:
         return items.figures(run.cluster_count)
     found = run.partition
     return [
-        str(clarity(found, run.fit.draws)),
+        str(found.summary()),
         *_profiles(run, items),
         *items.figures(run.cluster_tree, run.similarity),
         str(found),

@@ -15,7 +15,8 @@ from gjamclust.data.traits import spaced
 from gjamclust.decoding import file_and_part
 from gjamclust.errors import InputError
 from gjamclust.formula.formula import Formula
-from gjamclust.posterior.clusters.partition import Partition, seriate
+from gjamclust.posterior.clusters.grouping import seriate
+from gjamclust.posterior.clusters.partition import Partition
 from gjamclust.posterior.correlation import mean_correlation
 from gjamclust.posterior.draws import Draws
 from gjamclust.posterior.parameters import Posterior

@@ -23,7 +23,7 @@ def status(path: str | os.PathLike[str]) -> Summary:
     plan, note = store.plan, {} if store.outcome else last_note(store)
     state = _state(store, note)
     sampling, line = sampling_of(store)
-    found = None if state == "running" and note["convergence"] else convergence_of(store, store.draws())
+    found = None if state == "running" and note["convergence"] else convergence_of(store, store.posterior())
     brief = found.brief() if found else note["convergence"]  # A running writer has already diagnosed its draws.
     expected = store.length if store.outcome else plan.draws or note.get("expected_draws") or plan.next_stop(0)
     sweeps = note.get("sweeps") or [plan.schedule.sweeps_for(store.length) if store.length else 0] * plan.chains
@@ -45,7 +45,8 @@ def status(path: str | os.PathLike[str]) -> Summary:
         worst = worst_sentence(brief["worst_species"])
         words = f"Not converged yet at {brief['draws']:,} draws a chain.{worst}"
         if brief["converged"]:
-            heading = heading_of(True, brief.get("partition_converged"), brief.get("too_few_factors", False))
+            waiting = brief.get("awaits_partition") and not brief["partition_converged"]
+            heading = heading_of(True, not waiting, brief.get("too_few_factors", False))
             words = f"{heading} at {brief['draws']:,} draws a chain."
     result = {
         **sampling,

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from gjamclust.models.sampler import Description
-from gjamclust.posterior.convergence import MATES_RHAT, SHARE, Convergence, assess
+from gjamclust.posterior.convergence import SHARE, Convergence
 from gjamclust.posterior.draws import Draws
 from gjamclust.runs.progress import last_note
 from gjamclust.settings.model import ModelSettings
@@ -21,8 +21,8 @@ _LEFT_TO_SUMMARY = ("Run", "Data", "Terms", "Prior", "Clusters", "Factors", "Tra
 
 def convergence_of(store: Store, draws: Draws) -> Convergence:
     """Return the convergence of these draws of the run. A finished run has it stored."""
-    length = next(iter(draws.values())).shape[1]
-    return store.stored_convergence(length) or assess(draws, store.quantities)
+    length = store.plan.discard + next(iter(draws.values())).shape[1]
+    return store.stored_convergence(length) or store.judge().assess(draws)
 
 
 def next_command(store: Store, found: Convergence, name: str | None) -> str | None:
@@ -31,6 +31,8 @@ def next_command(store: Store, found: Convergence, name: str | None) -> str | No
         return None if NO_RESUMING in (last_note(store).get("error") or "") else resume_command(name)
     if found.overall_shortfall <= 1:
         return None
+    if found.changed_state:
+        return resume_command(name, discard=(found.discarded + found.draws) // 2)
     wanted = max(found.draws * min(max(found.overall_shortfall * 1.2, 2), 10), 200)
     unit = 10 ** (int(math.log10(wanted)) - 1)
     return resume_command(name, math.ceil(wanted / unit) * unit)
@@ -53,25 +55,27 @@ def judgement(store: Store, found: Convergence) -> str:
     sentences = [_verdict_on_parameters(store, found)]
     if found.too_few_factors:
         sentences.append(_more_factors(store))
-    if found.converged and found.partition:
+    if found.converged and found.awaits_partition:
         sentences.append(_verdict_on_partition(store, found))
     if found.converged and not store.outcome:
         sentences.append("The run is unfinished.")
     return " ".join(sentences)
 
 
-def heading_of(converged: bool, partition_converged: bool | None, too_few_factors: bool) -> str:
+def heading_of(converged: bool, all_awaited: bool, too_few_factors: bool) -> str:
     """Return the first words of a verdict. A bare "Converged" is kept for a run with nothing against it."""
     if not converged:
         return "Not converged"
-    heading = "Converged, except for the partition" if partition_converged is False else "Converged"
+    heading = "Converged" if all_awaited else "Converged, except for the partition"
     return f"{heading}, but with too few factors" if too_few_factors else heading
 
 
 def _verdict_on_parameters(store: Store, found: Convergence) -> str:
     """Return whether the coefficients and correlations have converged, and if not, which quantities fall short."""
-    heading = heading_of(found.converged, found.partition_converged, found.too_few_factors)
+    heading = heading_of(found.converged, found.overall_shortfall <= 1, found.too_few_factors)
     length = f"{counted(found.draws, 'draw')} a chain"
+    if found.discarded:
+        length += f" (the first {found.discarded:,} discarded)"
     if found.converged:
         how = "the run stopped by its rule" if store.outcome == "converged" else "the rule holds"
         text = f"{heading}: {how} at {length}."
@@ -79,9 +83,14 @@ def _verdict_on_parameters(store: Store, found: Convergence) -> str:
             text += " With one chain, R-hat can only compare its halves, and cannot show that it is stuck."
         return text
     ends = {"cap": "the run stopped at its cap of", None: "the run is unfinished, with"}
-    failing = [title for title, group in found.groups.items() if not group["converged"]]
+    if found.changed_state:
+        return (
+            f"{heading}: {ends.get(store.outcome, 'the run has')} {length}, and the chains changed state in: "
+            f"{', '.join(found.changed_state)}. The last half of the draws is steady there, but need not be the right "
+            "state, so look at the traces before you discard the first half."
+        )
     judged = any(group["rhat"]["worst"] is not None or group["constant"] for group in found.groups.values())
-    why = f"too few to rely on for: {', '.join(failing)}" if judged else "too few to judge"
+    why = f"too few to rely on for: {', '.join(found.failing)}" if judged else "too few to judge"
     worst = worst_sentence(found.worst_species)
     return f"{heading}: {ends.get(store.outcome, 'the run has')} {length}, {why}.{worst}"
 
@@ -100,10 +109,10 @@ def _verdict_on_partition(store: Store, found: Convergence) -> str:
     assert found.partition is not None
     if found.partition_converged:
         return "The partition meets its own limits."
-    failing = [title for title in found.partition["quantities"] if not found.groups[title]["converged"]]
-    if found.partition["mates_rhat"] > MATES_RHAT:
-        failing.append(f"which species go together (R-hat {found.partition['mates_rhat']:.3f})")
-    text = f"The partition has too few draws to rely on for: {', '.join(failing)}. Take the groups as provisional."
+    text = (
+        f"The chains do not yet agree on which species go together (R-hat {found.partition['mates_rhat']:.3f}). "
+        "Take the mixture's clusters as provisional."
+    )
     if store.outcome == "slow_partition":
         text += " The run did not wait, since they would need over twice its cap."
     return text

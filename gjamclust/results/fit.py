@@ -17,11 +17,13 @@ from gjamclust.models.factor import FactorModel
 from gjamclust.models.registry import Probit
 from gjamclust.models.sampler import Description
 from gjamclust.posterior import coefficients, correlation, dependence, trait_effects
+from gjamclust.posterior.clusters.choice import Groupings
 from gjamclust.posterior.clusters.count import ClusterCount
-from gjamclust.posterior.clusters.groups import Estimates, clarity, cluster_profiles
+from gjamclust.posterior.clusters.grouping import Grouping
+from gjamclust.posterior.clusters.groups import Estimates
 from gjamclust.posterior.clusters.partition import CredibleBall, Partition
+from gjamclust.posterior.clusters.profiles import cluster_profiles
 from gjamclust.posterior.clusters.trait_ratios import TraitRatios, group_agreement, grouped_traits, trait_ratios
-from gjamclust.posterior.coefficients import variance_shares
 from gjamclust.posterior.draws import Draws
 from gjamclust.posterior.ordination import Ordination, ordinate, ordinate_space
 from gjamclust.posterior.parameters import Posterior, refuse_unread_variables
@@ -43,11 +45,11 @@ from gjamclust.results.run import Run
 from gjamclust.settings.config import files_of, read_covariate_groups
 from gjamclust.settings.declare import Spec, split, takes
 from gjamclust.settings.prediction import ChangeSettings, DrawSettings, PredictSettings, ReadingSettings
-from gjamclust.settings.results import PartitionSettings, ReportSettings
+from gjamclust.settings.results import GroupingSettings, PartitionSettings, ReportSettings
 from gjamclust.store.reader import chain_states
 from gjamclust.tables.rasters import is_layers, names_geotiff
 from gjamclust.tables.writing import StoredInput, check_output, write_csv, write_numbers
-from gjamclust.wording import Summary, warn
+from gjamclust.wording import Summary, resume_command, warn
 
 if TYPE_CHECKING:  # Matplotlib is slow to load, so only the methods that draw import the figures.
     from gjamclust.report.figures.plot import Plot
@@ -71,9 +73,9 @@ def _indexed_like(table: pd.DataFrame, sites: Any) -> pd.DataFrame:
 class Fit(Run[Probit]):
     """What `fit`, `load` and `resume` return. Tables keep the species in the order of the data.
 
-    `interval` is the probability in a central credible interval. Methods that use the optimal partition take its
-    settings, `loss` ("vi" or "binder") and `max_clusters`. Those that predict or check take `draws` (how many evenly
-    spaced ones to use), `particles`, `seed` and `jobs`.
+    `interval` is the probability in a central credible interval. Methods that use groups of species take the
+    keywords of `grouping`. Those that predict or check take `draws` (how many evenly spaced ones to use), `particles`,
+    `seed` and `jobs`.
     """
 
     @property
@@ -104,8 +106,13 @@ class Fit(Run[Probit]):
 
     @property
     def partition_converged(self) -> bool | None:
-        """Whether the partition meets its own limits. None for a model without clusters."""
+        """Whether the chains agree on the mixture's clusters. None for a model without any."""
         return self.diagnostics.partition_converged
+
+    @property
+    def has_grouping(self) -> bool:
+        """Whether the species can be grouped, as they can unless the model is `sdm` without covariates."""
+        return self._groupings.possible
 
     def coefficients(self, interval: float = 0.95, standardised: bool = False) -> pd.DataFrame:
         """Return each species' coefficients on the correlation scale: mean, sd, lower, upper and p_positive.
@@ -125,16 +132,16 @@ class Fit(Run[Probit]):
         """
         return curves.response_curves(self.community, self.draws, covariate, _probability(interval), others)
 
-    @takes(PartitionSettings)
+    @takes(GroupingSettings)
     def richness_curves(
         self,
         covariate: str | None = None,
         interval: float = 0.95,
         others: str = "held",
-        **partition: Unpack["keywords.Partition"],
+        **settings: Unpack["keywords.Grouping"],
     ) -> pd.DataFrame:
-        """Return the expected richness, in all and of each cluster, along covariates as in `response_curves`."""
-        clusters = self._partition(partition).labels + 1 if "cluster" in self.draws else None
+        """Return the expected richness, in all and by guild or cluster, along covariates as in `response_curves`."""
+        clusters = self.grouping(**settings).labels + 1 if self.has_grouping else None
         return curves.richness_curves(self.community, self.draws, clusters, covariate, _probability(interval), others)
 
     def variance_shares(
@@ -147,7 +154,7 @@ class Fit(Run[Probit]):
         """
         probability = None if interval is None else _probability(interval)
         groups = None if covariate_groups is None else read_covariate_groups(covariate_groups)
-        return variance_shares(self.community, self.draws, probability, groups, overall)
+        return coefficients.variance_shares(self.community, self.draws, probability, groups, overall)
 
     def trait_effects(self, interval: float = 0.95, standardised: bool = False) -> pd.DataFrame:
         """Return the change in each term's coefficient for a unit of each trait, in rows like `coefficients`.
@@ -164,10 +171,14 @@ class Fit(Run[Probit]):
         return trait_effects.trait_shares(self.community, self._regression, _probability(interval))
 
     def phylo_signal(self, interval: float = 0.95) -> pd.Series:
-        """Return the share that the tree explains of what the traits leave of the coefficients' variance."""
+        """Return the share that the tree explains of what the traits leave of the coefficients' variance.
+
+        It has a mean, sd and interval, and `p_positive`, the probability that it is not 0.
+        """
         if self.community.phylogeny is None:
             raise InputError(f"{self._subject()} has no tree. Fit it with --tree or --taxonomy.")
-        return trait_effects.phylo_signal(self._regression, _probability(interval))
+        self._warn_of_caveat()
+        return trait_effects.phylo_signal(self.draws, _probability(interval))
 
     def mean_response(self, interval: float = 0.95) -> pd.DataFrame:
         """Return the community's mean response: for each term, the coefficient of a species of average traits."""
@@ -233,66 +244,96 @@ class Fit(Run[Probit]):
         return ClusterCount.from_draws(self._cluster_draws(), self.sampler.prior)
 
     def partition(self, loss: str = "vi", max_clusters: int | None = None) -> Partition:
-        """Return the optimal partition, with its `n_clusters`, `n_groups` and `expected_loss`.
+        """Return the mixture's optimal partition, with its `n_clusters`, `n_groups` and `expected_loss`.
 
         Clusters with alike correlations are joined until there are at most `max_clusters`, and no more than atoms.
         """
         asked = PartitionSettings(loss, max_clusters)
-        return self.estimates.partition(asked.loss, asked.max_clusters)
+        found = self.estimates.partition(asked.loss, asked.max_clusters)
+        self._warn_if_labels_unconverged()
+        return found
 
-    def clusters(self, loss: str = "vi", max_clusters: int | None = None) -> pd.DataFrame:
-        """Return each species' `cluster` in the optimal partition, its `certainty` and `kind`. Groups come first."""
-        return self.partition(loss, max_clusters).table()
+    @takes(GroupingSettings)
+    def grouping(self, **settings: Unpack["keywords.Grouping"]) -> Grouping:
+        """Return the guilds or the mixture's partition, with their `labels`, `n_groups`, `table()` and `summary()`."""
+        (asked,) = split(settings, GroupingSettings)
+        self._check_draws()
+        found = self._groupings.choose(asked)
+        if found.method == "mixture":
+            self._warn_if_labels_unconverged()
+        return found
 
-    @takes(PartitionSettings)
-    def cluster_profiles(self, traits: Any = None, **partition: Unpack["keywords.Partition"]) -> pd.DataFrame:
-        """Return each cluster's kind, correlation within, prevalence, responses, traits, sites and members.
+    @takes(GroupingSettings)
+    def clusters(
+        self, loss: str | None = None, max_clusters: int | None = None, **settings: Unpack["keywords.Clusters"]
+    ) -> pd.DataFrame:
+        """Return each species' guild or `cluster`, its `certainty`, `kind` and `strength`. Groups come first."""
+        return self.grouping(loss=loss, max_clusters=max_clusters, **settings).table()
+
+    @takes(GroupingSettings)
+    def cluster_profiles(self, traits: Any = None, **settings: Unpack["keywords.Grouping"]) -> pd.DataFrame:
+        """Return each guild's or cluster's stability, correlation, prevalence, responses, traits, sites and members.
 
         A response is the members' mean coefficient, not standardised. Without a table of `traits`, they are those that
         the run was fitted with.
         """
         table = None if traits is None else read_traits(traits, self.community.species)
-        return cluster_profiles(self.community, self._partition(partition), self.estimates, table)
+        return cluster_profiles(self.community, self.grouping(**settings), self.draws, table)
 
-    def write_clusters(self, out: Any, loss: str = "vi", max_clusters: int | None = None) -> Summary:
-        """Write `clusters` to a CSV file, or to nothing if `out` is None, and return the figures of the partition."""
+    @takes(GroupingSettings)
+    def write_clusters(
+        self,
+        out: Any,
+        loss: str | None = None,
+        max_clusters: int | None = None,
+        **settings: Unpack["keywords.Clusters"],
+    ) -> Summary:
+        """Write `clusters` to a CSV file, or to nothing if `out` is None, and return the figures of the grouping."""
         check_output(out, *self.inputs)
-        found, count = self.partition(loss, max_clusters), self.cluster_count()
-        groups = clarity(found, self.draws)
-        table, text = found.table(), f"{groups}\n{count}\n{found}"
+        found = self.grouping(loss=loss, max_clusters=max_clusters, **settings)
+        table, groups = found.table(), found.summary()
+        figures = {**groups, "n_clusters": found.n_clusters, "clusters": table, "converged": self.converged}
+        figures["too_few_factors"] = self.diagnostics.too_few_factors
+        text = str(groups)
+        if "cluster" in self.draws:
+            figures |= self.cluster_count().figures()
+        if isinstance(found, Partition):
+            figures |= found.figures() | {"converged": self.converged and self.partition_converged}
+            text += f"\n{self.cluster_count()}"
         if out is None:
             text = f"{table.round(3).to_string()}\n\n{text}"
         else:
             write_csv(table, out, float_format="%.4g")
-        figures = {**found.figures(), **groups, **count.figures(), "clusters": table}
-        figures["converged"] = self.converged and self.partition_converged
-        figures["too_few_factors"] = self.diagnostics.too_few_factors
         return Summary(figures, text)
 
     def similarity(self) -> pd.DataFrame:
-        """Return the posterior probability that each two species share a cluster."""
+        """Return the posterior probability that each two species share a cluster of the mixture."""
         return self.partition().similarity()
 
     @takes(PartitionSettings)
     def credible_ball(self, interval: float = 0.95, **partition: Unpack["keywords.Partition"]) -> CredibleBall:
-        """Return the credible ball around the optimal partition: its `radius`, and the partitions at its `bounds`."""
-        return self._partition(partition).credible_ball(_probability(interval))
+        """Return the credible ball around the mixture's partition: its `radius`, and the partitions at its `bounds`."""
+        (asked,) = split(partition, PartitionSettings)
+        return self.partition(asked.loss, asked.max_clusters).credible_ball(_probability(interval))
 
-    @takes(PartitionSettings)
-    def cluster_network(self, interval: float = 0.95, **partition: Unpack["keywords.Partition"]) -> pd.DataFrame:
-        """Return the mean residual correlation between the species of each pair of clusters."""
-        return correlation.cluster_pairs(self.draws, self._partition(partition).labels, _probability(interval))
+    @takes(GroupingSettings)
+    def cluster_network(self, interval: float = 0.95, **settings: Unpack["keywords.Grouping"]) -> pd.DataFrame:
+        """Return the mean residual correlation between the species of each pair of guilds or clusters."""
+        labels = self.grouping(**settings).labels
+        if not correlation.has_correlations(self.draws):
+            raise InputError(f"{self._subject()} has no residual correlations.")
+        return correlation.cluster_pairs(self.draws, labels, _probability(interval))
 
-    @takes(PartitionSettings)
+    @takes(GroupingSettings)
     def trait_ratios(
         self,
         traits: Any = None,
         trait_groups: Any = None,
         permutations: int = 999,
         seed: int = 0,
-        **partition: Unpack["keywords.Partition"],
+        **settings: Unpack["keywords.Grouping"],
     ) -> TraitRatios:
-        """Return how alike the traits are within clusters, as grouped-trait ratios with a permutation test.
+        """Return how alike the traits are within guilds or clusters, as grouped-trait ratios with a permutation test.
 
         `trait_groups` maps names to lists of traits, or is a TOML file that does. Without a table of `traits`, they are
         those that the run was fitted with.
@@ -301,12 +342,12 @@ class Fit(Run[Probit]):
         seed = Spec(int, "Seed of the permutations.", low=0).checked("seed", seed)
         table = self._fitted_traits(False).table if traits is None else read_traits(traits, self.community.species)
         groups = grouped_traits(table, trait_groups)
-        return trait_ratios(groups, self._partition(partition).labels, permutations, seed)
+        return trait_ratios(groups, self.grouping(**settings).separate_labels, permutations, seed)
 
-    @takes(PartitionSettings)
-    def compare_groups(self, groups: Any, **partition: Unpack["keywords.Partition"]) -> pd.DataFrame:
-        """Return the adjusted Rand index between the optimal partition and each column of a table of known groups."""
-        return group_agreement(read_groups(groups, self.community.species), self._partition(partition).labels)
+    @takes(GroupingSettings)
+    def compare_groups(self, groups: Any, **settings: Unpack["keywords.Grouping"]) -> pd.DataFrame:
+        """Return the adjusted Rand index between the guilds or clusters and each column of a table of known groups."""
+        return group_agreement(read_groups(groups, self.community.species), self.grouping(**settings).separate_labels)
 
     @takes(PredictSettings, DrawSettings)
     def predict(self, sites: Any = None, **settings: Unpack["keywords.Predict"]) -> pd.DataFrame:
@@ -463,15 +504,14 @@ class Fit(Run[Probit]):
 
     @property
     def estimates(self) -> Estimates:
-        """What `partition` and the report draw on: the optimal partitions, and the order in which clusters join."""
+        """What `partition` and the report draw on: the mixture's partitions, and the order in which clusters join."""
         self._cluster_draws()
-        return self._estimates
+        return self._groupings.mixture
 
     @cached_property
-    def _estimates(self) -> Estimates:
-        """The `estimates`, without a warning about convergence."""
-        assert self.sampler.prior is not None
-        return Estimates(self._draws, self.community.species, self.sampler.prior.atoms)
+    def _groupings(self) -> Groupings:
+        atoms = self.sampler.prior.atoms if self.sampler.prior else 0
+        return Groupings(self.community, self._draws, self.sampler.settings, atoms, lambda: self.partition_converged)
 
     @cached_property
     def _draws_with_effects(self) -> Draws:
@@ -480,7 +520,9 @@ class Fit(Run[Probit]):
         if not parts.has_effects(self._draws):
             return self._draws
         assert isinstance(self.sampler, FactorModel)
-        return DrawsWithEffects.of_run(self.sampler, self._draws, partial(chain_states, self.store))
+        return DrawsWithEffects.of_run(
+            self.sampler, self._draws, partial(chain_states, self.store), self.settings.discard
+        )
 
     @cached_property
     def _dependence_tests(self) -> pd.DataFrame:
@@ -489,12 +531,22 @@ class Fit(Run[Probit]):
     @cached_property
     def _regression(self) -> TraitRegression:
         """The regression of the stored coefficients on the traits and the tree. Its first use warns of any caveat."""
-        if text := trait_effects.caveat(self.community):
-            warn(text)
+        self._warn_of_caveat()
         return TraitRegression.of(self.community, self.draws, self.sampler.constants, self.settings.seed)
 
-    def _partition(self, settings: Mapping[str, Any]) -> Partition:
-        return self.partition(**vars(split(settings, PartitionSettings)[0]))
+    def _warn_of_caveat(self) -> None:
+        """Warn once of what makes the tables of traits and tree hard to read, if anything does."""
+        self._warn_once(trait_effects.caveat(self.community))
+
+    def _warn_if_labels_unconverged(self) -> None:
+        """Warn once if the mixture's labels have not converged, where the verdict did not, since no one waited."""
+        found = self.diagnostics
+        if found.partition and not (found.partition_converged or found.awaits_partition):
+            self._warn_once(
+                f"The chains do not yet agree on the mixture's clusters (R-hat {found.partition['mates_rhat']:.3f}), "
+                "so take those as provisional. A run waits for them only if it is given --clusters. To extend this "
+                f"one: {resume_command(self.store.name, max(2 * found.draws, 200))}"
+            )
 
     def _posterior(self, options: DrawSettings, default_draws: int) -> Posterior:
         return Posterior(self.community, self.draws, options.draws or default_draws, options.effects != "none")
@@ -542,11 +594,12 @@ class Fit(Run[Probit]):
     def _description(self) -> Description:
         """Describe the data and the model, and what the draws show of groups, site effects and dependence."""
         described = self.sampler.describe()
-        if "cluster" in self._draws and self._length:
+        if self._length and self.has_grouping:
+            groups = self._groupings.choose(GroupingSettings()).summary()
+            described |= Description({"groups": dict(groups)}, {"Groups": str(groups)})
+        if self._length and "cluster" in self._draws:
             count = ClusterCount.from_draws(self._draws, self.sampler.prior)
-            groups = clarity(self._estimates.partition(), self._draws)
-            figures = {"n_clusters": count.figures(), "groups": dict(groups)}
-            described |= Description(figures, {"Groups": str(groups), "Clusters": str(count)})
+            described |= Description({"n_clusters": count.figures()}, {"Clusters": str(count)})
         if self.community.structure and self._length:
             described |= of_effects(self.community.structure, self._draws)
         return described | self._describe_dependence()

@@ -36,9 +36,10 @@ class Run(Generic[Model]):
         self.store = store
         self._model = model
         self._sampler = sampler
-        self._draws = store.draws()
+        self._draws = store.posterior()
         self._length = store.length
         self._warned = warn == "never"
+        self._said: set[str] = set()
         if warn == "now" and self.finished:
             self._warn_at_end()
 
@@ -97,6 +98,12 @@ class Run(Generic[Model]):
             raise InputError(f"{name or 'The run'} has no draws yet. Continue it with: {resume_command(name)}")
         self._warn_if_unconverged()
 
+    def _warn_once(self, text: str) -> None:
+        """Give this warning, unless it is empty or this result has given it before."""
+        if text and text not in self._said:
+            self._said.add(text)
+            warn(text)
+
     def _warn_at_end(self) -> None:
         """Warn of each problem of a run that has just finished."""
         self._warn_if_unconverged()
@@ -128,7 +135,7 @@ class Run(Generic[Model]):
         """Copy the run to a file, and read from that file from now on."""
         copy_run(self.store, path, overwrite)
         self.store = Store(path)
-        self._draws, self._length = self.store.draws(), self.store.length
+        self._draws, self._length = self.store.posterior(), self.store.length
         for name, member in inspect.getmembers(type(self)):
             if isinstance(member, functools.cached_property):  # It may hold draws of the old file.
                 vars(self).pop(name, None)

@@ -7,15 +7,15 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from gjamclust.errors import GjamclustError
+from gjamclust.errors import GjamclustError, InputError
 from gjamclust.models.sampler import Sampler
-from gjamclust.posterior.convergence import Convergence, assess
+from gjamclust.posterior.convergence import Convergence
 from gjamclust.record import Record
 from gjamclust.runs.chain import LiveChain
 from gjamclust.runs.progress import RunProgress
 from gjamclust.runs.signals import Stop, interruptibly
 from gjamclust.runs.workers import Workers
-from gjamclust.settings.run import ResumeSettings, RunSettings
+from gjamclust.settings.run import LengthSettings, ResumeSettings, RunSettings
 from gjamclust.store.naming import check_destination, create, gather_parts, locked
 from gjamclust.store.parts import elsewhere
 from gjamclust.store.plan import Plan, draw_bytes, make_plan, refuse_if_too_large
@@ -26,6 +26,7 @@ from gjamclust.tables.atomic import WriteError
 from gjamclust.tables.writing import StoredInput, check_file, paths_among
 from gjamclust.wording import counted, resume_command, warn
 
+_FEWEST_KEPT = 4
 log = logging.getLogger(__name__)
 
 
@@ -52,7 +53,7 @@ def _announcing_compilation() -> Iterator[None]:
 def outcome_of(plan: Plan, found: Convergence) -> str | None:
     """Return why a run ends with the diagnostics `found` at this check, or None if it goes on.
 
-    A run waits for its partition, unless all else has converged and the partition would need over twice the cap.
+    A run that awaits its partition gives up if all else has converged and that would need over twice the cap.
     A short run says little of how long that is, so none gives up before a fifth of the cap.
     """
     if plan.draws:
@@ -111,7 +112,8 @@ class Job:
         if self.target == self.plan.limit:
             self._release_states()
         self.writer.verify("draws", stop.poll)
-        found = assess(self.store.draws(), self.store.quantities, self.workers.jobs, stop.poll, self.store.parts.folder)
+        judge = self.store.judge(self.workers.jobs, stop.poll, self.store.parts.folder)
+        found = judge.assess(self.store.posterior(), explain=self.target == self.plan.limit)
         if outcome := outcome_of(self.plan, found):
             self._release_states()
             self.writer.merge(self.sampler, outcome, found, stop.poll)
@@ -166,16 +168,23 @@ def start(
         return Job(Writer(Store(out, scratch)), sampler, workers, lock)
 
 
-def revised_plan(store: Store, settings: ResumeSettings) -> Plan | None:
+def revised_plan(store: Store, settings: LengthSettings) -> Plan | None:
     """Return the plan under which a run goes on, or None if it has done all that `settings` ask."""
+    plan = store.plan
+    if isinstance(settings, ResumeSettings) and settings.discard is not None:
+        if settings.discard > max(store.length - _FEWEST_KEPT, 0):
+            raise InputError(
+                f"--discard is {settings.discard:,}, but the run has {counted(store.length, 'draw')} a chain, and must "
+                f"keep at least {_FEWEST_KEPT}. Discard fewer, or first extend it with --draws."
+            )
+        plan = dataclasses.replace(plan, discard=settings.discard)
+    finished = store.outcome and plan == store.plan
     asked = settings.draws or settings.max_draws
-    if asked is None:
-        return None if store.outcome else store.plan
-    if store.outcome and asked <= store.merged:
+    if asked is None or (store.outcome and asked <= store.merged):
+        return None if finished else plan
+    if finished and store.outcome == "converged" and settings.max_draws:
         return None
-    if store.outcome == "converged" and settings.max_draws:
-        return None
-    return dataclasses.replace(store.plan, draws=settings.draws, max_draws=settings.max_draws)
+    return dataclasses.replace(plan, draws=settings.draws, max_draws=settings.max_draws)
 
 
 def tidy(store: Store) -> None:
@@ -197,7 +206,7 @@ def _warn_if_parts_are_missing(store: Store) -> None:
         )
 
 
-def reopen(store: Store, restore: Callable[[], Sampler], settings: ResumeSettings, workers: Workers) -> Job | None:
+def reopen(store: Store, restore: Callable[[], Sampler], settings: LengthSettings, workers: Workers) -> Job | None:
     """Return the job that takes a run up where it stopped, or None if another process has finished it meanwhile.
 
     `restore` returns the run's sampler, and is called only if there is work to do.

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from gjamclust.errors import InputError
-from gjamclust.settings.declare import Settings, jobs_setting, setting
+from gjamclust.settings.declare import Settings, jobs_setting, option, setting
 
 
 @dataclass(frozen=True)
@@ -21,6 +21,61 @@ class PartitionSettings(Settings):
         metavar="K",
         low=1,
     )
+
+
+@dataclass(frozen=True)
+class GroupingSettings(Settings):
+    """Groups of species."""
+
+    grouping: str = setting(
+        "auto",
+        str,
+        "Guilds are the best summary in a few groups, and the mixture's clusters are the model's own. auto gives "
+        "guilds, but clusters after a fit with --scatter 0, after --clusters if they are of use, or if they are many "
+        "and distinct.",
+        choices=("auto", "guilds", "mixture"),
+    )
+    guilds_by: str | None = setting(
+        None,
+        str,
+        "Make guilds by the residual correlations, by the responses to the covariates, or by both. "
+        "Default: associations, but niche for sdm.",
+        choices=("associations", "niche", "both"),
+    )
+    guilds: int | None = setting(
+        None, int, "Make this many guilds. Default: as many as pay their way, up to 20.", metavar="K", low=1, high=1000
+    )
+    max_clusters: int | None = PartitionSettings.reused(
+        "max_clusters", "Make at most K guilds, or join the mixture's clusters until K are left. Default: no cap."
+    )
+    loss: str | None = PartitionSettings.reused(
+        "loss",
+        "Give the mixture's clusters with the least expected variation of information, or Binder's loss.",
+        default=None,
+    )
+
+    def __post_init__(self) -> None:
+        """Refuse options that ask for guilds together with those that ask for the mixture."""
+        super().__post_init__()
+        if self._asks_for("guilds") and self._asks_for("mixture"):
+            raise InputError(
+                f"{self._asks_for('guilds')} asks for guilds, but {self._asks_for('mixture')} for the mixture's "
+                "clusters. Leave out one of them."
+            )
+        if self.guilds and self.max_clusters and self.guilds > self.max_clusters:
+            raise InputError(f"--guilds {self.guilds} is more than --max-clusters {self.max_clusters}. Leave out one.")
+
+    @property
+    def method(self) -> str:
+        """The way to group that these settings name or imply: guilds, mixture, or else auto."""
+        return next((method for method in ("guilds", "mixture") if self._asks_for(method)), "auto")
+
+    def _asks_for(self, method: str) -> str:
+        """Return a given option that asks for this way to group, or an empty text."""
+        if self.grouping == method:
+            return f"--grouping {method}"
+        implying = {"guilds": ("guilds_by", "guilds"), "mixture": ("loss",)}[method]
+        return next((option(name) for name in implying if getattr(self, name)), "")
 
 
 @dataclass(frozen=True)

@@ -56,7 +56,7 @@ class WorkSettings(Settings):
 
 
 @dataclass(frozen=True)
-class ResumeSettings(WorkSettings):
+class LengthSettings(WorkSettings):
     """Sampling."""
 
     draws: int | None = setting(
@@ -77,7 +77,22 @@ class ResumeSettings(WorkSettings):
 
 
 @dataclass(frozen=True)
-class ChainSettings(ResumeSettings):
+class ResumeSettings(LengthSettings):
+    """Sampling."""
+
+    discard: int | None = setting(
+        None,
+        int,
+        "Leave the first N draws of each chain out of all results. They stay in the file and count towards --draws, "
+        "and 0 takes them back. Default: as before.",
+        metavar="N",
+        low=0,
+        high=10**9,
+    )
+
+
+@dataclass(frozen=True)
+class ChainSettings(LengthSettings):
     """Sampling."""
 
     chains: int = setting(4, int, "Independent chains.", low=1, high=1000)

@@ -48,6 +48,8 @@ class Plan:
     thin: int
     draws: int | None
     max_draws: int | None
+    discard: int = 0
+    """The first stored draws of each chain that all results leave out."""
 
     @property
     def schedule(self) -> Schedule:

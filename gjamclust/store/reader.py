@@ -19,7 +19,8 @@ import numpy as np
 
 from gjamclust.errors import GjamclustError, InputError
 from gjamclust.models.sampler import State
-from gjamclust.posterior.convergence import Convergence, judge
+from gjamclust.posterior.convergence import SIGNAL, Convergence, Judge, asks_for_partition
+from gjamclust.posterior.draws import Draws, VariableDraws
 from gjamclust.posterior.quantities import Quantities, stored_quantities
 from gjamclust.record import Record
 from gjamclust.store import upgrade
@@ -239,7 +240,26 @@ class Store:
             return None
         if upgrade.has_todays_verdict(stored):
             return Convergence(**stored)
-        return judge(self.draws(), self.quantities, stored["values"])
+        known = {name: values for name, values in stored["values"].items() if name != SIGNAL}
+        return self.judge().assess(self.posterior(), known)
+
+    def judge(self, jobs: int = 1, poll: Callable[[], None] = lambda: None, folder: Path | None = None) -> Judge:
+        """Return the convergence rule of this run, which is to assess its `posterior`."""
+        return Judge(self.quantities, self._awaits_partition, self.plan.discard, jobs, poll, folder)
+
+    @functools.cached_property
+    def _awaits_partition(self) -> bool:
+        return "cluster" in self.header["variables"] and asks_for_partition(self.record("model")["settings"])
+
+    def posterior(self) -> Draws:
+        """Return the draws as they are judged and reported: without those discarded, and with the derived signal."""
+        first = min(self.plan.discard, self.length)
+        draws: dict[str, VariableDraws] = {name: trace.after(first) for name, trace in self.draws().items()}
+        if SIGNAL in draws:
+            from gjamclust.posterior.trait_effects import SignalDraws  # Only a run with a tree loads the kernels.
+
+            draws[SIGNAL] = SignalDraws(draws["beta"], lambda: self.record("model"), self.plan.seed)
+        return draws
 
     def draws(self) -> dict[str, "StoredTrace"]:
         """Return each variable of the posterior, to be read when it is indexed."""
@@ -294,6 +314,13 @@ class StoredTrace:
     name: str
     shape: tuple[int, ...]
     dtype: np.dtype
+    first: int = 0
+    """The stored draws of each chain that come before these."""
+
+    def after(self, count: int) -> "StoredTrace":
+        """Return these draws without the first `count` of each chain."""
+        chains, length, *cells = self.shape
+        return replace(self, shape=(chains, length - count, *cells), first=self.first + count)
 
     @property
     def ndim(self) -> int:
@@ -324,7 +351,7 @@ class StoredTrace:
         template = np.empty((0, *self.shape[2:]), self.dtype)
         out = np.empty((len(rows), *template[cells].shape[1:]), self.dtype)
         if out.size and rows.step == 1 and not rest:
-            self.store.read(self.name, chain, rows.start, out)
+            self.store.read(self.name, chain, self.first + rows.start, out)
         elif out.size:
             span = max((1 << 22) // (self.dtype.itemsize * int(np.prod(self.shape[2:])) * rows.step), 1)
             for done in range(0, len(rows), span):

@@ -158,8 +158,11 @@ def state(kind: str, stored: Record) -> Record:
 
 
 def has_todays_verdict(diagnostics: Record) -> bool:
-    """Return whether stored diagnostics were judged by today's rule. Format 1 judged no partition or factors."""
-    return "partition" in diagnostics
+    """Return whether stored diagnostics were judged by today's rule.
+
+    Format 1 judged no partition or factors. Release 0.2.0 judged K, the scatter and the sampler's own signal.
+    """
+    return "changed_state" in diagnostics
 
 
 def check_format_1(file: h5py.File, run: Record, before_chunk: Callable[[int], None]) -> None:

@@ -48,7 +48,7 @@ def test_the_effects_the_signal_and_the_shares_are_recovered(fit):
     assert (abs(effects["mean"] - TRUTH.trait_effects.stack()) < 3.5 * effects["sd"]).all()
     assert effects["sd"].max() < 0.05
     signal = fit.phylo_signal()
-    assert list(signal.index) == ["mean", "sd", "lower", "upper"] and 0.2 < signal["lower"] < 0.8 < signal["upper"]
+    assert signal["p_positive"] > 0.99 and 0.2 < signal["lower"] < 0.8 < signal["upper"]
     beta = TRUTH.coefficients.loc[SURVEYED]
     explained = 1 - (beta - TRUTH.traits.loc[SURVEYED] @ TRUTH.trait_effects.T).var() / beta.var()
     np.testing.assert_allclose(fit.trait_shares()["mean"][explained.index], explained, atol=0.12)

@@ -7,7 +7,7 @@ from scipy.signal import lfilter
 
 from gjamclust.models.sampler import Variable
 from gjamclust.posterior import diagnostics
-from gjamclust.posterior.convergence import assess
+from gjamclust.posterior.convergence import Judge, asks_for_partition, assess
 from gjamclust.posterior.diagnostics import diagnose
 from gjamclust.posterior.quantities import chosen_pairs, diagnosis, quantities_of, stored_quantities
 
@@ -119,3 +119,52 @@ def test_constants_do_not_make_up_the_share_that_the_rule_asks_for():
     found = assess({"x": draws}, cells(draws))
     assert 100 < found.groups["x"]["ess_bulk"]["worst"] < 400 and found.groups["x"]["rhat"]["worst"] < 1.05
     assert not found.converged
+
+
+def scalars(*names):
+    return quantities_of(dict.fromkeys(names, ()), {}, loose=names)
+
+
+@pytest.mark.parametrize("awaited", [False, True])
+def test_the_partition_is_judged_by_its_mates_alone_and_waited_for_only_if_asked(awaited):
+    draws = {"x": wandering((4, 300), 0.0), "n_clusters": wandering((4, 300), 0.999)}
+    draws |= {"scatter": wandering((4, 300), 0.999), "cluster": np.tile(np.arange(12) // 4, (4, 300, 1))}
+    judge = Judge(scalars("x", "n_clusters", "scatter"), awaited)
+    found = judge.assess(draws)
+    assert found.sound and found.partition_converged and not found.failing
+    assert found.groups["scatter"]["ess_bulk"]["worst"] < 20
+    draws["cluster"][3] = np.arange(12) % 3
+    found = judge.assess(draws)
+    assert found.converged and not found.partition_converged and found.sound != awaited
+
+
+def test_ties_and_a_stated_belief_ask_for_the_partition():
+    given = [(0.0, None), ("learn", 16.0), ("learn", None), (0.1, None)]
+    asked = [asks_for_partition({"scatter": scatter, "clusters": clusters}) for scatter, clusters in given]
+    assert asked == [True, True, False, False]
+
+
+def test_chains_that_take_a_step_changed_state_but_one_that_stays_apart_did_not():
+    draws = wandering((4, 1000, 5), 0.2)
+    for chain, step in enumerate([110, 220, 430]):
+        draws[chain, :step, 3] -= 10
+    found = assess({"x": draws}, cells(draws))
+    assert not found.converged and found.changed_state == ["x (s3)"]
+    assert assess({"x": draws[:, 500:]}, cells(draws)).converged
+    draws[2, :, 3] -= 10
+    assert assess({"x": draws}, cells(draws)).changed_state == []
+
+
+@pytest.mark.parametrize("memory", [0.8, 0.9, 0.95, 0.99])
+def test_chains_that_are_only_too_short_did_not_change_state(memory):
+    """Their ESS is from twice to a twentieth of the looser limit."""
+    runs = wandering((50 * 4, 1000), memory)[:, 500:].reshape(50, 4, 500)
+    assert not any(assess({"x": draws}, scalars("x")).changed_state for draws in runs)
+
+
+@pytest.mark.parametrize(("visit", "converged"), [(0.05, True), (0.6, False)])
+def test_a_signal_that_is_mostly_0_is_judged_by_the_error_of_its_mean(visit, converged):
+    signals = np.zeros((4, 400))
+    signals[0, 100:200] = np.random.default_rng(0).uniform(0.5, 1.5, 100) * visit
+    assert not assess({"x": signals}, scalars("x")).converged
+    assert assess({"phylo_signal": signals}, scalars("phylo_signal")).converged == converged

@@ -7,8 +7,10 @@ from scipy.cluster import hierarchy
 
 from gjamclust.posterior import associations
 from gjamclust.posterior.clusters import groups
-from gjamclust.posterior.clusters.groups import Estimates, clarity, cluster_profiles
+from gjamclust.posterior.clusters.groups import Estimates
+from gjamclust.posterior.clusters.profiles import cluster_profiles
 from gjamclust.posterior.clusters.search import adjusted_rand
+from gjamclust.posterior.clusters.vectors import SpeciesVectors
 from gjamclust.posterior.convergence import MATES_RHAT
 from gjamclust.posterior.correlation import species_pairs
 from gjamclust.posterior.diagnostics import mates_rhat
@@ -30,7 +32,7 @@ def posterior(centres, labels, sd=0.02, **scalars):
 
 
 def estimates(draws, atoms=100):
-    return Estimates(draws, [f"s{j}" for j in range(draws["beta"].shape[2])], atoms)
+    return Estimates(SpeciesVectors(draws), [f"s{j}" for j in range(draws["beta"].shape[2])], atoms)
 
 
 # Five species that go with nothing, a group of three, a lone species, and a group of two.
@@ -73,7 +75,7 @@ def test_a_sure_but_tiny_correlation_is_not_supported_and_makes_no_group():
     assert table["kind"].tolist() == ["unassociated"] * 5 + ["group"] * 3 + ["lone"] + ["group"] * 2
     assert found.names().tolist() == ["1: 3 species", "2: 2 species", "3: s8", "4: 5 species, unassociated"]
     assert found.order(np.arange(11), np.eye(11))[5] == 8
-    assert "5 species in 2 groups, 1 lone species and 5 species associated with nothing" in str(clarity(found, draws))
+    assert "5 species in 2 groups, 1 lone species and 5 species associated with nothing" in str(found.summary())
 
 
 @pytest.mark.parametrize(
@@ -89,14 +91,21 @@ def test_a_sure_but_tiny_correlation_is_not_supported_and_makes_no_group():
 )
 def test_the_summary_says_how_clear_the_groups_are(labels, share, words):
     draws = posterior(CENTRES, labels, within_share=share)
-    found = clarity(estimates(draws).partition(), draws)
+    found = estimates(draws).partition().summary()
     assert found["clarity"] == words and f"are {words}:" in str(found)
 
 
 def test_joined_groups_are_not_called_as_clear_as_their_parts():
     draws = posterior(CENTRES, LABELS, within_share=0.2)
-    found = clarity(estimates(draws).partition(most=3), draws)
+    found = estimates(draws).partition(most=3).summary()
     assert found["clarity"] == "joined" and "looser than those, which are clear: 20%" in str(found)
+
+
+@pytest.mark.parametrize(("own", "kind"), [(0.1, "remainder"), (0.6, "group")])
+def test_the_largest_cluster_is_a_remainder_unless_it_is_more_correlated_than_all_pairs(own, kind):
+    found = estimates(posterior([[0.4, own, 0]] * 7 + [[0.4, 0, 0.6]] * 3, [0] * 7 + [1] * 3)).partition()
+    assert found.table()["kind"].tolist() == [kind] * 7 + ["group"] * 3
+    assert found.groups[:7].any() == (kind == "group") and found.summary()["remainder"] == 7 * (kind == "remainder")
 
 
 def test_profiles_of_a_worked_case():
@@ -105,12 +114,13 @@ def test_profiles_of_a_worked_case():
     community.values[2, 5:8] = community.values[6, 5:7] = community.values[4] = 1
     traits = pd.DataFrame({"height": np.arange(11.0), "form": list("aaaaabccddd"), "name": list("abcdefghijk")})
     known = estimates(posterior(CENTRES, LABELS))
-    table = cluster_profiles(community, known.partition(), known, traits)
+    table = cluster_profiles(community, known.partition(), known.draws, traits)
     assert table["kind"].tolist() == ["group", "group", "lone", "unassociated"]
     assert table["correlation"].tolist() == pytest.approx([0.49, 0.36, np.nan, 0.0225], abs=0.005, nan_ok=True)
     assert table.loc[1].drop(["kind", "correlation"]).to_dict() == {
         "size": 3,
         "certainty": 1,
+        "stability": 1,
         "prevalence": pytest.approx(1 / 3),
         "response_x1": 19,
         "response_x2": 20,
@@ -155,5 +165,5 @@ def test_noise_is_drawn_pale():
 def test_the_network_keeps_the_strongest_links_among_the_last_clusters():
     centres = np.r_[np.full((20, 2), 0.3), [[0.9, 0], [-0.9, 0]]]
     known = estimates(posterior(centres, np.arange(22)))
-    kept = strongest_then_first(known.strongest(np.arange(22)), 3)
+    kept = strongest_then_first(known.partition().strongest(), 3)
     assert kept.tolist() == [0, 20, 21]

@@ -35,7 +35,7 @@ def test_two_answers_from_one_factor_are_called_too_few(shared, seed):
     assert "All factors are in use" in verdict and not verdict.startswith("Converged:")
 
 
-@pytest.mark.parametrize(("factors", "words"), [(0, "no clear groups"), (4, "clear")])
+@pytest.mark.parametrize(("factors", "words"), [(0, "no clear groups"), (4, "distinct")])
 def test_the_default_factors_are_enough_for_none_or_four(factors, words):
     truth = gc.simulate(400, 24, clusters=4, factors=factors, scatter=0.1, seed=1)
     fit = gc.fit(truth.occurrences, truth.sites, formula="x1 + x2", chains=2, warmup=500, draws=100, seed=1)
@@ -57,14 +57,26 @@ def test_the_default_factors_are_enough_for_none_or_four(factors, words):
     ],
 )
 def test_a_run_waits_for_its_partition_unless_that_is_hopeless(draws, rest, partition, outcome):
-    found = Convergence(draws, rest, {}, [], {}, {"shortfall": partition})
+    found = Convergence(draws, rest, {}, [], {}, {"shortfall": partition, "awaited": True})
     assert outcome_of(Plan(1, 4, 0, 1, None, 10_000), found) == outcome
+    found.partition["awaited"] = False
+    assert outcome_of(Plan(1, 4, 0, 1, None, 10_000), found) == ("converged" if rest <= 1 else None)
 
 
 def test_a_slow_partition_has_its_own_verdict(monkeypatch):
     monkeypatch.setattr("gjamclust.posterior.diagnostics.mates_rhat", lambda labels: np.array([1.6]))
     truth = gc.simulate(100, 6, seed=1)
-    fit = gc.fit(truth.occurrences, seed=1, max_draws=2500)
+    fit = gc.fit(truth.occurrences, clusters=2, seed=1, max_draws=2500)
     assert fit.converged and fit.partition_converged is False and fit.summary()["stopped_by"] == "slow_partition"
     assert fit.verdict.startswith("Converged, except for the partition") and "go together (R-hat 1.600)" in fit.verdict
-    assert "Continue with" in fit.verdict and not fit.write_clusters(None)["converged"]
+    assert "Continue with" in fit.verdict and not fit.write_clusters(None, "vi")["converged"]
+
+
+def test_a_run_that_is_not_asked_about_clusters_does_not_wait_for_them(monkeypatch, caplog):
+    monkeypatch.setattr("gjamclust.posterior.diagnostics.mates_rhat", lambda labels: np.array([1.6]))
+    fit = gc.fit(gc.simulate(100, 6, seed=1).occurrences, seed=1, max_draws=2500)
+    assert fit.verdict.startswith("Converged: the run stopped by its rule") and fit.partition_converged is False
+    written = fit.write_clusters(None)
+    assert written["grouping"] == "guilds" and written["converged"] and "Warning" not in caplog.text
+    fit.clusters(grouping="mixture"), fit.similarity()
+    assert caplog.text.count("do not yet agree on the mixture's clusters (R-hat 1.600)") == 1

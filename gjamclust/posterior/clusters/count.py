@@ -9,6 +9,7 @@ import pandas as pd
 
 from gjamclust.posterior.clusters.partition import Partition
 from gjamclust.posterior.clusters.search import adjusted_rand
+from gjamclust.posterior.diagnostics import monte_carlo_error
 from gjamclust.posterior.draws import Draws, blocks
 from gjamclust.priors.partition import PartitionPrior
 
@@ -20,6 +21,8 @@ class ClusterCount:
     prior: PartitionPrior | None
     pmf: np.ndarray
     """P(K = 1), P(K = 2), ... given the data."""
+    error: float = np.nan
+    """The Monte Carlo error of the posterior mean. No run waits for it to be small."""
 
     @classmethod
     def from_draws(cls, draws: Draws, prior: PartitionPrior | None) -> "ClusterCount":
@@ -28,7 +31,7 @@ class ClusterCount:
         counts = np.zeros(most + 1)
         for block in blocks(draws, ["n_clusters"]):
             counts += np.bincount(block["n_clusters"].astype(np.int64), minlength=most + 1)
-        return cls(prior, counts[1:] / counts.sum())
+        return cls(prior, counts[1:] / counts.sum(), monte_carlo_error(draws, "n_clusters"))
 
     @property
     def mean(self) -> float:
@@ -52,15 +55,17 @@ class ClusterCount:
         return pd.DataFrame(columns, pd.RangeIndex(1, self.pmf.size + 1, name="n_clusters"))
 
     def figures(self) -> dict[str, float]:
-        """Return the means and the central 95% intervals of the prior and of the posterior."""
+        """Return the means and the central 95% intervals of the prior and the posterior, and the `error`."""
         prior = (np.nan,) * 3 if self.prior is None else (self.prior.mean, *self.prior.interval())
         names = [f"{law}_{figure}" for law in ("prior", "posterior") for figure in ("mean", "lower", "upper")]
-        return dict(zip(names, (*prior, self.mean, self.quantile(0.025), self.quantile(0.975)), strict=True))
+        posterior = self.mean, self.quantile(0.025), self.quantile(0.975)
+        return dict(zip(names, (*prior, *posterior), strict=True)) | {"posterior_mean_error": self.error}
 
     def __str__(self) -> str:
+        error = f"Monte Carlo error {self.error:.1f}; " if np.isfinite(self.error) else ""
         text = (
-            f"The posterior mean number of clusters is {self.mean:.1f} "
-            f"(95% interval {self.quantile(0.025)} to {self.quantile(0.975)})"
+            f"The mixture's posterior mean number of clusters is {self.mean:.1f} "
+            f"({error}95% interval {self.quantile(0.025)} to {self.quantile(0.975)})"
         )
         if self.prior is None:
             return f"{text}."

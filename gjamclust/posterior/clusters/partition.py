@@ -1,25 +1,37 @@
-"""One partition that sums up the posterior, and how sure it is."""
+"""The one partition that sums up the mixture's posterior, and how sure it is."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
-from scipy.cluster import hierarchy
-from scipy.spatial.distance import squareform
 
 from gjamclust.machine import slices
+from gjamclust.posterior.clusters.grouping import (
+    GROUP,
+    LONE,
+    NO_GROUPS,
+    REMAINDER,
+    STABILITY_DRAWS,
+    UNASSOCIATED,
+    Grouping,
+    Memberships,
+    mean_best_jaccard,
+)
 from gjamclust.posterior.clusters.search import by_size, distances, search, similarity
+from gjamclust.posterior.diagnostics import monte_carlo_error
 from gjamclust.posterior.draws import Draws, gather
-from gjamclust.wording import counted
+from gjamclust.wording import counted, joined_by_and
 
 MOST_CELLS = 4_000_000
 """Past this many labels, evenly spaced draws stand in for all."""
 _ROWS_AT_ONCE = 32
-KINDS = ("group", "lone", "unassociated")
-GROUP, LONE, UNASSOCIATED = range(len(KINDS))
+_MOST_WITHIN = 0.6
+"""Groups are claimed only if the share of the loadings' variance within clusters is surely (95%) no more than this."""
+_CLARITY = {0.02: "as good as tied", 0.3: "clear", 1.0: "loose"}
+"""By the largest posterior mean of that share."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,20 +44,16 @@ class CredibleBall:
     """Three partitions in the ball: the coarsest, the finest (the farthest of each), and the farthest of all."""
 
 
-@dataclass(frozen=True, eq=False)
-class Partition:
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Partition(Grouping):
     """The partition with the least posterior expected loss that the search found, or a merger of its clusters."""
 
-    species: pd.Index
-    labels: np.ndarray
-    """From 0, the groups first and by falling size. Tables number the clusters from 1."""
+    method: ClassVar[str] = "mixture"
+    noun: ClassVar[str] = "cluster"
+
     loss: str
     draws: np.ndarray
     """The sampled partitions that the expectation is over, one a row."""
-    kinds: np.ndarray
-    """Of each cluster, as places in `KINDS`."""
-    associated: np.ndarray
-    """Whether each species has a supported correlation."""
     merged: bool = False
     """Whether clusters were joined to meet a cap."""
 
@@ -55,86 +63,50 @@ class Partition:
         sampled = gather(draws, "cluster", max(MOST_CELLS // len(species), 200)).astype(np.int32)
         labels = search(sampled, loss)
         kinds = np.where(np.bincount(labels) > 1, GROUP, LONE)
-        return cls(pd.Index(species, name="species"), labels, loss, sampled, kinds, np.ones(len(species), bool))
-
-    @property
-    def n_clusters(self) -> int:
-        return int(self.labels.max()) + 1
-
-    @property
-    def n_groups(self) -> int:
-        """The number of clusters whose members go together. They come first."""
-        return int((self.kinds == GROUP).sum())
-
-    @property
-    def groups(self) -> np.ndarray:
-        """Each species' group from 1, or 0 if its cluster is none."""
-        return np.where(self.labels < self.n_groups, self.labels + 1, 0)
-
-    @property
-    def species_kinds(self) -> np.ndarray:
-        """A species is unassociated if it has no supported correlation, and else lone if its cluster is no group."""
-        return np.where(self.associated, np.where(self.groups, GROUP, LONE), UNASSOCIATED)
+        names, associated = pd.Index(species, name="species"), np.ones(len(species), bool)
+        return cls(species=names, labels=labels, kinds=kinds, associated=associated, loss=loss, draws=sampled)
 
     @property
     def expected_loss(self) -> float:
         """The posterior expected loss: in bits for `vi`, and in pairs of species for `binder`."""
         return float(self._distances.mean())
 
-    def members(self, most: int | None = None) -> pd.Series:
-        """Return the names of each cluster's species as one text, the surest first, and at most `most` of them."""
-        surest = self.table().reset_index().sort_values("certainty", ascending=False, kind="stable")
-        return surest.groupby("cluster")["species"].agg(lambda names: ", ".join(names.iloc[:most]))
+    @functools.cached_property
+    def memberships(self) -> Memberships:
+        """A species' mean probability of sharing a cluster with each of its mates, and with those of the best other.
 
-    def table(self) -> pd.DataFrame:
-        """Return each species' cluster, its size, two probabilities, and the species' kind.
-
-        `certainty` is the probability of sharing a cluster with one of its mates, averaged over them, or of being
-        alone if it has none. `next_similarity` is that average for `next_cluster`, the best of the other clusters.
+        The certainty of a species without mates is its probability of being alone. The similarity matrix is made a
+        few rows at a time: whole, it would take 3 GB at 20,000 species.
         """
-        sizes = np.bincount(self.labels)
+        count, sizes = self.labels.size, np.bincount(self.labels)
+        by_cluster = np.ascontiguousarray(self.draws.T[np.argsort(self.labels, kind="stable")])
+        with_mates, next_cluster, next_similarity = np.empty(count), np.empty(count, np.int64), np.empty(count)
+        for rows in slices(count, _ROWS_AT_ONCE):
+            together = similarity(self.draws.T[rows], by_cluster)
+            sums = np.add.reduceat(together, np.cumsum(sizes) - sizes, axis=1)
+            own = np.arange(len(sums)), self.labels[rows]
+            with_mates[rows] = sums[own] - 1.0
+            means = sums / sizes
+            means[own] = -1.0
+            next_cluster[rows] = means.argmax(axis=1)
+            next_similarity[rows] = means.max(axis=1)
         mates = sizes[self.labels] - 1
-        with_mates, next_cluster, next_similarity = self._affinities
         alone = sum(np.bincount(draw)[draw] == 1 for draw in self.draws) / len(self.draws)
-        table = pd.DataFrame(
-            {
-                "cluster": self.labels + 1,
-                "certainty": np.where(mates > 0, with_mates / np.maximum(mates, 1), alone).clip(0, 1),
-                "size": mates + 1,
-                "next_cluster": pd.array(next_cluster + 1, "Int64"),
-                "next_similarity": next_similarity,
-                "kind": np.array(KINDS)[self.species_kinds],
-            },
-            self.species,
-        )
+        certainty = np.where(mates > 0, with_mates / np.maximum(mates, 1), alone).clip(0, 1)
         if sizes.size == 1:
-            table.loc[:, ["next_cluster", "next_similarity"]] = np.nan
-        return table
+            next_cluster[:] = -1
+        return Memberships(certainty, next_cluster, next_similarity)
 
-    def names(self, called: Callable[[str], str] = str) -> pd.Index:
-        """Return each cluster's name in figures: its number, with its size or what its only species is `called`."""
-        _, first, sizes = np.unique(self.labels, return_index=True, return_counts=True)
-        names = []
-        for label, size in enumerate(sizes):
-            members = called(self.species[first[label]]) if size == 1 else f"{size} species"
-            remark = "" if self.kinds[label] == GROUP or size == 1 else f", {KINDS[self.kinds[label]]}"
-            names.append(f"{label + 1}: {members}{remark}")
-        return pd.Index(names)
+    @functools.cached_property
+    def stability(self) -> np.ndarray:
+        """Each group's mean Jaccard index with its best match in the sampled partitions. NaN for the other clusters."""
+        sampled = self.draws[:: max(len(self.draws) // STABILITY_DRAWS, 1)]
+        return np.where(self.kinds == GROUP, mean_best_jaccard(self.labels, sampled), np.nan)
 
     def similarity(self, chosen: np.ndarray | slice = slice(None)) -> pd.DataFrame:
         """Return the posterior probability that two species share a cluster, among those at the `chosen` positions."""
         labels, names = self.draws.T[chosen], self.species[chosen]
         return pd.DataFrame(similarity(labels, labels), names, names.rename(None), copy=False)
-
-    def order(self, chosen: np.ndarray, affinity: np.ndarray) -> np.ndarray:
-        """Return an order of the `chosen` species: by cluster, and the surest members first.
-
-        Groups come first. Clusters of a kind lie side by side if the mean `affinity` of their chosen species is high.
-        """
-        labels = np.unique(self.labels[chosen], return_inverse=True)[1]
-        averages = np.eye(labels.max() + 1)[labels] / np.bincount(labels)
-        places = np.argsort(seriate(averages.T @ affinity @ averages))
-        return np.lexsort((-self._affinities[0][chosen], places[labels], self.kinds[self.labels[chosen]]))
 
     def credible_ball(self, probability: float = 0.95) -> CredibleBall:
         """Return the smallest ball around this partition that holds `probability` of the sampled ones."""
@@ -180,31 +152,38 @@ class Partition:
     def _distances(self) -> np.ndarray:
         return distances(self.labels, self.draws, self.loss)
 
-    @functools.cached_property
-    def _affinities(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Each species' summed similarity to its mates, the best other cluster, and its mean similarity to that.
+    def _clarity(self) -> tuple[str, str]:
+        word, sentence = self._how_clear()
+        counts = np.bincount(self.species_kinds, minlength=UNASSOCIATED + 1)
+        names = {
+            GROUP: f"species in {counted(self.n_groups, 'group')}",
+            LONE: "lone species",
+            REMAINDER: "species in a remainder, which are hardly more correlated than any two species",
+            UNASSOCIATED: "species associated with nothing",
+        }
+        census = [f"{counts[kind]:,} {names[kind]}" for kind in (GROUP, LONE, UNASSOCIATED, REMAINDER) if counts[kind]]
+        return word, f"{sentence} The estimate has {joined_by_and(census)}."
 
-        The similarity matrix is made a few rows at a time: whole, it would take 3 GB at 20,000 species.
-        """
-        count, sizes = self.labels.size, np.bincount(self.labels)
-        by_cluster = np.ascontiguousarray(self.draws.T[np.argsort(self.labels, kind="stable")])
-        with_mates, next_cluster, next_similarity = np.empty(count), np.empty(count, np.int64), np.empty(count)
-        for rows in slices(count, _ROWS_AT_ONCE):
-            together = similarity(self.draws.T[rows], by_cluster)
-            sums = np.add.reduceat(together, np.cumsum(sizes) - sizes, axis=1)
-            own = np.arange(len(sums)), self.labels[rows]
-            with_mates[rows] = sums[own] - 1.0
-            means = sums / sizes
-            means[own] = -1.0
-            next_cluster[rows] = means.argmax(axis=1)
-            next_similarity[rows] = means.max(axis=1)
-        return with_mates, next_cluster, next_similarity
-
-
-def seriate(affinity: np.ndarray) -> np.ndarray:
-    """Return an order that puts alike things side by side, by average linkage of a symmetric matrix of affinities."""
-    if len(affinity) < 3:
-        return np.arange(len(affinity))
-    pairs = np.nan_to_num(squareform(np.asarray(affinity, dtype=float), checks=False))
-    tree = hierarchy.linkage(pairs.max() - pairs, "average", optimal_ordering=len(affinity) <= 200)
-    return hierarchy.leaves_list(tree)
+    def _how_clear(self) -> tuple[str, str]:
+        """Return how clear the groups are, in a few words and in a sentence."""
+        shares = self._within_shares
+        if self.n_clusters == 1:
+            return NO_GROUPS, f"There are {NO_GROUPS}: the estimate puts all species in one cluster."
+        if not self.n_groups:
+            return NO_GROUPS, f"There are {NO_GROUPS}: no cluster has members that go together."
+        if shares is None:
+            return "tied by the model", "The model ties a cluster's loadings, so cannot tell how clear the groups are."
+        within = "of the variation between species' loadings"
+        if (most := np.quantile(shares, 0.95)) > _MOST_WITHIN:
+            return NO_GROUPS, f"There are {NO_GROUPS}: as much as {most:.0%} {within} may lie within clusters."
+        word = next(word for limit, word in _CLARITY.items() if shares.mean() <= limit)
+        if self.merged:  # The share is that within the sampled clusters.
+            return "joined", (
+                f"The groups are joined from finer clusters, and so are looser than those, which are {word}: "
+                f"{shares.mean():.0%} {within} lies within them."
+            )
+        assert self.vectors is not None
+        text = f"The groups are {word}: {shares.mean():.0%} {within} lies within clusters"
+        if (error := monte_carlo_error(self.vectors.draws, "within_share")) >= 0.005:
+            text += f" (Monte Carlo error {error:.0%})"
+        return word, f"{text}."

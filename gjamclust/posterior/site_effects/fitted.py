@@ -81,12 +81,18 @@ class FittedEffects:
     """The stored variables at the sweeps of the full draws, as one chain."""
 
     @classmethod
-    def read(cls, model: FactorModel, draws: Draws, states: Callable[[], Iterable[State]]) -> Self:
-        """Read the effects that the chains keep in their `states`, and warn if they are of too few draws."""
+    def read(cls, model: FactorModel, draws: Draws, states: Callable[[], Iterable[State]], discarded: int = 0) -> Self:
+        """Read the effects that the chains keep in their `states`, and warn if they are of too few draws.
+
+        `draws` lacks the first `discarded` stored draws of each chain.
+        """
         layout = model.site_effects.layout if model.site_effects else None
         assert layout
         chains, length = draws["beta"].shape[:2]
-        full = full_draws(states(), length)
+        full = full_draws(states(), discarded + length)
+        if discarded:
+            later = {name: values[full.draw >= discarded] for name, values in vars(full).items()}
+            full = FullDraws(**later | {"draw": later["draw"] - discarded})
         if not len(full.draw):
             raise InputError("The run has gone on, and has dropped the site effects of these draws. Load it again.")
         if len(full.draw) < min(_FEW_DRAWS, chains * length // 2):
@@ -176,9 +182,11 @@ class DrawsWithEffects(dict[str, VariableDraws]):
         self._effects: FittedEffects | None = None
 
     @classmethod
-    def of_run(cls, model: FactorModel, draws: Draws, states: Callable[[], Iterable[State]]) -> Self:
+    def of_run(
+        cls, model: FactorModel, draws: Draws, states: Callable[[], Iterable[State]], discarded: int = 0
+    ) -> Self:
         """Return a run's draws with its site effects. `states` reads the newest state of each chain."""
-        return cls(draws, partial(FittedEffects.read, model, draws, states))
+        return cls(draws, partial(FittedEffects.read, model, draws, states, discarded))
 
     @property
     def effects(self) -> FittedEffects:

@@ -13,7 +13,7 @@ from matplotlib.patches import Rectangle
 from scipy.spatial.distance import squareform
 
 from gjamclust.posterior.associations import SUPPORT
-from gjamclust.posterior.clusters.partition import seriate
+from gjamclust.posterior.clusters.grouping import seriate
 from gjamclust.report.figures import style
 from gjamclust.report.figures.plot import Plot
 from gjamclust.report.figures.style import (
