@@ -14,7 +14,7 @@ from gjamclust_kernels.factor.effects import Sums, conditional, fitted
 from gjamclust_kernels.factor.state import NOISE, RELAXATION, Columns, Species
 from gjamclust_kernels.factor.terms import DiagonalPrior
 from gjamclust_kernels.jit import inner
-from gjamclust_kernels.numerics import gaussian, lanes, simd, vectors
+from gjamclust_kernels.numerics import gaussian, simd, vectors
 from gjamclust_kernels.numerics.random import split
 from gjamclust_kernels.numerics.simd import LANES, aligned_zeros, fma, load, padded, store
 from gjamclust_kernels.numerics.vector_normal import fill_normal
@@ -108,7 +108,7 @@ def _eliminate_deviations(
             store(systems, (a, factors + b, 0), curvature)
             store(systems, (b, factors + a, 0), curvature)
             store(systems, (factors + a, factors + b, 0), curvature)
-    lanes.eliminate(systems, factors, linear)
+    gaussian.eliminate_lanes(systems, factors, linear)
 
 
 @inner
@@ -162,7 +162,7 @@ def update_loadings(
             first = atoms.first[atoms.labels[work.order[start + lane]]]
             for a in range(factors):
                 work.steps[factors + a, lane] = work.atom_steps[first, terms + a]
-        lanes.draw(work.systems, factors, 2 * factors, work.steps, NOISE)
+        gaussian.draw_lanes(work.systems, factors, 2 * factors, work.steps, NOISE)
         for lane in range(min(LANES, total - start)):
             row = species.effects[work.order[start + lane]]
             for a in range(factors):

@@ -1,4 +1,4 @@
-"""exp, log and the standard normal distribution on float32 vectors.
+"""exp, log and the standard normal distribution on float32 vectors, with the probability of any interval.
 
 The coefficients are minimax fits (Lawson's iteration) with relative errors below 1e-7, so rounding sets the accuracy.
 """
@@ -9,7 +9,8 @@ import numpy as np
 
 from gjamclust_kernels.jit import inline, lean
 from gjamclust_kernels.numerics import simd
-from gjamclust_kernels.numerics.simd import LANES, Vector, fma, maximum, minimum, polynomial, where
+from gjamclust_kernels.numerics.normal import LOG_SQRT_2PI
+from gjamclust_kernels.numerics.simd import LANES, Vector, fma, maximum, minimum, polynomial, splat, where
 
 LOG_2 = math.log(2.0)
 DENSITY_AT_0 = 1.0 / math.sqrt(2.0 * math.pi)
@@ -89,3 +90,34 @@ def fill_normal(key: np.uint64, out: np.ndarray) -> None:
     """Fill a padded C-ordered array with standard normal draws."""
     for i in range(0, out.size, LANES):
         simd.store(out, i, quantile(simd.uniforms(key, i)))
+
+
+@inline
+def is_narrow(middle: Vector, width: Vector) -> Vector:
+    """Return whether the density at an interval's middle gives its mass better than a difference of tails would."""
+    return width * (1.0 + abs(middle)) < 0.15
+
+
+@inline
+def log_mass(low: Vector, high: Vector, width: Vector) -> Vector:
+    """Return log(Phi(high) - Phi(low)), or the log density for a width of 0. The ends may be infinite.
+
+    `width` is high - low, taken before the ends were rounded.
+    """
+    middle = 0.5 * (low + high)
+    top = log_cdf(where(middle > 0.0, -low, high))
+    bottom = log_cdf(where(middle > 0.0, -high, low))
+    narrow, square = is_narrow(middle, width), middle * middle
+    share = where(narrow, where(width > 0.0, width, 1.0), 1.0 - exp(bottom - top))
+    level = where(narrow, width * width * (square - 1.0) * (1.0 / 24.0) - 0.5 * square - LOG_SQRT_2PI, top)
+    return level + log(maximum(share, 1e-30))
+
+
+@inline
+def log_chance(low: float, high: float, mean: Vector, inverse_sd: float) -> Vector:
+    """Return the log probability of one interval under many means. For an exact value, add log `inverse_sd` to it."""
+    if low == -math.inf:
+        return log_cdf((high - mean) * inverse_sd)
+    if high == math.inf:
+        return log_cdf((mean - low) * inverse_sd)
+    return log_mass((low - mean) * inverse_sd, (high - mean) * inverse_sd, splat((high - low) * inverse_sd))

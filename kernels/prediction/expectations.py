@@ -12,8 +12,8 @@ import numpy as np
 
 from gjamclust_kernels.jit import inline, inner, lean
 from gjamclust_kernels.numerics import vector_normal as fast
-from gjamclust_kernels.numerics.interval_mass import log_mass
 from gjamclust_kernels.numerics.simd import LANES, Vector, fma, load, maximum, minimum, splat, sqrt, store, where
+from gjamclust_kernels.numerics.vector_normal import log_mass
 
 PRESENCE, ORDINAL, COUNT, CONTINUOUS, ABUNDANCE, FRACTION = range(6)
 """The types of response, as `kinds` holds them."""

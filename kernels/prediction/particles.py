@@ -15,7 +15,6 @@ import numpy as np
 from gjamclust_kernels.jit import inline, inner, kernel
 from gjamclust_kernels.numerics import normal
 from gjamclust_kernels.numerics import vector_normal as fast
-from gjamclust_kernels.numerics.interval_mass import log_chance
 from gjamclust_kernels.numerics.random import subkey
 from gjamclust_kernels.numerics.simd import (
     LANES,
@@ -31,6 +30,7 @@ from gjamclust_kernels.numerics.simd import (
     uniforms,
     where,
 )
+from gjamclust_kernels.numerics.vector_normal import log_chance
 from gjamclust_kernels.numerics.vectors import normalise
 
 _SMALLEST_VARIANCE = 1e-6

@@ -6,7 +6,7 @@ import numpy as np
 
 from gjamclust_kernels.jit import inline, inner, kernel, lean
 from gjamclust_kernels.numerics import vector_normal as fast
-from gjamclust_kernels.numerics.lanes import eliminate
+from gjamclust_kernels.numerics.gaussian import eliminate
 from gjamclust_kernels.numerics.simd import LANES, Vector, fma, load, maximum, splat, sqrt, store
 
 _LEAST_NUGGET = 1e-5

@@ -14,10 +14,10 @@ import numpy as np
 
 from gjamclust_kernels.jit import inline, inner, kernel
 from gjamclust_kernels.numerics import vector_normal as fast
-from gjamclust_kernels.numerics.interval_mass import is_narrow, log_chance, log_mass
 from gjamclust_kernels.numerics.linalg import cholesky, solve_lower, solve_upper
 from gjamclust_kernels.numerics.normal import LOG_SQRT_2PI
 from gjamclust_kernels.numerics.simd import LANES, Vector, fma, load, maximum, minimum, splat, store, total, where
+from gjamclust_kernels.numerics.vector_normal import is_narrow, log_chance, log_mass
 from gjamclust_kernels.numerics.vectors import normalise
 
 FAR = 1e9

@@ -4,9 +4,8 @@ import numpy as np
 
 from gjamclust_kernels.jit import inline, lean
 from gjamclust_kernels.numerics import simd, vector_normal
-from gjamclust_kernels.numerics.interval_mass import is_narrow
 from gjamclust_kernels.numerics.simd import LANES, fma, load, maximum, minimum, store, where
-from gjamclust_kernels.numerics.vector_normal import DENSITY_AT_0, LOG_2, bell, scaled_tail
+from gjamclust_kernels.numerics.vector_normal import DENSITY_AT_0, LOG_2, bell, is_narrow, scaled_tail
 from gjamclust_kernels.probit.observations import TWO_CLASSES, Cells, half_line, interval
 
 SLOPE = 0

@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gjamclust_kernels.jit import inline, inner, lean
-from gjamclust_kernels.numerics import lanes, simd, vector_normal
+from gjamclust_kernels.numerics import gaussian, simd, vector_normal
 from gjamclust_kernels.numerics.simd import LANES, Vector, aligned_zeros, fma, load, padded, store
 from gjamclust_kernels.numerics.vectors import clear_table, sum_by_unit
 
@@ -113,12 +113,12 @@ def factorise(hoods: Neighbourhoods, precision: Precision, work: Field) -> None:
                 for b in range(a + 1, members):
                     store(systems, (a, b, 0), share * vector_normal.exp2(hoods.distances[place, pair] * decay))
                     pair += 1
-            lanes.eliminate(systems, last, last)
+            gaussian.eliminate_lanes(systems, last, last)
             nugget = (1.0 - share) / hoods.counts[place]
             smooth = share
             for a in range(last):
                 smooth -= load(systems, (a, last, 0)) * load(systems, (a, last, 0)) / load(systems, (a, a, 0))
-            lanes.solve(systems, last, work.solution)
+            gaussian.solve_lanes(systems, last, work.solution)
             inverse_sd = 1.0 / simd.sqrt(nugget + simd.maximum(0.0, smooth))
             for a in range(last):
                 store(precision.weights, (place, a, i), -inverse_sd * load(work.solution, (a, 0)))
