@@ -147,7 +147,7 @@ class Fit(TypedDict, total=False):
     taxonomy: Any
     missing_tips: str | None
     model: str | None
-    factors: int | None
+    factors: str | int | None
     scatter: str | float | None
     clusters: float | None
     clusters_sd: float | None

@@ -92,7 +92,7 @@ def write(value: tuple, memory: np.ndarray) -> None:
     _write(value, memory)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Layout:
     """How a named tuple lies in memory."""
 

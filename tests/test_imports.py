@@ -69,10 +69,10 @@ def test_a_hidden_cycle_is_found(back):
         graphlib.TopologicalSorter(graph).prepare()
 
 
-def test_only_the_two_entrances_import_by_name():
-    """They do so to keep `--help` quick. Anywhere else a name could hide a cycle."""
+def test_only_the_entrances_import_by_name():
+    """Two do so to keep `--help` quick, and one is a compiling process. Elsewhere a name could hide a cycle."""
     by_name = {name for name, text in sources() if any(call in text for call in ("import_module(", "resolve_name("))}
-    assert by_name == {"gjamclust", "gjamclust.cli.main"}
+    assert by_name == {"gjamclust", "gjamclust.cli.main", "gjamclust_kernels.cache"}
 
 
 def test_the_benchmarks_need_no_tests():

@@ -62,13 +62,12 @@ def fit_as_set(
     with one_blas_thread:
         sampler = registry.build(load_community(data), model)
     tell_overview(sampler.community)
-    store = runner.sample_one(sampler, run, stop, (config, *files_of(data, model).values()))
-    return result_of(store, sampler, warn)
+    return result_of(*runner.sample_one(sampler, run, stop, (config, *files_of(data, model).values())), warn)
 
 
 def sample(sampler: Sampler, settings: RunSettings, inputs: Iterable[object] = ()) -> Any:
     """Run any sampler as `fit` does, and return the subclass of `Run` that belongs to it."""
-    return result_of(runner.sample_one(sampler, settings, Stop(settings.max_time), inputs), sampler, warn="now")
+    return result_of(*runner.sample_one(sampler, settings, Stop(settings.max_time), inputs), warn="now")
 
 
 def sample_all(runs: Iterable[tuple[Sampler, RunSettings]], work: WorkSettings) -> list[Any]:

@@ -114,6 +114,11 @@ def of_coefficients(constants: Constants) -> Description:
             " The scale of that matrix's inverse Wishart prior was the identity times a number, which exceeded "
             f"{constants.scale:g} over the number of terms by an exponential amount of mean {constants.scale_mean:g}."
         )
+    if constants.intercept_mean:
+        sentence += (
+            f" The intercept had its own such number, which exceeded {constants.intercept_floor:g} by an exponential "
+            f"amount of mean {constants.intercept_mean:g}."
+        )
     return Description(details=(sentence,))
 
 
@@ -142,7 +147,7 @@ def of_traits_and_tree(community: Community) -> Description:
             row += f"; {lacking:,} species joined to its root"
             methods.append(f"It lacked {lacking:,} species, which were joined to its root.")
         parts |= Description({"species_at_root": lacking}, {phylogeny.kind.title(): row}, tuple(methods))
-        parts |= Description(details=("The phylogenetic signal had a uniform prior.",))
+        parts |= Description(details=("The phylogenetic signal had half its prior on 0, and the rest uniform.",))
     return parts
 
 
@@ -151,12 +156,19 @@ def _named(terms: Sequence[str]) -> str:
     return first_few(terms, _NAMED_TERMS)
 
 
-def of_factors(settings: ModelSettings, constants: FactorConstants) -> Description:
-    """Describe the factors, and the prior of their loadings."""
-    if not settings.factors:
+def of_factors(settings: ModelSettings, constants: FactorConstants, choice: str) -> Description:
+    """Describe the factors, how their number came about, and the prior of their loadings."""
+    factors = int(settings.factors or 0)
+    if not factors:
         return Description(methods=("Species were independent given the covariates.",))
-    row = f"{settings.model} with {counted(settings.factors, 'factor')}"
-    method = f"Residual correlations between species came from {counted(settings.factors, 'latent factor')}"
+    row = f"{settings.model} with {counted(factors, 'factor')}"
+    method = f"Residual correlations between species came from {counted(factors, 'latent factor')}"
+    methods = []
+    if choice == "pending":
+        row = f"{settings.model} with as many factors as a pilot run chooses"
+    elif choice == "chosen":
+        row += " (chosen by a pilot run)"
+        methods.append("A short pilot run chose that number, whose uncertainty the intervals leave out.")
     sources = "(Taylor-Rodríguez et al. 2017; Bystrova et al. 2021)"
     details = []
     if settings.scatter == 0:
@@ -172,10 +184,10 @@ def of_factors(settings: ModelSettings, constants: FactorConstants) -> Descripti
     if constants.atom_scale_mean:
         scale = f"a number with an exponential prior of mean {constants.atom_scale_mean:g}"
     details.append(
-        f"The loadings' covariance was inverse Wishart, with {settings.factors + constants.atom_degrees:g} degrees of "
+        f"The loadings' covariance was inverse Wishart, with {factors + constants.atom_degrees:g} degrees of "
         f"freedom and a scale of the identity times {scale}."
     )
-    return Description(rows={"Model": row}, methods=(f"{method}.",), details=tuple(details))
+    return Description(rows={"Model": row}, methods=(f"{method}.", *methods), details=tuple(details))
 
 
 def of_trends(constants: FactorConstants) -> Description:

@@ -5,13 +5,13 @@ import functools
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 
 from gjamclust.data.community import Community
 from gjamclust.errors import InputError
-from gjamclust.models import description, factor_sweep, full_draws
+from gjamclust.models import description, factor_count, factor_sweep, full_draws
 from gjamclust.models.factor_sweep import ModelPart
 from gjamclust.models.probit import ProbitModel, copied
 from gjamclust.models.sampler import Cost, Description, Schedule, State, Team, Variable
@@ -35,10 +35,25 @@ FACTOR_CONSTANTS = FactorConstants(
     atom_degrees=2.0, atom_scale=0.5, atom_scale_mean=0.5, scatter_floor=1e-4, trend_variance=0.5
 )
 """The constants of a new run. With exact ties, as in Bystrova et al. (2021), the scale of D's prior is not learned."""
-FACTORS = 10
 TIED_FACTORS = 5
 _STARTING_SCATTER = 0.02
 _TILE_SITES = 1024
+
+
+FactorChoice = Literal["given", "pending", "chosen"]
+"""Whether the number of factors was set beforehand, or a pilot has yet to choose it, or has done so."""
+
+
+def _first_factors(settings: ModelSettings, species: int) -> tuple[int, FactorChoice]:
+    """Return the number of factors before any pilot has run, and whether one must."""
+    most = max(species - 1, 1)
+    if settings.model == "sdm":
+        return 0, "given"
+    if isinstance(settings.factors, int):
+        return settings.factors, "given"
+    if settings.factors is None and settings.scatter == 0:
+        return min(TIED_FACTORS, most), "given"
+    return min(factor_count.FIRST_TRY, most), "pending"
 
 
 def _alone(work: Callable[[int, int], Any]) -> None:
@@ -54,33 +69,53 @@ class FactorModel(ProbitModel):
     prior: PartitionPrior | None
     factor_constants: FactorConstants = dataclasses.field(default_factory=lambda: FACTOR_CONSTANTS)
     site_effects: SiteEffects | None = None
+    factor_choice: FactorChoice = "given"
     moved_terms: int = 10
     """The most coefficients that move with a label. With more, the Gaussian stand-in is too often rejected."""
 
     @classmethod
     def build(cls, community: Community, settings: ModelSettings) -> Self:
-        """Return the model that the settings ask for, with their defaults filled in."""
-        model, species = settings.model, len(community.species)
-        if (settings.factors or 0) > species:
+        """Return the model that the settings ask for, with their defaults filled in.
+
+        With `--factors auto` it has the pilot's first number of factors, until `after_pilot`.
+        """
+        species = len(community.species)
+        if isinstance(settings.factors, int) and settings.factors > species:
             raise InputError(f"--factors is {settings.factors}, but there are only {species} species. Ask for fewer.")
         constants = FACTOR_CONSTANTS
-        factors = FACTORS
-        if model == "sdm" or settings.scatter == 0:
+        if settings.model == "sdm" or settings.scatter == 0:
             constants = constants._replace(atom_scale_mean=0.0)
-            factors = TIED_FACTORS
-        if model != "sdm":
-            settings = dataclasses.replace(settings, factors=settings.factors or min(factors, max(species - 1, 1)))
-        site_effects = SiteEffects.build(community, settings.factors or 0, cls.count_tiles(community))
-        if model not in CLUSTERED:
-            return cls(community, settings, None, constants, site_effects)
-        if settings.scatter is None:
-            settings = dataclasses.replace(settings, scatter="learn")
-        prior = calibrate(model, species, settings.clusters, settings.clusters_sd, settings.discount, settings.atoms)
-        return cls(community, settings, prior, constants, site_effects)
+        factors, choice = _first_factors(settings, species)
+        settings = dataclasses.replace(settings, factors=factors or None)
+        prior = None
+        if settings.model in CLUSTERED:
+            if settings.scatter is None:
+                settings = dataclasses.replace(settings, scatter="learn")
+            belief = (settings.clusters, settings.clusters_sd, settings.discount, settings.atoms)
+            prior = calibrate(settings.model, species, *belief)
+        site_effects = SiteEffects.build(community, factors, cls.count_tiles(community))
+        return cls(community, settings, prior, constants, site_effects, choice)
+
+    def after_pilot(self, team: Team | None = None) -> Self:
+        """Return the model with the number of factors that a pilot chooses, or itself if that number is settled."""
+        if self.factor_choice != "pending":
+            return self
+        unclustered = ModelSettings(model="lvm", count_power=self.settings.count_power)
+        pilot = dataclasses.replace(self, settings=unclustered, prior=None, factor_constants=FACTOR_CONSTANTS)
+        factors = factor_count.choose(
+            len(self.community.species), lambda tried: factor_count.pilot_loadings(pilot._with_factors(tried), team)
+        )
+        return dataclasses.replace(self._with_factors(factors), factor_choice="chosen")
+
+    def _with_factors(self, factors: int) -> Self:
+        """Return the same model with another number of factors."""
+        settings = dataclasses.replace(self.settings, factors=factors)
+        site_effects = self.site_effects and dataclasses.replace(self.site_effects, factors=factors)
+        return dataclasses.replace(self, settings=settings, site_effects=site_effects)
 
     @property
     def factors(self) -> int:
-        return self.settings.factors or 0
+        return int(self.settings.factors or 0)
 
     @property
     def learns_scatter(self) -> bool:
@@ -213,7 +248,7 @@ class FactorModel(ProbitModel):
 
     def describe(self) -> Description:
         parts = description.of_probit(self.community, self.settings)
-        parts |= description.of_factors(self.settings, self.factor_constants)
+        parts |= description.of_factors(self.settings, self.factor_constants, self.factor_choice)
         if self.prior:
             parts |= description.of_partition(self.prior)
         parts |= description.of_coefficients(self.constants)
@@ -239,8 +274,8 @@ class FactorModel(ProbitModel):
         scores = generator.standard_normal((tiles, self.factors, length), np.float32)
         atoms = generator.normal(0.0, 0.3, (species, self.factors))[labels]
         scatter = _STARTING_SCATTER if self.learns_scatter else self.settings.scatter or 0.0
-        if self.site_effects:
-            state |= self.site_effects.start(state, generator)
+        for part in self.parts:
+            state |= part.start(state, generator)
         return state | {
             "rate_counts": np.zeros((len(self.rates), 2), np.int64),
             "loadings": atoms.copy(),
@@ -264,20 +299,10 @@ class FactorModel(ProbitModel):
         full_draw = functools.partial(self.site_effects.full_draw, self.data.design)
         return full_draws.advance(state, sweeps, schedule, run, full_draw)
 
-    @property
+    @functools.cached_property
     def given(self) -> Given:
-        """The data and constants of the sweep. Step 3 moves mu only if all species share it."""
-        mean_variance = 0.0 if self.traits else self.constants.mean_variance
         data = self.data
-        return Given(
-            data.observations,
-            data.design,
-            self.periods,
-            self.constants,
-            self.factor_constants,
-            mean_variance,
-            self.passes,
-        )
+        return Given(data.observations, data.design, self.periods, self.constants, self.factor_constants, self.passes)
 
     def _run(self, state: State, sweeps: int, schedule: Schedule, team: Team) -> tuple[State, dict[str, np.ndarray]]:
         """Do what `advance` does, but for keeping full draws."""
@@ -321,6 +346,7 @@ class FactorModel(ProbitModel):
             **super().to_record(),
             "prior": self.prior and self.prior.to_record(),
             "factor_constants": self.factor_constants._asdict(),
+            "factor_choice": self.factor_choice,
             "site_effects": self.site_effects and self.site_effects.to_record(),
         }
 
@@ -332,4 +358,5 @@ class FactorModel(ProbitModel):
             factors = fields["settings"].factors or 0
             fields["site_effects"] = SiteEffects.from_record(stored, community, factors, cls.count_tiles(community))
         prior = record["prior"] and PartitionPrior.from_record(record["prior"])
-        return cls(**fields, prior=prior, factor_constants=FactorConstants(**record["factor_constants"]))
+        constants = FactorConstants(**record["factor_constants"])
+        return cls(**fields, prior=prior, factor_constants=constants, factor_choice=record["factor_choice"])

@@ -115,6 +115,8 @@ class MatrixModel(ProbitModel):
     def init(self, seed: int, chain: int) -> State:
         state, generator = self.start(seed, chain)
         species, terms = state["beta"].shape
+        if self.traits:
+            state |= self.traits.start(state, generator)
         state["omega"] = np.eye(species)
         state["covariance"] = np.eye(species)
         state["trends"] = np.zeros((terms, species))

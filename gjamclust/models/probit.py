@@ -121,6 +121,9 @@ CONSTANTS = Constants(
     degrees=2.0,
     scale=0.5,
     scale_mean=0.5,
+    intercept_floor=1.0,
+    intercept_mean=2.0,
+    no_signal=0.5,
     gap_shape=2.0,
     gap_rate=2.0,
     finest=10.0,
@@ -133,7 +136,8 @@ def coefficient_prior_of(state: State) -> tuple[CoefficientPrior, Pool]:
     """Return what the steps see of the coefficients' prior, and what updates it. Both share memory with `state`."""
     weights = state["pool_weights"]
     means = state["pool_means"] if "pool_means" in state else np.tile(state["pool_mean"], (len(weights), 1))
-    return CoefficientPrior(means, state["pool_precision"], weights), new_pool(state["pool_mean"], state["pool_scale"])
+    pool = new_pool(state["pool_mean"], state["pool_scale"], state["pool_intercept_scale"])
+    return CoefficientPrior(means, state["pool_precision"], weights), pool
 
 
 def start_pool(beta: np.ndarray, constants: Constants, data: TraitData | None, generator: np.random.Generator) -> State:
@@ -143,6 +147,7 @@ def start_pool(beta: np.ndarray, constants: Constants, data: TraitData | None, g
         "pool_mean": beta.mean(axis=0),
         "pool_precision": np.eye(terms),
         "pool_scale": np.array([constants.scale]),
+        "pool_intercept_scale": np.array([constants.intercept_floor + constants.intercept_mean]),
         "pool_weights": np.ones(species),
     }
     if data is not None:
@@ -241,7 +246,7 @@ class ProbitModel:
             "thresholds": data.thresholds * generator.uniform(0.8, 1.25, (species, 1)),
             "beta": beta,
         }
-        return state | start_pool(beta, self.constants, self.trait_data, generator), generator
+        return state | start_pool(beta, self.constants, None, generator), generator
 
     def empty_draws(self, count: int) -> tuple[dict[str, np.ndarray], Marginals]:
         """Return zeros for `count` draws of every variable, and the kernels' view of the marginal ones."""

@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Literal, Protocol, Self
+from typing import Any, ClassVar, Literal, Protocol, Self, runtime_checkable
 
 import numpy as np
 
@@ -140,6 +140,14 @@ class Sampler(Protocol):
 
     @classmethod
     def from_record(cls, record: Record) -> Self: ...
+
+
+@runtime_checkable
+class Piloted(Protocol):
+    """A sampler whose model may depend on a short pilot run, which comes before any chain starts."""
+
+    def after_pilot(self, team: Team | None = None) -> Any:
+        """Return the sampler that the chains run, and that the run stores."""
 
 
 def pair_labels(names: Sequence[str]) -> list[str]:

@@ -86,6 +86,8 @@ def _choices(sampler: Probit) -> dict[tuple[str, ...], Any]:
     """Return a model's filled-in settings, its levels and its prior's constants, by their places in its record."""
     record = sampler.to_record()
     del record["community"]
+    if record.pop("factor_choice", "given") != "given":  # The pilot of a new fit has not run.
+        record["settings"]["factors"] = "auto"
     return {("site_groups",): sampler.community.structure.groups, **dict(_stored_choices(record))}
 
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from gjamclust.errors import GjamclustError, InputError
-from gjamclust.models.sampler import Sampler
+from gjamclust.models.sampler import Piloted, Sampler
 from gjamclust.posterior.convergence import Convergence
 from gjamclust.record import Record
 from gjamclust.runs.chain import LiveChain
@@ -164,6 +164,9 @@ def start(
     files = [vars(StoredInput.of(path, locate(out).parent)) for path in paths_among(inputs) if os.path.isfile(path)]
     with contextlib.ExitStack() as lock:
         lock.enter_context(locked(out))
+        if isinstance(sampler, Piloted):
+            with _announcing_compilation():
+                sampler = sampler.after_pilot(workers.team(0, 1))
         create(out, new_header(sampler, plan) | {"inputs": files} | (request or {}), sampler, settings.overwrite)
         return Job(Writer(Store(out, scratch)), sampler, workers, lock)
 

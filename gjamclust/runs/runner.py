@@ -179,11 +179,16 @@ def _alone(make: Callable[[Workers], Job | None], work: WorkSettings, stop: Stop
     return job
 
 
-def sample_one(sampler: Sampler, settings: RunSettings, stop: Stop, inputs: Iterable[object] = ()) -> Store:
-    """Start a new run, sample it until it ends or `stop` is requested, and return it. It remembers its `inputs`."""
+def sample_one(
+    sampler: Sampler, settings: RunSettings, stop: Stop, inputs: Iterable[object] = ()
+) -> tuple[Store, Sampler]:
+    """Start a new run, and sample it until it ends or `stop` is requested. Return it, with the sampler that it ran.
+
+    It remembers its `inputs`.
+    """
     job = _alone(lambda workers: start(sampler, settings, workers, inputs), settings, stop)
     assert job is not None
-    return job.store
+    return job.store, job.sampler
 
 
 def resume_one(store: Store, sampler: Callable[[], Sampler], settings: ResumeSettings, stop: Stop) -> None:

@@ -34,11 +34,12 @@ class ModelSettings(Settings):
     """Model."""
 
     model: str = setting("py_c", str, "The model of the residual correlations.", choices=MODELS)
-    factors: int | None = setting(
+    factors: str | int | None = setting(
         None,
         int,
-        "Latent factors. Default: 10 (5 with --scatter 0), fewer if the species are too few.",
+        "Latent factors: a number, or auto for a short pilot run to choose. Default: auto, but 5 with --scatter 0.",
         metavar="R",
+        choices=("auto",),
         low=1,
         high=50,
     )

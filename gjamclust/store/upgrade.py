@@ -47,6 +47,9 @@ _PROBIT_LACKS: Record = {
         "degrees": 2.0,
         "scale": 0.5,
         "scale_mean": 0.0,
+        "intercept_floor": 0.0,
+        "intercept_mean": 0.0,
+        "no_signal": 0.0,
         "gap_shape": 2.0,
         "gap_rate": 2.0,
         "finest": 10.0,
@@ -64,6 +67,7 @@ _MATRIX_LACKS: Record = {
 _FACTOR_LACKS: Record = {
     **_PROBIT_LACKS,
     "site_effects": None,
+    "factor_choice": "given",
     "factor_constants": {
         "atom_degrees": 2.0,
         "atom_scale": 0.5,
@@ -79,7 +83,7 @@ _MODEL_LACKS: dict[str, Record] = {
     "graph": {**_BLOCKS_LACKS, "tau_rate": 1.0},
     "markov": {"community": _COMMUNITY_LACKS},
 }
-_PROBIT_STATE_LACKS: Record = {"pool_scale": np.array([0.5])}
+_PROBIT_STATE_LACKS: Record = {"pool_scale": np.array([0.5]), "pool_intercept_scale": np.array([0.0])}
 _STATE_LACKS: dict[str, Record] = {
     "factor": {**_PROBIT_STATE_LACKS, "scatter": np.array([0.0]), "atom_scale": np.array([0.5])},
     "full": _PROBIT_STATE_LACKS,

@@ -27,15 +27,6 @@ from gjamclust_kernels.numerics.products import combine
 from gjamclust_kernels.numerics.random import normal
 
 
-class Shift(NamedTuple):
-    """How one pass draws H."""
-
-    moves: bool
-    """If not, H is 0. A second over-relaxed step would undo the first."""
-    mean_variance: float
-    """That of mu's prior. With it, H and mu are one over-relaxed block (Adler 1981). With 0, H is drawn given mu."""
-
-
 class Basis(NamedTuple):
     """The change of basis, and working space."""
 
@@ -97,21 +88,17 @@ def _sum_moments(species: Species, prior: DiagonalPrior, basis: Basis) -> None:
 
 @inner
 def draw_shift(
-    species: Species, prior: DiagonalPrior, curvature: float, shift: Shift, basis: Basis, stream: np.ndarray
+    species: Species, prior: DiagonalPrior, curvature: float, mean_variance: float, basis: Basis, stream: np.ndarray
 ) -> None:
-    """Draw H into `basis.shifts`, a term at a time. It needs the prior of beta to be Gaussian and diagonal.
+    """Over-relax H and mu as one block (Adler 1981), a term at a time, into `basis.shifts` and the `prior`.
 
     The log prior of the scores changes by -curvature |H|^2 / 2, less H' times `basis.pulls`. mu is the intercept of
-    this regression of beta on the loadings, so the two crawl unless they move as one block.
+    this regression of beta on the loadings, so the two crawl unless they move together. Every species' prior mean moves
+    with mu, and what traits and a tree add to it stays. The prior of beta must be Gaussian and diagonal.
     """
     terms, factors, _ = species.columns
     matrix = basis.shift_matrix
     step = basis.shift_vector
-    if not shift.moves:
-        for a in range(factors):
-            vectors.clear(basis.shifts[a])
-            basis.shifts[a, terms + a] = 1.0
-        return
     _sum_moments(species, prior, basis)
     for k in range(terms):
         for a in range(factors + 1):
@@ -121,20 +108,24 @@ def draw_shift(
         for a in range(factors):
             step[a] -= basis.pulls[a, k]
             matrix[a, a] += curvature
-        if shift.mean_variance:
-            step[factors] -= prior.means[0, k] / shift.mean_variance
-            matrix[factors, factors] += 1.0 / shift.mean_variance
-            for a in range(factors + 1):  # An over-relaxed step is a plain draw from this system, times NOISE.
-                step[a] *= (1.0 + RELAXATION) / NOISE
-            draw_from_precision(stream, matrix, step, factors + 1)
-            for a in range(factors + 1):
-                step[a] *= NOISE
-            for j in range(len(prior.means)):
-                prior.means[j, k] += step[factors]
-        else:
-            draw_from_precision(stream, matrix, step, factors)
+        step[factors] -= prior.centre[0, k] / mean_variance
+        matrix[factors, factors] += 1.0 / mean_variance
+        for a in range(factors + 1):  # An over-relaxed step is a plain draw from this system, times NOISE.
+            step[a] *= (1.0 + RELAXATION) / NOISE
+        draw_from_precision(stream, matrix, step, factors + 1)
         for a in range(factors):
-            basis.shifts[a, k] = step[a]
+            basis.shifts[a, k] = NOISE * step[a]
+        prior.centre[0, k] += NOISE * step[factors]
+        for j in range(len(prior.means)):
+            prior.means[j, k] += NOISE * step[factors]
+
+
+@inner
+def clear_shift(columns: Columns, basis: Basis) -> None:
+    """Set H to 0, for a pass after the first: a second over-relaxed step would undo the first."""
+    for a in range(columns.factors):
+        for k in range(columns.terms):
+            basis.shifts[a, k] = 0.0
 
 
 @inner
@@ -226,11 +217,15 @@ def move_basis(
     prior: DiagonalPrior,
     sums: Sums,
     constants: FactorConstants,
-    shift: Shift,
+    mean_variance: float,
+    shifts: bool,
     basis: Basis,
     stream: np.ndarray,
 ) -> None:
-    """Draw the shift and the map with G integrated out, take the species along, and draw G. Sites are independent."""
+    """Draw the map, and if it `shifts` also H, with G integrated out. Then take the species along, and draw G.
+
+    The sites must be independent. `mean_variance` is that of mu's prior.
+    """
     terms, factors, _ = species.columns
     sites = sums.sites
     gram = sums.gram
@@ -238,7 +233,10 @@ def move_basis(
     for a in range(factors):
         for k in range(terms):
             basis.pulls[a, k] = term_precision * gram[k, terms + a]
-    draw_shift(species, prior, term_precision * sites, shift, basis, stream)
+    if shifts:
+        draw_shift(species, prior, term_precision * sites, mean_variance, basis, stream)
+    else:
+        clear_shift(species.columns, basis)
     for a in range(factors):
         for b in range(factors):
             value = gram[terms + a, terms + b] + atoms.scale[0] * atoms.precision[a, b]

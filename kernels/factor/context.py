@@ -28,8 +28,6 @@ class Given(NamedTuple):
     """The sweeps from one step 4 of each species to its next."""
     constants: Constants
     factor_constants: FactorConstants
-    mean_variance: float
-    """The prior variance of mu where it moves with the shift of step 3, and else 0."""
     passes: int
     """How often a sweep runs steps 1 to 3."""
 

@@ -58,7 +58,7 @@ def begin(context: Context, now: Now, _: None) -> None:
     work.stream[0] = _key(context, now, _LEADER)
     chain.allocation.urn.known[0] = 0
     atoms.list_members(chain.atoms)
-    diagonalise_prior(chain.coefficient_prior, work.rotation, work.prior)
+    diagonalise_prior(chain.coefficient_prior, chain.pool.mean, work.rotation, work.prior)
     map_rows(chain.species.effects, work.rotation.forward, work.rotation)
     map_rows(chain.species.trends, work.rotation.forward, work.rotation)
 
@@ -197,21 +197,17 @@ def restore_coefficients(context: Context, now: Now, _: None) -> None:
 # Step 3: moves that leave every latent mean unchanged.
 
 
-@inline
-def shift_of(context: Context, now: Now) -> basis.Shift:
-    """Return how this pass shifts the scores. Where mu moves with them, only the first pass does."""
-    mean_variance = context.given.mean_variance
-    return basis.Shift(now.this_pass == 0 or not mean_variance, mean_variance)
-
-
 @step()
 def move_basis(context: Context, now: Now, _: None) -> None:
     """Shift the factors and map them linearly, then draw G. `carry_sites` must follow."""
     chain = context.chain
     work = context.work
     constants = context.given.factor_constants
-    shift = shift_of(context, now)
-    basis.move_basis(chain.species, chain.atoms, work.prior, work.sums, constants, shift, work.basis, work.stream)
+    mean_variance = context.given.constants.mean_variance
+    shifts = now.this_pass == 0
+    basis.move_basis(
+        chain.species, chain.atoms, work.prior, work.sums, constants, mean_variance, shifts, work.basis, work.stream
+    )
 
 
 @step(shared=True)
@@ -268,10 +264,14 @@ def move_thresholds(context: Context, now: Now, _: None) -> None:
 
 @step()
 def rotate_back(context: Context, now: Now, _: None) -> None:
-    """Take the coefficients and G back to the whitened terms."""
+    """Take the coefficients, G and mu back to the whitened terms."""
     rotation = context.work.rotation
     map_rows(context.chain.species.effects, rotation.back, rotation)
     map_rows(context.chain.species.trends, rotation.back, rotation)
+    centre = context.work.prior.centre
+    map_rows(centre, rotation.back, rotation)
+    for k in range(len(rotation.back)):
+        context.chain.pool.mean[k] = centre[0, k]
 
 
 @step()

@@ -15,6 +15,8 @@ class DiagonalPrior(NamedTuple):
     """The coefficients' prior in the rotated terms, in rows like `effects`."""
 
     means: np.ndarray
+    centre: np.ndarray
+    """mu, as an array of one row. Without traits or a tree, it is each species' mean."""
     precisions: np.ndarray
     """Before a species' weight. They fall from the first term to the last."""
     weights: np.ndarray
@@ -39,7 +41,7 @@ def new_diagonal_prior(columns: Columns, weights: np.ndarray) -> DiagonalPrior:
     """Allocate a diagonal prior that shares the species' `weights`."""
     is_term = columns.rows()
     is_term[: columns.terms] = 1.0
-    return DiagonalPrior(columns.rows(len(weights)), columns.rows(), weights, is_term)
+    return DiagonalPrior(columns.rows(len(weights)), columns.rows(1), columns.rows(), weights, is_term)
 
 
 def new_term_map(columns: Columns) -> TermMap:
@@ -68,8 +70,8 @@ def map_rows(rows: np.ndarray, images: np.ndarray, term_map: TermMap) -> None:
 
 
 @inner
-def diagonalise_prior(prior: CoefficientPrior, term_map: TermMap, out: DiagonalPrior) -> None:
-    """Set `term_map` to the rotation onto the eigenvectors of V^-1, and `out` to the prior after it."""
+def diagonalise_prior(prior: CoefficientPrior, mean: np.ndarray, term_map: TermMap, out: DiagonalPrior) -> None:
+    """Set `term_map` to the rotation onto the eigenvectors of V^-1, and `out` to the rotated prior. `mean` is mu."""
     species, terms = prior.means.shape
     matrix = term_map.matrix
     axes = term_map.axes
@@ -89,4 +91,7 @@ def diagonalise_prior(prior: CoefficientPrior, term_map: TermMap, out: DiagonalP
     for j in range(species):
         for a in range(terms):
             out.means[j, a] = prior.means[j, a]
+    for a in range(terms):
+        out.centre[0, a] = mean[a]
     map_rows(out.means, term_map.forward, term_map)
+    map_rows(out.centre, term_map.forward, term_map)

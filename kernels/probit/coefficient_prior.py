@@ -1,12 +1,15 @@
 """The pooled, heavy-tailed prior on the coefficients of the whitened terms, and its updates.
 
-beta_j ~ N(mu, V / w_j),   w_j ~ Gamma(tail / 2, rate tail / 2),
-mu ~ N(0, mean_variance I),   V^-1 ~ Wishart(terms + degrees, I / v)
-v = scale / terms + Exponential(mean scale_mean)
+    beta_j ~ N(mu, V / w_j),   w_j ~ Gamma(tail / 2, rate tail / 2)
+    mu ~ N(0, mean_variance I),   V ~ inverse Wishart(terms + degrees, diag(v0, v, ..., v))
+    v = scale / terms + Exponential(mean scale_mean),   v0 = intercept_floor + Exponential(mean intercept_mean)
 
-The weights make beta_j a multivariate t (Andrews and Mallows 1974). v is the prior mean of each term's variance. Were
+The weights make beta_j a multivariate t (Andrews and Mallows 1974). v is the prior mean of each slope's variance. Were
 it fixed, a category with many levels would seem to matter even if it were noise. Without its floor, V could collapse in
 some directions, and the coefficients of rare species would mix several times more slowly.
+
+The intercepts have a scale of their own. Many small slopes make v far too small for them, and the posterior would then
+hide the species' prevalence in a spare factor or in a level.
 """
 
 import math
@@ -34,17 +37,26 @@ class Pool(NamedTuple):
     mean: np.ndarray
     """mu."""
     scale: np.ndarray
-    """v, as one element."""
+    intercept_scale: np.ndarray
+    """v and v0, each in an array of one element."""
     sums: np.ndarray
     matrix: np.ndarray
     root: np.ndarray
     """The last three are working space."""
 
 
-def new_pool(mean: np.ndarray, scale: np.ndarray) -> Pool:
-    """Return a pool that shares memory with mu and v."""
+def new_pool(mean: np.ndarray, scale: np.ndarray, intercept_scale: np.ndarray) -> Pool:
+    """Return a pool that shares memory with mu, v and v0."""
     terms = len(mean)
-    return Pool(mean, scale, np.zeros(terms), np.zeros((terms, terms)), np.zeros((terms, terms)))
+    return Pool(mean, scale, intercept_scale, np.zeros(terms), np.zeros((terms, terms)), np.zeros((terms, terms)))
+
+
+@inner
+def prior_scale(pool: Pool, constants: Constants, term: int) -> float:
+    """Return one term's entry of the diagonal scale of V's prior."""
+    if term == 0 and constants.intercept_mean:
+        return pool.intercept_scale[0]
+    return pool.scale[0]
 
 
 @inner
@@ -77,7 +89,7 @@ def _draw_precision(
     species, terms = prior.means.shape
     for a in range(terms):
         for b in range(a + 1):
-            value = pool.scale[0] * identity(a, b)
+            value = prior_scale(pool, constants, a) * identity(a, b)
             for j in range(species):
                 value += prior.weights[j] * (beta[j, a] - prior.means[j, a]) * (beta[j, b] - prior.means[j, b])
             pool.matrix[a, b] = value
@@ -85,21 +97,31 @@ def _draw_precision(
 
 
 @inner
-def move_scale(prior: CoefficientPrior, pool: Pool, constants: Constants, stream: np.ndarray) -> None:
-    """Move v by random-walk Metropolis on its log, unless it is fixed. Given V, it is Gamma above its floor."""
-    if not constants.scale_mean:
-        return
-    terms = len(pool.mean)
-    shape = 1.0 + 0.5 * terms * (terms + constants.degrees)
-    rate = 1.0 / constants.scale_mean
-    for a in range(terms):
-        rate += 0.5 * prior.precision[a, a]
+def _move_above(value: np.ndarray, floor: float, shape: float, rate: float, stream: np.ndarray) -> None:
+    """Move `value[0]` by random-walk Metropolis on its log, under a Gamma law that is cut off below `floor`."""
     for _ in range(5):
         step = 2.0 * normal(stream) / math.sqrt(shape)
-        old = pool.scale[0]
+        old = value[0]
         new = old * math.exp(step)
-        if new >= constants.scale / terms and math.log(uniform(stream)) < shape * step - rate * (new - old):
-            pool.scale[0] = new
+        if new >= floor and math.log(uniform(stream)) < shape * step - rate * (new - old):
+            value[0] = new
+
+
+@inner
+def move_scales(prior: CoefficientPrior, pool: Pool, constants: Constants, stream: np.ndarray) -> None:
+    """Move v0 and v given V, where they are learned. Each is then Gamma above its floor."""
+    terms = len(pool.mean)
+    degrees = terms + constants.degrees
+    first = 0
+    if constants.intercept_mean:
+        first = 1
+        rate = 1.0 / constants.intercept_mean + 0.5 * prior.precision[0, 0]
+        _move_above(pool.intercept_scale, constants.intercept_floor, 1.0 + 0.5 * degrees, rate, stream)
+    if constants.scale_mean:
+        rate = 1.0 / constants.scale_mean
+        for a in range(first, terms):
+            rate += 0.5 * prior.precision[a, a]
+        _move_above(pool.scale, constants.scale / terms, 1.0 + 0.5 * (terms - first) * degrees, rate, stream)
 
 
 @inner
@@ -120,8 +142,8 @@ def _draw_weights(prior: CoefficientPrior, beta: np.ndarray, constants: Constant
 def update_pool(
     prior: CoefficientPrior, pool: Pool, beta: np.ndarray, constants: Constants, stream: np.ndarray
 ) -> None:
-    """Update mu, V, v and the weights. `beta` is (species, terms or more)."""
+    """Update mu, V, its scales and the weights. `beta` is (species, terms or more)."""
     _draw_mean(prior, pool, beta, constants, stream)
     _draw_precision(prior, pool, beta, constants, stream)
-    move_scale(prior, pool, constants, stream)
+    move_scales(prior, pool, constants, stream)
     _draw_weights(prior, beta, constants, stream)

@@ -105,9 +105,14 @@ class Constants(NamedTuple):
     """The prior variance of each entry of mu."""
     degrees: float
     scale: float
-    """V is inverse Wishart with terms + `degrees` degrees of freedom and scale v I. A fixed v is `scale`."""
+    """V is inverse Wishart with terms + `degrees` degrees and the scale diag(v0, v, ..., v). A fixed v is `scale`."""
     scale_mean: float
     """With 0, v is fixed. Else v - scale / terms is exponential with this mean."""
+    intercept_floor: float
+    intercept_mean: float
+    """With 0, v0 is v. Else v0 - `intercept_floor` is exponential with this mean."""
+    no_signal: float
+    """The prior probability that the phylogenetic signal is exactly 0."""
     gap_shape: float
     gap_rate: float
     """The gaps between cut points are Gamma."""

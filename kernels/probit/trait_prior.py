@@ -1,9 +1,10 @@
 """Traits and a tree in the pooled prior of the coefficients, after Ovaskainen et al. (2017).
 
     beta_j = mu + Gamma't_j + a_j + u_j,   u_j ~ N(0, (1 - zeta) V / w_j),   a gains N(0, zeta l V) along a branch
-    each of the q rows of Gamma ~ N(0, V / q),   zeta uniform on (0, MOST_SIGNAL)
+    each of the q rows of Gamma ~ N(0, V / q)
+    zeta is 0 with probability no_signal, and else uniform on (0, MOST_SIGNAL)
 
-mu, V, v and w are as in `coefficient_prior`. Given a at the inner nodes the species are independent, so the other
+mu, V and w are as in `coefficient_prior`. Given a at the inner nodes the species are independent, so the other
 updates still see only a mean and a weight for each.
 """
 
@@ -23,7 +24,7 @@ from gjamclust_kernels.numerics.linalg import (
     wishart,
 )
 from gjamclust_kernels.numerics.random import categorical, gamma, uniform
-from gjamclust_kernels.probit.coefficient_prior import CoefficientPrior, Pool, move_scale
+from gjamclust_kernels.probit.coefficient_prior import CoefficientPrior, Pool, move_scales, prior_scale
 from gjamclust_kernels.probit.observations import Constants
 from gjamclust_kernels.probit.tree import Messages, Tree, draw_down, draw_noise, new_messages, pass_up
 
@@ -66,6 +67,8 @@ class TraitWork(NamedTuple):
     """The Cholesky factor of V^-1."""
     cross: np.ndarray
     """The cross products of the traits, the 1 and the coefficients, in that order."""
+    scales: np.ndarray
+    """The diagonal scale of V's prior."""
     row: np.ndarray
     log_weights: np.ndarray
 
@@ -89,6 +92,7 @@ def new_trait_prior(data: TraitData, state: TraitState, signals: np.ndarray) -> 
         inherited=np.zeros((len(data.tree.parents), terms)),
         factor=np.zeros((terms, terms)),
         cross=np.zeros((columns, columns)),
+        scales=np.zeros(terms),
         row=np.zeros(terms),
         log_weights=np.zeros(np.diff(data.first).max()),
     )
@@ -127,13 +131,13 @@ def _set_residuals(trait_prior: TraitPrior, mean: np.ndarray, beta: np.ndarray) 
 
 
 @inner
-def _set_scatter(trait_prior: TraitPrior, signal: float, scale: float, out: np.ndarray) -> float:
-    """Set the lower triangle of `out` to A = v I + E'K^-1 E + q Gamma'Gamma. Return log det K."""
+def _set_scatter(trait_prior: TraitPrior, signal: float, out: np.ndarray) -> float:
+    """Set the lower triangle of `out` to A = diag(v0, v, ..., v) + E'K^-1 E + q Gamma'Gamma. Return log det K."""
     data, state, work = trait_prior.data, trait_prior.state, trait_prior.work
     traits, terms = state.effects.shape
     log_det = pass_up(data.tree, signal, state.own_weights, work.messages, out)
     for a in range(terms):
-        out[a, a] += scale
+        out[a, a] += work.scales[a]
         for k in range(traits):
             for b in range(a + 1):
                 out[a, b] += traits * state.effects[k, a] * state.effects[k, b]
@@ -141,25 +145,41 @@ def _set_scatter(trait_prior: TraitPrior, signal: float, scale: float, out: np.n
 
 
 @inner
-def _log_density(trait_prior: TraitPrior, signal: float, scale: float, degrees: float, matrix: np.ndarray) -> float:
+def _log_density(trait_prior: TraitPrior, signal: float, degrees: float, matrix: np.ndarray) -> float:
     """Return the log density of a `signal` with a and V integrated out. Overwrites `matrix`.
 
     The density is det(K)^(-p / 2) det(A)^(-degrees / 2).
     """
-    log_det = _set_scatter(trait_prior, signal, scale, matrix)
+    log_det = _set_scatter(trait_prior, signal, matrix)
     return -0.5 * len(matrix) * log_det - degrees * cholesky(matrix, len(matrix))
 
 
 @inner
-def _draw_signal(trait_prior: TraitPrior, scale: float, degrees: float, matrix: np.ndarray, stream: np.ndarray) -> None:
-    """Draw zeta by slice sampling that shrinks from the whole range (Neal 2003). Overwrites `matrix`."""
+def _jump_signal(
+    trait_prior: TraitPrior, no_signal: float, degrees: float, matrix: np.ndarray, stream: np.ndarray
+) -> None:
+    """Try to move zeta from 0 to a draw from its uniform prior, or back to 0 (Green 1995). Overwrites `matrix`."""
     signal = trait_prior.state.signal
-    level = _log_density(trait_prior, signal[0], scale, degrees, matrix) + math.log(uniform(stream))
+    trial = 0.0
+    log_ratio = math.log(no_signal / (1.0 - no_signal))
+    if signal[0] == 0.0:
+        trial = MOST_SIGNAL * uniform(stream)
+        log_ratio = -log_ratio
+    gain = _log_density(trait_prior, trial, degrees, matrix) - _log_density(trait_prior, signal[0], degrees, matrix)
+    if math.log(uniform(stream)) < log_ratio + gain:
+        signal[0] = trial
+
+
+@inner
+def _draw_signal(trait_prior: TraitPrior, degrees: float, matrix: np.ndarray, stream: np.ndarray) -> None:
+    """Draw a zeta above 0 by slice sampling that shrinks from the whole range (Neal 2003). Overwrites `matrix`."""
+    signal = trait_prior.state.signal
+    level = _log_density(trait_prior, signal[0], degrees, matrix) + math.log(uniform(stream))
     low = 0.0
     high = MOST_SIGNAL
     while high - low > 1e-12:
         trial = low + (high - low) * uniform(stream)
-        if _log_density(trait_prior, trial, scale, degrees, matrix) > level:
+        if _log_density(trait_prior, trial, degrees, matrix) > level:
             signal[0] = trial
             return
         if trial < signal[0]:
@@ -273,13 +293,17 @@ def update_trait_prior(
     traits, terms = state.effects.shape
     degrees = terms + constants.degrees + len(state.chosen) + traits
 
-    # 1. zeta, and 2. V and v. Until step 4, a is integrated out.
+    # 1. zeta, and 2. V and its scales. Until step 4, a is integrated out.
     _set_residuals(trait_prior, pool.mean, beta)
-    if data.has_tree:
-        _draw_signal(trait_prior, pool.scale[0], degrees, pool.matrix, stream)
-    _set_scatter(trait_prior, state.signal[0], pool.scale[0], pool.matrix)
+    for a in range(terms):
+        work.scales[a] = prior_scale(pool, constants, a)
+    if data.has_tree and constants.no_signal:
+        _jump_signal(trait_prior, constants.no_signal, degrees, pool.matrix, stream)
+    if data.has_tree and state.signal[0] > 0.0:
+        _draw_signal(trait_prior, degrees, pool.matrix, stream)
+    _set_scatter(trait_prior, state.signal[0], pool.matrix)
     wishart(stream, degrees, pool.matrix, pool.root, prior.precision)
-    move_scale(prior, pool, constants, stream)
+    move_scales(prior, pool, constants, stream)
     copy_matrix(work.factor, prior.precision)
     cholesky(work.factor, terms)
 

@@ -55,7 +55,7 @@ def setting(share):
     chain.coefficient_prior.means[:] = rng.normal(size=(SPECIES, TERMS))
     work = context.new_work(chain, SITES, TERMS)
     alone(atoms.list_members)(chain.atoms)
-    alone(terms.diagonalise_prior)(chain.coefficient_prior, work.rotation, work.prior)
+    alone(terms.diagonalise_prior)(chain.coefficient_prior, chain.pool.mean, work.rotation, work.prior)
     chain.sites.predictors[:, :TERMS] = model.data.design
     predictors = chain.sites.predictors[0, :, :SITES].T.astype(float)
     z = rng.normal(predictors @ np.c_[state["beta"], state["loadings"]].T)
@@ -216,28 +216,24 @@ def test_the_stretch_of_the_scatter(wrong):
     assert (misfit(draws, shares[:, None], likelihood + prior) > LIMIT) == bool(wrong)
 
 
-@pytest.mark.parametrize(("mean_variance", "told"), [(0.0, 0.0), (0.05, 0.05), (0.05, 0.5)])
+@pytest.mark.parametrize(("mean_variance", "told"), [(0.05, 0.05), (0.05, 0.5)])
 def test_the_shift_is_a_regression_of_the_coefficients_on_the_loadings(mean_variance, told):
-    """With a variance, mu is its intercept. The last case has a wrong one."""
+    """mu is its intercept, beside which each species has a mean of its own. The last case has a wrong variance."""
     s = setting(0.3)
     species, prior, work, curvature = s.chain.species, s.work.prior, s.work.basis, 3.0
-    prior.means[:] = prior.means[0]
-    beta, mu, loadings = species.effects[:, 0].copy(), prior.means[0, 0], s.state["loadings"]
+    beta, loadings = species.effects[:, 0] - prior.means[:, 0] + prior.centre[0, 0], s.state["loadings"]
     total = np.zeros((FACTORS, TERMS))
 
     def step():
         work.pulls[:] = 0.7 + curvature * total
-        alone(basis.draw_shift)(species, prior, curvature, basis.Shift(True, told), work, s.stream)
+        alone(basis.draw_shift)(species, prior, curvature, told, work, s.stream)
         total[:] += work.shifts[:, :TERMS]
         species.effects[:, :TERMS] -= loadings @ work.shifts[:, :TERMS]
 
-    draws = repeated(step, lambda: [*total[:, 0], prior.means[0, 0]])
+    draws = repeated(step, lambda: [*total[:, 0], prior.centre[0, 0]])
     design, weights = np.c_[loadings, np.ones(SPECIES)], s.beta_precisions[:, 0]
-    precision = design.T * weights @ design + np.diag([curvature, curvature, 1 / (mean_variance or 1)])
+    precision = design.T * weights @ design + np.diag([curvature, curvature, 1 / mean_variance])
     linear = design.T * weights @ beta - [0.7, 0.7, 0]
-    if not mean_variance:
-        assert (draws[:, 2] == mu).all()
-        draws, precision, linear = draws[:, :2], precision[:2, :2], linear[:2] - mu * precision[:2, 2]
     assert (normal_misfit(draws[100:], precision, linear) > LIMIT) == (told != mean_variance)
 
 
@@ -266,8 +262,10 @@ def test_the_moves_of_the_basis_change_no_latent_mean_and_no_atoms_distance():
         return chain.species.effects[:, :4] @ chain.sites.predictors[0], offsets @ chain.atoms.precision @ offsets.T
 
     before = invariants()
-    shift = basis.Shift(True, 0.0)
-    alone(basis.move_basis)(chain.species, chain.atoms, work.prior, work.sums, s.constants, shift, work.basis, s.stream)
+    shift = 0.3, True
+    alone(basis.move_basis)(
+        chain.species, chain.atoms, work.prior, work.sums, s.constants, *shift, work.basis, s.stream
+    )
     rows = context.new_thread_work(chain.species.columns, 1, 16).tile.scores
     alone(basis.carry_tile)(chain.sites, 0, work.basis.transform, work.effects.stretches, rows)
     for old, new in zip(before, invariants(), strict=True):
@@ -375,14 +373,15 @@ def test_the_prior_of_the_loadings():
 
 def test_the_pool_of_one_term():
     model = small_model({"model": "sdm"}, ("presence",) * 4, terms=1)
-    chain, constants = factor_sweep.unpack(model.init(1, 0), None, "urn"), model.constants._replace(scale_mean=0.0)
+    chain, constants = factor_sweep.unpack(model.init(1, 0), None, "urn"), model.constants
     beta, stream = np.array([[-0.4], [0.1], [0.5], [2.5]], np.float32), np.ones(1, np.uint64)
     step = functools.partial(alone(update_pool), chain.coefficient_prior, chain.pool, beta, constants, stream)
     draws = repeated(step, lambda: np.r_[chain.pool.mean, chain.coefficient_prior.precision[0]], 20_000)
     grid = lattice(np.linspace(-3, 3, 200), np.linspace(0.01, 25, 600))
     mean, precision = grid.T
     prior = stats.norm.logpdf(mean, 0, constants.mean_variance**0.5)
-    prior += stats.gamma.logpdf(precision, (1 + constants.degrees) / 2, scale=2 / constants.scale)
+    scales = constants.intercept_floor + stats.expon.ppf(np.arange(0.5, 100) / 100, scale=constants.intercept_mean)
+    prior += np.log(stats.gamma.pdf(precision, (1 + constants.degrees) / 2, scale=2 / scales[:, None]).mean(axis=0))
     for tail in (constants.tail, 2 * constants.tail):
         density = prior + stats.t.logpdf(beta, tail, mean, precision**-0.5).sum(axis=0)
         assert (misfit(draws, grid, density) < LIMIT) == (tail == constants.tail)

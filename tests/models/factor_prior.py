@@ -15,7 +15,7 @@ from gjamclust_kernels.probit.observations import SCALED
 from tests.models.pooled_prior import draw_pool, draw_rows, draw_wishart
 from tests.models.site_effect_prior import draw_structure, offsets
 
-TIGHT = CONSTANTS._replace(tail=6.0, mean_variance=0.3, degrees=5.0, scale=1.5, scale_mean=1.5)
+TIGHT = CONSTANTS._replace(tail=6.0, mean_variance=0.3, degrees=5.0, scale=1.5, scale_mean=1.5, no_signal=0.3)
 """Tighter than the default, so that a Geweke chain crosses it quickly."""
 MIXED = ["presence", "ordinal", "count", "continuous", "abundance", "fraction"]
 CASES = {

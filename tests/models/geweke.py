@@ -24,6 +24,8 @@ def statistics(state):
         [np.sum(atoms @ precision * atoms) / (12 - 12 * scatter), scatter * sizes.max() / 3],
         beta.mean(axis=0), abs(beta).mean(axis=1), offsets[0] * offsets[1], abs(state["pool_mean"]),
         state["pool_scale"], state["pool_precision"][0] * state["pool_scale"] / 6,
+        state["pool_intercept_scale"] / 3, state["pool_precision"][0, :1] * state["pool_intercept_scale"] / 6,
+        state["pool_precision"][-1, -1:] * state["pool_scale"] / 6,
         state["pool_precision"][0] / 4, state["pool_weights"][:2], gram.diagonal(), gram[0, 1:3],
         [np.mean((offsets @ state["pool_precision"] * offsets).T * state["pool_weights"])],
         [np.trace(state["atom_precision"]) / 16, np.sum(loadings @ state["atom_precision"] * loadings) / 12],

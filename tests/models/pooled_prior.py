@@ -58,14 +58,17 @@ def draw_pool(rng, hyper, species, terms, trait_data=None):
     """The entries of a chain's state, `beta` among them."""
     mean = rng.normal(0, np.sqrt(hyper.mean_variance), terms)
     scale = hyper.scale / terms + rng.exponential(hyper.scale_mean) if hyper.scale_mean else hyper.scale
-    precision = draw_wishart(rng, terms + hyper.degrees, scale, terms)
+    intercept_scale = hyper.intercept_floor + rng.exponential(hyper.intercept_mean)
+    roots = np.sqrt([intercept_scale if hyper.intercept_mean else scale, *[scale] * (terms - 1)])
+    precision = draw_wishart(rng, terms + hyper.degrees, np.outer(roots, roots), terms)
     weights = rng.gamma(hyper.tail / 2, 2 / hyper.tail, species)
     own = draw_rows(rng, precision, species) / np.sqrt(weights)[:, None]
     state = {"pool_mean": mean, "pool_scale": np.array([scale]), "pool_precision": precision, "pool_weights": weights}
+    state["pool_intercept_scale"] = np.array([intercept_scale])
     if trait_data is None:
         return state | {"beta": mean + own}
     candidates, first, tree, has_tree = trait_data
-    signal = rng.uniform(0, MOST_SIGNAL) * has_tree
+    signal = rng.uniform(0, MOST_SIGNAL) if has_tree and rng.random() >= hyper.no_signal else 0.0
     effects = draw_rows(rng, precision * max(candidates.shape[1], 1), candidates.shape[1])
     chosen = rng.integers(first[:-1], first[1:])
     inherited = paths(tree) * np.sqrt(signal * tree.lengths) @ draw_rows(rng, precision, len(tree.parents))
@@ -90,6 +93,7 @@ def trait_statistics(data, state):
     offsets = beta - state["pool_means"]
     forms = np.sum(offsets @ precision * offsets, axis=1)
     values = [
+        [signal == 0, state["pool_intercept_scale"][0] / 3, precision[0, 0] * state["pool_intercept_scale"][0] / 8],
         [signal, signal**2, signal * residuals[0] @ precision @ residuals[1], residuals[3] @ precision @ residuals[4]],
         state["own_weights"], state["own_weights"] * signal, forms * state["pool_weights"] / 2,
         effects.ravel(), np.sum(effects @ precision * effects, axis=1), effects @ precision @ state["pool_mean"],

@@ -10,7 +10,8 @@ from gjamclust.models.sampler import Schedule
 from gjamclust_kernels.factor import sweep
 from tests.models.factor_prior import CASES, MIXED, TwoTiles, small_model, taking_turns
 from tests.models.faults import fault
-from tests.models.geweke import LIMIT, STEPS, worst_z
+from tests.models.geweke import LIMIT, STEPS, statistics, worst_z
+from tests.models.pooled_prior import trait_statistics, with_traits_and_tree
 
 
 @pytest.mark.parametrize("case", CASES)
@@ -39,7 +40,9 @@ def test_every_response_type_keeps_the_prior(case):
 
 def wide_model(responses=MIXED):
     """Two tiles, and rows of effects whose loadings straddle two vectors. A tight prior makes up for the many terms."""
-    tight = CONSTANTS._replace(tail=6.0, mean_variance=0.01, degrees=12.0, scale=0.2, scale_mean=0.0)
+    tight = CONSTANTS._replace(
+        tail=6.0, mean_variance=0.01, degrees=12.0, scale=0.2, scale_mean=0.0, intercept_mean=0.0
+    )
     model = small_model(CASES["py_c"], responses, sites=19, constants=tight, terms=15, kind=TwoTiles)
     return dataclasses.replace(model, factor_constants=model.factor_constants._replace(trend_variance=0.02))
 
@@ -121,3 +124,14 @@ def test_a_fault_in_the_kernels_source_is_caught(name):
     with fault(name, sweep, "move_basis", "move_labels", "split_and_merge"):
         model = taking_turns(small_model(CASES["py_c"]))
         assert (worst_z(model, steps=STEPS // 2) > LIMIT) == bool(name)
+
+
+@pytest.mark.parametrize("name", [None, "pool.mean left behind by the shift"])
+def test_mu_moves_with_the_shift_where_there_are_traits_and_a_tree(name):
+    with fault(name, sweep, "move_basis"):
+        model = small_model(CASES["lvm"], change=with_traits_and_tree)
+
+        def all_statistics(state):
+            return np.concatenate([statistics(state), trait_statistics(model.trait_data, state)])
+
+        assert (worst_z(model, steps=STEPS // 2, statistics=all_statistics) > LIMIT) == bool(name)

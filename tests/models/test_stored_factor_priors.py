@@ -13,6 +13,7 @@ from gjamclust.models.sampler import Schedule
 from gjamclust.settings.model import ModelSettings
 from gjamclust_kernels.factor.state import FactorConstants
 from gjamclust_kernels.probit.observations import Constants
+from tests.models.pooled_prior import with_traits_and_tree
 from tests.models.site_effect_prior import structured
 from tests.models.test_factor import survey
 
@@ -36,7 +37,7 @@ def change(monkeypatch, module, name, field):
 @pytest.mark.parametrize(("module", "name", "field"), DEFAULTS)
 def test_a_changed_default_reaches_new_runs_but_not_stored_ones(monkeypatch, module, name, field):
     def build():
-        return FactorModel.build(structured(survey(30, 8, 2)), ModelSettings(factors=2))
+        return FactorModel.build(with_traits_and_tree(structured(survey(30, 6, 2))), ModelSettings(factors=2))
 
     def draws(model):
         return model.advance(model.init(1, 0), 60, Schedule(0, 20))[1]["beta"]

@@ -91,7 +91,15 @@ def test_the_update_keeps_the_prior(traits, tree):
 
 @pytest.mark.parametrize(
     "name",
-    [None, "weights without 1 - zeta", "zeta without det K", "V without Gamma", "unknown traits drawn from the prior"],
+    [
+        None,
+        "weights without 1 - zeta",
+        "zeta without det K",
+        "V without Gamma",
+        "unknown traits drawn from the prior",
+        "the intercept in the shape of v",
+        "a jump of zeta without its density",
+    ],
 )
 def test_a_fault_in_the_kernels_source_is_caught(name):
     with fault(name, kernels, "update_trait_prior"):

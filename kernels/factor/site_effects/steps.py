@@ -340,7 +340,11 @@ def shift_scores(context: Context, now: Now, part: SitePart) -> None:
             work.basis.pulls[a, k] = species.trends[a, k] / trend_variance
         for b in range(factors):
             part.work.atom_form[a, b] = atoms.scale[0] * atoms.precision[a, b]
-    basis.draw_shift(species, work.prior, 1.0 / trend_variance, sweep.shift_of(context, now), work.basis, work.stream)
+    if now.this_pass == 0:
+        mean_variance = context.given.constants.mean_variance
+        basis.draw_shift(species, work.prior, 1.0 / trend_variance, mean_variance, work.basis, work.stream)
+    else:
+        basis.clear_shift(species.columns, work.basis)
 
     grams = part.work.grams
     fit = part.work.regression

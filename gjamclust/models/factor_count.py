@@ -1,0 +1,68 @@
+"""Choose the number of factors from a short pilot chain without clusters.
+
+A real factor keeps its direction from draw to draw, and a spare one does not. Let e_k be the mean over draws of the
+k-th eigenvalue of Lambda'Lambda, and m_k the k-th eigenvalue of the mean over draws of Lambda Lambda'.
+m_k / e_k is then near 1 for a real factor, and about 0.4 for the first spare one.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from gjamclust.models.sampler import Sampler, Schedule, Team
+
+FIRST_TRY = 10
+MOST_CHOSEN = 25
+_MORE = 5
+_FEWEST = 2
+_FIRM = 0.6
+"""A factor is firm if m_k / e_k is at least this, and all before it are firm."""
+_LARGE = 0.01
+"""A factor is large if m_k is at least this share of the number of species."""
+_SCHEDULE = Schedule(warmup=150, thin=5)
+_DRAWS = 60
+_SEED = 0
+"""The pilot has a seed of its own, so that the model does not depend on `--seed`."""
+
+
+def pilot_loadings(pilot: Sampler, team: Team | None) -> np.ndarray:
+    """Run the pilot chain, and return its loadings as (draw, species, factor)."""
+    state = pilot.init(_SEED, 0)
+    pilot.advance(state, 0, _SCHEDULE, team)
+    total = _SCHEDULE.sweeps_for(_DRAWS)
+    stretch = max(int(0.3 / pilot.cost.sweep_seconds), 1)  # A signal is heeded only between calls.
+    pieces = []
+    for done in range(0, total, stretch):
+        state, draws = pilot.advance(state, min(stretch, total - done), _SCHEDULE, team)
+        pieces.append(draws["loadings"])
+    return np.concatenate(pieces)
+
+
+def count_firm_and_large(loadings: np.ndarray) -> tuple[int, int]:
+    """Return how many factors are firm, and how many are large, in draws of (draw, species, factor)."""
+    draws, species, factors = loadings.shape
+    within_draws = np.linalg.eigvalsh(loadings.mT @ loadings).mean(axis=0)[::-1]
+    stacked = np.hstack(list(loadings)).astype(np.float64)
+    if species < stacked.shape[1]:
+        stacked = stacked.T
+    of_mean = np.linalg.eigvalsh(stacked.T @ stacked / draws)[::-1][:factors]
+    firm = np.logical_and.accumulate(of_mean >= _FIRM * within_draws)
+    return int(firm.sum()), int(np.sum(of_mean >= _LARGE * species))
+
+
+def choose(species: int, loadings_with: Callable[[int], np.ndarray]) -> int:
+    """Return the number of factors: one more than those that the pilot needs. It grows while all are large.
+
+    `loadings_with` runs a pilot with a given number of factors.
+    """
+    most = max(min(MOST_CHOSEN, species - 1), 1)
+    tried = min(FIRST_TRY, most)
+    if tried <= _FEWEST:
+        return tried
+    firm, large = count_firm_and_large(loadings_with(tried))
+    needed = max(firm, large)
+    while large == tried < most:
+        tried = min(tried + _MORE, most)
+        _, large = count_firm_and_large(loadings_with(tried))  # In the tail, m_k / e_k rises again.
+        needed = max(large, FIRST_TRY - 1)
+    return min(max(needed + 1, _FEWEST), tried)
