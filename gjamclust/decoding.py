@@ -90,10 +90,10 @@ def _member(archive: zipfile.ZipFile, path: Path, part: str | None) -> zipfile.Z
     if not files:
         raise InputError(f"{path}: the archive holds no file. Fetch it again.")
     if len(chosen) != 1:
-        by_size = sorted(files, key=lambda name: -files[name].file_size)
+        likeliest = sorted(files, key=lambda name: (name.endswith(".xml"), -files[name].file_size))
         raise InputError(
-            f"{path}: which of its files is meant? It holds {first_few(by_size, 12, repr)}. "
-            f"Name one after a #, as in {path.name}#{by_size[0]}."
+            f"{path}: which of its files is meant? It holds {first_few(likeliest, 6, repr)}. "
+            f"Name one after a #, as in {path.name}#{likeliest[0]}."
         )
     member = files[chosen[0]]
     if member.flag_bits & 1 or member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):

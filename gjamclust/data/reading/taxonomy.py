@@ -21,8 +21,8 @@ _PREFIXES = {rank[0]: rank for rank in _MAIN_RANKS if rank != "tribe"}
 """The rank that a prefix such as `g__` stands for."""
 _LINEAGE = re.compile("taxon|lineage|classification", re.IGNORECASE)
 _NO_NAME = re.compile(
-    r"([a-z]|d_\d+)__|[-.?]"
-    r"|(([a-z]|d_\d+)__)?(un(assigned|classified|cultured|identified|known)([ _].*)?|.*_unclassified|.*incertae.sedis)",
+    r"[-.?]|([a-z]|d_\d+)__|.*(_unclassified|incertae.sedis|metagenome)"
+    r"|(([a-z]|d_\d+)__)?un(assigned|classified|cultured|identified|known)([ _].*)?",
     re.IGNORECASE,
 )
 """What is written at a rank that has no name, such as `g__`, `Unassigned` or `Bacilli_unclassified`."""
