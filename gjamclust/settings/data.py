@@ -29,7 +29,10 @@ class DataSettings(Settings):
         None, str, "R-style formula, such as 'soil + poly(elev, 2)'. '1' asks for no covariate.", metavar="TEXT"
     )
     where: str | None = setting(
-        None, str, "Use only these sites, such as split=train or 'year>=2010 & region=N,S'.", metavar="COLUMN=VALUE"
+        None,
+        str,
+        "Use only these sites or records, such as split=train or 'year>=2010 & region=N,S'.",
+        metavar="COLUMN=VALUE",
     )
     min_presences: int = setting(1, int, "Drop species found at fewer sites of the whole table.", low=0)
     response: Any = setting(
@@ -44,7 +47,9 @@ class DataSettings(Settings):
         None, str, "The column of sites with the sampling effort of counts. 'total' uses row totals.", metavar="COLUMN"
     )
     binarize: bool = setting(False, bool, "Turn every value above 0 into a presence.")
-    drop_incomplete_sites: bool = setting(False, bool, "Drop the sites with a missing covariate or effort.")
+    drop_incomplete_sites: bool = setting(
+        False, bool, "Drop the sites with a missing covariate or effort, and records without a site."
+    )
     layout: str | None = setting(
         None,
         str,
@@ -60,7 +65,8 @@ class DataSettings(Settings):
     label_column: str | None = setting(
         None,
         str,
-        "The column of site labels, in each table that has it. 'none' pairs the rows in order. Default: the first.",
+        "The column of site labels, or several as in plot:year, in each table that has them. 'none' pairs the rows in "
+        "order. Default: the first.",
         metavar="NAME|none",
     )
     species_columns: Any = setting(
@@ -71,12 +77,15 @@ class DataSettings(Settings):
         metavar="SPEC",
     )
     record_columns: Any = setting(
-        None, None, "The columns of long records. Default: by their names.", metavar="SITE,SPECIES[,VALUE]"
+        None,
+        None,
+        "The columns of long records. SITE may be like plot:year. Default: by their names.",
+        metavar="SITE,SPECIES[,VALUE]",
     )
     repeats: str | None = setting(
         None,
         str,
-        "What several records of a species at a site mean. Presences need neither. Default: refuse them.",
+        "What several records, rows or columns of a species mean. Presences need neither. Default: refuse them.",
         choices=("sum", "max"),
     )
     keep_extremes: bool = setting(False, bool, "A value such as -9999, far from all others, is real.")

@@ -111,6 +111,25 @@ def find(name: str, header: Collection[str]) -> str | None:
     return alike.pop() if len(alike) == 1 else None
 
 
+def key_columns(key: str, header: Collection[str]) -> list[str]:
+    """Return the columns that a key names: one, or several as in plot:year. If the header lacks any, return none."""
+    if (whole := find(key, header)) is not None:
+        return [whole]
+    parts = [find(part, header) for part in key_parts(key)]
+    return [part for part in parts if part] if all(parts) and len(set(parts)) == len(parts) else []
+
+
+def key_parts(key: str) -> list[str]:
+    """Split a key such as plot:year into the names of its columns."""
+    return [part.strip().strip("`") for part in key.split(":")]
+
+
+def find_key(key: str, header: Collection[str]) -> str | None:
+    """Return a key of one column or several as the header spells it, or None if it lacks any of them."""
+    columns = key_columns(key, header)
+    return ":".join(columns) if columns else None
+
+
 def _plain(heading: str) -> str:
     """Return a heading in lower case, without spaces and punctuation."""
     return re.sub(r"[ ._#-]", "", heading.casefold())

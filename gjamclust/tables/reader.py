@@ -13,7 +13,7 @@ from gjamclust.decoding import unpacked_suffix
 from gjamclust.errors import InputError
 from gjamclust.tables.biom import read_biom
 from gjamclust.tables.cells import label
-from gjamclust.tables.labels import find, mothur_columns, names_labels, shown, site_headings
+from gjamclust.tables.labels import find_key, mothur_columns, names_labels, shown, site_headings
 from gjamclust.tables.sheets import SAMPLE_ROWS, Block, Sheet
 from gjamclust.tables.sparse import Sparse
 from gjamclust.tables.table import Table
@@ -245,8 +245,8 @@ def label_column(table: Table, clues: Clues) -> str | None:
 
 
 def _asked_for(table: Table, clues: Clues) -> str | None:
-    """Return the column that --label-column names, if the table has it."""
-    return find(clues.asked, table.header) if clues.asked else None
+    """Return the column or columns that --label-column names, if the table has them."""
+    return find_key(clues.asked, table.header) if clues.asked else None
 
 
 def _group_of_mothur(table: Table, clues: Clues) -> str | None:

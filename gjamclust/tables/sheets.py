@@ -17,16 +17,15 @@ import numpy as np
 
 from gjamclust.decoding import file_and_part, read_text, unpacked_suffix
 from gjamclust.errors import InputError
+from gjamclust.tables import qiime
 from gjamclust.tables.cells import MISSING, Notation, label
 from gjamclust.tables.juice import read_juice
 from gjamclust.tables.labels import listed, names_labels, names_sites, shown
+from gjamclust.tables.qiime import Row
 from gjamclust.wording import tell, warn
 
 _XML = "{http://schemas.openxmlformats.org/spreadsheetml/2006/main}"
 
-
-Row = tuple[int, list[Any]]
-"""A line number and its cells."""
 
 SAMPLE_ROWS = 200
 _END = "\udfff"
@@ -60,7 +59,9 @@ class Sheet:
         self._separator = ""
         self._lines: Iterator[str] = iter(())
         self._rows = rows or self._open(role)
-        self._read_start(stem)
+        self._plain_lines = bool(self._separator)
+        """Whether the lines that are left can be split as they stand."""
+        self._read_start(stem, role)
 
     def _open(self, role: str) -> Iterator[Row]:
         """Return the rows of the file. If it is delimited text, set its separator and its lines too."""
@@ -119,20 +120,25 @@ class Sheet:
             f"{self.name}, line {line}: a quotation mark is not closed, {consequence}. Close it or remove it."
         )
 
-    def _read_start(self, stem: str) -> None:
+    def _read_start(self, stem: str, role: str) -> None:
         """Read the header and a sample of the rows, and judge from them how numbers are written."""
         start = list(itertools.islice(self._rows, SAMPLE_ROWS))
         if len(start) < 2:
             raise InputError(f"{self.name}: the table is empty. It needs a header and at least one row.")
+        metadata = None if stem or role in ("occurrences", "data") else qiime.header_of_metadata(start)
         position = 0 if stem else _header_position([row for _, row in start])
-        (line, cells), *body = start[position:]
+        (line, cells), *body = start[position if metadata is None else metadata :]
         header = [label(cell) for cell in cells]
+        self.categories: frozenset[str] = frozenset()
+        """The columns that the file declares to be text."""
         if stem:
             header, body = [f"{stem}{number + 1}" for number in range(len(cells))], start
-        types = body.pop(0)[1] if body and label(body[0][1][0]) == "#q2:types" else []
-        self.categories = frozenset(
-            name for name, kind in zip(header, types, strict=False) if label(kind).casefold() == "categorical"
-        )
+        elif metadata is not None:
+            categorical = qiime.declared("types", "categorical", body)
+            self.categories = frozenset(header[column] for column in categorical if column < len(header))
+            insdc = qiime.declared("missing", "INSDC:missing", body)
+            self._rows = qiime.plain_rows(itertools.chain(body, self._rows), len(header), insdc)
+            body, position, self._plain_lines = list(itertools.islice(self._rows, SAMPLE_ROWS)), 0, False
         if not body:
             raise InputError(f"{self.name}: no rows follow the header on line {line}.")
         if position:
@@ -219,24 +225,51 @@ class Sheet:
             yield block
 
     def _blocks(self, size: int, numeric: bool) -> Iterator[Block]:
-        """Yield what `blocks` does, without its watch on decimal marks."""
-        if not (numeric and self._separator and len(self._filled) == self._width):
-            rows: Iterator[Row] = itertools.chain(self._start, self._aligned(self._rows))
-            while (block := self._block(itertools.islice(rows, size))).first:
+        """Yield what `blocks` does, without its watch on decimal marks. Regular lines are read many at once."""
+        at_once = self._plain_lines and len(self._filled) == self._width
+        rows: Iterator[Row] = itertools.chain(self._start, self._aligned(self._rows))
+        if at_once and numeric:
+            yield self.sample
+        else:
+            done = 0
+            while not (at_once and done >= len(self._start)):
+                if not (block := self._block(itertools.islice(rows, size))).first:
+                    return
                 yield block
-            return
-        yield self.sample
+                done += size
         while lines := list(itertools.islice(self._lines, size)):
-            if parsed := _parsed(lines, self._separator, self._width - 1, self.notation):
-                if parsed[1].dtype == np.float64:  # Single digits have no marks.
-                    body = "".join(line.partition(self._separator)[2] for line in lines)
-                    self._watch(body.replace(self._separator, "\n"))
+            if (
+                parsed := self._numbers_at_once(lines)
+                if numeric
+                else _texts_at_once(lines, self._separator, self._width)
+            ):
                 yield Block(*parsed, range(self._line + 1, self._line + len(lines) + 1))
                 self._line += len(lines)
                 continue
             rows = self._split(itertools.chain(lines, self._lines), self._line, len(lines))
             if (block := self._block(self._aligned(rows))).first:
                 yield block
+
+    def _numbers_at_once(self, lines: list[str]) -> tuple[list[str], np.ndarray] | None:
+        """Return what `_parsed` does, and watch the decimal marks."""
+        parsed = _parsed(lines, self._separator, self._width - 1, self.notation)
+        if parsed and parsed[1].dtype == np.float64:  # Single digits have no marks.
+            body = "".join(line.partition(self._separator)[2] for line in lines)
+            self._watch(body.replace(self._separator, "\n"))
+        return parsed
+
+
+def _texts_at_once(lines: list[str], separator: str, width: int) -> tuple[list[str], np.ndarray] | None:
+    """Return the first cells and the other cells of these lines, or None unless each is a whole, labelled row."""
+    try:
+        rows = list(csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True))
+    except csv.Error:
+        return None
+    if len(rows) < len(lines) or set(map(len, rows)) != {width}:
+        return None
+    cells = np.fromiter(itertools.chain.from_iterable(rows), object, len(rows) * width).reshape(-1, width)
+    first = cells[:, 0].tolist()
+    return (first, cells[:, 1:]) if all(map(str.strip, first)) else None
 
 
 def _with_plain_quotes(lines: Iterable[str], tabs: int) -> Iterator[str]:

@@ -8,13 +8,13 @@ import re
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from gjamclust.errors import InputError
 from gjamclust.tables.cells import MISSING, NotANumber, Notation, label
-from gjamclust.tables.labels import find, listed, positions, shown, suggestion, unmatched
+from gjamclust.tables.labels import find, key_columns, listed, positions, shown, suggestion, unmatched
 
 MAX_CELLS = 2_000_000_000
 _FILL_OR_DROP = "Fill it in or remove the site; a fit also takes --drop-incomplete-sites."
@@ -82,13 +82,47 @@ class Table:
         stacked = np.column_stack([np.array(cells, object), self.cells])
         return dataclasses.replace(self, columns=(name, *self.columns), cells=stacked)
 
+    def beside(self, other: "Table", names: Collection[str]) -> Self:
+        """Return the table with those of these columns that only `other` has, joined by label, or else blank."""
+        added = [name for name in other.columns if name in names and not find(name, self.header)]
+        if not added:
+            return self
+        cells = np.full((len(other) + 1, len(added)), "", object)
+        for position, name in enumerate(added):
+            cells[:-1, position] = other._written_like(name, self.notation)
+        return dataclasses.replace(
+            self,
+            columns=(*self.columns, *added),
+            cells=np.column_stack([self.cells, cells[positions(self.labels, other.labels)]]),
+            categories=self.categories | other.categories.intersection(added),
+            logical=self.logical | other.logical.intersection(added),
+            orders={name: order for name, order in other.orders.items() if name in added} | dict(self.orders),
+        )
+
+    def _written_like(self, column: str, notation: Notation) -> list[Any]:
+        """Return a column's cells, with floats for the numbers that another notation would misread."""
+        cells = self.cells[:, self.position(column)].tolist()
+        numbers = {cell: self.notation.number_or_nan(cell) for cell in cells if isinstance(cell, str)}
+        misread = {
+            cell: number
+            for cell, number in numbers.items()
+            if abs(number) >= 0 and notation.number_or_nan(cell) != number
+        }
+        return [misread.get(cell, cell) if isinstance(cell, str) else cell for cell in cells]
+
     def keyed_by(self, column: str | None, first: int = 1) -> Self:
         """Return the table labelled by this column, or with None by the rows' numbers from `first`.
 
-        The present labels become a column, if they have a heading.
+        The present labels become a column, if they have a heading. With several columns, as in plot:year, a label is
+        like P1:2020, or blank if any part is missing, and those columns stay.
         """
         if column == self.heading:
             return self
+        if column is not None and len(parts := key_columns(column, self.header)) > 1:
+            table = self.keyed_by(None)
+            rows = zip(*([text.replace(":", "::") for text in table.levels(part)] for part in parts), strict=True)
+            labels = [":".join(row) if all(row) else "" for row in rows]
+            return dataclasses.replace(table, heading=":".join(parts), labels=labels, labelled=True)
         if column is None:
             table = dataclasses.replace(self, heading="", labels=[str(first + row) for row in range(len(self))])
         else:
@@ -96,7 +130,7 @@ class Table:
             labels = [label(cell) for cell in self.cells[:, at].tolist()]
             others = [j for j in range(len(self.columns)) if j != at]
             table = dataclasses.replace(self.select(others), heading=self.columns[at], labels=labels)
-        if self.heading:
+        if self.heading and len(key_columns(self.heading, self.columns)) < 2:
             table = table.with_column(self.heading, self.labels)
         return dataclasses.replace(table, labelled=column is not None)
 

@@ -2,6 +2,7 @@
 
 import operator
 import re
+from collections.abc import Collection
 from typing import NamedTuple
 
 import numpy as np
@@ -36,11 +37,12 @@ def conditions(where: str | None) -> list[Condition]:
     return found
 
 
-def matching(sites: Table, where: str | None, date_order: str | None = None) -> np.ndarray:
-    """Return a mask of the sites that meet every condition, and refuse one that leaves none."""
+def matching(sites: Table, where: str | None, date_order: str | None = None, done: Collection[str] = ()) -> np.ndarray:
+    """Return a mask of the sites that meet every condition, but those on the columns `done`. Refuse an empty one."""
     chosen = np.ones(len(sites), bool)
     for condition in conditions(where):
-        chosen &= meeting(sites, condition, date_order)
+        if not find(condition.column, done):
+            chosen &= meeting(sites, condition, date_order)
     if not chosen.any():
         raise InputError(f"{sites.name}: no site meets --where {where!r}.")
     return chosen

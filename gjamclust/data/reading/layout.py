@@ -18,7 +18,9 @@ from gjamclust.settings.data import DataSettings
 from gjamclust.tables.cells import MISSING, NotANumber, Notation, label
 from gjamclust.tables.labels import (
     find,
+    find_key,
     heading_like,
+    key_columns,
     listed,
     mothur_columns,
     names_labels,
@@ -40,6 +42,7 @@ _STEMS = {"occurrences": "V", "sites": "X"}
 _OF_SPECIES = ("layer", "stratum", "code")
 _FEATURE = re.compile(r"(?i:asv|esv|z?otu)[ _.-]?\d+|[ACGTN]{30,}|[0-9a-f]{32}")
 _MAYBE_SPECIES = re.compile(r"[A-Z][a-z]+[ _.][a-z]{3,}\b.*|(?i:sp|species|taxon|seq)[ _.-]?\d+")
+_PLACE = re.compile("locality|location|longitude|latitude", re.IGNORECASE)
 _WHICH_LAYOUT = "Pass --layout wide if the rows are sites, or --layout transposed if they are species."
 
 
@@ -54,6 +57,8 @@ class Known:
     """The columns that the formula or an option names."""
     covariates: Collection[str] = ()
     """Those of them that the formula names."""
+    per_site: Collection[str] = ()
+    """Those of them that need one value for each site: all but the ones that only --where names."""
     species: Collection[str] = frozenset()
     """Those of the run for which the table is read. The fit has answered all questions, so none is asked again."""
     fitted: DataSettings = DataSettings()
@@ -133,8 +138,10 @@ def _as_fitted(reader: Reader, settings: DataSettings, known: Known) -> DataSett
     if settings.record_columns or settings.species_columns or settings.label_column:
         return settings
     records = column_names(fitted.record_columns or "", header)
-    if records and settings.layout in (None, "long") and all(find(name, header) for name in records):
+    if records and settings.layout in (None, "long") and all(find_key(name, header) for name in records):
         return dataclasses.replace(settings, record_columns=fitted.record_columns)
+    if records and len(key_columns(records[0], header)) > 1:
+        return dataclasses.replace(settings, label_column=records[0])
     if fitted.label_column == "none" and header[0] not in (*known.species, *known.others):
         return settings
     return dataclasses.replace(settings, label_column=fitted.label_column)
@@ -198,6 +205,11 @@ def _kind(head: Table, known: Known) -> str:
     """Return the kind of layout: by the labels' heading, by where the sites' labels stand, or by their look."""
     if not head.labelled:
         return "wide"
+    if len(of_key := key_columns(head.heading, head.columns)) > 1:
+        head = head.without(of_key)
+        if head.columns and _holds_records(head):
+            return "long"
+        return "transposed" if any(map(names_species, of_key)) else "wide"
     by_site = names_sites(head.heading) and head.heading.casefold() != "id"
     texts = _text_columns(head)
     sites_across = not by_site and _most([name for name in head.columns if name not in texts], known.sites)
@@ -265,10 +277,11 @@ def _transposed(head: Table, settings: DataSettings, known: Known) -> Layout:
 
 def _beside_species(head: Table, settings: DataSettings, known: Known) -> list[str]:
     """Return the columns of a wide table that are no species."""
+    of_key = key_columns(head.heading, head.columns)
     if settings.species_columns:
-        species = _chosen_species(head, settings.species_columns, known.named)
+        species = _chosen_species(head, settings.species_columns, {*known.named, *of_key})
         return [name for name in head.columns if name not in species]
-    aside = {*mothur_columns(head.header), *filter(names_remarks, head.columns)}.difference(known.species)
+    aside = {*of_key, *mothur_columns(head.header), *filter(names_remarks, head.columns)}.difference(known.species)
     if known.species:
         aside.update(known.others)
     else:
@@ -346,15 +359,17 @@ def _named_records(reader: Reader, spec: str) -> Layout:
     """Return the layout of records whose columns --record-columns names."""
     header = reader.header
     names = column_names(spec, header)
-    if absent := [name for name in names if not find(name, header)]:
+    if absent := [name for name in names if not find_key(name, header)]:
         raise InputError(
             f"{reader.head.name}: --record-columns names {listed(absent)}, but there is no such column."
             f"{suggestion(absent, header)} The columns are: {listed(header, 30)}."
         )
-    if len(names) not in (2, 3) or len(set(names)) < len(names):
+    site, *others = names
+    used = [*key_columns(site, header), *others]
+    if len(names) not in (2, 3) or len(set(used)) < len(used) or not set(others) <= set(header):
         raise InputError(f"--record-columns takes two or three columns, SITE,SPECIES[,VALUE], not {spec!r}.")
-    site, species, *value = names
-    return Layout("long", site, species, next(iter(value), None))
+    species, *value = others
+    return Layout("long", find_key(site, header), species, next(iter(value), None))
 
 
 def _species_of_records(head: Table, known: Known) -> str:
@@ -373,33 +388,49 @@ def _species_of_records(head: Table, known: Known) -> str:
 
 def _records(head: Table, settings: DataSettings, known: Known) -> Layout:
     """Return the layout of records, by their headings. Three columns may have any, if they are known to be records."""
-    header = [head.heading, *head.columns]
+    of_key = key_columns(head.heading, head.columns)
+    header = [name for name in head.header if name not in of_key or name == head.heading]
     trusted = settings.layout == "long" or bool(known.species) or header == ["V1", "V2", "V3"]
-    species = _species_of_records(head, known)
+    if len(header) < 2 or settings.label_column == "none":
+        raise InputError(f"{head.name}: records need sites and species. Name them in --record-columns SITE,SPECIES.")
+    species = _species_of_records(head.without(of_key), known)
     rest = [name for name in header if name != species]
-    if not rest or settings.label_column == "none":
-        raise InputError(f"{head.name}: records need a column of sites. Name it in --record-columns SITE,SPECIES.")
-    sites = site_headings(rest)
-    if head.heading in rest and find(settings.label_column or "", [head.heading]):
+    other_layouts = ""
+    if len(header) > 3:
+        other_layouts = " If there is a row for each site, pass --layout wide; for each species, --layout transposed."
+    if head.heading in rest and find_key(settings.label_column or "", [head.heading, *of_key]):
         sites = [head.heading]
-    if not sites and (trusted or len(header) <= 3 or _most(head.keyed_by(rest[0]).labels, known.sites)):
-        sites = rest[:1]
-    transposed = " If there is a row for each species, pass --layout transposed." if len(header) > 3 else ""
+    else:
+        sites = _sites_of_records(head, rest, trusted, known)
     if len(sites) != 1:
-        option = shlex.quote(f"SITE,{species}[,VALUE]")
+        places = sites or sorted(rest, key=lambda name: not _PLACE.search(name))
         raise InputError(
-            f"{head.name}: the sites of the records could be in any of {listed(sites or rest)}. "
-            f"Name the columns, as in --record-columns {option}.{transposed}"
+            f"{head.name}: the sites of the records could be in any of {listed(places)}. Name the columns, as in "
+            f"--record-columns {shlex.quote(f'SITE,{species}[,VALUE]')}, where SITE may join several, as in plot:year."
+            f"{other_layouts}"
         )
     rest.remove(sites[0])
     values = list(filter(names_values, rest)) or list(filter(None, [heading_like("occurrenceStatus", rest)]))
+    if not values:
+        rest = [name for name in rest if name not in known.named]
     if (trusted and len(rest) == 1) or rest == ["0"]:  # What pandas calls a stacked table's values.
         values = rest
     if rest and len(values) != 1:
         pair = f"{sites[0]},{species}"
         raise InputError(
-            f"{head.name}: do the values of the records stand in {'one of ' * (len(rest) > 1)}"
-            f"{listed(values or rest)}? If so, name the column in --record-columns {shlex.quote(pair + ',VALUE')}. "
-            f"If each record is a presence, pass --record-columns {shlex.quote(pair)}.{transposed}"
+            f"{head.name}: do the values of the records stand in one of {listed(values or rest)}? If so, name the "
+            f"column in --record-columns {shlex.quote(pair + ',VALUE')}. If each record is a presence, pass "
+            f"--record-columns {shlex.quote(pair)}.{other_layouts}"
         )
     return Layout("long", sites[0], species, next(iter(values), None))
+
+
+def _sites_of_records(head: Table, names: Sequence[str], trusted: bool, known: Known) -> list[str]:
+    """Return those of these columns that may hold the sites of records. One that is empty so far is none of them."""
+    if not names:
+        return []
+    if named := site_headings(names):
+        return [name for name in named if any(head.keyed_by(name).labels)]
+    if trusted or len(names) <= 2 or _most(head.keyed_by(names[0]).labels, known.sites):
+        return [names[0]]
+    return []

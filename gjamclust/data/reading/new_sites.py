@@ -24,7 +24,7 @@ from gjamclust.settings.data import WRITTEN_RESPONSES, DataSettings
 from gjamclust.settings.prediction import SiteSettings
 from gjamclust.tables.cells import label
 from gjamclust.tables.dates import date_form
-from gjamclust.tables.labels import find, listed, positions, shown, suggestion, unmatched
+from gjamclust.tables.labels import find, find_key, listed, positions, shown, suggestion, unmatched
 from gjamclust.tables.reader import Clues, Reader, label_column, read_table
 from gjamclust.tables.table import Table
 from gjamclust.tables.where import conditions, matching
@@ -267,9 +267,9 @@ def _label_column(community: Community, reader: Reader) -> str | None:
     reading, head = community.reading, reader.head
     needed = _needed_columns(community, reading.effort_column)
     unlabelled = reading.site_columns if reading.settings.label_column == "none" else needed
-    fitted = find(reading.site_label, head.header) if reading.site_label else None
+    fitted = find_key(reading.site_label, head.header) if reading.site_label else None
     asked = None
-    if fitted and (reading.settings.label_column or head.heading in reading.site_columns):
+    if fitted and (reading.settings.label_column or fitted not in head.header or head.heading in reading.site_columns):
         asked = fitted
     elif head.heading in unlabelled and head.heading not in head.columns:
         asked = "none"

@@ -11,13 +11,12 @@ import pandas as pd
 
 from gjamclust.data.reading.codes import Codes
 from gjamclust.data.reading.layout import Known, Layout, layout_of, orientation
-from gjamclust.data.reading.records import (
+from gjamclust.data.reading.records import Records, read_records
+from gjamclust.data.reading.standards import (
     CAMTRAP_DP,
     DARWIN_CORE,
     NO_STANDARD,
-    Records,
     Standard,
-    read_records,
     record_values,
     refuse_mixed_units,
     remarks_on_ranks,
@@ -28,11 +27,16 @@ from gjamclust.errors import InputError
 from gjamclust.machine import require_memory
 from gjamclust.settings.data import DataSettings
 from gjamclust.tables.cells import MISSING
-from gjamclust.tables.labels import heading_like, listed, names_survey, shown, two_spellings
+from gjamclust.tables.labels import find, heading_like, listed, names_survey, shown, two_spellings
 from gjamclust.tables.reader import Reader, joined, starts_with_values
 from gjamclust.tables.table import Table, refuse_size
+from gjamclust.tables.where import Condition, conditions
+from gjamclust.wording import counted, tell
 
-LABEL_ADVICE = " If another column has the labels, pass --label-column NAME, or --label-column none if none has."
+LABEL_ADVICE = (
+    " Pass --label-column NAME if another column has the labels, --label-column A:B if several name a row together, "
+    "or --label-column none if none does."
+)
 _TOTAL = re.compile(r"(grand |row |column )?totals?|sum", re.IGNORECASE)
 
 
@@ -58,7 +62,9 @@ class Occurrences:
     nameless: int = 0
     """Records without a species."""
     remarks: Sequence[str] = ()
-    """Sentences on what the standard of the records made of them."""
+    """Sentences on what was made of the records."""
+    selected_by: Sequence[str] = ()
+    """The columns whose conditions of --where chose records, and so choose no sites."""
 
     def place(self, site: int, species: int) -> str:
         """Return which cell this is, to begin a message."""
@@ -79,12 +85,27 @@ def read_occurrences(reader: Reader, settings: DataSettings, known: Known) -> Oc
     if layout.kind == "transposed":
         if not known.species:
             _refuse_rows_of_covariates(table, known)
-        return _from_species_rows(table, layout, settings, codes.seen)
-    if reader.from_file and not (settings.label_column or known.sites or known.species):
-        _refuse_values_as_labels(table)
-    return Occurrences(
-        table.name, table.labels, table.columns, table.cells, layout, table.labelled, codes=codes.seen, others=others
-    )
+        _refuse_repeated_columns(table, "The header must name each site once.")
+        if settings.repeats is None:
+            advice = " Pass --repeats sum or --repeats max to merge a species' rows, or --label-column NAME."
+            dataclasses.replace(table, advice=advice).refuse_repeats()
+        others = None
+        sites: Sequence[str] = table.columns
+        species, values = table.labels, np.ascontiguousarray(table.cells.T)
+    else:
+        if reader.from_file and not (settings.label_column or known.sites or known.species):
+            _refuse_values_as_labels(table)
+        if settings.repeats is None:
+            _refuse_repeated_columns(table, "Pass --repeats sum or --repeats max to merge a species' columns.")
+        sites, species, values = table.labels, table.columns, table.cells
+    read = Occurrences(table.name, sites, species, values, layout, table.labelled, codes=codes.seen, others=others)
+    return _merge_species(read, settings)
+
+
+def _refuse_repeated_columns(table: Table, remedy: str) -> None:
+    """Refuse a table in which two columns have one name."""
+    if repeated := [name for name, count in Counter(table.columns).items() if count > 1]:
+        raise InputError(f"{table.name}: column names are repeated: {listed(repeated)}. {remedy}")
 
 
 def _refuse_totals(table: Table, layout: Layout) -> None:
@@ -124,10 +145,6 @@ def _matrix(reader: Reader, layout: Layout, codes: Codes) -> tuple[Table, Table 
     head = head.select(inside)
     if not head.columns:
         raise InputError(f"{head.name}: no column holds numbers. For records, pass --record-columns SITE,SPECIES.")
-    if repeated := [name for name, count in Counter(head.columns).items() if count > 1]:
-        raise InputError(
-            f"{head.name}: column names are repeated: {listed(repeated)}. The header must name each column once."
-        )
     wide = layout.kind != "transposed"
     remedy = " If the column is no species, name those that are in --species-columns." if wide else ""
     labels: list[str] = []
@@ -183,7 +200,8 @@ def _merging(settings: DataSettings, codes: Collection[float], place: str) -> np
     if settings.repeats is None:
         raise InputError(
             f"{place}: there is more than one record. Pass --repeats sum to add such records up, or --repeats max to "
-            "take the largest. If they are visits to be kept apart, give each its own site label."
+            "take the largest. If they are visits to be kept apart, name a site by several columns, "
+            "as in plot:year, in --label-column or --record-columns."
         )
     if codes:
         raise InputError(f"{place}: codes such as X or + cannot be added up. Pass --repeats max or --binarize.")
@@ -200,53 +218,56 @@ def _merged(values: np.ndarray, starts: np.ndarray, merge: np.ufunc, settings: D
     return compact(merged if settings.says(Continuous.name) else np.where(lowest < 0, lowest, merged))
 
 
-def _from_species_rows(table: Table, layout: Layout, settings: DataSettings, codes: Collection[float]) -> Occurrences:
-    """Turn a transposed table round. A species may have several rows, as in the layers of a relevé."""
-    rows, index = pd.factorize(np.array(table.labels, object))
-    values = table.cells
-    if len(index) < len(table):
-        if settings.repeats is None:
-            advice = " Pass --repeats sum or --repeats max to merge a species' rows, or --label-column NAME."
-            dataclasses.replace(table, advice=advice).refuse_repeats()
-        order = np.argsort(rows, kind="stable")
-        starts = np.flatnonzero(np.diff(rows[order], prepend=-1))
-        blank_is_zero = settings.empty_cells == "zero"
-        values = np.where(np.isnan(values) & blank_is_zero, 0, values)[order]
-        values = _merged(values, starts, _merging(settings, codes, table.name), settings)
-    values = np.ascontiguousarray(values.T)
-    repeats = len(table) - len(index)
-    return Occurrences(
-        table.name, table.columns, list(index), values, layout, table.labelled, codes=codes, repeats=repeats
-    )
+def _merge_species(table: Occurrences, settings: DataSettings) -> Occurrences:
+    """Return the table with one column for each species, which may have had several rows or columns, as for layers."""
+    places, species = pd.factorize(np.array(table.species, object))
+    if len(species) == len(table.species):
+        return table
+    order = np.argsort(places, kind="stable")
+    starts = np.flatnonzero(np.diff(places[order], prepend=-1))
+    values = table.values.T[order]
+    if settings.empty_cells == "zero":
+        values[np.isnan(values)] = 0
+    values = np.ascontiguousarray(_merged(values, starts, _merging(settings, table.codes, table.name), settings).T)
+    return dataclasses.replace(table, species=list(species), values=values, repeats=len(places) - len(species))
 
 
 def _from_records(reader: Reader, layout: Layout, settings: DataSettings, known: Known, codes: Codes) -> Occurrences:
     """Read long records. A pair of a site and a species without a record is 0."""
     name, key, heading = reader.head.name, str(layout.key), str(layout.species)
     standard = standard_of(reader.header)
-    records = read_records(reader, key, {heading, layout.value or heading, *standard.columns(reader.header)})
+    of_findings = {heading, layout.value or heading, *standard.columns(reader.header)}
+    asked = _own_conditions(settings.where, reader.header, known)
+    inherited = _own_conditions(
+        known.fitted.where, set(reader.header) - {heading, *(part.column for part in asked)}, known
+    )
+    required = [column for column in reader.header if column in known.per_site and not find(column, known.site_columns)]
+    records = read_records(reader, key, {*of_findings, *required, *(part.column for part in asked + inherited)})
+    remarks: list[str] = []
+    records = _with_sites(records, settings.drop_incomplete_sites or known.fitted.drop_incomplete_sites, remarks)
+    site_of = records.numbered(key)[1]
+    selecting = [part for part in asked if part.column in of_findings or records.by_site(part.column, site_of)[1].any()]
+    for part in inherited:
+        if records.by_site(part.column, site_of)[1].any():
+            tell(f"{name}: as in the fit, only the records with {''.join(part)} are used.")
+            selecting.append(part)
+    records, chosen = _selected(records, selecting, layout, settings, remarks)
+
+    others = records.site_table(of_findings, required)
     sites, site_of = records.numbered(key)
-    if (site_of < 0).any():
-        raise InputError(f"{records.place(int(site_of.argmin()), key)}: the site is empty. Label the row.")
-    others = records.site_table(sites, site_of, key, (key, heading, layout.value or heading))
-    unexamined = np.bincount(site_of[~records.marked(standard.unexamined)], minlength=len(sites)) == 0
+    unexamined = np.bincount(site_of[~standard.unexamined.among(records)], minlength=len(sites)) == 0
+    records, site_of = records.take(chosen), site_of[chosen]
     named = _named(records, layout, standard, settings, known)
-    remarks = []
-    if left_out := records.take(records.marked(standard.no_species)).numbered(heading, MISSING)[0]:
+    if left_out := records.take(standard.no_species.among(records)).numbered(heading, MISSING)[0]:
         remarks.append(f"Left out what {standard.name} does not count as a species: {listed(left_out)}.")
-    if not named.all():
-        records, site_of = records.take(named), site_of[named]
+    records, site_of = records.take(named), site_of[named]
     species, species_of = records.numbered(heading)
     _refuse_labels(name, sites, species, heading, settings)
-    numbers = compact(record_values(records, layout.value, standard, codes))
-    if not _presences_only(settings):
-        refuse_mixed_units(records, standard, numbers > 0)
-    if settings.repeats == "sum" and not _presences_only(settings) and records.marked(standard.overlapping).any():
-        raise InputError(
-            f"{name}: there are records of single media, so a sum would count an animal many times. "
-            "Save a table of the rows whose observationLevel is event, or pass --repeats max or --binarize."
-        )
+    if len(sites) == len(records) and len(reader.header) > 3 and standard is NO_STANDARD:
+        _ask_if_wide(name, heading, settings, known)
+    numbers = _amounts(records, layout, standard, settings, codes)
     del records
+
     table = Occurrences(name, sites, species, np.empty((0, 0)), layout, codes=codes.seen, others=others)
     table = _tabulated(table, site_of, species_of, numbers, settings)
     if unexamined.any():
@@ -256,7 +277,89 @@ def _from_records(reader: Reader, layout: Layout, settings: DataSettings, known:
         )
     if standard is not NO_STANDARD:
         remarks += remarks_on_ranks(species)
-    return dataclasses.replace(table, nameless=int((~named).sum()), remarks=remarks)
+    selected_by = [part.column for part in selecting]
+    return dataclasses.replace(table, nameless=int((~named).sum()), remarks=remarks, selected_by=selected_by)
+
+
+def _own_conditions(where: str | None, header: Collection[str], known: Known) -> list[Condition]:
+    """Return the conditions on these columns of the records, as the header spells them, but for the sites table's."""
+    own = []
+    for condition in conditions(where):
+        if (column := find(condition.column, header)) and not find(column, known.site_columns):
+            own.append(condition._replace(column=column))
+    return own
+
+
+def _with_sites(records: Records, drop: bool, remarks: list[str]) -> Records:
+    """Return the records that have a site. Others are refused, or with `drop` counted in `remarks`."""
+    sites, site_of = records.numbered(records.key)
+    lacking = site_of < 0
+    if not sites:
+        raise InputError(f"{records.head.name}: {shown(records.key)} names no site. Name another in --record-columns.")
+    if lacking.any():
+        if not drop:
+            raise InputError(
+                f"{records.place(int(lacking.argmax()), records.key)}: the site is missing, as it is in "
+                f"{counted(lacking.sum(), 'record')} in all. Fill it in, or pass --drop-incomplete-sites to drop them."
+            )
+        remarks.append(f"Dropped {counted(lacking.sum(), 'record')} without a site.")
+    return records.take(~lacking)
+
+
+def _selected(
+    records: Records, selecting: Sequence[Condition], layout: Layout, settings: DataSettings, remarks: list[str]
+) -> tuple[Records, np.ndarray]:
+    """Return the records that describe the sites, and a mask of those that meet the conditions. Adds to `remarks`.
+
+    A site was surveyed whatever species or values are chosen. If other conditions leave it no record, that is unknown.
+    """
+    surveyed, found = np.ones((2, len(records)), bool)
+    if not selecting:
+        return records, found
+    for condition in selecting:
+        mask = found if condition.column in (layout.species, layout.value) else surveyed
+        mask &= records.meeting(condition, settings.date_order)
+    found &= surveyed
+    text = " & ".join(map("".join, selecting))
+    if not found.any():
+        raise InputError(f"{records.head.name}: no record meets --where {text!r}.")
+    remarks.append(f"Left out {counted((~found).sum(), 'record')} by --where {text}.")
+    sites, site_of = records.numbered(records.key)
+    bare = np.bincount(site_of[surveyed], minlength=len(sites)) == 0
+    if bare.any():
+        names = listed([sites[site] for site in np.flatnonzero(bare).tolist()], 5)
+        if settings.unrecorded_sites is None:
+            raise InputError(
+                f"{records.head.name}: --where {text!r} leaves no record of {counted(bare.sum(), 'site')}: {names}. "
+                "Pass --unrecorded-sites empty if they were surveyed and nothing was found, or else ignore."
+            )
+        if settings.unrecorded_sites == "empty":
+            surveyed |= bare[site_of]
+        fate = "empty" if settings.unrecorded_sites == "empty" else "ignored"
+        remarks.append(f"Sites that it leaves no record are {fate}: {names}.")
+    return records.take(surveyed), found[surveyed]
+
+
+def _ask_if_wide(name: str, heading: str, settings: DataSettings, known: Known) -> None:
+    """Refuse supposed records of which each site has just one, unless an option or a run says that they are records."""
+    if not (settings.layout or settings.record_columns or known.species):
+        raise InputError(
+            f"{name}: there is a column {shown(heading)}, but only one row for each site. Pass --layout wide if the "
+            "species have a column each, or --layout long if these are records."
+        )
+
+
+def _amounts(records: Records, layout: Layout, standard: Standard, settings: DataSettings, codes: Codes) -> np.ndarray:
+    """Return the value of each record, and refuse amounts that the standard does not let one compare or add up."""
+    numbers = compact(record_values(records, layout.value, standard, codes))
+    if not _presences_only(settings):
+        refuse_mixed_units(records, standard, numbers > 0)
+        if settings.repeats == "sum" and standard.overlapping.among(records).any():
+            raise InputError(
+                f"{records.head.name}: there are records of single media, so a sum would count an animal many times. "
+                "Pass --where observationLevel=event, --repeats max or --binarize."
+            )
+    return numbers
 
 
 def _named(records: Records, layout: Layout, standard: Standard, settings: DataSettings, known: Known) -> np.ndarray:
@@ -276,7 +379,7 @@ def _named(records: Records, layout: Layout, standard: Standard, settings: DataS
                 "--layout long if NA is its name. If nothing was found, remove the row and pass "
                 "--unrecorded-sites empty."
             )
-    return ~nameless & ~records.marked(standard.no_species)
+    return ~nameless & ~standard.no_species.among(records)
 
 
 def _refuse_labels(

@@ -27,8 +27,8 @@ def overview(community: Community) -> Lines:
     """Return the lines that say what was read, dropped and assumed."""
     reading = community.reading
     sources = _sources(reading)
-    if (where := reading.settings.where) is not None:
-        sources.append(f"Left out {counted(reading.sites_outside_where, 'site')} by --where {where}.")
+    if reading.sites_outside_where:
+        sources.append(f"Left out {counted(reading.sites_outside_where, 'site')} by --where {reading.settings.where}.")
     lines = _titled("Read", sources + reading.notes())
     lines += [("Sites", listed(community.sites, 5)), ("Species", listed(community.species, 5))]
     lines += _titled("Values", _values(community)) + _titled("Columns", _covariates(community))
@@ -59,7 +59,9 @@ def _sources(reading: Reading) -> list[str]:
         row = "site" if reading.layout_read == "wide" else "species"
         layout = f"a row for each {row}, {_labels(reading.row_label)}"
     lines = [f"{reading.settings.occurrences}: {size}, {layout}"]
-    if reading.settings.sites is not None:
+    if reading.settings.sites == reading.settings.occurrences and reading.layout_read == "long":
+        lines.append(f"Constant within a site, and so the sites table: {listed(reading.site_columns)}.")
+    elif reading.settings.sites is not None:
         lines.append(f"{reading.settings.sites}: the sites table, {_labels(reading.site_label)}")
     return lines
 

@@ -1,8 +1,8 @@
-"""Long records, with a row for each finding of a species, and what the standards for such records add to them."""
+"""Long records, with a row for each finding of a species: read them, choose among them, and describe their sites."""
 
 import dataclasses
 import itertools
-import re
+import math
 import shlex
 from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
@@ -12,69 +12,16 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import pandas as pd
 
-from gjamclust.data.reading.codes import PRESENT, Codes
+from gjamclust.data.reading.codes import Codes
 from gjamclust.errors import InputError
 from gjamclust.tables.cells import label
-from gjamclust.tables.labels import heading_like, listed, shown
+from gjamclust.tables.labels import key_columns, shown
 from gjamclust.tables.reader import Reader
 from gjamclust.tables.table import Table
+from gjamclust.tables.where import Condition, meeting
 
-
-class Mark(NamedTuple):
-    """A kind of record: those with one of these values in the column whose heading is like this one."""
-
-    heading: str = ""
-    values: Collection[str] = ()
-
-
-@dataclass(frozen=True)
-class Standard:
-    """What a standard for records says beyond site, species and value."""
-
-    name: str
-    headings: Sequence[str]
-    """Any of these columns shows that a table follows it."""
-    no_species: Mark = Mark()
-    """Records that show only that their site was surveyed."""
-    unexamined: Mark = Mark()
-    """Records that do not even show that."""
-    overlapping: Mark = Mark()
-    """Records that may be of the same individuals, and so cannot be added up."""
-    unit: str = ""
-    """The column with the unit of each value."""
-
-    def columns(self, header: Sequence[str]) -> list[str]:
-        """Return the columns of a header that bear on what its records mean."""
-        wanted = [self.no_species.heading, self.overlapping.heading, self.unit, "occurrenceStatus"]
-        return [column for heading in wanted if (column := heading_like(heading, header))]
-
-
-EBIRD = Standard(
-    "eBird",
-    ["SAMPLING EVENT IDENTIFIER", "Submission ID"],
-    no_species=Mark("CATEGORY", ["spuh", "slash", "hybrid"]),
-)
-CAMTRAP_DP = Standard(
-    "Camtrap DP",
-    ["deploymentID", "observationType", "observationLevel"],
-    no_species=Mark("observationType", ["human", "vehicle", "blank", "unknown", "unclassified"]),
-    unexamined=Mark("observationType", ["unknown", "unclassified"]),
-    overlapping=Mark("observationLevel", ["media"]),
-)
-DARWIN_CORE = Standard(
-    "Darwin Core",
-    ["eventID", "occurrenceID", "gbifID", "occurrenceStatus", "individualCount", "organismQuantity"],
-    unit="organismQuantityType",
-)
-NO_STANDARD = Standard("", [])
-
-
-def standard_of(header: Sequence[str]) -> Standard:
-    """Return the first standard of which this header has a column."""
-    for standard in (EBIRD, CAMTRAP_DP, DARWIN_CORE):
-        if any(heading_like(heading, header) for heading in standard.headings):
-            return standard
-    return NO_STANDARD
+_BLOCK_CELLS = 1 << 14
+"""Blocks this small stay in the cache, and are read twice as fast as blocks of sixteen times the size."""
 
 
 class Column(NamedTuple):
@@ -91,6 +38,8 @@ class Records:
 
     head: Table
     """The table's first rows, for its name and its way of writing numbers."""
+    key: str
+    """The column of sites. One like plot:year is made of several."""
     columns: dict[str, Column]
     lines: np.ndarray
     """The line of each record in its file, or its row in a table in memory."""
@@ -101,15 +50,21 @@ class Records:
 
     def take(self, mask: np.ndarray) -> Self:
         """Return these records alone, without the cells that only others have."""
+        if mask.all():
+            return self
         columns = {}
         for name, column in self.columns.items():
             codes, used = pd.factorize(column.codes[mask])
             columns[name] = Column(column.cells[used], codes.astype(column.codes.dtype))
         return dataclasses.replace(self, columns=columns, lines=self.lines[mask])
 
+    def _line(self, record: int) -> str:
+        """Return a record's line in words."""
+        return f"{'line' if self.from_file else 'row'} {self.lines[record]}"
+
     def place(self, record: int, column: str) -> str:
         """Return where a cell stands, to begin a message."""
-        return f"{self.head.name}, {'line' if self.from_file else 'row'} {self.lines[record]}, column {shown(column)}"
+        return f"{self.head.name}, {self._line(record)}, column {shown(column)}"
 
     def distinct(self, column: str) -> Table:
         """Return a table of a column's distinct cells. Its messages name the first record that has the cell."""
@@ -126,55 +81,97 @@ class Records:
     def numbered(self, column: str, blanks: Collection[str] = ("",)) -> tuple[list[str], np.ndarray]:
         """Return a column's distinct labels, and the position of each record's among them, or -1 for a blank."""
         cells, codes = self.columns[column]
-        index: dict[str, int] = {}
-        places = [-1 if name in blanks else index.setdefault(name, len(index)) for name in map(label, cells.tolist())]
-        return list(index), np.array(places, np.int32)[codes]
-
-    def marked(self, mark: Mark) -> np.ndarray:
-        """Return a mask of the records of this kind."""
-        if not (column := heading_like(mark.heading, self.columns)):
-            return np.zeros(len(self), bool)
-        texts = self.distinct(column).texts(column)
-        return np.array([text.casefold() in mark.values for text in texts])[self.columns[column].codes]
+        names, places = _numbered(list(map(label, cells.tolist())), blanks)
+        return names, places[codes]
 
     def numbers(self, column: str, codes: Codes, remedy: str = "") -> np.ndarray:
         """Return a column as numbers, with NaN for the missing."""
         return codes.into(self.distinct(column)).numbers(column, remedy)[self.columns[column].codes]
 
-    def site_table(self, sites: Sequence[str], site_of: np.ndarray, heading: str, apart: Collection[str]) -> Table:
-        """Return a row for each site, with the columns that never vary within a site, but for those `apart`."""
-        first = np.empty(len(sites), np.intp)
-        first[site_of[::-1]] = np.arange(len(self))[::-1]
+    def meeting(self, condition: Condition, date_order: str | None) -> np.ndarray:
+        """Return a mask of the records that meet a condition of --where."""
+        return meeting(self.distinct(condition.column), condition, date_order)[self.columns[condition.column].codes]
+
+    def by_site(self, column: str, site_of: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return each site's first record with a value in this column, and a mask of the records with another value.
+
+        `site_of` numbers the site of each record. A site whose cells are all blank gets one of its records.
+        """
+        level = _numbered(self.distinct(column).levels(column), ("",))[1][self.columns[column].codes]
+        filled = level >= 0
+        first = np.empty(site_of.max() + 1, np.int32)
+        for rows in (np.flatnonzero(~filled), np.flatnonzero(filled)[::-1]):  # The last to be written stays.
+            first[site_of[rows]] = rows
+        return first, filled & (level != level[first][site_of])
+
+    def site_table(self, apart: Collection[str], required: Collection[str]) -> Table:
+        """Return a row for each site, with the columns that never vary within a site, but for those `apart`.
+
+        A column that is `required` and varies is refused. A blank contradicts nothing.
+        """
+        sites, site_of = self.numbered(self.key)
         constant = {}
-        for name in self.columns:
-            if name and name not in apart:
-                same = pd.factorize(np.array(self.distinct(name).levels(name), object))[0].astype(np.int32)
-                cells, codes = self.columns[name]
-                if np.array_equal(same[codes], same[codes[first]][site_of]):
-                    constant[name] = cells[codes[first]]
+        for name, (cells, codes) in self.columns.items():
+            if name in (self.key, "") or (name in apart and name not in required):
+                continue
+            first, differing = self.by_site(name, site_of)
+            if not differing.any():
+                constant[name] = cells[codes[first]]
+            elif name in required:
+                other = int(differing.argmax())
+                raise self._varying(name, sites[site_of[other]], int(first[site_of[other]]), other)
         cells = np.array(list(constant.values()), object).reshape(len(constant), len(sites)).T
-        return dataclasses.replace(self.head, heading=heading, labels=sites, columns=tuple(constant), cells=cells)
+        return dataclasses.replace(self.head, heading=self.key, labels=sites, columns=tuple(constant), cells=cells)
+
+    def _varying(self, column: str, site: str, one: int, other: int) -> InputError:
+        """Return the refusal of a column in which these two records of a site differ."""
+        cells, codes = self.columns[column]
+        both = " but ".join(f"{shown(label(cells[codes[row]]))} in {self._line(row)}" for row in (one, other))
+        return InputError(
+            f"{self.head.name}: {shown(column)} varies within the site {shown(site)}, where it is {both}. Correct it, "
+            f"or choose records by --where. If these are two sites, name them by {shlex.quote(f'{self.key}:{column}')} "
+            "in --label-column or --record-columns."
+        )
 
 
-def read_records(reader: Reader, site: str, needed: Collection[str]) -> Records:
-    """Read the column `site`, those that are `needed`, and all others that may be constant within each site."""
-    header = reader.header
-    times = Counter(header)
-    for name in (site, *needed):
-        if times[name] > 1:
-            raise InputError(f"{reader.head.name}: several columns are named {shown(name)}. Give each its own name.")
-    readers = {
-        name: _ColumnReader(position) for position, name in enumerate(header) if name == site or times[name] == 1
-    }
+def _numbered(names: Sequence[str], blanks: Collection[str]) -> tuple[list[str], np.ndarray]:
+    """Return each name once, and the position of each among these, or -1 for one of the `blanks`."""
+    index: dict[str, int] = {}
+    places = [-1 if name in blanks else index.setdefault(name, len(index)) for name in names]
+    return list(index), np.array(places, np.int32)
+
+
+def read_records(reader: Reader, key: str, needed: Collection[str]) -> Records:
+    """Read the columns of the site `key`, those that are `needed`, and all others that may be constant in a site."""
+    parts = key_columns(key, reader.header)
+    needed = {*parts, *needed}
+    times = Counter(reader.header)
+    if twice := [name for name in times if name in needed and times[name] > 1]:
+        raise InputError(f"{reader.head.name}: several columns are named {shown(twice[0])}. Give each its own name.")
+    readers = {name: _ColumnReader(position) for position, name in enumerate(reader.header) if times[name] == 1}
     lines: list[np.ndarray] = []
-    for block in reader.blocks():
+    for block in reader.blocks(max(_BLOCK_CELLS // len(reader.header), 256)):
         for column in readers.values():
             column.add(block.first if column.position == 0 else block.cells[:, column.position - 1].tolist())
         lines.append(np.array(block.lines, np.int32))
-        sites = len(readers[site].index)
-        readers = {name: column for name, column in readers.items() if name in needed or len(column.index) <= sites}
+        most = math.prod(len(readers[part].index) for part in parts) + 1  # A cell for each site, and the blank.
+        readers = {name: column for name, column in readers.items() if name in needed or len(column.index) <= most}
     columns = {name: readers.pop(name).column() for name in list(readers)}
-    return Records(reader.head, columns, np.concatenate(lines), reader.from_file)
+    if len(parts) > 1:
+        columns[key] = _joined_column(reader.head, key, {part: columns[part] for part in parts})
+    return Records(reader.head, key, columns, np.concatenate(lines), reader.from_file)
+
+
+def _joined_column(head: Table, key: str, parts: dict[str, Column]) -> Column:
+    """Return the column of the sites that several columns name together, labelled as in any other table."""
+    joined = np.zeros(1, np.int64)
+    for cells, codes in parts.values():
+        joined = pd.factorize(joined * len(cells) + codes)[0]
+    one_of_each = np.empty(joined.max() + 1, np.intp)
+    one_of_each[joined] = np.arange(len(joined))
+    rows = np.column_stack([cells[codes[one_of_each]] for cells, codes in parts.values()])
+    sites = dataclasses.replace(head, heading="", labels=[""] * len(rows), columns=tuple(parts), cells=rows)
+    return Column(np.array(sites.keyed_by(key).labels, object), joined.astype(np.int32))
 
 
 class _ColumnReader:
@@ -187,83 +184,12 @@ class _ColumnReader:
 
     def add(self, cells: list[Any]) -> None:
         """Append the cells of the next block."""
-        codes = np.fromiter(map(self.index.__getitem__, cells), np.int32, len(cells))
+        try:
+            codes = np.fromiter(map(self.index.__getitem__, cells), np.int32, len(cells))
+        except TypeError:  # A DataFrame may hold lists, which are no keys.
+            codes = np.array([self.index[label(cell)] for cell in cells])
         self._codes.append(codes.astype(np.min_scalar_type(len(self.index))))
 
     def column(self) -> Column:
         """Return the column of all the cells that were added."""
         return Column(np.fromiter(self.index, object, len(self.index)), np.concatenate(self._codes))
-
-
-def record_values(records: Records, column: str | None, standard: Standard, codes: Codes) -> np.ndarray:
-    """Return the value of each record. It is 1 without a column of values, and 0 where the status says absent.
-
-    In the standards a count is optional, so a blank one means present, but not counted.
-    """
-    values = np.ones(len(records))
-    if column is not None:
-        values = records.numbers(column, codes)
-    status = heading_like("occurrenceStatus", records.columns)
-    if status and status != column:
-        values[records.numbers(status, Codes(), " As a status, write present or absent.") == 0] = 0
-    if standard is not NO_STANDARD and column != status and (uncounted := np.isnan(values)).any():
-        values[uncounted] = PRESENT
-        codes.seen.add(PRESENT)
-    return values
-
-
-def refuse_mixed_units(records: Records, standard: Standard, amounts: np.ndarray) -> None:
-    """Refuse values in several units, such as individuals and cover, among the records of the mask `amounts`."""
-    if column := heading_like(standard.unit, records.columns):
-        names, places = records.numbered(column)
-        units = {names[place].casefold() for place in np.unique(places[amounts]).tolist() if place >= 0}
-        if len(units) > 1:
-            raise InputError(
-                f"{records.head.name}: the values are in several units, {listed(sorted(units))}, as {shown(column)} "
-                "says. Keep the records of one, or pass --binarize to fit presences."
-            )
-
-
-def remarks_on_ranks(species: Sequence[str]) -> list[str]:
-    """Return sentences on scientific names that are above the rank of species, or that are of one species."""
-    by_binomial = defaultdict(list)
-    for name in species:
-        by_binomial[" ".join(name.split()[:2])].append(name)
-    remarks = []
-    higher = [name for name in species if re.fullmatch(r"[A-Z][a-z]+( spp?\.?)?", name)]
-    if 0 < 2 * len(higher) < len(species):
-        remarks.append(
-            f"These seem to be above the rank of species, and are fitted as if they were species: {listed(higher)}."
-        )
-    if split := [name for names in by_binomial.values() if len(names) > 1 for name in names]:
-        remarks.append(f"These share their first two words, and are fitted as different species: {listed(split)}.")
-    return remarks
-
-
-def refuse_incomplete_lists(sites: Table, where: str | None) -> None:
-    """Refuse eBird's checklists on which not all species were reported, since their zeros would be no absences."""
-    for heading in ("ALL SPECIES REPORTED", "All Obs Reported"):
-        if (column := heading_like(heading, sites.columns)) and (incomplete := sites.numbers(column) == 0).any():
-            complete = sites.texts(column)[int(incomplete.argmin())] if not incomplete.all() else "1"
-            condition = " & ".join(filter(None, [where, f"{column}={complete}"]))
-            raise InputError(
-                f"{sites.name}: {incomplete.sum():,} checklists are incomplete, so a species that they lack may have "
-                f"been there: {listed(sites.take(incomplete).labels, 3)}. Pass --where {shlex.quote(condition)}."
-            )
-
-
-def shared_lists(sites: Table) -> list[list[int]]:
-    """Return the rows of each set of eBird's checklists that a party shared, the one with the lowest number first."""
-    parties = defaultdict(list)
-    if column := heading_like("GROUP IDENTIFIER", sites.columns):
-        for row, party in enumerate(sites.texts(column)):
-            if party:
-                parties[party].append(row)
-    numbers = [(len(name), name) for name in sites.labels]
-    return [sorted(rows, key=numbers.__getitem__) for rows in parties.values() if len(rows) > 1]
-
-
-def parent_events(sites: Table) -> set[str]:
-    """Return the events of Darwin Core that hold other events, and so are no sites."""
-    column = heading_like("parentEventID", sites.columns)
-    return set(sites.texts(column)) if column else set()

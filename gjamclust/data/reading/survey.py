@@ -15,7 +15,7 @@ from gjamclust.data.reading.grouping import column_names, named_levels
 from gjamclust.data.reading.layout import Known, open_table
 from gjamclust.data.reading.levels import asked_structure, place_fitted
 from gjamclust.data.reading.occurrences import LABEL_ADVICE, Occurrences, read_occurrences
-from gjamclust.data.reading.records import parent_events, refuse_incomplete_lists, shared_lists
+from gjamclust.data.reading.standards import EBIRD_LISTS, parent_events, refuse_incomplete_lists, shared_lists
 from gjamclust.data.responses import Percent, Presence, ResponseTypes
 from gjamclust.data.sites import Sites
 from gjamclust.data.terms import check_design
@@ -24,7 +24,19 @@ from gjamclust.errors import InputError
 from gjamclust.formula.formula import Formula, covariates_of
 from gjamclust.formula.syntax import names_in, split_groups
 from gjamclust.settings.data import DataSettings
-from gjamclust.tables.labels import find, listed, names_labels, natural_key, positions, shown, suggestion
+from gjamclust.tables.labels import (
+    find,
+    find_key,
+    heading_like,
+    key_columns,
+    key_parts,
+    listed,
+    names_labels,
+    natural_key,
+    positions,
+    shown,
+    suggestion,
+)
 from gjamclust.tables.reader import Clues, label_column, labelled_by
 from gjamclust.tables.table import Table
 from gjamclust.tables.where import conditions, matching
@@ -40,7 +52,7 @@ class Survey:
 
     occurrences: Occurrences
     sites: Table
-    """A row for each site of the occurrences, in their order. Without a sites table it has no columns."""
+    """A row for each site of the occurrences, in their order. It may have no columns."""
     chosen: np.ndarray
     """The mask of the sites that meet --where."""
     ignored_rows: int = 0
@@ -57,25 +69,22 @@ def read_survey(settings: DataSettings, known: Known | None = None) -> Survey:
     if settings.occurrences is None:
         raise InputError("No occurrences are given. Name the table, or set occurrences in the config file.")
     table, sites = _read_tables(settings, known or Known())
-    if sites is None:
-        if settings.where is not None:
-            raise InputError("--where chooses rows of the sites table. Pass --sites too.")
-        bare = Table(table.name, "site", table.sites, (), np.empty((len(table.sites), 0)))
-        return _as_checklists(Survey(table, bare, np.ones(len(bare), bool)), table.others or bare, None)
+    recorded = len(table.sites)
     if not (table.labelled and sites.labelled):
         table, sites = _paired_in_order(table, sites)
     joined = sites.rows_for(table.sites, f"sites of {table.name}")
-    recorded = len(joined)
     if table.implied_zeros and recorded < len(sites) and settings.unrecorded_sites != "ignore":
         table = _with_empty_sites(table, sites, settings)
         joined = sites.rows_for(table.sites, "sites")
-    chosen = matching(joined, settings.where, settings.date_order)
+    if settings.sites is None and not joined.columns and len(conditions(settings.where)) > len(table.selected_by):
+        raise InputError("--where chooses rows of the sites table. Pass --sites too.")
+    chosen = matching(joined, settings.where, settings.date_order, table.selected_by)
     survey = Survey(table, joined, chosen, len(sites) - len(joined), len(joined) - recorded)
-    return _as_checklists(survey, joined, settings.where)
+    return _as_checklists(survey, settings.where)
 
 
-def _read_tables(settings: DataSettings, known: Known) -> tuple[Occurrences, Table | None]:
-    """Return the occurrences, and the sites table or None.
+def _read_tables(settings: DataSettings, known: Known) -> tuple[Occurrences, Table]:
+    """Return the occurrences and the sites table, with the columns of the sites that stand among the occurrences.
 
     Each helps to read the other: the sites' labels show the layout, and the occurrences' the column to join by.
     """
@@ -83,14 +92,14 @@ def _read_tables(settings: DataSettings, known: Known) -> tuple[Occurrences, Tab
     reader = open_table(settings.occurrences, "occurrences", settings, known)
     if beside is None and reader.holds_sites:
         beside = open_table(settings.occurrences, "sites", settings, known)
-    _refuse_unknown_label(settings.label_column, [*reader.header, *(beside.header if beside else ())])
-    known = _with_named_columns(known, settings, (beside or reader).header)
+    headers = [reader.header, *([beside.header] if beside else [])]
+    _refuse_unknown_label(settings.label_column, headers)
+    known = dataclasses.replace(known, per_site=known.named)
+    for header in headers:
+        known = _with_named_columns(known, settings, header)
     if beside is None:
         table = read_occurrences(reader, settings, known)
-        describes_sites = (
-            settings.species_columns or known.fitted.species_columns or set(known.named) & set(table.layout.others)
-        )
-        return table, table.others if describes_sites and table.layout.kind == "wide" else None
+        return table, _own_sites(table, settings, known)
 
     sites = dataclasses.replace(beside.whole(), advice=LABEL_ADVICE if beside.head.labelled else "")
     asked = settings.label_column or known.fitted.label_column
@@ -100,43 +109,76 @@ def _read_tables(settings: DataSettings, known: Known) -> tuple[Occurrences, Tab
     keyed = sites.keyed_by(label_column(sites, clues))
     known = dataclasses.replace(known, sites=set(keyed.labels if keyed.labelled else ()), site_columns=keyed.columns)
     table = read_occurrences(reader, settings, known)
-    partner = None if table.layout.kind == "transposed" else table.layout.key
-    labels = table.sites if table.labelled else ()
-    clues = dataclasses.replace(clues, partner=partner, labels=labels, numbers_will_do=not partner)
-    sites = labelled_by(sites, label_column(sites, clues))
+    sites = _labelled_like(sites, table, clues)
     if table.layout.others and set(table.species) <= set(sites.columns):  # The one table was given twice.
         sites = sites.without(set(table.species))
+    if (own := table.others) is not None and own.labelled and sites.labelled:
+        wanted = own.columns if known.species else {*known.named, *key_columns(own.heading, own.columns)}
+        sites = sites.beside(own, wanted)
     return table, sites
 
 
-def _refuse_unknown_label(name: str | None, headers: Sequence[str]) -> None:
-    """Refuse a --label-column that is in none of the tables."""
-    if name not in (None, "none") and not find(name, headers):
+def _own_sites(table: Occurrences, settings: DataSettings, known: Known) -> Table:
+    """Return the sites table that the occurrences themselves hold, which may have no columns."""
+    own = table.others
+    if own is not None and own.columns:
+        told = settings.species_columns or known.fitted.species_columns or set(known.named).intersection(own.columns)
+        if told or table.layout.kind == "long" or key_columns(own.heading, own.columns):
+            return own
+    return Table(table.name, "site", table.sites, (), np.empty((len(table.sites), 0)))
+
+
+def _labelled_like(sites: Table, table: Occurrences, clues: Clues) -> Table:
+    """Return the sites table labelled as the occurrences are.
+
+    If several columns name a site, as plot:year, the sites table may have only some: a row then serves all its visits.
+    """
+    own = table.others
+    if own is not None and len(parts := key_columns(own.heading, own.columns)) > 1:
+        shared = [part for part in parts if find(part, sites.header)]
+        key = find_key(":".join(shared), sites.header) if shared else None
+        if shared == parts:
+            return labelled_by(sites, key)
+        if key and len(set(names := list(filter(None, sites.keyed_by(key).labels)))) == len(names):
+            rows = labelled_by(sites, key).rows_for(own.keyed_by(":".join(shared)).labels, f"sites of {table.name}")
+            return dataclasses.replace(rows, heading=own.heading, labels=own.labels)
+    partner = None if table.layout.kind == "transposed" else table.layout.key
+    labels = table.sites if table.labelled else ()
+    clues = dataclasses.replace(clues, partner=partner, labels=labels, numbers_will_do=not partner)
+    return labelled_by(sites, label_column(sites, clues))
+
+
+def _refuse_unknown_label(name: str | None, headers: Sequence[Sequence[str]]) -> None:
+    """Refuse a --label-column that none of these headers has."""
+    if name not in (None, "none") and not any(find_key(name, header) for header in headers):
+        columns = [column for header in headers for column in header if column]
+        lacking = [part for part in key_parts(name) if not find(part, columns)]
         raise InputError(
-            f"--label-column is {shown(name)}, but no table has such a column.{suggestion([name], headers)} "
-            f"The columns are: {listed(headers, 30)}."
+            f"--label-column is {shown(name)}, but no table has such a column.{suggestion(lacking, columns)} "
+            f"The columns are: {listed(columns, 30)}."
         )
 
 
 def _with_named_columns(known: Known, settings: DataSettings, header: Sequence[str]) -> Known:
-    """Add the columns that the formula or an option names, which are never species."""
+    """Return what is known, with the columns of this header that the formula or an option names."""
     formula, groups = split_groups(settings.formula or "1")
     levels = named_levels([*(term.level for term in groups), settings.site_groups or ""], header)
     names = [settings.time, *column_names(settings.coordinates or "", header)]
     names += [column for name, columns in levels.items() if name != "none" for column in columns]
-    names += [column for column, _, _ in conditions(settings.where) if not names_labels(column)]
     if settings.effort != "total":
         names.append(settings.effort)
-    covariates = names_in(formula, header)
-    named = {*known.named, *covariates, *(found for name in names if name and (found := find(name, header)))}
-    return dataclasses.replace(known, named=named, covariates=covariates)
+    covariates = {*known.covariates, *names_in(formula, header)}
+    per_site = {*known.per_site, *covariates, *(found for name in names if name and (found := find(name, header)))}
+    choosing = [find(column, header) for column, _, _ in conditions(settings.where) if not names_labels(column)]
+    named = {*known.named, *per_site, *filter(None, choosing)}
+    return dataclasses.replace(known, named=named, covariates=covariates, per_site=per_site)
 
 
-def _as_checklists(survey: Survey, described: Table, where: str | None) -> Survey:
-    """Refuse eBird's incomplete checklists, and make one site of those that a party shared.
-
-    `described` has a row for each site. Without eBird's columns there, the survey stays as it is.
-    """
+def _as_checklists(survey: Survey, where: str | None) -> Survey:
+    """Refuse eBird's incomplete checklists, and make one site of those that a party shared. Other surveys stay."""
+    described, own = survey.sites, survey.occurrences.others
+    if own is not None and survey.occurrences.layout.kind == "long":
+        described = described.beside(own, [name for name in own.columns if heading_like(name, EBIRD_LISTS)])
     rows = np.flatnonzero(survey.chosen)
     lists = described.take(rows)
     refuse_incomplete_lists(lists, where)
@@ -182,7 +224,9 @@ def _paired_in_order(table: Occurrences, sites: Table) -> tuple[Occurrences, Tab
 
 def _with_empty_sites(table: Occurrences, sites: Table, settings: DataSettings) -> Occurrences:
     """Return the occurrences with zeros for the chosen sites that have no record, or ask what those sites are."""
-    unrecorded = (positions(sites.labels, table.sites) < 0) & matching(sites, settings.where, settings.date_order)
+    unrecorded = (positions(sites.labels, table.sites) < 0) & matching(
+        sites, settings.where, settings.date_order, table.selected_by
+    )
     names = sorted(set(sites.take(unrecorded).labels) - parent_events(sites), key=natural_key)
     if not names:
         return table

@@ -15,6 +15,7 @@ from gjamclust.data.responses import TYPES, ResponseTypes
 from gjamclust.errors import InputError
 from gjamclust.settings.data import WRITTEN_RESPONSES
 from gjamclust.tables.reader import read_keyed
+from gjamclust.wording import counted
 
 MAX_CLASSES = 30
 _TYPES = ", ".join(WRITTEN_RESPONSES)
@@ -71,6 +72,12 @@ def check_values(table: Occurrences, responses: Sequence[str], fitted: bool = Fa
             remedy += f", or pass --response {' or '.join(suitable)}"
         if kind.binary and value > 0:
             remedy += ", or --binarize to keep only presences"
+        if kind.counted and 0 < value < kind.highest:
+            cells = sum(int((block > np.floor(block)).sum()) for _, block in row_blocks(table.values))
+            remedy = (
+                f"The table has {counted(cells, 'such value')}, as half hits or means give. Pass --response abundance "
+                "to fit them as they are, or --binarize to fit presences, or round them in the table"
+            )
     raise InputError(
         f"{table.place(row, column)}: the value is {value:.10g}, but the response '{kind.name}' must be "
         f"{kind.allowed}. {remedy}."

@@ -332,3 +332,18 @@ def test_mothurs_third_column_is_no_species(save, count):
 def test_a_question_leaves_out_the_columns_that_options_name():
     with pytest.raises(InputError, match="no species: 'Year'. "):
         load(COUNTS.assign(Effort=3, Year=2031), effort="Effort")
+
+
+@pytest.mark.parametrize("heading", ["sample-id", "#SampleID", "id"])
+def test_qiime_metadata_may_have_comments_short_rows_and_terms_for_missing(save, heading):
+    rows = [f"{plot}\t{depth}\t{1 + row % 2}" for row, (plot, depth) in enumerate(SITES.depth.items())]
+    rows[2:4] = ["P3\tnot collected\t1\tlost", "# taken in the rain", "P4"]
+    declared = ["#q2:missing\tINSDC:missing", "#q2:types\tnumeric\tcategorical"]
+    metadata = save("\n".join(["# A study", f"{heading}\tph\tzone\tnote", *declared, *rows]), "metadata.tsv")
+    community = load(save(qiime(ASVS)), metadata, "ph + zone", drop_incomplete_sites=True)
+    assert (community.terms, community.reading.dropped_sites) == (("Intercept", "ph", "zone[2]"), ["P3", "P4"])
+
+
+def test_a_short_row_of_counts_is_never_padded(save):
+    with pytest.raises(InputError, match="line 9: .* has 3 cells"):
+        load(save(COUNTS.rename_axis("sample-id").to_csv(sep="\t")[:-3]))
