@@ -58,6 +58,8 @@ def lacking_species(species: Sequence[str], available: Sequence[str]) -> str:
 def species_table(source: Any, role: str, species: Sequence[str] = ()) -> Table:
     """Read a table about species, labelled by the column that holds these species or else by the first."""
     table = read_keyed(source, role, species, only_these=len(species) > 0)
+    if not len(table):
+        raise InputError(f"{table.name}: no row has a label of its own. A column must hold the species' names.")
     if not table.columns:
         raise InputError(f"{table.name}: there is only one column. The species comes first, then its {role}.")
     return table

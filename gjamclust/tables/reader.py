@@ -328,7 +328,7 @@ def starts_with_values(table: Table) -> bool:
 def labelled_by(table: Table, key: str | None) -> Table:
     """Return the table labelled by the column `key`, and refuse repeated labels. Rows without a label are dropped."""
     table = table.keyed_by(key)
-    table = table.take(np.array([bool(name) for name in table.labels]))
+    table = table.take(np.array([bool(name) for name in table.labels], bool))
     table.refuse_repeats()
     return table
 
@@ -361,5 +361,5 @@ def read_keyed(source: Any, role: str, labels: Collection[str], only_these: bool
         names = [name.replace("_", " ") for name in table.keyed_by(key).labels]
         repeated = {name for name, count in Counter(names).items() if count > 1}
         repeated.difference_update(name.replace("_", " ") for name in labels)
-        table = table.take(np.array([name not in repeated for name in names]))
+        table = table.take(np.array([name not in repeated for name in names], bool))
     return labelled_by(table, key)

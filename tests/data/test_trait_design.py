@@ -53,6 +53,7 @@ def test_a_rare_level_is_named(caplog):
     ("table", "formula", "message"),
     [
         (TABLE, None, "--traits needs --trait-formula.*'mass', 'diet'"),
+        (TABLE.set_axis([""] * 60), "mass", "no row has a label of its own"),
         (TABLE, "mas", "'mass' for 'mas'"),
         (TABLE.assign(name=SPECIES), "name", "60 terms for only 60 species"),
         (TABLE.assign(twice=2 * TABLE["mass"]), "mass + twice", "collinear with 'mass' in the fitted species"),
