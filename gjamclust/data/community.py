@@ -17,6 +17,7 @@ from gjamclust.record import Record
 from gjamclust.settings.config import files_of
 from gjamclust.settings.data import DataSettings
 from gjamclust.tables.labels import listed
+from gjamclust.wording import counted
 
 
 @dataclass(frozen=True)
@@ -73,9 +74,9 @@ class Reading:
             how = {"sum": "their sum", "max": "the largest"}.get(self.settings.repeats or "")
             if self.settings.binarize or self.settings.says(Presence.name):
                 how = "one presence"
-            sentences.append(f"Merged {self.merged_records:,} repeated records, taking {how}.")
+            sentences.append(f"Merged {counted(self.merged_records, 'repeated record')}, taking {how}.")
         if self.nameless_records:
-            sentences.append(f"Took only the site from {self.nameless_records:,} records without a species.")
+            sentences.append(f"Took only the site from {counted(self.nameless_records, 'record')} without a species.")
         sentences += self.remarks
         if self.cover_codes:
             sentences.append("The cover codes r, +, 1, 2m, 2 or 2a, 2b, 3, 4 and 5 are the classes 1 to 9.")

@@ -20,7 +20,7 @@ _VISITS = ("deploymentid", "eventid", "samplingeventidentifier", "submissionid")
 _OF_CAMERAS = re.compile(r"(camera|cameratrap|cam|deployment)(id|name|code|no)?|observationlevel|mediaid|eventstart")
 _SPECIES = re.compile(r"(species|taxon|taxa|spp?|otu|asv|scientific)(id|name|code|label)?|featureid|esp[eè]ces?")
 _VALUE = re.compile(
-    r"(value|count|abundance|individual|read|stem)s?|n|number|cover|biomass|density|presence|present|occurrence"
+    r"(value|count|abundance|individual|read|stem|hit)s?|n|number|cover|biomass|density|presence|present|occurrence"
     r"|individualcount|organismquantity|observationcount"
 )
 _SURVEY = re.compile(

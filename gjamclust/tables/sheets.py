@@ -165,7 +165,10 @@ class Sheet:
 
     def _unnamed(self, column: int) -> InputError:
         """Return the refusal of the column at this position, which has cells but no heading."""
-        return InputError(f"{self.name}: column {column + 1} has no name in the header. Name it or remove it.")
+        return InputError(
+            f"{self.name}: column {column + 1} has no name in the header. Name it or remove it. "
+            "If the table has no header, pass --headerless."
+        )
 
     def _watch(self, text: str) -> None:
         """Refuse cells, one to a line, that would have changed a number if they had stood among the first."""

@@ -13,6 +13,7 @@ import numpy as np
 
 from gjamclust.data.reading.codes import ANSWERS, Codes
 from gjamclust.data.reading.grouping import column_names
+from gjamclust.data.reading.standards import NO_STANDARD, standard_of
 from gjamclust.errors import InputError
 from gjamclust.settings.data import DataSettings
 from gjamclust.tables.cells import MISSING, NotANumber, Notation, label
@@ -396,7 +397,7 @@ def _records(head: Table, settings: DataSettings, known: Known) -> Layout:
     species = _species_of_records(head.without(of_key), known)
     rest = [name for name in header if name != species]
     other_layouts = ""
-    if len(header) > 3:
+    if len(header) > 3 and standard_of(header) is NO_STANDARD:
         other_layouts = " If there is a row for each site, pass --layout wide; for each species, --layout transposed."
     if head.heading in rest and find_key(settings.label_column or "", [head.heading, *of_key]):
         sites = [head.heading]

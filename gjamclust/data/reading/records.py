@@ -115,11 +115,11 @@ class Records:
             if name in (self.key, "") or (name in apart and name not in required):
                 continue
             first, differing = self.by_site(name, site_of)
-            if not differing.any():
-                constant[name] = cells[codes[first]]
-            elif name in required:
+            if name in required and differing.any():
                 other = int(differing.argmax())
                 raise self._varying(name, sites[site_of[other]], int(first[site_of[other]]), other)
+            if name in required or (not differing.any() and any(map(label, cells))):
+                constant[name] = cells[codes[first]]
         cells = np.array(list(constant.values()), object).reshape(len(constant), len(sites)).T
         return dataclasses.replace(self.head, heading=self.key, labels=sites, columns=tuple(constant), cells=cells)
 
