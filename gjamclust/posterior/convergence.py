@@ -15,6 +15,7 @@ from typing import Any
 
 import numpy as np
 
+from gjamclust.models.factor_count import MOST_CHOSEN
 from gjamclust.posterior.associations import factor_use
 from gjamclust.posterior.draws import Draws, last_half
 from gjamclust.posterior.quantities import Quantities
@@ -176,17 +177,13 @@ def _partition(draws: Draws, titles: list[str], awaited: bool) -> dict[str, Any]
     return {"shortfall": (rhat - 1) / (MATES_RHAT - 1), "awaited": awaited, "quantities": titles, "mates_rhat": rhat}
 
 
-def asks_for_partition(settings: Record) -> bool:
-    """Return whether a model's stored settings ask about the mixture's clusters, by exact ties or a stated belief."""
-    return settings.get("scatter") == 0 or settings.get("clusters") is not None
-
-
 @dataclass(frozen=True, eq=False)
 class Judge:
     """The rule as it applies to one run, with the means to diagnose it. The last three are those of `diagnose`."""
 
     quantities: Sequence[Quantities]
-    awaits_partition: bool = False
+    model: Record = field(default_factory=dict)
+    """The `settings` and the `factor_choice` of the run's sampler, if it has factors."""
     discarded: int = 0
     """How many of each chain's first stored draws the draws that are judged leave out."""
     jobs: int = 1
@@ -220,11 +217,19 @@ class Judge:
         partition = factors = None
         if "cluster" in draws:
             titles = [group.title for group in self.quantities if group.variable in PARTITION_VARIABLES]
-            partition = _partition(draws, titles, self.awaits_partition)
+            partition = _partition(draws, titles, self._awaits_partition)
         if "loadings" in draws and length:
             factors = factor_use(draws)
+            if self.model.get("factor_choice") == "chosen" and draws["loadings"].shape[3] < MOST_CHOSEN:
+                factors["too_few"] = False  # The pilot had more, and found no use for them.
         found = shortfall, groups, names[:_NAMED_SPECIES], values, partition, factors
         return Convergence(self.discarded + length, *found, changed, self.discarded)
+
+    @property
+    def _awaits_partition(self) -> bool:
+        """Whether the model asks about the mixture's clusters, by exact ties or by a stated belief."""
+        settings = self.model.get("settings", {})
+        return settings.get("scatter") == 0 or settings.get("clusters") is not None
 
     def _diagnose(self, draws: Draws, group: Quantities) -> np.ndarray:
         from gjamclust.posterior.diagnostics import diagnose

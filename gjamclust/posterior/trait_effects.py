@@ -39,6 +39,8 @@ _FIRST_ROUNDS = 30
 _LATER_ROUNDS = 2
 _MEAN_VARIANCE = 1e8
 """The reported intercept of a continuous response can be any number of standard deviations, so mu's prior is flat."""
+_NO_SIGNAL = 0.5
+"""The prior probability that the signal is 0, also for a run that was sampled without that possibility."""
 _ALL_SLOPES = "(all slopes)"
 
 
@@ -123,7 +125,7 @@ def _regressions(
     terms = to_whitened.shape[1]
     data = trait_prior.lay_out(community, new)
     traits = 1 + data.candidates.shape[1]
-    constants = constants._replace(mean_variance=_MEAN_VARIANCE)
+    constants = constants._replace(mean_variance=_MEAN_VARIANCE, no_signal=_NO_SIGNAL)
     chains = trace.shape[0]
     block_size = max(MOST_VALUES // (10 * species * max(terms, traits)), 1)
     for chain in range(chains):

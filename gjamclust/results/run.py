@@ -24,7 +24,7 @@ from gjamclust.wording import counted, resume_command, warn
 Model = TypeVar("Model", bound=Sampler)
 Warn = Literal["now", "on use", "never"]
 """When a result says that it has not converged. One that is unfinished waits for the first use of its draws."""
-_NO_TABLE = ("None", "Path", "Self", "Plot", "Summary")
+_NO_TABLE = ("None", "Path", "Self", "Plot", "Summary", "RunSummary")
 """What the methods that write, draw or describe return."""
 
 

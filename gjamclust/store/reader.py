@@ -19,7 +19,7 @@ import numpy as np
 
 from gjamclust.errors import GjamclustError, InputError
 from gjamclust.models.sampler import State
-from gjamclust.posterior.convergence import SIGNAL, Convergence, Judge, asks_for_partition
+from gjamclust.posterior.convergence import SIGNAL, Convergence, Judge
 from gjamclust.posterior.draws import Draws, VariableDraws
 from gjamclust.posterior.quantities import Quantities, stored_quantities
 from gjamclust.record import Record
@@ -245,11 +245,15 @@ class Store:
 
     def judge(self, jobs: int = 1, poll: Callable[[], None] = lambda: None, folder: Path | None = None) -> Judge:
         """Return the convergence rule of this run, which is to assess its `posterior`."""
-        return Judge(self.quantities, self._awaits_partition, self.plan.discard, jobs, poll, folder)
+        return Judge(self.quantities, self._factor_settings, self.plan.discard, jobs, poll, folder)
 
     @functools.cached_property
-    def _awaits_partition(self) -> bool:
-        return "cluster" in self.header["variables"] and asks_for_partition(self.record("model")["settings"])
+    def _factor_settings(self) -> Record:
+        """The entries of a factor model's record that the convergence rule depends on."""
+        if "loadings" not in self.header["variables"]:
+            return {}
+        model = self.record("model")
+        return {name: model[name] for name in ("settings", "factor_choice")}
 
     def posterior(self) -> Draws:
         """Return the draws as they are judged and reported: without those discarded, and with the derived signal."""

@@ -7,7 +7,7 @@ from scipy.signal import lfilter
 
 from gjamclust.models.sampler import Variable
 from gjamclust.posterior import diagnostics
-from gjamclust.posterior.convergence import Judge, asks_for_partition, assess
+from gjamclust.posterior.convergence import Judge, assess
 from gjamclust.posterior.diagnostics import diagnose
 from gjamclust.posterior.quantities import chosen_pairs, diagnosis, quantities_of, stored_quantities
 
@@ -125,11 +125,14 @@ def scalars(*names):
     return quantities_of(dict.fromkeys(names, ()), {}, loose=names)
 
 
-@pytest.mark.parametrize("awaited", [False, True])
-def test_the_partition_is_judged_by_its_mates_alone_and_waited_for_only_if_asked(awaited):
+@pytest.mark.parametrize(
+    ("scatter", "clusters", "awaited"),
+    [(0.0, None, True), ("learn", 16, True), ("learn", None, False), (0.1, None, False)],
+)
+def test_the_partition_is_judged_by_its_mates_alone_and_waited_for_only_if_asked(scatter, clusters, awaited):
     draws = {"x": wandering((4, 300), 0.0), "n_clusters": wandering((4, 300), 0.999)}
     draws |= {"scatter": wandering((4, 300), 0.999), "cluster": np.tile(np.arange(12) // 4, (4, 300, 1))}
-    judge = Judge(scalars("x", "n_clusters", "scatter"), awaited)
+    judge = Judge(scalars("x", "n_clusters", "scatter"), {"settings": {"scatter": scatter, "clusters": clusters}})
     found = judge.assess(draws)
     assert found.sound and found.partition_converged and not found.failing
     assert found.groups["scatter"]["ess_bulk"]["worst"] < 20
@@ -138,10 +141,14 @@ def test_the_partition_is_judged_by_its_mates_alone_and_waited_for_only_if_asked
     assert found.converged and not found.partition_converged and found.sound != awaited
 
 
-def test_ties_and_a_stated_belief_ask_for_the_partition():
-    given = [(0.0, None), ("learn", 16.0), ("learn", None), (0.1, None)]
-    asked = [asks_for_partition({"scatter": scatter, "clusters": clusters}) for scatter, clusters in given]
-    assert asked == [True, True, False, False]
+@pytest.mark.parametrize(
+    ("choice", "factors", "too_few"), [("given", 2, True), ("chosen", 2, False), ("chosen", 25, True)]
+)
+def test_factors_that_a_pilot_chose_are_too_few_only_at_its_cap(choice, factors, too_few):
+    loadings = np.random.default_rng(0).normal(
+        0.6 * np.eye(factors).repeat(2, axis=0), 0.01, (1, 20, 2 * factors, factors)
+    )
+    assert Judge([], {"factor_choice": choice}).assess({"loadings": loadings}).too_few_factors == too_few
 
 
 def test_chains_that_take_a_step_changed_state_but_one_that_stays_apart_did_not():

@@ -183,7 +183,7 @@ def test_the_number_of_guilds_is_chosen_capped_or_given():
     assert found.path["cohesion"][[1, 5]].tolist() == pytest.approx([5**-0.5, 1], abs=0.01)
     assert estimate(draws, most=3).n_groups == 3 and estimate(draws, count=2).n_groups == 2
     assert estimate(draws, count=5).labels.tolist() == found.labels.tolist()
-    with pytest.raises(InputError, match="--guilds is 16, but a guild needs two species, and only 30 of the 30"):
+    with pytest.raises(InputError, match="--guilds is 16, but a guild needs two species, and 30 can .* allows 15"):
         estimate(draws, count=16)
 
 

@@ -8,9 +8,12 @@ import pytest
 
 import gjamclust as gc
 from gjamclust.cli.main import main
+from gjamclust.models.probit import CONSTANTS
 from gjamclust.posterior.clusters.search import adjusted_rand
 from gjamclust.posterior.diagnostics import diagnose
 from gjamclust.posterior.quantities import Quantities
+from gjamclust.posterior.trait_effects import TraitRegression
+from gjamclust.simulation.community import simulate_community
 from gjamclust.store.reader import Store
 
 SHORT = {"formula": "x1 + x2", "chains": 1, "warmup": 200, "draws": 100, "thin": 1, "seed": 1, "jobs": 1}
@@ -72,7 +75,7 @@ def test_the_table_the_trace_and_the_verdict_have_one_signal_also_after_resuming
 
 def test_discarded_draws_are_in_no_result_but_can_be_taken_back(tmp_path):
     truth = gc.simulate(80, 6, plots=10, seed=1)
-    whole = gc.fit(truth.occurrences, truth.sites, model="lvm", out=tmp_path / "run.h5", **SHORT)
+    whole = gc.fit(truth.occurrences, truth.sites, model="lvm", factors=2, out=tmp_path / "run.h5", **SHORT)
     beta, predicted = whole.draws["beta"][:], whole.predict()
     kept = whole.draws.effects.full
     assert main(["resume", str(whole.path), "--discard", "60"]) == 0
@@ -107,3 +110,13 @@ def test_the_verdict_on_chains_that_changed_state_offers_to_discard(survey, monk
     assert "the chains changed state in: coefficients (sp4, x1)" in fit.verdict and "too few" not in fit.verdict
     assert fit.verdict.endswith("gjamclust.resume(fit, discard=500)")
     assert gc.resume(fit, discard=500).diagnostics.groups["coefficients"]["rhat"]["worst"] < 1.05
+
+
+@pytest.mark.parametrize(("signal", "least", "most"), [(0.0, 0.0, 0.08), (0.6, 0.45, 0.75)])
+def test_a_signal_can_be_0_also_in_a_run_that_was_sampled_without_that_possibility(signal, least, most):
+    means = []
+    for seed in range(10):
+        community, truth = simulate_community(sites=30, species=40, covariates=4, phylo_signal=signal, seed=seed)
+        draws = {"beta": np.tile(truth.beta, (1, 100, 1, 1))}
+        means.append(TraitRegression.of(community, draws, CONSTANTS._replace(no_signal=0.0), seed).signals.mean())
+    assert least <= np.mean(means) < most

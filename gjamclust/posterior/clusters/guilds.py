@@ -70,8 +70,8 @@ class Guilds(Grouping):
         associated = np.flatnonzero(vectors.associated)
         if count and 2 * count > associated.size:
             raise InputError(
-                f"--guilds is {count}, but a guild needs two species, and only {associated.size:,} of the "
-                f"{len(species):,} can be placed {_BY[vectors.by][0]}. Ask for fewer, or leave it out."
+                f"--guilds is {count}, but a guild needs two species, and {associated.size:,} can be placed "
+                f"{_BY[vectors.by][0]}. That allows {counted(associated.size // 2, 'guild')}."
             )
         points = vectors.axes[associated].astype(np.float64)
         searched = _searched(points)
@@ -116,7 +116,7 @@ class Guilds(Grouping):
         ranks = nearest + self.closeness.projections / (4 * self.vectors.count)  # The projections only break ties.
         ranks[placed, self.labels[placed]] = -np.inf
         rivals = ranks.argmax(axis=1)
-        return Memberships(certainty, rivals, nearest[np.arange(count), rivals].astype(float))
+        return Memberships(certainty, rivals, nearest[np.arange(count), rivals])
 
     @cached_property
     def stability(self) -> np.ndarray:

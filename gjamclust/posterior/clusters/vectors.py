@@ -106,7 +106,7 @@ class SpeciesVectors:
         """Return how close the species lie to the centres of these groups, which count from 1. 0 is no group."""
         placed = np.flatnonzero(groups)
         count = int(groups.max())
-        nearest, projections = np.zeros((2, groups.size, count), np.float32)
+        nearest, projections = np.zeros((2, groups.size, count))
         if not count:
             return Closeness(nearest, projections, None, None, None)
         own = groups[placed] - 1
