@@ -1,15 +1,17 @@
 """Whether the default model finds the groups that are there, and no others: in simulations, and on the Bauges plants.
 
 A simulated row is over several surveys of presences, at about 30% of the sites. Every fit has the default settings,
-except that the simulated ones have a lower cap on their draws.
+but for a lower cap on the draws, and the true number of groups as `clusters` where the row has a belief.
 """
 
 import argparse
+import dataclasses
+import logging
 import sys
 import tempfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -19,81 +21,137 @@ import gjamclust as gc
 from benchmarks.common import CONFIGS, DATA, command, figures, tables, tables_of
 from gjamclust.posterior.clusters.search import adjusted_rand
 
-SPECIES, GROUPS, FACTORS = 60, 6, 4
+SPECIES, FACTORS, INDEPENDENT = 60, 4, 20
 ATOM_SD, SCATTER_SD = 0.8, 0.18
-INDEPENDENT = 20
-Truth = tuple[np.ndarray, np.ndarray]
-"""The loadings, on the scale where a species' own noise is 1, and the true groups."""
 
 
-def scattered(random: np.random.Generator, sd: float = SCATTER_SD, groups: int = GROUPS) -> Truth:
+class Truth(NamedTuple):
+    """On the scale where a species' own noise is 1. Groups count from 1, and 0 is none."""
+
+    loadings: np.ndarray
+    groups: np.ndarray
+    slopes: np.ndarray = np.zeros((SPECIES, 0))
+    niche_groups: np.ndarray | None = None
+
+
+def scattered(random: np.random.Generator, sd: float = SCATTER_SD, groups: int = 6, atom_sd: float = ATOM_SD) -> Truth:
     labels = np.arange(SPECIES) % groups
-    return random.normal(random.normal(0, ATOM_SD, (groups, FACTORS))[labels], sd), labels
+    return Truth(random.normal(random.normal(0, atom_sd, (groups, FACTORS))[labels], sd), labels + 1)
 
 
-def independent_beside_two_groups(random: np.random.Generator) -> Truth:
-    loadings, labels = scattered(random, groups=2)
-    loadings[:INDEPENDENT] = 0
-    labels[:INDEPENDENT] = 2
-    return loadings, labels
+def with_niches(random: np.random.Generator, scatter: float = 0.15) -> Truth:
+    """Five groups by loadings, crossed with four by slopes. Of each one's variance, `scatter` lies within groups."""
+    within, between = np.sqrt([scatter, 1 - scatter])
+    by_slopes = scattered(random, 0.5 * within, 4, 0.5 * between)
+    by_loadings = scattered(random, ATOM_SD * within, 5, ATOM_SD * between)
+    return Truth(by_loadings.loadings, by_loadings.groups, by_slopes.loadings, by_slopes.groups)
 
 
-CASES: dict[str, tuple[Callable[[np.random.Generator], Truth], int, int]] = {
-    "scattered": (scattered, 800, 5),
-    "scattered, many sites": (scattered, 3200, 5),
-    "exact ties": (lambda random: scattered(random, sd=0), 800, 5),
-    "no groups": (lambda random: scattered(random, sd=0, groups=SPECIES), 800, 5),
-    "independent": (lambda random: (np.zeros((SPECIES, FACTORS)), np.zeros(SPECIES, int)), 800, 10),
-    f"{INDEPENDENT} independent beside two groups": (independent_beside_two_groups, 800, 10),
+def beside_two_groups(random: np.random.Generator) -> Truth:
+    truth = scattered(random, groups=2)
+    truth.loadings[:INDEPENDENT] = truth.groups[:INDEPENDENT] = 0
+    return truth
+
+
+def blocks(_: np.random.Generator, count: int = 15, correlation: float = 0.6) -> Truth:
+    labels = np.arange(SPECIES) % count
+    return Truth(np.sqrt(correlation / (1 - correlation)) * np.eye(count)[labels], labels + 1)
+
+
+@dataclasses.dataclass(frozen=True)
+class Case:
+    truth: Callable[[np.random.Generator], Truth]
+    sites: int = 800
+    surveys: int = 5
+    belief: bool = False
+
+
+CASES = {
+    "scatter 0.15": Case(with_niches, 400, 10),
+    "scattered": Case(scattered),
+    "scattered, belief": Case(scattered, belief=True),
+    "ties, belief": Case(lambda random: scattered(random, sd=0), belief=True),
+    "continuum": Case(lambda random: scattered(random, sd=0, groups=SPECIES)),
+    "independent": Case(lambda _: Truth(np.zeros((SPECIES, FACTORS)), np.zeros(SPECIES, int)), surveys=20),
+    "beside two groups": Case(beside_two_groups, surveys=10),
+    "beside two groups, belief": Case(beside_two_groups, surveys=10, belief=True),
+    "fifteen blocks": Case(blocks, 500, 3),
 }
-"""The truth, the number of sites and the number of surveys."""
 
 
-def survey(loadings: np.ndarray, sites: int, random: np.random.Generator) -> pd.DataFrame:
-    latent = random.normal(size=(sites, FACTORS)) @ loadings.T + random.normal(size=(sites, SPECIES))
-    cuts = ndtri(random.uniform(0.6, 0.8, SPECIES)) * np.sqrt(1 + (loadings**2).sum(axis=1))
-    return pd.DataFrame((latent > cuts).astype(int)).add_prefix("sp")
+def survey(truth: Truth, sites: int, random: np.random.Generator) -> dict[str, Any]:
+    """The `occurrences` of a new survey, with its `sites` and `formula` if the species have slopes."""
+    effects = np.hstack([truth.loadings, truth.slopes])
+    scores = random.normal(size=(sites, effects.shape[1]))
+    latent = scores @ effects.T + random.normal(size=(sites, SPECIES))
+    cuts = ndtri(random.uniform(0.6, 0.8, SPECIES)) * np.sqrt(1 + (effects**2).sum(axis=1))
+    settings: dict[str, Any] = {"occurrences": pd.DataFrame((latent > cuts).astype(int)).add_prefix("sp")}
+    if truth.slopes.size:
+        settings["sites"] = pd.DataFrame(scores[:, truth.loadings.shape[1] :]).add_prefix("x")
+        settings["formula"] = " + ".join(settings["sites"])
+    return settings
 
 
-def measure(fit: gc.Fit, truth: Truth) -> dict[str, float]:
-    loadings, labels = truth
-    summary = fit.summary()
-    found = {
-        "converged": summary["converged"],
-        "partition converged": summary["partition_converged"],
-        "too few factors": summary["too_few_factors"],
-        "no clear groups": summary["groups"]["clarity"] == "no clear groups",
-        "groups": summary["groups"]["groups"],
-        "within share": summary["groups"]["within_share"],
-    }
-    if 1 < len(set(labels)) < SPECIES:
-        found["adjusted Rand"] = adjusted_rand(fit.partition().labels, labels)
-    if (alone := ~loadings.any(axis=1)).any():
-        first, second = np.triu_indices(SPECIES, 1)
-        supported = fit.correlation_pairs()["supported"]
-        found["% supported, both independent"] = 100 * supported[alone[first] & alone[second]].mean()
-        found["% supported, either"] = 100 * supported[alone[first] | alone[second]].mean()
-        kinds = fit.clusters()["kind"][alone]
-        found["% of them unassociated"] = 100 * (kinds == "unassociated").mean()
-        found["% of them in a group"] = 100 * (kinds == "group").mean()
+def agreement(first: np.ndarray, second: np.ndarray) -> float:
+    """The adjusted Rand index of two sets of groups from 1, with each species of group 0 taken as alone."""
+    alone = len(first) + np.arange(len(first))
+    return adjusted_rand(*(np.where(groups > 0, groups, alone) for groups in (first, second)))
+
+
+def recovery(grouping: Any, groups: np.ndarray) -> dict[str, float]:
+    """How well a grouping finds the true `groups`. A placed species is right if most of its group share its own."""
+    found = {"ARI": agreement(grouping.groups, groups)}
+    if (placed := grouping.groups > 0).any():
+        true = pd.Series(groups[placed])
+        usual = true.groupby(grouping.groups[placed]).transform(lambda members: members.mode()[0])
+        found["certainty"] = grouping.table()["certainty"][placed].mean()
+        found["right"] = ((true == usual) & (true > 0)).mean()
     return found
 
 
-def simulated(name: str, folder: Path, jobs: int, max_draws: int) -> dict[str, Any]:
+def measure(fit: gc.Fit, truth: Truth) -> dict[str, Any]:
+    grouping = fit.grouping()
+    found = {
+        "converged": fit.converged,
+        "partition converged": bool(fit.partition_converged),
+        "draws": fit.draws["beta"].shape[1],
+        "factors": fit.draws["loadings"].shape[-1],
+        "by the mixture": grouping.method == "mixture",
+        "groups": grouping.n_groups,
+        "no group": not grouping.n_groups,
+        "called a continuum": "continuum" in grouping.summary()["clarity"],
+    }
+    first, second = np.triu_indices(SPECIES, 1)
+    pairs = fit.correlation_pairs()
+    if 1 < truth.groups.max() < SPECIES:
+        found |= recovery(grouping, truth.groups)
+        mates = (truth.groups[first] == truth.groups[second]) & (truth.groups[first] > 0)
+        found["R within groups"] = pairs["mean"][mates].mean()
+    if truth.niche_groups is not None:
+        by_niche = recovery(fit.grouping(guilds_by="niche"), truth.niche_groups)
+        found |= {f"{name} by niche": value for name, value in by_niche.items()}
+    if (alone := truth.groups == 0).any():
+        found["% supported, with an independent species"] = (
+            100 * pairs["supported"][alone[first] | alone[second]].mean()
+        )
+    return found
+
+
+def simulated(name: str, folder: Path, args: argparse.Namespace) -> dict[str, Any]:
     """Means over the surveys. A verdict has the number of surveys that got it."""
-    draw, sites, surveys = CASES[name]
-    rows = []
-    for seed in range(1, surveys + 1):
+    case, rows = CASES[name], []
+    for seed in range(1, (args.surveys or case.surveys) + 1):
         random = np.random.default_rng(seed)
-        truth = draw(random)
+        truth = case.truth(random)
         run = folder / f"{name} {seed}.h5"
         if not run.exists():
-            gc.fit(survey(truth[0], sites, random), seed=seed, jobs=jobs, max_draws=max_draws, out=run)
-        rows.append(measure(gc.resume(run, jobs=jobs), truth))
-        print(name, seed, rows[-1], file=sys.stderr)
+            settings = survey(truth, case.sites, random) | {"seed": seed, "max_draws": args.max_draws, "out": run}
+            gc.fit(**settings, clusters=int(truth.groups.max()) if case.belief else None, jobs=args.jobs)
+        rows.append(measure(gc.resume(run, jobs=args.jobs), truth))
+        print(name, seed, {key: round(float(value), 2) for key, value in rows[-1].items()}, file=sys.stderr)
     found = pd.DataFrame(rows)
     row = {key: int(values.sum()) if values.dtype == bool else values.mean() for key, values in found.items()}
-    return {"truth": name, "sites": sites, "surveys": surveys} | row
+    return {"truth": name, "sites": case.sites, "surveys": len(rows)} | row
 
 
 def negative_within(fit: gc.Fit, cap: int | None) -> float:
@@ -120,6 +178,7 @@ def bauges(folder: Path, jobs: int) -> list[dict[str, Any]]:
                     "converged": fit.diagnostics.sound,
                     "seconds": costs[seed]["seconds"],
                     "CPU s": costs[seed]["cpu_seconds"],
+                    "grouping": fit.grouping().method,
                     "mean K": fit.cluster_count().mean,
                     "estimate": fit.partition().n_clusters,
                     "ARI with published py_c": published["py_c"],
@@ -136,14 +195,14 @@ def main(argv: Sequence[str] | None = ()) -> dict[str, Any]:
     parser.add_argument("--only", nargs="+", choices=[*CASES, "bauges"], default=[*CASES, "bauges"])
     parser.add_argument("--out", type=Path, help="Keep the runs here, and take up the simulated ones that are there.")
     parser.add_argument("--max-draws", type=int, default=600, help="The cap of the simulated fits.")
+    parser.add_argument("--surveys", type=int, help="The surveys of each simulated row. Default: its own number.")
     parser.add_argument("--jobs", type=int, default=2)
     args = parser.parse_args(argv)
+    logging.getLogger("gjamclust").setLevel(logging.ERROR)
     with tempfile.TemporaryDirectory() as scratch:
         folder = args.out or Path(scratch)
         folder.mkdir(parents=True, exist_ok=True)
-        results = {
-            "simulated": [simulated(name, folder, args.jobs, args.max_draws) for name in CASES if name in args.only]
-        }
+        results = {"simulated": [simulated(name, folder, args) for name in CASES if name in args.only]}
         if "bauges" in args.only and DATA.is_dir():
             results["bauges"] = bauges(folder, args.jobs)
     print(tables(results))
