@@ -101,8 +101,10 @@ def test_both_approximate_steps_come_close_to_the_exact_fit_of_twenty_species(si
 
 
 def test_chains_with_a_wrong_law_miss_the_exact_fit(monkeypatch):
-    gibbs, data = stochastic.gibbs, survey(200, 20)
-    monkeypatch.setattr(stochastic, "gibbs", lambda chains, weights, *rest: gibbs(chains, 1.2 * weights, *rest))
+    gibbs, data = stochastic.gibbs_in_tiles, survey(200, 20)
+    monkeypatch.setattr(
+        stochastic, "gibbs_in_tiles", lambda chains, weights, *rest: gibbs(chains, 1.2 * weights, *rest)
+    )
     assert distance(estimate(*data, "stochastic"), estimate(*data, "exact")) > 0.1
 
 
