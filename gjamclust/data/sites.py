@@ -106,7 +106,7 @@ class Structure:
     def notes(self) -> list[str]:
         """Return a sentence on each level that nobody asked for."""
         return [
-            f"Took {level} as a level of groups, since {covariate} is constant within each {level}. "
+            f"Took {level} as a level, since {covariate} is constant within each {level}. "
             "--site-groups none takes the sites as independent."
             for level, covariate in self.found.items()
         ]

@@ -177,7 +177,7 @@ def test_formulas_that_are_compared_share_their_levels():
         (SITES, {"site_groups": "lon"}, "no two sites in one unit"),
         (SITES, {"time": "lon"}, "belong in --coordinates"),
         (SITES, {"coordinates": "east", "cell_size": 1e6}, "Lower --cell-size"),
-        (SITES, {"site_groups": "plot,rain"}, "group the sites alike"),
+        (SITES, {"site_groups": "plot,rain"}, "have the same units"),
         (SITES, {"site_groups": "plott"}, "no column 'plott'"),
         (SITES, {"site_groups": ""}, "pass none"),
         (SITES, {"cell_size": 3}, "--cell-size needs --coordinates"),
@@ -309,8 +309,8 @@ def test_unused_columns_may_hold_anything():
 @pytest.mark.parametrize(
     ("sites", "settings", "message"),
     [
-        (SITES, {"formula": "light + (1|YEAR)", "time": "year"}, "'year' is both the time and a level"),
-        (SITES, {"formula": "light + (light + rain | plot)"}, r"only intercepts vary by group. Write \(1\|plot\)"),
+        (SITES, {"formula": "light + (1|YEAR)", "time": "year"}, "'year' is both the time and another level"),
+        (SITES, {"formula": "light + (light + rain | plot)"}, r"only intercepts vary by unit. Write \(1\|plot\)"),
         (SITES.rename(columns={"plot": "(site)"}), {"site_groups": "(site)"}, "Rename that column"),
         (SITES.assign(x=ROW * 1e-200), {"coordinates": "x"}, "span only 2e-199"),
         (SITES.assign(x=ROW // 4 * 1e-200), {"time": "x"}, "span only 5e-200"),

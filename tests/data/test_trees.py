@@ -180,6 +180,7 @@ def test_a_taxonomy_is_its_own_newick(tmp_path):
         (TAXONOMY.set_axis(list("xyz"), axis=1).assign(status=list("xyxyxyx")), "'status' do not lie within"),
         (pd.DataFrame({"lineage": ["G;F;O", "H;F;O", "I;F;O"]}), "must start at its highest rank"),
         (pd.DataFrame({"taxon_1": ["O;F", "O;E"], "taxon_2": ["O;F", "O;F"]}), "all look like lineages"),
+        (pd.DataFrame({"lineage": ["k__;p__", "unknown;"]}), "no lineage in 'lineage' names a taxon"),
         (pd.DataFrame({"lineage": ["a;" * 60, "a;b"]}), "60 ranks. The limit is 50"),
         (TAXONOMY.replace("E", "f"), "two spellings"),
         (pd.DataFrame(1 - np.eye(3), ["a b", "c d", "e"], ["a.b", "c.d", "e"]), "is a matrix of distances.*--tree"),

@@ -62,7 +62,7 @@ def asked_structure(settings: DataSettings, table: Table) -> Structure:
     lists = []
     for term in split_groups(settings.formula or "1")[1]:
         if term.varying != "1":
-            raise InputError(f"The formula has {term}, but only intercepts vary by group. Write (1|{term.level}).")
+            raise InputError(f"The formula has {term}, but only intercepts vary by unit. Write (1|{term.level}).")
         if settings.site_groups == "none":
             raise InputError(f"The formula has {term}, but --site-groups is none. Remove one of the two.")
         lists.append(term.level)
@@ -87,7 +87,7 @@ def asked_structure(settings: DataSettings, table: Table) -> Structure:
         raise InputError(f"The site effects use {listed(structure.columns)}. Pass the table that has them as --sites.")
     if structure.time in structure.groups:
         raise InputError(
-            f"{structure.time!r} is both the time and a level of groups. Keep --time if near times are alike, or the "
+            f"{structure.time!r} is both the time and another level. Keep --time if near times are alike, or the "
             "level if they are independent."
         )
     if settings.coordinates:
@@ -232,7 +232,7 @@ def _check_levels(levels: Sequence[Level], sites: Sites, source: str) -> None:
         if re.fullmatch(r"\((cells|space|site|residual)\)", level.name):
             raise InputError(f"{source}: the results use the name {level.name!r} themselves. Rename that column.")
         if (twin := first.setdefault(grouping.codes_of(level.index).tobytes(), level.name)) != level.name:
-            raise InputError(f"{source}: {twin!r} and {level.name!r} group the sites alike. Keep one as a level.")
+            raise InputError(f"{source}: {twin!r} and {level.name!r} have the same units. Keep one as a level.")
         if level.name in sites.covariates:
             warn(
                 f"{level.name} is both a level and a covariate of the formula, so the two share one effect. "

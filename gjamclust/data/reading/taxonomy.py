@@ -101,6 +101,8 @@ def _split_lineages(table: Table, column: str) -> dict[str, Rank]:
             heading = f"rank {len(ranks) + 1}"
         if any(rank):
             ranks[heading] = rank
+    if not ranks:
+        raise InputError(f"{table.name}: no lineage in {column!r} names a taxon. Leave out --taxonomy.")
     if _crossing(ranks, list(ranks)[:2]):
         raise InputError(f"{table.name}: the lineages in {column!r} do not nest. Each must start at its highest rank.")
     tell(f"{table.name}: the lineages in {column!r} have {len(ranks)} ranks.")
