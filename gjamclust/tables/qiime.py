@@ -1,6 +1,5 @@
 """The metadata of QIIME 2: a table with comment rows, rows that stop short, and rows that declare its columns."""
 
-import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -14,15 +13,15 @@ _IDS = ("sampleid", "sample id", "sample-id", "featureid", "feature id", "featur
 _INSDC_MISSING = ("not applicable", "missing", "not collected", "not provided", "restricted access")
 
 
-def header_of_metadata(rows: Sequence[Row]) -> int | None:
+def header_of_metadata(rows: Sequence[list[Any]]) -> int | None:
     """Return the position of the header among a table's first rows if it is QIIME's metadata, and else None."""
-    firsts = [label(cells[0]) for _, cells in rows]
-    for position, (first, following) in enumerate(itertools.pairwise(firsts)):
-        if first in _EXACT_IDS or first.casefold() in _IDS or following.startswith("#q2:"):
+    firsts = [label(cells[0]) for cells in rows]
+    for position, first in enumerate(firsts):
+        if first in _EXACT_IDS or first.casefold() in _IDS:
             return position
         if not first.startswith("#"):
             break
-    return None
+    return next((position for position, first in enumerate(firsts[1:]) if first.startswith("#q2:")), None)
 
 
 def declared(name: str, value: str, rows: Iterable[Row]) -> list[int]:

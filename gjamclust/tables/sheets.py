@@ -125,14 +125,15 @@ class Sheet:
         start = list(itertools.islice(self._rows, SAMPLE_ROWS))
         if len(start) < 2:
             raise InputError(f"{self.name}: the table is empty. It needs a header and at least one row.")
-        metadata = None if stem or role in ("occurrences", "data") else qiime.header_of_metadata(start)
-        position = 0 if stem else _header_position([row for _, row in start])
+        rows = [row for _, row in start]
+        metadata = None if stem or role in ("occurrences", "data") else qiime.header_of_metadata(rows)
+        position = _after_titles(rows) if stem else _header_position(rows)
         (line, cells), *body = start[position if metadata is None else metadata :]
         header = [label(cell) for cell in cells]
         self.categories: frozenset[str] = frozenset()
         """The columns that the file declares to be text."""
         if stem:
-            header, body = [f"{stem}{number + 1}" for number in range(len(cells))], start
+            header, body = [f"{stem}{number + 1}" for number in range(len(cells))], start[position:]
         elif metadata is not None:
             categorical = qiime.declared("types", "categorical", body)
             self.categories = frozenset(header[column] for column in categorical if column < len(header))
@@ -142,7 +143,7 @@ class Sheet:
         if not body:
             raise InputError(f"{self.name}: no rows follow the header on line {line}.")
         if position:
-            tell(f"{self.name}: the header is on line {line}, and the text above it is skipped.")
+            tell(f"{self.name}: the table starts on line {line}, and the text above it is skipped.")
         if self._separator and _lacks_corner(header, [row for _, row in body]):
             header = ["", *header]
         while len(header) > 1 and not header[-1]:
@@ -338,6 +339,11 @@ def _separator(lines: list[str], suffix: str) -> str:
         if 2 * counts.total() >= len(bare) > 0:
             agreement[mark] = max(counts.values())
     return max(agreement, key=agreement.__getitem__, default="," if suffix == ".csv" else " ")
+
+
+def _after_titles(sample: list[list[Any]]) -> int:
+    """Return the position of the first row with two cells or more, or 0 if there is none."""
+    return next((position for position, row in enumerate(sample) if sum(1 for cell in row if label(cell)) > 1), 0)
 
 
 def _header_position(sample: list[list[Any]]) -> int:

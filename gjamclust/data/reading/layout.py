@@ -124,9 +124,12 @@ def layout_of(reader: Reader, settings: DataSettings, known: Known) -> Layout:
     if settings.record_columns:
         return _named_records(reader, settings.record_columns)
     head = reader.head.keyed_by(_key(reader.head, settings, known))
-    kind = settings.layout or ("wide" if settings.species_columns else _kind(head, known))
+    filled = head
+    if head.heading == "V1":  # Without a header, a separator at the end of each line makes an empty column.
+        filled = head.select([j for j, cells in enumerate(head.cells.T) if any(map(label, cells))] or [0])
+    kind = settings.layout or ("wide" if settings.species_columns else _kind(filled, known))
     if kind == "long":
-        return _records(head, settings, known)
+        return _records(filled, settings, known)
     if kind == "transposed":
         return _transposed(head, settings, known)
     key = None if settings.label_column == "none" else head.heading

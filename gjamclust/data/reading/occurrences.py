@@ -204,7 +204,7 @@ def _merging(settings: DataSettings, codes: Collection[float], place: str) -> np
             "as in plot:year, in --label-column or --record-columns."
         )
     if codes:
-        raise InputError(f"{place}: codes such as X or + cannot be added up. Pass --repeats max or --binarize.")
+        raise InputError(f"{place}: a blank count, X or + cannot be added up. Pass --repeats max or --binarize.")
     return np.add
 
 

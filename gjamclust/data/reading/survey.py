@@ -76,8 +76,6 @@ def read_survey(settings: DataSettings, known: Known | None = None) -> Survey:
     if table.implied_zeros and recorded < len(sites) and settings.unrecorded_sites != "ignore":
         table = _with_empty_sites(table, sites, settings)
         joined = sites.rows_for(table.sites, "sites")
-    if settings.sites is None and not joined.columns and len(conditions(settings.where)) > len(table.selected_by):
-        raise InputError("--where chooses rows of the sites table. Pass --sites too.")
     chosen = matching(joined, settings.where, settings.date_order, table.selected_by)
     survey = Survey(table, joined, chosen, len(sites) - len(joined), len(joined) - recorded)
     return _as_checklists(survey, settings.where)
@@ -93,7 +91,7 @@ def _read_tables(settings: DataSettings, known: Known) -> tuple[Occurrences, Tab
     if beside is None and reader.holds_sites:
         beside = open_table(settings.occurrences, "sites", settings, known)
     headers = [reader.header, *([beside.header] if beside else [])]
-    _refuse_unknown_label(settings.label_column, headers)
+    _refuse_unknown_columns(settings, headers)
     known = dataclasses.replace(known, per_site=known.named)
     for header in headers:
         known = _with_named_columns(known, settings, header)
@@ -125,7 +123,8 @@ def _own_sites(table: Occurrences, settings: DataSettings, known: Known) -> Tabl
         told = settings.species_columns or known.fitted.species_columns or set(known.named).intersection(own.columns)
         if told or table.layout.kind == "long" or key_columns(own.heading, own.columns):
             return own
-    return Table(table.name, "site", table.sites, (), np.empty((len(table.sites), 0)))
+    heading = None if table.layout.kind == "transposed" else table.layout.key
+    return Table(table.name, heading or "site", table.sites, (), np.empty((len(table.sites), 0)))
 
 
 def _labelled_like(sites: Table, table: Occurrences, clues: Clues) -> Table:
@@ -148,15 +147,20 @@ def _labelled_like(sites: Table, table: Occurrences, clues: Clues) -> Table:
     return labelled_by(sites, label_column(sites, clues))
 
 
-def _refuse_unknown_label(name: str | None, headers: Sequence[Sequence[str]]) -> None:
-    """Refuse a --label-column that none of these headers has."""
-    if name not in (None, "none") and not any(find_key(name, header) for header in headers):
-        columns = [column for header in headers for column in header if column]
-        lacking = [part for part in key_parts(name) if not find(part, columns)]
-        raise InputError(
-            f"--label-column is {shown(name)}, but no table has such a column.{suggestion(lacking, columns)} "
-            f"The columns are: {listed(columns, 30)}."
-        )
+def _refuse_unknown_columns(settings: DataSettings, headers: Sequence[Sequence[str]]) -> None:
+    """Refuse a column of --label-column or --where that none of these headers has."""
+    asked = [("--where", condition.column) for condition in conditions(settings.where)]
+    if settings.label_column not in (None, "none"):
+        asked.append(("--label-column", settings.label_column))
+    columns = [column for header in headers for column in header if column]
+    for option, name in asked:
+        if not any(find_key(name, header) for header in headers):
+            lacking = [part for part in key_parts(name) if not find(part, columns)]
+            remedy = " Pass the table that has it as --sites." if len(headers) == 1 and option == "--where" else ""
+            raise InputError(
+                f"{option} names {shown(name)}, but no table has such a column.{suggestion(lacking, columns)}{remedy} "
+                f"The columns are: {listed(columns, 30)}."
+            )
 
 
 def _with_named_columns(known: Known, settings: DataSettings, header: Sequence[str]) -> Known:

@@ -101,6 +101,7 @@ def test_a_colon_in_a_cell_does_not_make_two_sites_one():
         (LONG, {"record_columns": "plot:yr,species"}, "no such column"),
         (LONG, {"record_columns": "plot:species,species"}, "two or three columns"),
         (LONG, {"label_column": "plot:yeer"}, "Near-matches there: 'year'"),
+        (LONG, {"where": "yeer=2019"}, "--where names 'yeer'.*'year' for 'yeer'.*--sites"),
         (LONG.assign(plot=""), {}, "sites of the records could be.*--record-columns"),
         (pd.concat([WIDE] * 2), KEY | {"species_columns": "* *"}, "repeated: 'P1:2018'"),
         (COUNTS.assign(Species="Host plant"), {}, "--layout wide"),
@@ -135,6 +136,10 @@ def test_where_chooses_sites_by_a_constant_column_and_records_by_any_other():
     assert_cells(community, EXPECTED[VISITS.year.to_numpy() > 2018].drop(columns="Dua rara"))
     assert community.reading.sites_outside_where == 6
     np.testing.assert_array_equal(read_observed(community, stages, where="year>2018")[1], community.values)
+
+
+def test_where_chooses_sites_by_label_without_a_sites_table():
+    assert_cells(load(COUNTS, where="site!=P1,P2"), COUNTS[2:])
 
 
 def test_a_site_stays_whatever_species_and_values_are_chosen():

@@ -121,6 +121,11 @@ def test_records_without_a_header_get_a_question_and_lose_no_row(save, table):
     np.testing.assert_array_equal(read_observed(community, path)[1], community.values)
 
 
+def test_records_without_a_header_may_have_a_title_and_a_last_separator(save):
+    text = "Survey of 2031,,,\n" + records(COUNTS).assign(last="").to_csv(header=False, index=False)
+    assert_cells(load(save(text), headerless="occurrences"), COUNTS)
+
+
 def test_wide_tables_without_a_header(save):
     counts, sites = save(COUNTS, header=False), save(SITES, "sites.csv", header=False)
     with pytest.raises(InputError, match="no header"):
