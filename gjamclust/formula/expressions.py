@@ -44,7 +44,8 @@ def columns_of(tree: Tree) -> list[str]:
         return []
     if tree[0] == "column":
         return [tree[1]]
-    return list(dict.fromkeys(name for argument in tree[1] for name in columns_of(argument)))
+    arguments = *tree[1], *tree[2].values()
+    return list(dict.fromkeys(name for argument in arguments for name in columns_of(argument)))
 
 
 def is_comparison(tree: Tree) -> bool:

@@ -51,6 +51,7 @@ def test_the_design_spans_what_formulaic_spans_and_no_more(text):
         ("I(-n^2 + 1)", 1 - SITES.n**2),
         ("I(n**2 / 2^-1)", 2 * SITES.n**2),
         ("log(n, base = 2)", np.log2(SITES.n)),
+        ("center(log(2, base = soil pH))", 1 / np.log2(SITES["soil pH"]) - (1 / np.log2(SITES["soil pH"])).mean()),
         ("np.log(soil pH)", np.log(SITES["soil pH"])),
         ("~ log.AREA", SITES["log.AREA"]),
         ("sqrt(`depth (m)`)", np.sqrt(SITES["depth (m)"])),
