@@ -270,15 +270,16 @@ def _trees_in(text: str, name: str) -> Iterator[tuple[_Statement, dict[str, str]
         elif command.upper() == "TAXLABELS":
             species = {str(number): word for number, word in enumerate(words, 1)} | {word: word for word in words}
         elif command.upper() == "TRANSLATE":
-            if statement.newick or any(len(list(pair)) != 2 for pair in _between_commas(statement.words[1:])):
+            if statement.newick or not _are_pairs(statement.words[1:]):
                 raise InputError(f"{name}: not a readable tree (TRANSLATE must list pairs). {_TREE_ADVICE}")
             species = species | dict(zip(words[::2], words[1::2], strict=True))
         elif command.upper() in ("TREE", "UTREE") and statement.newick:
             yield statement, species
 
 
-def _between_commas(words: list[str]) -> Iterator[Iterator[str]]:
-    return (run for comma, run in itertools.groupby(words, ",".__eq__) if not comma)
+def _are_pairs(words: list[str]) -> bool:
+    """Return whether the commas among these words part them into twos."""
+    return all(comma or len(list(run)) == 2 for comma, run in itertools.groupby(words, lambda word: word == ","))
 
 
 def _first_tree(text: str, name: str) -> Any:

@@ -216,7 +216,7 @@ def test_a_lineage_in_one_cell_is_split_and_unnamed_ranks_join_nobody(tmp_path, 
 @pytest.mark.parametrize(
     ("table", "ranks"),
     [
-        (TAXONOMY.iloc[:, ::-1], ["order", "family", "genus"]),
+        (TAXONOMY.iloc[:, ::-1].assign(habit=list("xxxxxxy")), ["order", "family", "genus"]),
         (TAXONOMY.iloc[:, [1, 2, 0]].assign(habit=list("xyxyxyx"), mass=range(7)), ["order", "family", "genus"]),
         (TAXONOMY.assign(author=list("LMNNOPQ"), foods=["a;b", "b;c"] * 3 + ["a"]), ["order", "family", "genus"]),
         (TAXONOMY.set_axis(["clade", "Family", "genus_name"], axis=1), ["clade", "Family", "genus_name"]),

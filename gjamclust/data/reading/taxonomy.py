@@ -89,7 +89,7 @@ def _lineage_mark(texts: Sequence[str]) -> str | None:
 def _split_lineages(table: Table, column: str) -> dict[str, Rank]:
     """Return the ranks in a column of lineages. Each is named by its prefix, such as `g__`, or else by its number."""
     mark = _lineage_mark(table.texts(column))
-    lineages = [text.strip(f"{mark} ").split(mark) for text in table.texts(column)]
+    lineages = [text.rstrip(f"{mark} ").split(mark) for text in table.texts(column)]
     if (longest := max(map(len, lineages))) > _MOST_RANKS:
         raise InputError(f"{table.name}: a lineage in {column!r} has {longest:,} ranks. The limit is {_MOST_RANKS}.")
     ranks: dict[str, Rank] = {}
@@ -112,17 +112,19 @@ def _split_lineages(table: Table, column: str) -> dict[str, Rank]:
 def _in_order(ranks: dict[str, Rank], named: list[str], source: str) -> list[str]:
     """Return the columns that are ranks, from the highest down. `named` has those with a rank's name, in order.
 
-    All count if they nest as they stand, or from the last to the first. Otherwise only the named ones do.
+    All count if they nest as they stand. Otherwise only the named ones do, or without any, all from last to first.
     No column below a genus counts without a rank's name, since authors or habits would part its species.
     """
-    if len(ranks) > _MOST_RANKS and not named:
-        raise InputError(f"{source}: {len(ranks):,} columns are more than the limit of {_MOST_RANKS} ranks.")
-    for columns in (list(ranks), list(reversed(ranks))):
-        if named and _RANKS.index(_rank_name(named[-1])) >= _RANKS.index("genus"):
-            columns = columns[: columns.index(named[-1]) + 1]
-        in_place = [column for column in columns if column in named] == named
-        if in_place and len(columns) <= _MOST_RANKS and not _crossing(ranks, columns):
+    columns = list(ranks)
+    if named and _RANKS.index(_rank_name(named[-1])) >= _RANKS.index("genus"):
+        columns = columns[: columns.index(named[-1]) + 1]
+    if len(columns) <= _MOST_RANKS:
+        if [column for column in columns if column in named] == named and not _crossing(ranks, columns):
             return columns
+        if not named and not _crossing(ranks, columns[::-1]):
+            return columns[::-1]
+    elif not named:
+        raise InputError(f"{source}: {len(ranks):,} columns are more than the limit of {_MOST_RANKS} ranks.")
     if pair := _crossing(ranks, named or list(ranks)):
         raise InputError(
             f"{source}: the taxa of {pair[1]!r} do not lie within those of {pair[0]!r}. Correct them, or if a column "
