@@ -190,6 +190,8 @@ def _fit_factor(name: str, tree: Tree, sites: Table) -> Record:
         return _logical(name, expressions.bind(tree, columns))
     if tree[0] not in expressions.FITTERS:
         return {"name": name, "tree": expressions.bind(tree, columns)}
+    if not tree[1]:
+        raise FormulaError(f"in {name}, the values must come first, without a keyword")
     function, (first, *arguments), options = tree
     inner = expressions.bind(first, columns)
     values = expressions.evaluate(inner, columns)

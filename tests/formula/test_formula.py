@@ -134,6 +134,7 @@ def test_codes_stay_as_written_and_match_as_pandas_reads_them():
         ("scale(x, scale = 'a')", "TRUE, FALSE or one number"),
         ("(x + n)^02", "not understood"),
         ("poly(x * 1e-200)", "too small to square"),
+        ("bs(degree = n)", "values must come first"),
         ("print(x)", r"print\(\) is not available"),
         ("cr(x, 3)", r"write ns\(\)"),
         ("{x}", "not understood"),
