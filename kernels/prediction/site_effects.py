@@ -6,7 +6,7 @@ import numpy as np
 
 from gjamclust_kernels.jit import inline, inner, kernel, lean
 from gjamclust_kernels.numerics import vector_normal as fast
-from gjamclust_kernels.numerics.gaussian import eliminate
+from gjamclust_kernels.numerics.gaussian import eliminate_lanes
 from gjamclust_kernels.numerics.simd import LANES, Vector, fma, load, maximum, splat, sqrt, store
 
 _LEAST_NUGGET = 1e-5
@@ -117,7 +117,7 @@ def krige(
                 store(systems, (a, size, 0), load(place_means, (members[a], lane)))
                 for b in range(a + 1, size):
                     store(systems, (a, b, 0), share * fast.exp2(between[a, b] * decay))
-            eliminate(systems, size, size)
+            eliminate_lanes(systems, size, size)
             for a in range(size):
                 store(systems, (a, a, 0), 1.0 / load(systems, (a, a, 0)))
             for i in range(first, stop):
