@@ -39,11 +39,17 @@ def scattered(random: np.random.Generator, sd: float = SCATTER_SD, groups: int =
     return Truth(random.normal(random.normal(0, atom_sd, (groups, FACTORS))[labels], sd), labels + 1)
 
 
-def with_niches(random: np.random.Generator, scatter: float = 0.15) -> Truth:
+def at_right_angles(random: np.random.Generator, sd: float, groups: int, atom_sd: float) -> Truth:
+    """As `scattered`, but each group's centre lies along a factor of its own, and all are equally long."""
+    labels = np.arange(SPECIES) % groups
+    return Truth(random.normal(atom_sd * np.sqrt(groups) * np.eye(groups)[labels], sd), labels + 1)
+
+
+def with_niches(random: np.random.Generator, draw: Callable[..., Truth], scatter: float = 0.15) -> Truth:
     """Five groups by loadings, crossed with four by slopes. Of each one's variance, `scatter` lies within groups."""
     within, between = np.sqrt([scatter, 1 - scatter])
-    by_slopes = scattered(random, 0.5 * within, 4, 0.5 * between)
-    by_loadings = scattered(random, ATOM_SD * within, 5, ATOM_SD * between)
+    by_slopes = draw(random, 0.5 * within, 4, 0.5 * between)
+    by_loadings = draw(random, ATOM_SD * within, 5, ATOM_SD * between)
     return Truth(by_loadings.loadings, by_loadings.groups, by_slopes.loadings, by_slopes.groups)
 
 
@@ -67,7 +73,8 @@ class Case:
 
 
 CASES = {
-    "scatter 0.15": Case(with_niches, 400, 10),
+    "scatter 0.15, apart": Case(lambda random: with_niches(random, at_right_angles), 400, 10),
+    "scatter 0.15, at random": Case(lambda random: with_niches(random, scattered), 400, 10),
     "scattered": Case(scattered),
     "scattered, belief": Case(scattered, belief=True),
     "ties, belief": Case(lambda random: scattered(random, sd=0), belief=True),
@@ -98,9 +105,14 @@ def agreement(first: np.ndarray, second: np.ndarray) -> float:
     return adjusted_rand(*(np.where(groups > 0, groups, alone) for groups in (first, second)))
 
 
-def recovery(grouping: Any, groups: np.ndarray) -> dict[str, float]:
-    """How well a grouping finds the true `groups`. A placed species is right if most of its group share its own."""
-    found = {"ARI": agreement(grouping.groups, groups)}
+def recovery(grouping: Any, groups: np.ndarray, effects: np.ndarray) -> dict[str, float]:
+    """How well a grouping finds the true `groups`. A placed species is right if most of its group share its own.
+
+    The bound is the ARI of giving each species' true `effects` to the nearest true centre, which shows any overlap.
+    """
+    centres = pd.DataFrame(effects).groupby(groups).mean()
+    nearest = centres.index[np.linalg.norm(effects[:, None] - centres.to_numpy(), axis=2).argmin(axis=1)]
+    found = {"ARI": agreement(grouping.groups, groups), "bound": agreement(nearest.to_numpy(), groups)}
     if (placed := grouping.groups > 0).any():
         true = pd.Series(groups[placed])
         usual = true.groupby(grouping.groups[placed]).transform(lambda members: members.mode()[0])
@@ -124,11 +136,11 @@ def measure(fit: gc.Fit, truth: Truth) -> dict[str, Any]:
     first, second = np.triu_indices(SPECIES, 1)
     pairs = fit.correlation_pairs()
     if 1 < truth.groups.max() < SPECIES:
-        found |= recovery(grouping, truth.groups)
+        found |= recovery(grouping, truth.groups, truth.loadings)
         mates = (truth.groups[first] == truth.groups[second]) & (truth.groups[first] > 0)
         found["R within groups"] = pairs["mean"][mates].mean()
     if truth.niche_groups is not None:
-        by_niche = recovery(fit.grouping(guilds_by="niche"), truth.niche_groups)
+        by_niche = recovery(fit.grouping(guilds_by="niche"), truth.niche_groups, truth.slopes)
         found |= {f"{name} by niche": value for name, value in by_niche.items()}
     if (alone := truth.groups == 0).any():
         found["% supported, with an independent species"] = (

@@ -20,7 +20,7 @@ from benchmarks.common import CONFIGS, DATA, SETS, table
 from benchmarks.groups import agreement
 
 STUDIES = DATA.parent / "cases" / "studies"
-SURVEYS = ("bauges", "beech_fungi", "swiss_birds", "finnish_birds")
+SURVEYS = ("bauges", "beech_fungi", "swiss_birds", "finnish_birds", "finnish_counts")
 WAYS: dict[str, dict[str, str]] = {
     "associations": {"guilds_by": "associations"},
     "niche": {"guilds_by": "niche"},
@@ -29,13 +29,15 @@ WAYS: dict[str, dict[str, str]] = {
 Rows = Iterator[dict[str, Any]]
 
 
-def _finnish_birds(folder: Path) -> dict[str, Any]:
-    """The 137 routes of 2014, as Ovaskainen and Abrego (2020, section 11.1) fit them."""
+def _finnish_birds(folder: Path, counts: bool) -> dict[str, Any]:
+    """The 137 routes of 2014, as Ovaskainen and Abrego (2020, section 11.1) fit them, as presences or `counts`."""
     study, tree = STUDIES / "finnish_birds", folder / "birds.nwk"
     tree.write_text((study / "Ctree.tre").read_text().removeprefix("birds"))
     surveys = pd.read_csv(study / "counts.csv").query("Year == 2014").set_index("Route")
     return {
-        "occurrences": (surveys.loc[:, "Phylloscopus_trochilus":] > 0).astype(int),
+        "occurrences": surveys.loc[:, "Phylloscopus_trochilus":],
+        "response": "count" if counts else "presence",
+        "binarize": not counts,
         "sites": surveys[["Habitat", "AprMay", "x", "y"]],
         "formula": "Habitat + poly(AprMay, degree = 2, raw = TRUE)",
         "coordinates": "x,y",
@@ -64,8 +66,8 @@ def _niwot() -> dict[str, Any]:
 
 def settings_of(name: str, folder: Path) -> dict[str, Any]:
     """The arguments of a survey's fit, with `sites` as a table. None states a number of groups."""
-    if name == "finnish_birds":
-        return _finnish_birds(folder)
+    if name.startswith("finnish"):
+        return _finnish_birds(folder, counts=name == "finnish_counts")
     if name == "niwot":
         return _niwot()
     if name == "swiss_birds":
