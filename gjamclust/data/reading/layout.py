@@ -95,7 +95,7 @@ def open_table(source: Any, role: str, settings: DataSettings, known: Known) -> 
             raise InputError(
                 f"{reader.head.name}: there seems to be no header, since the first row is like the others: "
                 f"{listed(reader.header, 4)}. Pass --headerless occurrences, which names the columns V1, V2 and so on, "
-                "or --headerless none if that row is the header."
+                "and for records name these in --record-columns. If that row is the header, pass --headerless none."
             )
     return reader
 
@@ -394,11 +394,17 @@ def _records(head: Table, settings: DataSettings, known: Known) -> Layout:
     """Return the layout of records, by their headings. Three columns may have any, if they are known to be records."""
     of_key = key_columns(head.heading, head.columns)
     header = [name for name in head.header if name not in of_key or name == head.heading]
-    trusted = settings.layout == "long" or bool(known.species) or header == ["V1", "V2", "V3"]
+    trusted = settings.layout == "long" or bool(known.species)
     if len(header) < 2 or settings.label_column == "none":
         raise InputError(f"{head.name}: records need sites and species. Name them in --record-columns SITE,SPECIES.")
     species = _species_of_records(head.without(of_key), known)
     rest = [name for name in header if name != species]
+    if head.heading == "V1" and settings.headerless in ("occurrences", "both") and not settings.label_column:
+        raise InputError(
+            f"{head.name}: without a header, nothing shows which column of the records has the sites. Name the site, "
+            f"the species and any value, as in --record-columns {','.join([rest[0], species, *rest[1:2]])} if "
+            f"{shown(head.labels[0])} is a site."
+        )
     other_layouts = ""
     if len(header) > 3 and standard_of(header) is NO_STANDARD:
         other_layouts = " If there is a row for each site, pass --layout wide; for each species, --layout transposed."

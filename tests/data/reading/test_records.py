@@ -116,14 +116,19 @@ def test_records_without_a_header_get_a_question_and_lose_no_row(save, table):
     for settings in ({}, {"layout": "long"}):
         with pytest.raises(InputError, match="no header.*--headerless occurrences"):
             load(path, **settings)
-    community = load(path, headerless="occurrences")
+    columns = "V1,V3,V2" if table.columns[1] == "count" else "V1,V2,V3"
+    with pytest.raises(InputError, match=f"--record-columns {columns} if 'P?1' is a site"):
+        load(path, headerless="occurrences")
+    community = load(path, headerless="occurrences", record_columns=columns)
     assert_cells(community, expected)
     np.testing.assert_array_equal(read_observed(community, path)[1], community.values)
 
 
 def test_records_without_a_header_may_have_a_title_and_a_last_separator(save):
     text = "Survey of 2031,,,\n" + records(COUNTS).assign(last="").to_csv(header=False, index=False)
-    assert_cells(load(save(text), headerless="occurrences"), COUNTS)
+    with pytest.raises(InputError, match="--record-columns V1,V2,V3"):
+        load(save(text), headerless="occurrences")
+    assert_cells(load(save(text), headerless="occurrences", record_columns="V1,V2,V3"), COUNTS)
 
 
 def test_wide_tables_without_a_header(save):
