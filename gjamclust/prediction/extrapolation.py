@@ -1,13 +1,16 @@
 """The sites that a fit cannot speak for: those outside its covariates' range, and those that lack a covariate."""
 
 import logging
+from collections import Counter
+from collections.abc import Mapping
 
 import numpy as np
 
 from gjamclust.data.community import Community
 from gjamclust.data.sites import Sites
 from gjamclust.errors import InputError
-from gjamclust.tables.labels import shown
+from gjamclust.formula.formula import Formula
+from gjamclust.tables.labels import listed, shown, suggestion
 from gjamclust.wording import Summary, counted, warn
 
 log = logging.getLogger(__name__)
@@ -65,14 +68,20 @@ class RangeCheck:
         self._source = source and f"In {source}, "
         self._sites = 0
         self._blank = 0
+        self._unfitted: Counter[tuple[str, str]] = Counter()
+        self._levels = Formula.from_record(community.formula).levels
         self._outside = 0
         self._below = np.zeros(len(self.ranges.names), int)
         self._above = self._below.copy()
         self._far = 0
         self._example = ""
 
-    def add(self, sites: Sites, rows: int = 0) -> None:
-        """Count these sites, and refuse an absurd value. `rows` is their number plus any that were left blank."""
+    def add(self, sites: Sites, rows: int = 0, unfitted: Mapping[tuple[str, str], int] | None = None) -> None:
+        """Count these sites, and refuse an absurd value.
+
+        `rows` is their number plus any that were left blank, and `unfitted` is as in `Chunk`.
+        """
+        self._unfitted.update(unfitted)
         self._sites += len(sites)
         self._blank += max(rows - len(sites), 0)
         if not (len(sites) and self.ranges.names):
@@ -123,16 +132,30 @@ class RangeCheck:
         text = f"Predicted {counted(self._sites, self._noun)}, {self._outside:,} of them outside the fitted range"
         return Summary(figures, f"{text}, and left {self._blank:,} blank.")
 
-    def warn(self, advice: str = "", blanks: bool = True) -> None:
-        """Warn of the sites out of range, and of any `blanks`. `advice` says where the flags are."""
-        if self._blank and blanks:
-            text = (
-                f"Left {self._blank:,} of {counted(self._sites + self._blank, self._noun)} blank for a missing value."
-            )
+    def _warn_of_blanks(self) -> None:
+        """Say how many sites were left blank, and why. Refuse sites that all have a level that was not fitted."""
+        if self._unfitted:
+            causes = []
+            for column in dict.fromkeys(column for column, _ in self._unfitted):
+                levels = [level for (name, level), _ in self._unfitted.most_common() if name == column]
+                causes.append(
+                    f"{shown(column)} has a level that no fitted site had: {listed(levels)}."
+                    f"{suggestion(levels, self._levels[column])}"
+                )
+            if not self._sites:
+                raise InputError(f"{' '.join(causes)} The levels are: {listed(self._levels[column], 20)}.")
+            warn(f"Left {counted(self._unfitted.total(), self._noun)} blank, where {' And '.join(causes)}")
+        if (missing := self._blank - self._unfitted.total()) > 0:
+            text = f"Left {missing:,} of {counted(self._sites + self._blank, self._noun)} blank for a missing value."
             if self._noun == "cell" and self._sites:  # Most maps have a sea or a border.
                 log.info(text)
             else:
                 warn(text)
+
+    def warn(self, advice: str = "", blanks: bool = True) -> None:
+        """Warn of the sites out of range, and of any `blanks`. `advice` says where the flags are."""
+        if blanks:
+            self._warn_of_blanks()
         if self._outside:
             lines = [
                 f"{self._source}{self._outside:,} of {counted(self._sites, self._noun)} "

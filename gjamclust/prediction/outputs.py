@@ -116,7 +116,7 @@ def prediction_tables(
     known = KnownCount(community, output.predictor.posterior.effects)
     progress = PredictionProgress("sites")
     for batch, chunk in enumerate(whole.part(part) for whole in chunks for part in slices(len(whole.labels), rows)):
-        ranges.add(chunk.sites, chunk.complete.size)
+        ranges.add(chunk.sites, chunk.complete.size, chunk.unfitted)
         known.add(chunk.sites)
         values = chunk.filled(output.values(chunk.sites, chunk.given, batch))
         index = pd.Index(chunk.labels, name="site")
@@ -174,14 +174,13 @@ def write_map(
         with writing_map(out, grid, names, layers.datasets, options.jobs or usable_cores()) as written:
             for batch, window in enumerate(written.windows):
                 chunk = cells.read(window)
-                ranges.add(chunk.sites, chunk.complete.size)
+                ranges.add(chunk.sites, chunk.complete.size, chunk.unfitted)
                 known.add(chunk.sites)
                 values = output.values(chunk.sites, None, batch)
                 written.write(window, chunk.complete, values.reshape(len(values), len(names)).T)
                 progress.add(chunk.complete.size)
             written.note(map_tags(request.type, output.predictor.posterior.size, request.probability, ranges))
-    cells.warn()
-    ranges.warn("" if request.type == "extrapolation" else FLAGS_ADVICE)
+            ranges.warn("" if request.type == "extrapolation" else FLAGS_ADVICE)
     known.report()
     return ranges.figures()
 

@@ -31,6 +31,8 @@ def check_request(community: Community, sites: Any, request: PredictSettings) ->
         raise InputError("--type missing fills in the fitted table. Leave out the sites, --given and --effort.")
     if sites is None and request.where is not None:
         raise InputError("--where chooses rows of a sites table. Pass that table too.")
+    if sites is None and request.label_column is not None:
+        raise InputError("--label-column names a column of a sites table. Pass that table too.")
     if sites is not None and request.given is True:
         raise InputError("At new sites, --given needs the table of the species observed there.")
     if is_given(request.given) and request.type in ("expected-richness", "site-effects", "extrapolation"):

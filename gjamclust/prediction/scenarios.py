@@ -197,7 +197,7 @@ class _Comparison:
         """Count the rows that are complete on both sides. Return the chunk of those, and their `_COLUMNS`."""
         complete = before.complete & after.complete
         before, after = before.only(complete), after.only(complete)
-        self.before.add(before.sites, complete.size)
+        self.before.add(before.sites, complete.size, before.unfitted | after.unfitted)
         self.after.add(after.sites, complete.size)
         first = _placed_like(before.sites, after.sites)
         second = _placed_like(after.sites, before.sites)
@@ -240,8 +240,6 @@ class _Comparison:
                     written.write(window, chunk.complete, values.T)
                     progress.add(chunk.complete.size)
                 written.note(map_tags("change", posterior.size, self.request.interval, self.after))
-            before.warn()
-            after.warn()
             result = self.result(pd.DataFrame(columns=_COLUMNS), "km2" if grid.on_earth else "cells")
             write_numbers([result.species], species_path)
         return result

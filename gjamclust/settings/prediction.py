@@ -28,6 +28,10 @@ class SiteSettings(Settings):
     """New sites."""
 
     where: str | None = DataSettings.reused("where", "Predict only these sites, such as split=test.")
+    label_column: str | None = DataSettings.reused(
+        "label_column",
+        "The column of site labels, or 'none' to number the rows. Default: the first, if it is one.",
+    )
     effort: Any = setting(
         None,
         None,

@@ -19,6 +19,8 @@ from gjamclust.tables.table import Table
 
 Legend = dict[float, str]
 """The level that each of a layer's numbers stands for."""
+_Places = dict[str, list[tuple[Path, int | None]]]
+"""For each name of a layer, the files that have one, with its band unless it is the whole file."""
 
 _DECLARED = "(value)"
 _MOST_COLUMNS = 1000
@@ -88,28 +90,22 @@ class Cells(Table):
 
 
 class Layers:
-    """A folder with a NAME.tif for each layer, or one GeoTIFF whose bands have names. `open_layers` makes it."""
+    """A folder of GeoTIFFs, or one. A layer is a NAME.tif, or a band with that name. `open_layers` makes it."""
 
     def __init__(self, source: Any, closing: contextlib.ExitStack) -> None:
         self.name = os.fspath(source)
         self._closing = closing
         path = Path(source).expanduser()
         self._folder = path if path.is_dir() else path.parent
-        self._available: list[tuple[str, Path, int | None]] = []
+        files = [path]
         if path.is_dir():
             files = sorted(file for file in path.iterdir() if names_geotiff(file) and not file.name.startswith("."))
-            self._available = [(label(file.stem), file, None) for file in files]
-        else:
-            files = [path]
-            with open_geotiff(path) as dataset:
-                self._available = [(label(name), path, band) for band, name in enumerate(dataset.descriptions, 1)]
-            if len(self._available) == 1:
-                self._available += [(label(path.stem), path, 1)]
         if not files:
             raise InputError(f"{self.name}: the folder has no .tif file. Give it a NAME.tif for each covariate.")
         self.files = files
         """No output may replace them."""
-        self._names = list(dict.fromkeys(name for name, _, _ in self._available if name))
+        self._places = _folder_layers(files) if path.is_dir() else _file_layers(path)
+        self._names = list(self._places)
         self._datasets: dict[Path, Any] = {}
         self.used: dict[str, Layer] = {}
         self.legends: dict[str, Legend] = {}
@@ -132,14 +128,13 @@ class Layers:
 
     def _layer(self, name: str) -> Layer:
         """Open and return the one layer of this name."""
-        wanted = find(name, self._names)
-        found = {(path, band) for other, path, band in self._available if other == wanted}
-        if len(found) > 1:
-            raise InputError(f"{self.name}: several layers are named {shown(name)}. Keep one.")
-        path, band = found.pop()
+        (path, band), *others = self._places[find(name, self._names) or name]
+        if others:
+            where = listed(dict.fromkeys([path.name, *(other.name for other, _ in others)]))
+            raise InputError(f"{self.name}: several layers are named {shown(name)}, in {where}. Keep one.")
         dataset = self._dataset(path)
         if band is None and dataset.count > 1:
-            raise InputError(f"{path} has {dataset.count} bands, but a layer in a folder has one. Save that one alone.")
+            raise InputError(f"{path} has {dataset.count} bands. Name one {shown(name)}, or save that one alone.")
         if "complex" in dataset.dtypes[0]:
             raise InputError(f"{path} holds complex numbers. Save the covariate as real ones.")
         return Layer(path, dataset, band or 1)
@@ -188,6 +183,38 @@ class Layers:
         values = np.array([column[chosen] for column in columns.values()]).reshape(len(columns), chosen.sum())
         sources = {name: str(layer) for name, layer in self.used.items()}
         return Cells(self.name, "", labels[chosen], tuple(columns), values.T, sources=sources, legends=self.legends)
+
+
+def _file_layers(path: Path) -> _Places:
+    """Return the layers of one GeoTIFF: its named bands. A single band also goes by the name of the file."""
+    places: _Places = {}
+    with open_geotiff(path) as dataset:
+        for band, name in enumerate(map(label, dataset.descriptions), 1):
+            if name:
+                places.setdefault(name, []).append((path, band))
+        if dataset.count == 1:
+            places[label(path.stem)] = [(path, 1)]
+    return places
+
+
+def _folder_layers(files: Sequence[Path]) -> _Places:
+    """Return the layers of a folder's files. A NAME.tif comes before a band of that name in another file.
+
+    The maps that gjamclust wrote there give no bands, since some of theirs are named after the covariates.
+    """
+    by_file: _Places = {}
+    by_band: _Places = {}
+    for path in files:
+        names = []
+        with contextlib.suppress(InputError), open_geotiff(path) as dataset:  # It is refused if it is needed.
+            if not dataset.tags().get("TIFFTAG_SOFTWARE", "").startswith("gjamclust"):
+                names = list(map(label, dataset.descriptions))
+        for band, name in enumerate(names, 1):
+            by_band.setdefault(name, []).append((path, band))
+        if len(names) < 2 or not any(names):
+            by_file.setdefault(label(path.stem), []).append((path, None))
+    taken = {"", *(name.casefold() for name in by_file)}
+    return by_file | {name: bands for name, bands in by_band.items() if name.casefold() not in taken}
 
 
 def refuse_other_grid(layer: Layer, model: Layer) -> None:

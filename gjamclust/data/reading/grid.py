@@ -13,10 +13,9 @@ from gjamclust.data.sites import axes_of, wrapped
 from gjamclust.errors import InputError
 from gjamclust.settings.prediction import SiteSettings
 from gjamclust.tables.cells import label
-from gjamclust.tables.labels import listed, shown
+from gjamclust.tables.labels import listed
 from gjamclust.tables.layers import Cells, Layers
 from gjamclust.tables.rasters import LONLAT, Grid, Window
-from gjamclust.wording import counted, warn
 
 _MOST_CODES = 1000
 
@@ -99,6 +98,8 @@ class GridSites:
     def __init__(self, community: Community, layers: Layers, request: SiteSettings, placed: bool) -> None:
         if request.where is not None:
             raise InputError("--where chooses rows of a table. To leave cells out, make them no-data in a layer.")
+        if request.label_column is not None:
+            raise InputError("--label-column names a column of a table. The cells of layers need no labels.")
         self.layers = layers
         self._community = community
         self._keep_extremes = request.keep_extremes or community.reading.settings.keep_extremes
@@ -116,7 +117,7 @@ class GridSites:
         if self._points and placed:
             self._points.refuse_far()
         self._codes = {name: self._fitted_codes(name, levels) for name, levels in self._maker.formula.levels.items()}
-        self._unfitted: dict[str, Counter[float]] = {name: Counter() for name in self._codes}
+        self._unfitted: dict[str, set[float]] = {name: set() for name in self._codes}
         for level in community.structure.groups:
             columns = community.structure.columns_of(level)
             for position, name in enumerate(columns):
@@ -145,15 +146,18 @@ class GridSites:
                 complete &= ~np.isnan(columns[name])
         if not columns.keys() & set(self._maker.needed):  # Without covariates, a layer still gives the outline.
             complete = ~np.isnan(self.layers.first.read(window))
+        levels: Counter[tuple[str, str]] = Counter()
         for name, codes in self._codes.items():
             unfitted = complete & ~np.isin(columns[name], codes)
             found, counts = np.unique(columns[name][unfitted], return_counts=True)
-            self._unfitted[name].update(dict(zip(found.tolist(), counts.tolist(), strict=True)))
+            self._unfitted[name].update(found.tolist())
             if len(self._unfitted[name]) > _MOST_CODES or (found != np.rint(found)).any():
                 raise InputError(
                     f"{self.layers.used[name]} has values like {found[np.argmax(found % 1)]:g}, but {name} is a "
                     "category. If the layer was resampled, do that by the nearest neighbour."
                 )
+            for code, count in zip(found.tolist(), counts.tolist(), strict=True):
+                levels[name, self.layers.legends[name].get(code, label(code))] += count
             complete &= ~unfitted
         if self._points:
             points = np.full((complete.size, 2), np.nan)
@@ -163,7 +167,7 @@ class GridSites:
         cells = self.layers.cells(window, columns, complete)
         if not self._keep_extremes:
             self._refuse_packed_codes(cells)
-        return Chunk((), complete, self._maker.sites(cells))
+        return Chunk((), complete, self._maker.sites(cells), unfitted=levels)
 
     def _refuse_packed_codes(self, cells: Cells) -> None:
         """Refuse a stored number, such as 65535, that is a code for no data but is hidden by a scale or an offset."""
@@ -174,13 +178,3 @@ class GridSites:
                 stored = ((cells.numbers(name) - offset) / scale).round(3)
                 if (row := first_code(stored, (fitted - offset) / scale)) is not None:
                     raise InputError(code_message(cells.place(row, name), stored[row], cells.how_to_blank))
-
-    def warn(self) -> None:
-        """Warn of the cells so far that were left blank for a level that no fitted site had."""
-        for name, counts in self._unfitted.items():
-            if counts:
-                levels = [self.layers.legends[name].get(code, label(code)) for code, _ in counts.most_common()]
-                warn(
-                    f"Left {counted(counts.total(), 'cell')} blank, where {shown(name)} has a level that "
-                    f"no fitted site had: {listed(levels)}."
-                )

@@ -3,6 +3,7 @@
 import dataclasses
 import logging
 import os
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
@@ -13,7 +14,7 @@ from gjamclust.data.community import Community
 from gjamclust.data.reading.codes import refuse_codes
 from gjamclust.data.reading.layout import Known, open_table
 from gjamclust.data.reading.levels import Placer
-from gjamclust.data.reading.occurrences import Occurrences, read_occurrences
+from gjamclust.data.reading.occurrences import LABEL_ADVICE, Occurrences, read_occurrences
 from gjamclust.data.reading.survey import effort_column, read_effort, read_survey, settle_empty_cells
 from gjamclust.data.reading.values import as_fractions, binarized, check_values, count_missing, decode
 from gjamclust.data.responses import TYPES, Count, Percent
@@ -43,19 +44,24 @@ class Chunk:
     sites: Sites
     given: np.ndarray | None = None
     """What is known of the species at the `sites`."""
+    unfitted: Counter[tuple[str, str]] = dataclasses.field(default_factory=Counter)
+    """By category and level, the rows that are not complete because no fitted site had that level."""
 
     def only(self, complete: np.ndarray) -> Self:
         """Return the chunk with only these rows complete, all of which must be so already."""
         kept = complete[self.complete]
         if kept.all():
             return self
-        return type(self)(self.labels, complete, self.sites.take(kept), taken(self.given, kept))
+        return type(self)(self.labels, complete, self.sites.take(kept), taken(self.given, kept), self.unfitted)
 
     def part(self, rows: slice) -> Self:
-        """Return the chunk of these rows alone."""
+        """Return the chunk of these rows alone. The first part keeps the count of the `unfitted`."""
         first = int(self.complete[: rows.start].sum())
         kept = slice(first, first + int(self.complete[rows].sum()))
-        return type(self)(self.labels[rows], self.complete[rows], self.sites.take(kept), taken(self.given, kept))
+        unfitted = Counter() if rows.start else self.unfitted
+        return type(self)(
+            self.labels[rows], self.complete[rows], self.sites.take(kept), taken(self.given, kept), unfitted
+        )
 
     def filled(self, values: np.ndarray) -> np.ndarray:
         """Return the values of the `sites` spread over all the rows, with NaN in those that are not complete."""
@@ -110,7 +116,7 @@ class SiteMaker:
         return float(np.median(self._community.effort))
 
     def chunk(self, table: Table, given: np.ndarray | None = None) -> Chunk:
-        """Return the rows of a table as a chunk, in which those that lack a covariate are not complete."""
+        """Return the rows of a table as a chunk. Those that lack a covariate, or have a new level, are not complete."""
         self.require_effort(table.name, lambda column: find(column, [table.heading, *table.columns]))
         complete = np.ones(len(table), bool)
         for column in self.needed:
@@ -118,8 +124,15 @@ class SiteMaker:
                 complete &= np.array(table.texts(column), object) != ""
             else:
                 complete &= ~np.isnan(table.numbers(column))
+        unfitted: Counter[tuple[str, str]] = Counter()
+        for column, fitted in self.formula.levels.items():
+            if fitted != ["FALSE", "TRUE"]:  # The formula reads true and false in any spelling, and nothing else.
+                levels = np.array(table.levels(column), object)
+                unseen = complete & ~_is_fitted(levels, fitted)
+                unfitted.update((column, level) for level in levels[unseen].tolist())
+                complete &= ~unseen
         sites = self.sites(table if complete.all() else table.take(complete))
-        return Chunk(table.labels, complete, sites, taken(given, complete))
+        return Chunk(table.labels, complete, sites, taken(given, complete), unfitted)
 
     def sites(self, table: Table) -> Sites:
         """Return the sites, with their design, effort, groups and places, of rows that are all complete."""
@@ -133,6 +146,15 @@ class SiteMaker:
         elif self._effort is not None:
             effort = np.full(len(table), self._effort)
         return self.placer(table, Sites(table.labels, self.formula.design(table), effort, self.formula.values(table)))
+
+
+def _is_fitted(levels: np.ndarray, fitted: Sequence[str]) -> np.ndarray:
+    """Return whether each of these levels is a fitted one. Among codes, 007 is 7, as it is to the formula."""
+    known = set(fitted)
+    if all(map(str.isdecimal, fitted)):
+        codes = {code.lstrip("0") for code in fitted}
+        known = {level for level in set(levels) if level.isdecimal() and level.lstrip("0") in codes}
+    return np.array([level in known for level in levels.tolist()], bool)
 
 
 def _with_fitted_columns(community: Community, sites: Any, effort: str | None) -> Any:
@@ -166,6 +188,7 @@ class _SiteTable:
         self._source = _with_fitted_columns(community, source, self.maker.effort_column)
         self._rows = rows
         self._role = role
+        self._asked = request.label_column
         self.seen: set[str] = set()
         """The labels of the rows so far."""
 
@@ -189,7 +212,12 @@ class _SiteTable:
         reader = Reader(self._source, "sites")
         if not reader.from_file:
             reader.head = dataclasses.replace(reader.head, name=reader.head.name.replace("sites", self._role))
-        return reader.chunks(_label_column(self._community, reader), rows)
+        reader.head = dataclasses.replace(reader.head, advice=LABEL_ADVICE)
+        if self._asked is None:
+            return reader.chunks(_label_column(self._community, reader), rows)
+        if self._asked != "none" and not find_key(self._asked, reader.head.header):
+            reader.head.position(self._asked)  # Refuses it, and lists the columns.
+        return reader.chunks(label_column(reader.head, Clues(self._asked)), rows)
 
     def _matching(self, where: str) -> np.ndarray:
         """Return the mask of the rows that `where` chooses. It is judged on the whole of the columns that it names."""
@@ -266,12 +294,17 @@ def _label_column(community: Community, reader: Reader) -> str | None:
     """Return the column with the labels of new sites, or None if they have none, by what the fit knows of its own."""
     reading, head = community.reading, reader.head
     needed = _needed_columns(community, reading.effort_column)
-    unlabelled = reading.site_columns if reading.settings.label_column == "none" else needed
+    structure = community.structure
+    unlabelled = [*needed, *structure.coordinates]
+    if reading.settings.label_column == "none":
+        unlabelled += reading.site_columns
+    elif len(set(head.labels)) < len(head):  # A column of plots or years can label a table that has each once.
+        unlabelled += [*structure.columns, *reading.site_columns]
     fitted = find_key(reading.site_label, head.header) if reading.site_label else None
     asked = None
     if fitted and (reading.settings.label_column or fitted not in head.header or head.heading in reading.site_columns):
         asked = fitted
-    elif head.heading in unlabelled and head.heading not in head.columns:
+    elif find(head.heading, unlabelled) and head.heading != fitted and head.heading not in head.columns:
         asked = "none"
     partner = fitted if fitted in head.columns[:1] and fitted not in needed else None
     return label_column(head, Clues(asked, [*needed, *reading.site_columns], partner, numbers_will_do=True))

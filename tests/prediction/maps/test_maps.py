@@ -46,6 +46,18 @@ def test_named_bands_give_what_the_table_gives(fit, layers, tmp_path, kind):
     assert_same(mapped(fit, stack, type=kind), fit.predict(as_table(layers), type=kind))
 
 
+def test_a_stack_may_lie_beside_single_layers(fit, layers, tmp_path):
+    folder, expected = tmp_path / "layers", fit.predict(as_table(layers))
+    save(folder / "climate.tif", layers["temp"], layers["rain"] * 0, names=["Temp", "rain"])
+    save(folder / "rain.tif", layers["rain"])
+    (folder / "damaged.tif").write_text("not needed")
+    fit.write_predictions(folder / "flags.tif", folder, type="extrapolation")
+    assert_same(mapped(fit, folder), expected)
+    save(folder / "bio_1.tif", layers["temp"], names=["Temp"])
+    with pytest.raises(InputError, match="several layers are named 'temp', in 'bio_1.tif', 'climate.tif'"):
+        mapped(fit, folder)
+
+
 def test_intervals_and_draws_add_bands(fit, layers, tmp_path):
     folder = save_folder(tmp_path / "layers", layers)
     found, table = mapped(fit, folder, interval=0.9), fit.predict(as_table(layers), interval=0.9)
@@ -271,6 +283,13 @@ def test_cells_get_the_spatial_effects_of_their_centres(spatial, layers, tmp_pat
     effects = mapped(spatial, folder, type="site-effects", **options).mean(axis=1).to_numpy().reshape(20, 37)
     assert effects[-1, :5].mean() < -0.3 < 0.3 < effects[-1, -5:].mean()
     assert_same(mapped(spatial, folder, effects="none"), spatial.predict(as_table(layers), effects="none"))
+
+
+def test_a_grid_that_starts_with_its_coordinates_has_no_labels(spatial, survey, tmp_path):
+    x, y = axes_of(spatial.community.structure, spatial.community.fitted_sites.points)[[0, 0, 1]].T
+    grid = pd.DataFrame({"x": x, "y": y, "temp": [1, 2, 3]}, ["1", "2", "3"])
+    grid.to_csv(tmp_path / "grid.csv", index=False)
+    pd.testing.assert_frame_equal(spatial.predict(tmp_path / "grid.csv"), spatial.predict(grid))
 
 
 def test_a_table_far_from_the_fitted_sites_gets_a_warning(spatial, survey, caplog):

@@ -49,6 +49,33 @@ def test_a_site_with_a_missing_covariate_gets_a_blank_row(counts, survey, caplog
     assert counts.predict(sites[1:2], **options).isna().all(axis=None)
 
 
+def test_an_unseen_level_blanks_its_rows_with_one_warning(counts, survey, tmp_path, caplog):
+    sites = survey[1][:6].copy()
+    expected = counts.predict(sites)
+    sites.loc[["s1", "s2", "s4"], "soil"] = ["lake", "Sand", "lake"]
+    expected.loc[["s1", "s2", "s4"]] = np.nan
+    sites.to_csv(tmp_path / "grid.csv", index=False)
+    caplog.clear()
+    assert_same(counts.predict(tmp_path / "grid.csv"), expected)
+    (warning,) = caplog.messages
+    assert "Left 3 sites blank, where 'soil' has a level that no fitted site had: 'lake', 'Sand'. Near" in warning
+    assert counts.change(survey[1][:6], sites).sites["change"].isna().tolist() == expected["b"].isna().tolist()
+    with pytest.raises(InputError, match="'lake'.*The levels are: 'loam'"):
+        counts.write_predictions(tmp_path / "out.csv", sites[1:2])
+    assert not (tmp_path / "out.csv").exists()
+
+
+def test_the_column_of_labels_can_be_named(fit, survey, tmp_path):
+    path = tmp_path / "new.csv"
+    survey[1][:3].reset_index().assign(batch="a")[["batch", "temp", "rain", "site"]].to_csv(path, index=False)
+    with pytest.raises(InputError, match="repeated.*--label-column none"):
+        fit.predict(path)
+    pd.testing.assert_frame_equal(fit.predict(path, label_column="site"), fit.predict(survey[1][:3]))
+    assert fit.change(path, path, label_column="none").sites.index.tolist() == ["1", "2", "3"]
+    with pytest.raises(InputError, match="no column 'name'"):
+        fit.predict(path, label_column="name")
+
+
 def drawn(fit, sites):
     table = fit.predict(sites, type="presence", each_draw=True)
     return table.to_numpy().reshape(len(sites), -1, table.shape[1])
