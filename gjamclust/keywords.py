@@ -18,6 +18,7 @@ class Batch(TypedDict, total=False):
 
 class Change(TypedDict, total=False):
     where: str | None
+    label_column: str | None
     effort: Any
     keep_extremes: bool | None
     epsg: int | None
@@ -32,6 +33,12 @@ class Clusters(TypedDict, total=False):
     grouping: str | None
     guilds_by: str | None
     guilds: int | None
+
+
+class Contrasts(TypedDict, total=False):
+    draws: int | None
+    effects: str | None
+    jobs: int | None
 
 
 class CrossValidation(TypedDict, total=False):
@@ -247,6 +254,7 @@ class Partition(TypedDict, total=False):
 
 class Predict(TypedDict, total=False):
     where: str | None
+    label_column: str | None
     effort: Any
     keep_extremes: bool | None
     epsg: int | None
@@ -267,6 +275,7 @@ class Predict(TypedDict, total=False):
 
 class PredictOneType(TypedDict, total=False):
     where: str | None
+    label_column: str | None
     effort: Any
     keep_extremes: bool | None
     epsg: int | None

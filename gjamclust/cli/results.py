@@ -117,6 +117,8 @@ def run_table(args: argparse.Namespace, as_json: bool) -> None:
     named = [value for value in keywords.values() if isinstance(value, str)]
     check_output(out, args.path, *named, *run.inputs)
     table = table_in(method(**keywords), name, part)
+    if question := table.attrs.get("question"):
+        logging.getLogger(__name__).info("%s", question)
     if out is None:
         sys.stdout.flush()
         put_csv(table, sys.stdout.buffer)

@@ -182,10 +182,13 @@ def _centring(formula: Formula, design: np.ndarray) -> np.ndarray:
     return np.column_stack([design.mean(axis=0), standardising(formula, design)])
 
 
-def mean_response(community: Community, found: TraitRegression, probability: float) -> pd.DataFrame:
+def mean_response(community: Community, found: TraitRegression, probability: float, standardised: bool) -> pd.DataFrame:
     """Return a row for each term, on its coefficient for a species of average traits."""
     typical = candidates_of(community).means.mean(axis=0)
-    return _table(typical @ found.effects, pd.Index(community.terms, name="term"), probability)
+    effects, terms = typical @ found.effects, community.terms
+    if standardised:
+        effects, terms = effects @ standardising(Formula.from_record(community.formula), community.design), terms[1:]
+    return _table(effects, pd.Index(terms, name="term"), probability)
 
 
 def trait_shares(community: Community, found: TraitRegression, probability: float) -> pd.DataFrame:

@@ -1,7 +1,7 @@
 """Expected values along a covariate: each species' response, richness, and community-weighted mean traits."""
 
-import functools
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -18,7 +18,8 @@ from gjamclust.posterior.parameters import Posterior
 from gjamclust.prediction.predictor import Predictor
 from gjamclust.prediction.request import need_presences
 from gjamclust.settings.results import ReportSettings
-from gjamclust.tables.labels import listed
+from gjamclust.tables.cells import label
+from gjamclust.tables.labels import find, listed
 
 EVERY_SPECIES = "all"
 _CURVE_DRAWS = 500
@@ -28,15 +29,20 @@ _STATISTICS = ["mean", "lower", "upper"]
 
 
 def response_curves(
-    community: Community, draws: Draws, covariate: str | None, probability: float, others: str = "held"
+    community: Community,
+    draws: Draws,
+    covariate: str | None,
+    probability: float,
+    others: str = "held",
+    by: str | None = None,
 ) -> pd.DataFrame:
-    """Return the expected response of each species along one covariate, or along each."""
+    """Return the expected response of each species along one covariate or each, at each level of any category `by`."""
     predictor = _curve_predictor(community, draws)
-    species = pd.Index(community.species, name="species")
-    return pd.concat(
-        _curve_table(name, grid, species, predictor.interval(sites, "mean", probability).mT)
-        for name, grid, sites in _gradients(community, covariate, others)
-    )
+
+    def compute(sites: Sites) -> np.ndarray:
+        return predictor.interval(sites, "mean", probability).mT
+
+    return _curves(community, covariate, others, by, pd.Index(community.species, name="species"), compute)
 
 
 def richness_curves(
@@ -46,6 +52,7 @@ def richness_curves(
     covariate: str | None,
     probability: float,
     others: str,
+    by: str | None = None,
 ) -> pd.DataFrame:
     """Return the expected number of species along one covariate or each: in all, and in each of the `clusters`."""
     need_presences(community, "A curve of richness")
@@ -56,11 +63,10 @@ def richness_curves(
     sizes = pd.Series({name: members.sum() for name, members in groups.items() if members.any()}).rename_axis("group")
     members = np.array([groups[name] for name in sizes.index])
 
-    summary = functools.partial(mean_and_interval, probability=probability)
-    table = pd.concat(
-        _curve_table(name, grid, sizes.index, predictor.expected_richness(sites, members, summary))
-        for name, grid, sites in _gradients(community, covariate, others)
-    )
+    def compute(sites: Sites) -> np.ndarray:
+        return predictor.expected_richness(sites, members, lambda drawn: mean_and_interval(drawn, probability))
+
+    table = _curves(community, covariate, others, by, sizes.index, compute)
     return table.assign(n_species=sizes[table.index.get_level_values("group")].to_numpy())
 
 
@@ -69,37 +75,102 @@ def _curve_predictor(community: Community, draws: Draws) -> Predictor:
     return Predictor(Posterior(community, draws, _CURVE_DRAWS, effects=False), jobs=1)
 
 
-def _curve_table(covariate: str, grid: list[Any], curves: pd.Index, values: np.ndarray) -> pd.DataFrame:
-    """Return a table with a row for each curve and point, from `values` as points by curves by statistics."""
-    index = pd.MultiIndex.from_product([[covariate], curves, grid], names=["covariate", curves.name, "value"])
-    return pd.DataFrame(values.swapaxes(0, 1).reshape(-1, 3), index, _STATISTICS).reset_index("value")
+def covariate_named(community: Community, name: str) -> str:
+    """Return the covariate of this name as the fit spells it. Refuse a name that the formula does not use."""
+    if not isinstance(name, str) or (found := find(name, community.covariates)) is None:
+        raise InputError(f"The run has no covariate {name!r}. It has: {listed(community.covariates, 30) or 'none'}.")
+    return found
 
 
-def _gradients(community: Community, covariate: str | None, others: str) -> Iterator[tuple[str, list[Any], Sites]]:
-    """Yield one covariate or each, with its values along the curve and invented sites that have them."""
-    formula = Formula.from_record(community.formula)
+def covariate_levels(community: Community, name: str) -> list[Any]:
+    """Return a category's levels, the reference first, or the values of a number that has only two. Else none."""
+    values = community.covariates[name]
+    if _is_measured(values):
+        return []
+    return Formula.from_record(community.formula).levels.get(name) or np.unique(values).tolist()
+
+
+def interacting_category(community: Community, covariate: str) -> str | None:
+    """Return the first category, or number with two values, that shares a term of the formula with the covariate."""
+    terms = Formula.from_record(community.formula).term_covariates
+    partners = (name for names in terms if covariate in names for name in names if name != covariate)
+    return next((name for name in partners if covariate_levels(community, name)), None)
+
+
+def held_values(community: Community) -> dict[str, Any]:
+    """Return the value at which curves hold each covariate: its commonest level, or its lower median.
+
+    Among equally common levels, the reference comes first. A 0/1 covariate is never held at one half.
+    """
+    levels = Formula.from_record(community.formula).levels
+    held: dict[str, Any] = {}
+    for name, values in community.covariates.items():
+        if name in levels:
+            held[name] = max(levels[name], key=Counter(values).__getitem__)
+        else:
+            held[name] = float(np.quantile(values, 0.5, method="lower"))
+    return held
+
+
+def _curves(
+    community: Community,
+    covariate: str | None,
+    others: str,
+    by: str | None,
+    curves: pd.Index,
+    compute: Callable[[Sites], np.ndarray],
+) -> pd.DataFrame:
+    """Return a row for each covariate, curve and point. `compute` gives sites by `curves` by statistics.
+
+    With a category `by`, or "auto" for any that interacts, a curve has a line for each `level`. Elsewhere that is "".
+    """
     moving = ReportSettings(others=others).others == "moving"
-    if not formula.covariates:
+    if not community.covariates:
         raise InputError("The run has no covariates, so there are no response curves.")
-    if covariate is not None and covariate not in formula.covariates:
-        raise InputError(f"The run has no covariate {covariate!r}. It has: {listed(formula.covariates, 30)}.")
-    typical = {name: _typical(values) for name, values in community.covariates.items()}
-    for name in formula.covariates if covariate is None else [covariate]:
-        focal = community.covariates[name]
-        grid = formula.levels.get(name) or _grid(np.asarray(focal))
-        columns = typical
+    automatic = by == "auto" and by not in community.covariates
+    if by is not None and not automatic and not covariate_levels(community, by := covariate_named(community, by)):
+        raise InputError(f"{by} is a measurement, so the curves cannot have a line for each level. Name a category.")
+    formula = Formula.from_record(community.formula)
+    tables = []
+    for name in formula.covariates if covariate is None else [covariate_named(community, covariate)]:
+        category = interacting_category(community, name) if automatic else by
+        points = pd.concat(_lines(community, name, category, moving), names=["level"])
+        labels = [f"{name} = {value}, point {row}" for row, value in enumerate(points[name], 1)]
+        effort = None if community.effort is None else np.full(len(points), np.median(community.effort))
+        values = compute(Sites(labels, formula.design(points.set_axis(pd.Index(labels, name="site"))), effort))
+        index = pd.MultiIndex.from_product([[name], curves.repeat(len(points))], names=["covariate", curves.name])
+        table = pd.DataFrame(values.swapaxes(0, 1).reshape(-1, len(_STATISTICS)), index, _STATISTICS)
+        table.insert(0, "value", points[name].tolist() * len(curves))
+        table.insert(1, "level", points.index.get_level_values("level").tolist() * len(curves))
+        tables.append(table)
+    table = pd.concat(tables)
+    if by is None or (automatic and (table["level"] == "").all()):
+        return table.drop(columns="level")
+    return table
+
+
+def _lines(community: Community, name: str, category: str | None, moving: bool) -> dict[str, pd.DataFrame]:
+    """Return the covariates of invented sites along the covariate `name`, for each level of the category, or for "".
+
+    A level's line spans the values that its own sites have, so that none is drawn where it was not seen.
+    """
+    focal = community.covariates[name]
+
+    def line(seen: Any) -> pd.DataFrame:
+        grid = covariate_levels(community, name) or np.linspace(seen.min(), seen.max(), _GRID_POINTS).tolist()
+        columns = held_values(community)
         if moving:
             columns = {other: _following(values, focal, grid) for other, values in community.covariates.items()}
-        sites = pd.DataFrame({**columns, name: grid}, pd.Index([f"{name} = {value}" for value in grid], name="site"))
-        effort = None if community.effort is None else np.full(len(grid), np.median(community.effort))
-        yield name, grid, Sites(list(sites.index), formula.design(sites), effort)
+        return pd.DataFrame({**columns, name: grid})
 
-
-def _typical(values: Any) -> Any:
-    """Return the commonest level, or the lower median, so that a 0/1 covariate is never held at one half."""
-    if isinstance(values, np.ndarray):
-        return float(np.quantile(values, 0.5, method="lower"))
-    return pd.Series(values).mode()[0]
+    if category is None or category == name:
+        return {"": line(focal)}
+    lines = {}
+    for level in covariate_levels(community, category):
+        seen = np.asarray(focal)[np.asarray(community.covariates[category]) == level]
+        lines[label(level)] = line(seen if len(set(seen)) > 1 else focal)
+        lines[label(level)][category] = level
+    return lines
 
 
 def _is_measured(values: Any) -> bool:
@@ -126,19 +197,19 @@ def _following(values: Any, focal: Any, grid: list[Any]) -> Any:
     return [column[near].mode()[0] for near in nearest]
 
 
-def _grid(values: np.ndarray) -> list[float]:
-    """Return evenly spaced points over the range of the values, or the values themselves if there are only two."""
-    distinct = np.unique(values)
-    return list(map(float, distinct if distinct.size <= 2 else np.linspace(distinct[0], distinct[-1], _GRID_POINTS)))
-
-
 def weighs_amounts(community: Community) -> bool:
     """Return whether all species have amounts of one kind, which can therefore be added."""
     return len(set(community.responses)) == 1 and TYPES[community.responses[0]].additive
 
 
 def weighted_traits(
-    community: Community, traits: Traits, draws: Draws, covariate: str | None, probability: float, others: str
+    community: Community,
+    traits: Traits,
+    draws: Draws,
+    covariate: str | None,
+    probability: float,
+    others: str,
+    by: str | None = None,
 ) -> pd.DataFrame:
     """Return the community-weighted mean of each trait along one covariate or each.
 
@@ -151,11 +222,12 @@ def weighted_traits(
     values = traits.measures()
     known = values.notna().to_numpy().T & predictor.posterior.responses.has_presences
     summed = np.stack([np.where(known, values.T, 0.0), known])
-    tables = []
-    for name, grid, sites in _gradients(community, covariate, others):
+
+    def compute(sites: Sites) -> np.ndarray:
         drawn = np.empty((len(sites), values.shape[1], predictor.posterior.size))
         for rows, lanes, weights in predictor.by_lanes(sites, quantity):
             weights = np.nan_to_num(weights[..., : lanes.stop - lanes.start])
             drawn[rows, :, lanes] = summed[0] @ weights / np.maximum(summed[1] @ weights, 1e-300)
-        tables.append(_curve_table(name, grid, values.columns.rename("trait"), mean_and_interval(drawn, probability)))
-    return pd.concat(tables)
+        return mean_and_interval(drawn, probability)
+
+    return _curves(community, covariate, others, by, values.columns.rename("trait"), compute)

@@ -26,6 +26,7 @@ _CHANCE_SITES = 15 * SITES_AT_ONCE
 _CACHED_CELLS = 1 << 20
 _HELD_CELLS = 1 << 22
 _GIVEN_DRAWS = 200
+_SUMMED_SITES = 256
 
 Summariser = Callable[[np.ndarray], np.ndarray]
 LaneValues = Iterator[tuple[str, slice, np.ndarray]]
@@ -165,6 +166,22 @@ class Predictor:
 
         size = min(_CACHED_CELLS // (len(members) * self.posterior.size), self.posterior.most_sites)
         return np.concatenate(in_parallel(work, slices(len(sites), size), self.jobs))
+
+    def weighted_sums(self, sites: Sites, quantities: tuple[str, ...], weights: np.ndarray) -> dict[str, np.ndarray]:
+        """Return each quantity's sum over the sites, with these `weights`, as species by draws."""
+
+        def work(rows: slice) -> np.ndarray:
+            sums = np.zeros((len(quantities), self.species, self.posterior.size))
+            own_weights = weights[rows].astype(np.float32)
+            for draws, lanes in self._by_block(sites.take(rows), quantities, None, None):
+                for quantity, part, values in lanes:
+                    summed = np.tensordot(own_weights[part], values, 1)
+                    sums[quantities.index(quantity), :, draws] += summed[:, : draws.stop - draws.start]
+            return sums
+
+        size = min(max(len(sites) // 8, _SUMMED_SITES), self.posterior.most_sites)
+        total = np.sum(in_parallel(work, slices(len(sites), size), self.jobs), axis=0)
+        return dict(zip(quantities, total, strict=True))
 
     def by_lanes(
         self, sites: Sites, quantity: str, given: np.ndarray | None = None

@@ -33,6 +33,7 @@ from gjamclust.posterior.site_effects.fitted import DrawsWithEffects
 from gjamclust.posterior.traces import worst_and_median_traces
 from gjamclust.posterior.trait_effects import TraitRegression
 from gjamclust.prediction import checks, curves
+from gjamclust.prediction.contrasts import contrasts
 from gjamclust.prediction.extrapolation import RangeCheck
 from gjamclust.prediction.loo import site_criteria
 from gjamclust.prediction.new_species import new_species
@@ -40,6 +41,7 @@ from gjamclust.prediction.outputs import prediction_tables, write_map
 from gjamclust.prediction.predictor import Predictor, predictor_for
 from gjamclust.prediction.scenarios import Change, change
 from gjamclust.prediction.scores import evaluate, fitted_scores
+from gjamclust.prediction.sets import Sets, mean_responses, species_sets
 from gjamclust.report.dependence import of_dependence, of_effects
 from gjamclust.results.run import Run
 from gjamclust.settings.config import files_of, read_covariate_groups
@@ -124,13 +126,35 @@ class Fit(Run[Probit]):
         return coefficients.coefficients(self.community, self.draws, _probability(interval))
 
     def response_curves(
-        self, covariate: str | None = None, interval: float = 0.95, others: str = "held"
+        self, covariate: str | None = None, interval: float = 0.95, others: str = "held", by: str | None = None
     ) -> pd.DataFrame:
         """Return the expected response of each species along one covariate, or along each.
 
         The `others` are "held" at their median or commonest level, or "moving" with it as at the fitted sites.
+        `by` names a category, or is "auto" for any that interacts: there is then a line for each `level`.
         """
-        return curves.response_curves(self.community, self.draws, covariate, _probability(interval), others)
+        return curves.response_curves(self.community, self.draws, covariate, _probability(interval), others, by)
+
+    @takes(DrawSettings, without=["particles", "seed"])
+    def contrasts(
+        self,
+        covariate: str,
+        within: str | None = None,
+        sets: Any = None,
+        interval: float = 0.95,
+        traits: Any = None,
+        **settings: Unpack["keywords.Contrasts"],
+    ) -> pd.DataFrame:
+        """Return a number's slope, or each level's difference from the reference, in the units of the data.
+
+        They are averaged over the fitted sites, for each species, for richness, and for the total of any amounts.
+        `within` names a category, and gives them at each of its levels and less those at its reference. `sets` adds
+        sets of species: "clusters", a rank of the taxonomy, or a column of the fitted traits or of the table `traits`.
+        `effects="none"` asks about new plots, and not the fitted ones.
+        """
+        (options,) = split(settings, DrawSettings)
+        members = self._sets(sets, traits)
+        return contrasts(self.community, self.draws, covariate, within, members, _probability(interval), options)
 
     @takes(GroupingSettings)
     def richness_curves(
@@ -138,11 +162,14 @@ class Fit(Run[Probit]):
         covariate: str | None = None,
         interval: float = 0.95,
         others: str = "held",
+        by: str | None = None,
         **settings: Unpack["keywords.Grouping"],
     ) -> pd.DataFrame:
         """Return the expected richness, in all and by guild or cluster, along covariates as in `response_curves`."""
         clusters = self.grouping(**settings).labels + 1 if self.has_grouping else None
-        return curves.richness_curves(self.community, self.draws, clusters, covariate, _probability(interval), others)
+        return curves.richness_curves(
+            self.community, self.draws, clusters, covariate, _probability(interval), others, by
+        )
 
     def variance_shares(
         self, interval: float | None = None, covariate_groups: Any = None, overall: bool = False
@@ -180,16 +207,24 @@ class Fit(Run[Probit]):
         self._warn_of_caveat()
         return trait_effects.phylo_signal(self.draws, _probability(interval))
 
-    def mean_response(self, interval: float = 0.95) -> pd.DataFrame:
-        """Return the community's mean response: for each term, the coefficient of a species of average traits."""
-        return trait_effects.mean_response(self.community, self._regression, _probability(interval))
+    def mean_response(
+        self, interval: float = 0.95, sets: Any = None, standardised: bool = False, traits: Any = None
+    ) -> pd.DataFrame:
+        """Return the community's mean response: for each term, the coefficient of a species of average traits.
+
+        With `sets` and `traits` as in `contrasts`, return instead the mean coefficients of each set's species.
+        `standardised` is as in `coefficients`.
+        """
+        if members := self._sets(sets, traits):
+            return mean_responses(self.community, self.draws, members, _probability(interval), standardised)
+        return trait_effects.mean_response(self.community, self._regression, _probability(interval), standardised)
 
     def weighted_traits(
-        self, covariate: str | None = None, interval: float = 0.95, others: str = "held"
+        self, covariate: str | None = None, interval: float = 0.95, others: str = "held", by: str | None = None
     ) -> pd.DataFrame:
         """Return the community-weighted mean of each trait, along covariates as in `response_curves`."""
         traits = self._fitted_traits()
-        return curves.weighted_traits(self.community, traits, self.draws, covariate, _probability(interval), others)
+        return curves.weighted_traits(self.community, traits, self.draws, covariate, _probability(interval), others, by)
 
     def site_effects(self, interval: float = 0.95) -> pd.DataFrame:
         """Return the `share` of each level and of space, the `sd` of a level's own intercepts, and the ranges."""
@@ -561,6 +596,15 @@ class Fit(Run[Probit]):
         if level is not None:
             raise InputError("Only the residual correlations have levels. Leave out --level or --due-to.")
         return correlation.as_factor_model(self.community, self.draws)
+
+    def _sets(self, sets: Any, traits: Any) -> Sets:
+        """Return the sets of species that the keywords `sets` and `traits` ask for, if any."""
+        if isinstance(sets, str) and sets == "clusters" and traits is None:
+            found = self.grouping()
+            if not found.n_groups:
+                raise InputError(f"The species form no {found.noun}s, so --sets clusters has no sets.")
+            sets = pd.Series(found.groups, self.species, name=found.noun)[found.groups > 0]
+        return species_sets(self.community, sets, traits)
 
     def _fitted_traits(self, modelled: bool = True) -> Traits:
         """Return the run's traits. Refuse a run that has none or, if they must be `modelled`, none in its formula."""
