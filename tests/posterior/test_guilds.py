@@ -264,10 +264,13 @@ def groupings(loadings, labels, converged=True, share=0.1, design=DESIGN, **mode
     return Groupings(community, draws, ModelSettings(**model), 100, lambda: converged)
 
 
+ANGLES = np.array([0, 0.3, 2.0, 2.3])
 FOUR = planted([5] * 4)
 ALL_IN_ONE = FOUR[0], np.zeros(20, int)
 MOST_IN_ONE = FOUR[0], np.r_[np.zeros(17, int), [1] * 3]
 MANY = np.repeat(arc(12, 2 * np.pi * 11 / 12), 4, axis=0), np.repeat(np.arange(12), 4)
+SPLIT = np.repeat(0.7 * np.c_[np.cos(ANGLES), np.sin(ANGLES)], 4, axis=0), np.repeat(np.arange(4), 4)
+"""Two groups that the mixture cuts in halves, which are distinct but hardly differ."""
 BLURRED = arc(48, 2 * np.pi * 47 / 48), MANY[1]
 
 
@@ -283,7 +286,7 @@ BLURRED = arc(48, 2 * np.pi * 47 / 48), MANY[1]
         (ALL_IN_ONE, {"clusters": 6}, "guilds", "since the mixture has no group"),
         (ALL_IN_ONE, {"clusters": 6}, "guilds", "--guilds 6 does"),
         (MOST_IN_ONE, {"clusters": 6}, "guilds", "leaves 85% of the species in a remainder"),
-        (MANY, {}, "mixture", "at least twice as many"),
+        (MANY, {}, "mixture", "they are distinct, and 6 guilds would carry less"),
         (MANY, {"converged": False}, "guilds", ""),
         (MANY, {"share": 0.4}, "guilds", ""),
         (BLURRED, {}, "guilds", "continuum"),
@@ -325,3 +328,9 @@ def test_options_overrule_the_default_but_a_cap_does_not(asked, method, groups):
 def test_a_conflict_or_a_part_that_the_run_lacks_is_refused(fitted, asked, words):
     with pytest.raises(InputError, match=words):
         groupings(FOUR[0], None, **fitted).choose(GroupingSettings(**asked))
+
+
+def test_clusters_that_hardly_differ_lose_to_guilds_though_they_are_distinct_and_twice_as_many():
+    clusters = groupings(*SPLIT).choose(GroupingSettings(grouping="mixture"))
+    assert clusters.n_groups == 4 and clusters.closeness.border < guilds.DISTINCT
+    assert groupings(*SPLIT).choose(GroupingSettings()).n_groups == 2

@@ -17,9 +17,12 @@ from gjamclust.posterior.correlation import has_correlations
 from gjamclust.posterior.draws import Draws, posterior_mean
 from gjamclust.settings.model import ModelSettings
 from gjamclust.settings.results import GroupingSettings
+from gjamclust.wording import counted
 
 _LOOSE_SHARE = 0.3
 """With more of the loadings' variation within its clusters, the mixture cannot have distinct groups."""
+_LEAST_GAIN = 0.05
+"""The share of all the shared variation that distinct clusters must carry beyond the guilds, to be the default."""
 
 
 class Groupings:
@@ -79,10 +82,11 @@ class Groupings:
         if posterior_mean(self._draws, "within_share") > _LOOSE_SHARE or not self._converged():
             return "guilds", ""
         clusters, guilds = self.mixture.partition(), self._guilds_of(None, None, None)
-        if clusters.n_groups >= 2 * max(guilds.n_groups, 1) and (clusters.closeness.border or 0.0) <= DISTINCT:
+        finer = clusters.n_groups > max(guilds.n_groups, 1) and _carried(clusters) >= _carried(guilds) + _LEAST_GAIN
+        if finer and (clusters.closeness.border or 0.0) <= DISTINCT:
             return "mixture", (
-                "These are the mixture's clusters, since they are distinct and at least twice as many as the guilds; "
-                "--grouping guilds gives those."
+                f"These are the mixture's clusters, since they are distinct, and {counted(guilds.n_groups, 'guild')} "
+                "would carry less; --grouping guilds gives those."
             )
         return "guilds", ""
 
@@ -113,6 +117,13 @@ class Groupings:
         if by not in self._vectors:
             self._vectors[by] = SpeciesVectors(self._draws, by, self._community.design)
         return self._vectors[by]
+
+
+def _carried(found: Grouping) -> float:
+    """Return the share of all the species' squared lengths that the groups capture. Species in none add nothing."""
+    assert found.vectors is not None
+    squares = (found.vectors.axes**2).sum(axis=1)
+    return float((found.closeness.captured or 0.0) * squares[found.groups > 0].sum() / squares.sum())
 
 
 def _fault(found: Partition) -> str:
