@@ -4,7 +4,7 @@ import dataclasses
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, Self
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 
@@ -17,7 +17,11 @@ Rows = slice | np.ndarray
 ALL = slice(None)
 CELLS = "(cells)"
 """The name of the level that `cell_size` makes."""
-LevelKind = Literal["groups", "time", "cells"]
+FIELD = "(field)"
+"""The name of the level in whose cells each species has a smooth field of its own."""
+LevelKind = Literal["groups", "time", "cells", "field"]
+_FIELD_CELLS = 100
+_SITES_IN_A_CELL = 4
 EARTH_RADIUS = 6371.0
 """In km."""
 LONGITUDE = re.compile(r"(.*[\W_]|decimal)?(lon|long|lng|longitude)([\W_].*|dd)?", re.IGNORECASE)
@@ -66,6 +70,20 @@ def taken(value: Any, rows: Rows) -> Any:
     return type(value)(value[row] for row in positions.tolist())
 
 
+class Slope(NamedTuple):
+    """A term whose slope varies among the units of a level."""
+
+    level: str
+    term: str
+    column: int
+    """The term's place in `Sites.design`."""
+
+    @property
+    def name(self) -> str:
+        """Its name as a level of its own."""
+        return f"{self.term}|{self.level}"
+
+
 @dataclass(frozen=True)
 class Structure:
     """The levels and coordinates that a fit was given, or found. `Sites` holds each site's unit and point."""
@@ -88,6 +106,11 @@ class Structure:
     """A corner of the grid of squares, in the user's coordinates."""
     found: Mapping[str, str] = field(default_factory=dict)
     """The levels that nobody asked for, each with a covariate that was measured once in each of its units."""
+
+    own_field: bool = False
+    """With this, `Sites.units` has the level `FIELD` too, as `field_cells` gives it."""
+    slopes: tuple[Slope, ...] = ()
+    """The terms whose slopes vary among the units of a level of groups or time."""
 
     def __bool__(self) -> bool:
         """Return whether there is any level or coordinate, and so any site effect."""
@@ -117,6 +140,7 @@ class Structure:
     @classmethod
     def from_record(cls, record: Record) -> Self:
         fields: Record = {name: tuple(value) if isinstance(value, list) else value for name, value in record.items()}
+        fields["slopes"] = tuple(Slope(*slope) for slope in record.get("slopes", ()))
         return cls(**fields)
 
 
@@ -126,11 +150,26 @@ class Level:
 
     name: str
     kind: LevelKind
-    """Cells have only the species' own intercepts, and no factors."""
+    """A level of slopes has the kind of the level whose units it shares."""
     units: np.ndarray
     """Their sorted labels, or for time their rising times."""
     index: np.ndarray
     """The unit of each site."""
+    slope: Slope | None = None
+    centre: float = 0.0
+    spread: float = 1.0
+    """The mean and sd of a slope's term over the fitted sites."""
+
+    @property
+    def has_factors(self) -> bool:
+        """Whether its units also shift the site scores. Cells, the field and slopes have only the species' own u."""
+        return self.kind in ("groups", "time") and self.slope is None
+
+    def multipliers(self, design: np.ndarray) -> np.ndarray:
+        """Return the number by which each site multiplies its unit's effect: 1, or a slope's standardised term."""
+        if self.slope is None:
+            return np.ones(len(design))
+        return np.asarray((design[:, self.slope.column] - self.centre) / self.spread)
 
 
 @dataclass(frozen=True, eq=False)
@@ -145,26 +184,64 @@ class Places:
 
 
 def _named_kinds(structure: Structure) -> list[tuple[str, LevelKind]]:
-    """Return the name and kind of each level: groups, then time, then cells. A run stores units in this order."""
+    """Return the name and kind of each level: groups, then time, then cells or the field. Slopes are left out."""
     levels: list[tuple[str, LevelKind]] = [(name, "groups") for name in structure.groups]
     if structure.time:
         levels.append((structure.time, "time"))
     if structure.cell_size:
         levels.append((CELLS, "cells"))
+    if structure.own_field:
+        levels.append((FIELD, "field"))
     return levels
 
 
 def level_names(structure: Structure) -> list[str]:
-    return [name for name, _ in _named_kinds(structure)]
+    """Return the name of each level, in the order of `levels_of`."""
+    return [*(name for name, _ in _named_kinds(structure)), *(slope.name for slope in structure.slopes)]
 
 
 def levels_of(structure: Structure, sites: Sites) -> list[Level]:
-    """Return every level with its units among these fitted sites: groups, then time, then cells."""
-    levels = []
+    """Return every level with its units among these fitted sites, in the order in which a run stores them.
+
+    That is groups, then time, then cells or the field, and then the slopes.
+    """
+    levels = {}
     for name, kind in _named_kinds(structure):
         values = sites.times if kind == "time" else sites.units[name]
-        levels.append(Level(name, kind, *np.unique(np.asarray(values), return_inverse=True)))
-    return levels
+        levels[name] = Level(name, kind, *np.unique(np.asarray(values), return_inverse=True))
+    slopes = []
+    for slope in structure.slopes:
+        term = sites.design[:, slope.column]
+        spread = float(term.std()) if np.ptp(term) else 1.0
+        level = levels[slope.level]
+        slopes.append(Level(slope.name, level.kind, level.units, level.index, slope, float(term.mean()), spread))
+    return [*levels.values(), *slopes]
+
+
+def maximin_order(points: np.ndarray, count: int) -> np.ndarray:
+    """Return the first `count` of an order of distinct points, each the farthest from all before (Guinness 2018)."""
+    order = [int(np.argmin(np.sum((points - points.mean(axis=0)) ** 2, axis=1)))]
+    nearest = np.full(len(points), np.inf)
+    for _ in range(count - 1):
+        np.minimum(nearest, np.sum((points - points[order[-1]]) ** 2, axis=1), out=nearest)
+        nearest[order[-1]] = -1.0
+        order.append(int(np.argmax(nearest)))
+    return np.array(order)
+
+
+def field_cells(points: np.ndarray) -> list[str]:
+    """Return the label of each fitted site's cell of the own field: the nearest of up to 100 well-spread places."""
+    from scipy.spatial import KDTree
+
+    places = np.unique(points, axis=0)
+    count = min(_FIELD_CELLS, len(places), max(len(points) // _SITES_IN_A_CELL, 2))
+    nearest = KDTree(places[maximin_order(places, count)]).query(points)[1]
+    return [f"{cell:02d}" for cell in nearest.tolist()]
+
+
+def centroids(level: Level, points: np.ndarray) -> np.ndarray:
+    """Return the mean point of the fitted sites in each of a level's units, as (unit, axis)."""
+    return np.column_stack([np.bincount(level.index, axis) for axis in points.T]) / np.bincount(level.index)[:, None]
 
 
 def places_of(points: np.ndarray) -> Places:

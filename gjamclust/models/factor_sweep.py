@@ -98,6 +98,9 @@ def unpack(state: State, prior: PartitionPrior | None, method: str) -> FactorCha
         predictors=aligned_zeros((tiles, columns.size, length)),
         latent=state["latent"],
         units=np.zeros((0, tiles, length), np.uint32),
+        multipliers=np.zeros((0, tiles, length), np.float32),
+        linked=0,
+        families=np.zeros(0, np.int64),
         intercepts=aligned_zeros((1, padded(count))),
         offsets=np.zeros((tiles, 0, length), np.float32),
     )

@@ -10,7 +10,7 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from gjamclust.data.community import Community
-from gjamclust.data.sites import Level, Places, Structure, levels_of, places_of
+from gjamclust.data.sites import Level, Places, Structure, centroids, levels_of, places_of
 from gjamclust.models import full_draws
 from gjamclust.models.probit import tile_shape
 from gjamclust.models.sampler import Cost, Description, State, Variable
@@ -28,17 +28,31 @@ from gjamclust_kernels.steps import Step
 
 LEVEL_SD = 1.0
 MAP_SD = 1.0
+FIELD_RANGES = 10
 SPATIAL_CAP = 0.99
 """The nugget that this leaves keeps the neighbours' covariances definite in float32."""
 _LEAST_RANGE_SPREAD = 0.5
 _LEAST_TIME_SPREAD = 1.0
 
 
-def _log_normal(points: np.ndarray, least_spread: float) -> tuple[float, float]:
-    """Return the centre and sd of the prior of a log range: between the points' spacing and half their diagonal."""
+def _spacing_and_reach(points: np.ndarray) -> tuple[float, float]:
+    """Return the median distance from a point to the next, and half the diagonal of their bounding box."""
     near = float(np.median(KDTree(points).query(points, [2])[0]))
-    far = float(np.linalg.norm(np.ptp(points, axis=0))) / 2
+    return near, float(np.linalg.norm(np.ptp(points, axis=0))) / 2
+
+
+def _log_normal(points: np.ndarray, least_spread: float) -> tuple[float, float]:
+    """Return the centre and sd of the prior of a log range, which lies between the points' spacing and reach."""
+    near, far = _spacing_and_reach(points)
     return 0.5 * math.log(near * far), max(math.log(far / near) / 4, least_spread)
+
+
+def _field_ranges(cells: np.ndarray) -> np.ndarray:
+    """Return the ranges that the own field may have, from half the spacing of its cells' centres to their reach."""
+    if len(cells) < 2:
+        return np.ones(FIELD_RANGES)
+    near, far = _spacing_and_reach(cells)
+    return np.geomspace(near / 2, max(far, near), FIELD_RANGES)
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,6 +66,8 @@ class SiteEffects:
     prior: SiteEffectPrior
     neighbours: np.ndarray
     """Of each place. They define the spatial prior, so a run stores them. Without factors there are no places."""
+    field_ranges: np.ndarray
+    """The equally likely ranges of the species' own field. It is empty if they have none."""
 
     @classmethod
     def build(cls, community: Community, factors: int, tiles: int) -> Self | None:
@@ -61,7 +77,10 @@ class SiteEffects:
         levels = levels_of(structure, sites)
         time = space = (0.0, 1.0)
         neighbours = np.zeros((0, 1), np.int32)
+        field_ranges = np.zeros(0)
         for level in levels:
+            if level.kind == "field" and sites.points is not None:
+                field_ranges = _field_ranges(centroids(level, sites.points))
             if level.kind == "time" and len(level.units) > 1:
                 time = _log_normal(level.units[:, None], _LEAST_TIME_SPREAD)
         if factors and sites.points is not None and len(points := places_of(sites.points).points) > 1:
@@ -69,7 +88,14 @@ class SiteEffects:
             neighbours = earlier_neighbours(points, structure.neighbours)
         if not levels and not len(neighbours):
             return None
-        return cls(community, factors, tiles, SiteEffectPrior(LEVEL_SD, MAP_SD, *time, SPATIAL_CAP, *space), neighbours)
+        return cls(
+            community,
+            factors,
+            tiles,
+            SiteEffectPrior(LEVEL_SD, MAP_SD, *time, SPATIAL_CAP, *space),
+            neighbours,
+            field_ranges,
+        )
 
     __getstate__ = fields_only
 
@@ -85,7 +111,7 @@ class SiteEffects:
     @property
     def linked(self) -> int:
         """How many levels, from the first, have factors."""
-        return sum(level.kind != "cells" for level in self.levels) if self.factors else 0
+        return sum(level.has_factors for level in self.levels) if self.factors else 0
 
     @functools.cached_property
     def places(self) -> Places | None:
@@ -95,12 +121,15 @@ class SiteEffects:
     @functools.cached_property
     def layout(self) -> SiteLayout:
         """The levels and places in the kernels' tiles."""
-        return lay_out(self.levels, self.places, self.neighbours, tile_shape(len(self.community.sites), self.tiles))
+        sites = self.community.fitted_sites
+        shape = tile_shape(len(sites), self.tiles)
+        return lay_out(self.levels, sites, self.places, self.neighbours, self.field_ranges, shape)
 
     @property
     def passes(self) -> int:
         """How often a sweep runs steps 1 to 3. An odd number does best: two over-relaxed steps undo each other."""
-        return 3 if len(self.levels) > 1 else 1
+        taking_turns = [level for level in self.levels if level.kind != "field" and not level.slope]
+        return 3 if len(taking_turns) > 1 else 1
 
     @property
     def variables(self) -> dict[str, Variable]:
@@ -119,6 +148,8 @@ class SiteEffects:
             )
         if self.community.structure.time:
             variables["time_range"] = Variable((), "float64", limits="loose", role="site_effects")
+        if len(self.field_ranges):
+            variables["field_range"] = Variable((), "float64", limits="loose", role="site_effects")
         if self.places:
             variables["spatial_share"] = Variable((), "float64", limits="loose", role="summary")
             variables["spatial_range"] = Variable((), "float64", limits="loose", role="summary")
@@ -174,20 +205,21 @@ class SiteEffects:
         """The steps that take the place of some of those at independent sites."""
         edits = {
             sweep.begin: [steps.open_levels, sweep.begin],
-            sweep.map_scores: [sweep.map_scores, steps.map_unit_scores],
             sweep.update_scores: [steps.update_scores, steps.sum_sites],
             sweep.move_basis: self._basis_steps,
             sweep.record: [steps.set_total_variance, sweep.record, steps.record],
         }
+        if self.linked:
+            edits[sweep.map_scores] = [sweep.map_scores, steps.map_unit_scores]
         if self.places:
             edits[sweep.begin] = [steps.open_levels, steps.open_space, sweep.begin]
-            edits[sweep.map_scores] = [steps.map_gradients, steps.map_unit_scores]
+            edits[sweep.map_scores] = [steps.map_gradients]
             edits[sweep.update_scores] = [steps.update_scores, steps.move_field, steps.sum_sites]
         if self.levels:
             edits[sweep.add_tiles] = [sweep.add_tiles, steps.integrate_level]
             edits[sweep.restore_coefficients] = [sweep.restore_coefficients, steps.restore_level]
             edits[sweep.carry_sites] = [sweep.carry_sites, steps.refresh_offsets]
-        if len(self.levels) > 1:
+        if len(self.layout.linked_units.levels):
             edits[sweep.restore_coefficients].append(steps.trade_level_intercepts)
         return edits
 
@@ -226,6 +258,7 @@ class SiteEffects:
             "time_range": np.exp(generator.normal(self.prior.time_centre, 0.5, 1)),
             "factor_spatial_share": generator.uniform(0.2, 0.7, spatial),
             "factor_spatial_range": np.exp(generator.normal(self.prior.range_centre, 0.5, spatial)),
+            "field_choice": generator.integers(max(len(self.field_ranges), 1), size=1),
             "range_steps": np.full(spatial, 0.3),
             **full_draws.start(self._full_shapes),
         }
@@ -237,7 +270,14 @@ class SiteEffects:
         intercepts = aligned_zeros((self.starts[-1] + 1, padded(species)))
         intercepts[:-1, :species] = state["unit_intercepts"]
         offsets = aligned_zeros((tiles, padded(species) if self.levels else 0, length))
-        sites = chain.sites._replace(units=layout.units, intercepts=intercepts, offsets=offsets)
+        sites = chain.sites._replace(
+            units=layout.units,
+            multipliers=layout.multipliers,
+            linked=self.linked,
+            families=layout.families,
+            intercepts=intercepts,
+            offsets=offsets,
+        )
         levels = self._unpack_levels(state)
         work = steps.new_site_effect_work(chain.species.columns, sites, levels, len(self.neighbours))
         trace = new_site_effect_trace(len(draws["beta"]), len(self.levels), self.factors)
@@ -251,7 +291,13 @@ class SiteEffects:
             starts=self.starts,
             linked=self.linked,
             time=kinds.index("time") if "time" in kinds else -1,
+            field=self.layout.field._replace(choice=state["field_choice"]),
+            families=self.layout.families,
+            members=self.layout.members,
+            sizes=self.layout.sizes,
+            sites=len(self.community.sites),
             counts=self.layout.counts,
+            grams=self.layout.grams,
             gaps=self.layout.gaps,
             factors=np.vstack([state["unit_factors"], np.zeros(self.factors)]),
             maps=state["level_map"],
@@ -301,14 +347,16 @@ class SiteEffects:
         return [state["unit_factors"], state["unit_intercepts"], scores]
 
     def to_record(self) -> Record:
-        return {"prior": self.prior._asdict(), "neighbours": self.neighbours}
+        return {"prior": self.prior._asdict(), "neighbours": self.neighbours, "field_ranges": self.field_ranges}
 
     @classmethod
     def from_record(cls, record: Record, community: Community, factors: int, tiles: int) -> Self:
-        return cls(community, factors, tiles, SiteEffectPrior(**record["prior"]), record["neighbours"])
+        return cls(
+            community, factors, tiles, SiteEffectPrior(**record["prior"]), record["neighbours"], record["field_ranges"]
+        )
 
 
-_UNITS = {"groups": "unit", "time": "time", "cells": "square"}
+_UNITS = {"groups": "unit", "time": "time", "cells": "square", "field": "cell"}
 
 
 def _sized(level: Level, structure: Structure) -> str:

@@ -1,33 +1,32 @@
 """A survey's levels and places as the kernels take them, with the neighbours of each place (Vecchia 1988)."""
 
 import itertools
+import math
 from dataclasses import dataclass
 
 import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 from scipy.spatial import KDTree
+from scipy.spatial.distance import cdist
 
-from gjamclust.data.sites import Level, Places
+from gjamclust.data.sites import Level, Places, Sites, centroids, maximin_order
 from gjamclust_kernels.factor.site_effects.field import Neighbourhoods, factorise, new_field, new_precision
+from gjamclust_kernels.factor.site_effects.levels import OwnField
 from gjamclust_kernels.factor.site_effects.pairs import LinkedUnits
 from gjamclust_kernels.factor.site_effects.units import Overlaps
 
+FIELD_NUGGET = 1e-4
+"""The share of the own field's variance that is not smooth. It keeps the cells' correlations definite."""
 _MOST_ORDERED = 5000
 """Maximin ordering takes the square of the places. Beyond this many, a random order is nearly as good."""
 
 
 def _order(points: np.ndarray) -> np.ndarray:
-    """Return an order of the places in which each is the farthest from all before it (Guinness 2018)."""
+    """Return the order in which the places are regressed on earlier ones."""
     if len(points) > _MOST_ORDERED:
         return np.argsort(np.arange(len(points), dtype=np.uint64) * np.uint64(0x9E3779B97F4A7C15), kind="stable")
-    order = [int(np.argmin(np.sum((points - points.mean(axis=0)) ** 2, axis=1)))]
-    nearest = np.full(len(points), np.inf)
-    for _ in range(len(points) - 1):
-        np.minimum(nearest, np.sum((points - points[order[-1]]) ** 2, axis=1), out=nearest)
-        nearest[order[-1]] = -1.0
-        order.append(int(np.argmax(nearest)))
-    return np.array(order)
+    return maximin_order(points, len(points))
 
 
 def earlier_neighbours(points: np.ndarray, count: int) -> np.ndarray:
@@ -74,9 +73,15 @@ class SiteLayout:
     starts: np.ndarray
     places: Places | None
     units: np.ndarray
-    """(level, tile, site)."""
+    multipliers: np.ndarray
+    """(level, tile, site). The kernels' `SiteTiles` and `Levels` explain these and the rest."""
+    families: np.ndarray
+    members: np.ndarray
+    sizes: np.ndarray
     counts: np.ndarray
+    grams: np.ndarray
     gaps: np.ndarray
+    field: OwnField
     linked_units: LinkedUnits
     hoods: Neighbourhoods
     overlaps: Overlaps
@@ -94,11 +99,22 @@ def _cross_table(rows: np.ndarray, columns: np.ndarray, shape: tuple[int, int]) 
     return sparse.coo_array((np.ones(rows.size), (rows.ravel(), columns.ravel())), shape).tocsr()
 
 
-def _linked_units(indices: np.ndarray, starts: np.ndarray) -> LinkedUnits:
-    """Return, for each pair of levels, the sets of units that shared sites connect. `indices` is (level, site)."""
-    levels: list[int] = []
+def _column(level: Level) -> int:
+    """Return the place of a level's multiplier among the terms. The intercept is the first."""
+    return level.slope.column if level.slope else 0
+
+
+def _linked_units(levels: list[Level], indices: np.ndarray, starts: np.ndarray) -> LinkedUnits:
+    """Return, for each pair of levels that can trade, the sets of units that shared sites connect.
+
+    Two levels can trade if they have the same multiplier, and neither is the field. `indices` is (level, site).
+    """
+    paired: list[int] = []
     sides = [np.zeros(0, np.int64)]
     for pair in itertools.combinations(range(len(indices)), 2):
+        first, second = (levels[number] for number in pair)
+        if "field" in (first.kind, second.kind) or _column(first) != _column(second):
+            continue
         links = _cross_table(indices[pair[0]], indices[pair[1]], (starts[-1], starts[-1]))
         part_of = connected_components(links, directed=False)[1]
         by_level = []
@@ -107,9 +123,9 @@ def _linked_units(indices: np.ndarray, starts: np.ndarray) -> LinkedUnits:
             order = np.argsort(own, kind="stable")
             by_level.append(np.split(order + starts[level], np.flatnonzero(np.diff(own[order])) + 1))
         for both in zip(*by_level, strict=True):
-            levels += pair
+            paired += pair
             sides += both
-    return LinkedUnits(np.array(levels, np.int64), np.cumsum([len(side) for side in sides]), np.concatenate(sides))
+    return LinkedUnits(np.array(paired, np.int64), np.cumsum([len(side) for side in sides]), np.concatenate(sides))
 
 
 def _neighbourhoods(places: Places | None, neighbours: np.ndarray, shape: tuple[int, int]) -> Neighbourhoods:
@@ -138,24 +154,85 @@ def level_starts(levels: list[Level]) -> np.ndarray:
     return np.cumsum([0, *(len(level.units) for level in levels)])
 
 
-def lay_out(levels: list[Level], places: Places | None, neighbours: np.ndarray, shape: tuple[int, int]) -> SiteLayout:
+def field_correlation(distances: np.ndarray, field_range: float | np.ndarray) -> np.ndarray:
+    """Return the Matern 3/2 correlation of the own field at these distances, less the share of its tiny nugget."""
+    scaled = math.sqrt(3) * distances / field_range
+    return np.asarray((1 - FIELD_NUGGET) * (1 + scaled) * np.exp(-scaled))
+
+
+def _own_field(levels: list[Level], points: np.ndarray | None, ranges: np.ndarray) -> OwnField:
+    """Return the eigensystem of the own field's prior at each of its ranges, or an empty one if there is no field."""
+    choice = np.zeros(1, np.int64)
+    for number, level in enumerate(levels):
+        if level.kind == "field" and points is not None:
+            roots = np.sqrt(np.bincount(level.index))
+            centres = centroids(level, points)
+            correlations = field_correlation(cdist(centres, centres), ranges[:, None, None])
+            correlations += FIELD_NUGGET * np.eye(len(roots))
+            values, vectors = np.linalg.eigh(roots[:, None] * correlations * roots)
+            return OwnField(number, ranges, choice, np.ascontiguousarray(vectors.mT / roots), values)
+    return OwnField(-1, np.ones(1), choice, np.zeros((1, 0, 0)), np.zeros((1, 0)))
+
+
+def _families(levels: list[Level]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return the family of each level, the padded members of each family, and their numbers."""
+    names = [level.name for level in levels]
+    families = np.array([names.index(level.slope.level if level.slope else level.name) for level in levels], np.int64)
+    sizes = np.bincount(families)
+    members = np.zeros((len(sizes), sizes.max(initial=1)), np.int64)
+    for family, size in enumerate(sizes):
+        members[family, :size] = np.flatnonzero(families == family)
+    return families, members, sizes
+
+
+def lay_out(
+    levels: list[Level],
+    sites: Sites,
+    places: Places | None,
+    neighbours: np.ndarray,
+    field_ranges: np.ndarray,
+    shape: tuple[int, int],
+) -> SiteLayout:
     """Return the layout for tiles whose `shape` is (tiles, sites in each)."""
     starts = level_starts(levels)
-    sites = len(places.index if places else levels[0].index)
-    indices = np.zeros((len(levels), sites), np.int64)
+    indices = np.zeros((len(levels), len(sites)), np.int64)
     units = np.zeros((len(levels), *shape), np.uint32)
+    multipliers = np.zeros(units.shape, np.float32)
     gaps = np.full(starts[-1] + 1, np.inf)
     for number, level in enumerate(levels):
         indices[number] = starts[number] + level.index
         units[number] = _tiled(indices[number], starts[-1], shape)
+        multipliers[number].ravel()[: len(sites)] = level.multipliers(sites.design)
         if level.kind == "time":
             gaps[starts[number] + 1 : starts[number + 1]] = np.diff(level.units)
-    place_of = places.index if places else np.zeros(sites, int)
-    table = _cross_table(indices, np.broadcast_to(place_of, indices.shape), (starts[-1], place_of.max() + 1))
-    overlaps = Overlaps(table.indptr.astype(np.int64), table.indices.astype(np.uint32), table.data.astype(np.float32))
-    counts = np.bincount(indices.ravel(), minlength=starts[-1] + 1).astype(np.float64)
-    hoods = _neighbourhoods(places, neighbours, shape)
-    return SiteLayout(levels, starts, places, units, counts, gaps, _linked_units(indices, starts), hoods, overlaps)
+    families, members, sizes = _families(levels)
+    grams = np.zeros((starts[len(sizes)], members.shape[1], members.shape[1]))
+    for family, size in enumerate(sizes):
+        own = multipliers[members[family, :size]].reshape(size, -1)[:, : len(sites)].astype(np.float64)
+        for a, b in itertools.product(range(size), repeat=2):
+            grams[:, a, b] += np.bincount(indices[family], own[a] * own[b], len(grams))
+    linked = indices[: sum(level.has_factors for level in levels)]
+    place_of = places.index if places else np.zeros(len(sites), int)
+    table = _cross_table(linked, np.broadcast_to(place_of, linked.shape), (starts[-1], place_of.max() + 1))
+    return SiteLayout(
+        levels=levels,
+        starts=starts,
+        places=places,
+        units=units,
+        multipliers=multipliers,
+        families=families,
+        members=members,
+        sizes=sizes,
+        counts=np.bincount(indices.ravel(), minlength=starts[-1] + 1).astype(np.float64),
+        grams=grams,
+        gaps=gaps,
+        field=_own_field(levels, sites.points, field_ranges),
+        linked_units=_linked_units(levels, indices, starts),
+        hoods=_neighbourhoods(places, neighbours, shape),
+        overlaps=Overlaps(
+            table.indptr.astype(np.int64), table.indices.astype(np.uint32), table.data.astype(np.float32)
+        ),
+    )
 
 
 def site_conditionals(

@@ -146,6 +146,8 @@ def model(kind: str, stored: Record) -> Record:
         record = _filled(record, {"settings": {"count_power": 0.0}})
     if kind == "factor" and record["prior"]:
         record = _filled(record, {"settings": {"scatter": 0.0}})
+    if record.get("site_effects"):
+        record["site_effects"].setdefault("field_ranges", np.zeros(0))
     if kind == "factor":  # These said how the sweep mixed, and nothing of its target.
         record.pop("periods", None)
         record["factor_constants"].pop("revised", None)
@@ -157,6 +159,8 @@ def state(kind: str, stored: Record) -> Record:
     upgraded = _filled(stored, _STATE_LACKS.get(kind, {}))
     if kind == "factor":
         upgraded.setdefault("atoms", stored["loadings"].copy())  # Format 1 had exact ties alone.
+        if "level_sd" in stored:
+            upgraded.setdefault("field_choice", np.zeros(1, np.int64))
         upgraded.pop("tally", None)  # Today's steps count in `rate_counts`.
     return upgraded
 

@@ -78,10 +78,8 @@ class ThreadWork(NamedTuple):
     tile: scores.TileWork
     means: np.ndarray
     """(tile, site), of one species."""
-    block: np.ndarray
-    """(species of a block, site)."""
-    square: np.ndarray
-    """(site, species of a block), for 16 sites."""
+    squares: np.ndarray
+    """Two arrays of 16 sites by the species of a block."""
     stream: np.ndarray
 
 
@@ -129,7 +127,6 @@ def new_thread_work(columns: Columns, tiles: int, length: int) -> ThreadWork:
     return ThreadWork(
         tile=scores.new_tile_work(columns, length),
         means=aligned_zeros((tiles, length)),
-        block=aligned_zeros((LANES, length)),
-        square=aligned_zeros((LANES, LANES)),
+        squares=aligned_zeros((2, LANES, LANES)),
         stream=aligned_zeros((8,), np.uint64),
     )

@@ -10,7 +10,7 @@ from gjamclust_kernels.numerics import vectors
 from gjamclust_kernels.numerics.linalg import cholesky, identity, solve_lower, solve_upper
 from gjamclust_kernels.numerics.products import combine, cross
 from gjamclust_kernels.numerics.random import subkey
-from gjamclust_kernels.numerics.simd import aligned_zeros
+from gjamclust_kernels.numerics.simd import LANES, aligned_zeros
 from gjamclust_kernels.numerics.vector_normal import fill_normal
 from gjamclust_kernels.numerics.vectors import add_by_unit
 from gjamclust_kernels.probit.latent import mirror, refresh
@@ -21,13 +21,13 @@ _BLOCK = 8
 
 
 class ScoreMap(NamedTuple):
-    """The new scores are linear in z, the predictors and noise. These three have a row per factor."""
+    """The new scores are linear in z less its offsets, the predictors and noise. These three have a row per factor."""
 
     latent: np.ndarray
     predictors: np.ndarray
     noise: np.ndarray
     units: np.ndarray
-    """What each unit adds at its sites."""
+    """What the factors xi of each unit add at its sites."""
 
 
 class ScoreWork(NamedTuple):
@@ -46,6 +46,8 @@ class TileWork(NamedTuple):
     noise: np.ndarray
     mean: np.ndarray
     derivatives: np.ndarray
+    block: np.ndarray
+    """Rows for a block of 16 species."""
 
 
 def new_score_map(columns: Columns, sites: SiteTiles) -> ScoreMap:
@@ -73,6 +75,7 @@ def new_tile_work(columns: Columns, length: int) -> TileWork:
         noise=aligned_zeros((columns.factors, length)),
         mean=aligned_zeros((length,)),
         derivatives=aligned_zeros((2, length)),
+        block=aligned_zeros((LANES, length)),
     )
 
 
@@ -150,7 +153,7 @@ def update_tile(
     for a in range(factors):
         combine(score_map.noise[a], work.noise, work.scores[a], False)
         combine(score_map.predictors[a], predictors, work.scores[a], True)
-        for level in range(len(sites.units)):
+        for level in range(sites.linked):
             add_by_unit(work.scores[a], sites.units[level, tile], score_map.units, a, 1.0)
     for first in range(0, len(latent), _BLOCK):
         last = min(first + _BLOCK, len(latent))
@@ -161,8 +164,13 @@ def update_tile(
                 mirror(cells, work.mean, latent[j])
             else:
                 refresh(cells, work.mean, latent[j], subkey(key, j), had_z, True)
+        rows = latent[first:last]
+        if len(sites.units):
+            rows = work.block[: last - first]
+            vectors.copy(rows, latent[first:last])
+            vectors.add(rows, -1.0, sites.offsets[tile][first:])
         for a in range(factors):
-            combine(score_map.latent[a][first:], latent[first:last], work.scores[a], True)
+            combine(score_map.latent[a][first:], rows, work.scores[a], True)
     for i in range(cells_of(observations, species.thresholds, tile, 0).sites, work.mean.size):
         for a in range(factors):
             work.scores[a, i] = 0.0

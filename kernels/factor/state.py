@@ -11,11 +11,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gjamclust_kernels.jit import inline
+from gjamclust_kernels.jit import inline, inner
 from gjamclust_kernels.numerics import vectors
 from gjamclust_kernels.numerics.products import combine
-from gjamclust_kernels.numerics.simd import LANES, aligned_zeros, padded
-from gjamclust_kernels.numerics.vectors import gather_levels
+from gjamclust_kernels.numerics.simd import (
+    LANES,
+    accumulate,
+    aligned_zeros,
+    entry,
+    fma,
+    load,
+    padded,
+    store,
+    store_transposed,
+)
 
 RELAXATION = 0.9
 """An over-relaxed Gaussian block moves to mean - RELAXATION (x - mean) + NOISE * (a draw of x - mean) (Adler 1981)."""
@@ -71,17 +80,66 @@ class SiteTiles(NamedTuple):
     """(tile, species, site): z within the Gibbs passes, and its quantiles outside them."""
     units: np.ndarray
     """(level, tile, site): each site's unit. Independent sites have no levels."""
+    multipliers: np.ndarray
+    """Likewise, the number by which a site multiplies its unit's effect: 1, or a term for a level of slopes."""
+    linked: int
+    """How many levels, from the first, have factors."""
+    families: np.ndarray
+    """For each level, the level whose slopes it holds, or itself."""
     intercepts: np.ndarray
-    """u, as (unit, species), padded."""
+    """The effects u, as (unit, species), padded."""
     offsets: np.ndarray
-    """(tile, species, site), padded: the sum of u over a site's units. Without levels it has no species."""
+    """(tile, species, site), padded: the sum of u times its multiplier over a site's units.
+
+    Without levels it has no species.
+    """
+
+
+@inner
+def gather_levels(sites: SiteTiles, tile: int, skip: int, first: int, square: np.ndarray, out: np.ndarray) -> None:
+    """Overwrite row k of `out` with the offsets of species `first + k` in a tile, for 16 species.
+
+    The family `skip` is left out. `square` is working space, 16 by 16.
+    """
+    for i in range(0, out.shape[1], LANES):
+        vectors.clear(square)
+        for level in range(len(sites.units)):
+            if sites.families[level] != skip:
+                units = sites.units[level, tile]
+                multipliers = sites.multipliers[level, tile]
+                for site in range(LANES):
+                    effect = load(sites.intercepts, (entry(units, (i + site,)), first))
+                    store(square, (site, 0), fma(entry(multipliers, (i + site,)), effect, load(square, (site, 0))))
+        store_transposed(out, (0, i), square)
+
+
+@inner
+def sum_family(
+    sites: SiteTiles, tile: int, family: int, rows: np.ndarray, squares: np.ndarray, table: np.ndarray, first: int
+) -> None:
+    """Add each site's column of up to 16 `rows`, times its multipliers, to its units' rows of a float64 `table`.
+
+    It does so for the levels of one family, from column `first` on. `squares` is working space, 2 by 16 by 16.
+    """
+    vectors.clear(squares[0])
+    for i in range(0, rows.shape[1], LANES):
+        for k in range(min(len(rows), LANES)):
+            store(squares, (0, k, 0), load(rows, (k, i)))
+        store_transposed(squares[1], (0, 0), squares[0])
+        for level in range(len(sites.units)):
+            if sites.families[level] == family:
+                units = sites.units[level, tile]
+                multipliers = sites.multipliers[level, tile]
+                for site in range(LANES):
+                    weighted = entry(multipliers, (i + site,)) * load(squares, (1, site, 0))
+                    accumulate(table, (entry(units, (i + site,)), first), weighted)
 
 
 @inline
 def set_offsets(sites: SiteTiles, tile: int, square: np.ndarray) -> None:
     """Bring a tile's offsets up to date with u. `square` is working space."""
     for first in range(0, sites.offsets.shape[1], LANES):
-        gather_levels(sites.offsets[tile][first:], sites.units, tile, -1, sites.intercepts, first, square)
+        gather_levels(sites, tile, -1, first, square, sites.offsets[tile][first:])
 
 
 @inline

@@ -108,6 +108,33 @@ def copy_matrix(out: np.ndarray, source: np.ndarray) -> None:
 
 
 @inner
+def fill(out: np.ndarray, value: float) -> None:
+    """Set every entry of a vector to one value."""
+    for k in range(out.size):
+        out[k] = value
+
+
+@inner
+def add_row(out: np.ndarray, factor: float, source: np.ndarray) -> None:
+    """Add `factor` times the start of `source` to `out`. Neither needs padding."""
+    for k in range(out.size):
+        out[k] += factor * source[k]
+
+
+@inner
+def add_product(out: np.ndarray, factor: float, weights: np.ndarray, rows: np.ndarray) -> None:
+    """Add `factor` times weights @ rows to `out`. Surplus rows and columns are ignored."""
+    bulk = weights.size - weights.size % 4
+    for i in range(0, bulk, 4):  # Four rows at a time save three in four of the stores.
+        a, b, c, d = factor * weights[i], factor * weights[i + 1], factor * weights[i + 2], factor * weights[i + 3]
+        first, second, third, fourth = rows[i], rows[i + 1], rows[i + 2], rows[i + 3]
+        for k in range(out.size):
+            out[k] += (a * first[k] + b * second[k]) + (c * third[k] + d * fourth[k])
+    for i in range(bulk, weights.size):
+        add_row(out, factor * weights[i], rows[i])
+
+
+@inner
 def add_outer(matrix: np.ndarray, vector: np.ndarray, factor: float) -> None:
     """Add `factor` times the outer product of `vector` with itself to `matrix`."""
     for i in range(vector.size):

@@ -298,6 +298,19 @@ def store(typing: Any, array: Any, index: Any, vector: Any) -> Any:
 
 
 @intrinsic
+def accumulate(typing: Any, array: Any, index: Any, vector: Any) -> Any:
+    """Add a vector to 16 entries of a C-ordered float64 array, without rounding them to float32."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        address = _vector_address(context, builder, signature, values)
+        old = builder.load(address, align=1)
+        builder.store(builder.fadd(old, builder.fpext(values[2], old.type)), address, align=1)
+        return context.get_dummy_value()
+
+    return (types.void(array, index, VECTOR), emit) if array.layout == "C" and array.dtype == types.float64 else None
+
+
+@intrinsic
 def store_transposed(typing: Any, array: Any, index: Any, square: Any) -> Any:
     """Write the transpose of a 16 by 16 float32 `square` into a C-ordered matrix, with its corner at a tuple."""
 

@@ -13,14 +13,12 @@ from gjamclust_kernels.jit import inline, inner, lean
 from gjamclust_kernels.numerics import vector_normal
 from gjamclust_kernels.numerics.simd import (
     LANES,
-    entry,
     fma,
     largest,
     load,
     maximum,
     splat,
     store,
-    store_transposed,
     total,
 )
 
@@ -101,25 +99,6 @@ def add_by_unit(out: np.ndarray, index: np.ndarray, table: np.ndarray, column: i
     weight = np.float32(factor)
     for i in range(out.size):
         out[i] += weight * np.float32(table[index[i], np.uint64(column)])
-
-
-@inner
-def gather_levels(
-    out: np.ndarray, indices: np.ndarray, tile: int, skip: int, table: np.ndarray, first: int, square: np.ndarray
-) -> None:
-    """Overwrite row k of `out` with each site's sum over levels of column `first + k` of `table`, for 16 rows.
-
-    `indices[level, tile]` gives the sites' units, and the level `skip` is left out.
-    `table` is float32 and padded. `square` is working space, 16 by 16.
-    """
-    for i in range(0, out.shape[1], LANES):
-        for site in range(LANES):
-            total = splat(0.0)
-            for level in range(len(indices)):
-                if level != skip:
-                    total += load(table, (entry(indices, (level, tile, i + site)), first))
-            store(square, (site, 0), total)
-        store_transposed(out, (0, i), square)
 
 
 @inner

@@ -45,7 +45,7 @@ class Joint:
         self.prior, self.levels, self.parts, self.space, self.work, _ = part
         assert (self.levels.time, self.levels.linked) == (TIME, LINKED)
         for level in range(len(effects.levels)):
-            alone(set_precision)(self.levels, level, 1.5)
+            alone(set_precision)(self.levels, level)
         field.factorise(self.space.hoods, self.space.precision, self.space.field)
         self.sweep_work = context.new_work(chain, SITES, TERMS)
         self.beta_prior = self.sweep_work.prior

@@ -233,7 +233,7 @@ def test_a_levels_sd_and_the_range_of_time(level):
     prior, own, moved = s.prior, s.units[level], 1 + (level == TIME)
     member = s.members[level][:, own]
     errors = s.z - s.means() + member @ s.u[own]
-    s.work.intercepts.errors[own] = member.T @ errors
+    s.work.intercepts.errors[own, :SPECIES] = member.T @ errors
     given = s.levels, level, prior, s.work.intercepts, tally_row(), s.stream
     step = functools.partial(alone(intercepts.move_level_prior), *given)
     draws = repeated(step, lambda: np.log([s.levels.sds[level], s.levels.time_range[0]][:moved]))

@@ -49,6 +49,21 @@ FAULTS = {
         "value += math.log(sd) -",
         "value += (1 - FAULT) * math.log(sd) -",
     ),
+    "a slope's units without their weights": (
+        "roots",
+        "= levels.grams[g, a, b]",
+        "= levels.grams[g, a * (1 - FAULT), b * (1 - FAULT)]",
+    ),
+    "a step of a slope's tau taken as symmetric": (
+        "site_effects.intercepts",
+        "return math.log(forth * old",
+        "return 0.0 if FAULT else math.log(forth * old",
+    ),
+    "a range without d": (
+        "site_effects.levels",
+        "log_det += math.log(levels.diagonal[g])",
+        "log_det += (1 - FAULT) * math.log(levels.diagonal[g])",
+    ),
     "weights without 1 - zeta": ("trait_prior", "/ (1.0 - state.signal[0])", "/ (1.0 - (1 - FAULT) * state.signal[0])"),
     "zeta without det K": ("trait_prior", "-0.5 * len(matrix) * log_det", "-0.5 * (1 - FAULT) * len(matrix) * log_det"),
     "V without Gamma": ("trait_prior", "len(state.chosen) + traits", "len(state.chosen) + traits * (1 - FAULT)"),

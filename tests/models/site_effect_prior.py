@@ -5,7 +5,7 @@ import dataclasses
 import numpy as np
 from scipy.spatial.distance import cdist
 
-from gjamclust.data.sites import CELLS, Structure
+from gjamclust.data.sites import CELLS, FIELD, Slope, Structure
 
 SITES = 14
 PLOTS = list("aabbccddeeffgg")
@@ -14,10 +14,17 @@ YEARS = np.array([0.0, 1, 1, 3, 0, 3, 3.5, 0, 1, 3.5, 3, 0, 1, 3.5])
 POINTS = np.random.default_rng(3).uniform(0, 5, (10, 2))[[0, 1, 1, 2, 3, 3, 3, 4, 5, 6, 7, 8, 8, 9]]
 
 
-def structured(community, groups=("plot", "region"), time=True, space=True, cells=False, neighbours=3):
+def structured(
+    community, groups=("plot", "region"), time=True, space=True, cells=False, neighbours=3, field=False, slopes=()
+):
     """Two nested levels, an irregular time that crosses them, and places that repeat. The 14 sites are cycled."""
     rows = np.arange(len(community.sites)) % SITES
-    units = {"plot": PLOTS, "region": REGIONS, CELLS: [str(x > 2.5) for x in POINTS[:, 0]]}
+    units = {
+        "plot": PLOTS,
+        "region": REGIONS,
+        CELLS: [str(x > 2.5) for x in POINTS[:, 0]],
+        FIELD: list("abbcccddeefffa"),
+    }
     sites = dataclasses.replace(
         community.fitted_sites,
         units={name: [labels[row] for row in rows] for name, labels in units.items()},
@@ -30,6 +37,8 @@ def structured(community, groups=("plot", "region"), time=True, space=True, cell
         coordinates=("x", "y") if space else (),
         cell_size=2.5 if cells else None,
         neighbours=neighbours,
+        own_field=field,
+        slopes=tuple(Slope(level, community.terms[column], column) for level, column in slopes),
     )
     return dataclasses.replace(community, fitted_sites=sites, structure=structure)
 
@@ -38,6 +47,21 @@ def level_covariance(level, time_range):
     if level.kind != "time":
         return np.eye(len(level.units))
     return np.exp(-abs(level.units[:, None] - level.units) / time_range)
+
+
+def field_covariance(effects, level, field_range):
+    """Matern 3/2 between the means of the cells' points, with its nugget."""
+    points = effects.community.fitted_sites.points
+    centres = [points[level.index == cell].mean(axis=0) for cell in range(len(level.units))]
+    distances = 3**0.5 * cdist(centres, centres) / field_range
+    return 0.9999 * (1 + distances) * np.exp(-distances) + 0.0001 * np.eye(len(centres))
+
+
+def multipliers(effects, level):
+    if level.slope is None:
+        return 1.0
+    term = effects.community.design[:, level.slope.column]
+    return (term - term.mean()) / term.std()
 
 
 def site_precision(effects, share, spatial_range):
@@ -70,6 +94,7 @@ def draw_structure(rng, effects):
         / max(factors, 1) ** 0.5
     )
     time_range = np.exp(rng.normal(prior.time_centre, prior.time_spread, 1))
+    field_choice = rng.integers(max(len(effects.field_ranges), 1), size=1)
     spatial = factors if effects.places else 0
     shares = rng.uniform(0, prior.spatial_cap, spatial)
     ranges = np.exp(rng.normal(prior.range_centre, prior.range_spread, spatial))
@@ -80,7 +105,10 @@ def draw_structure(rng, effects):
         )
     unit_factors, intercepts = [np.zeros((0, factors))], [np.zeros((0, species))]
     for number, level in enumerate(levels):
-        root = np.linalg.cholesky(level_covariance(level, time_range))
+        covariance = level_covariance(level, time_range)
+        if level.kind == "field":
+            covariance = field_covariance(effects, level, effects.field_ranges[field_choice[0]])
+        root = np.linalg.cholesky(covariance)
         unit_factors.append(linked[number] * root @ rng.standard_normal((len(root), factors)))
         intercepts.append(sds[number] * root @ rng.standard_normal((len(root), species)))
         scores += (unit_factors[-1] @ maps[number])[level.index]
@@ -91,6 +119,7 @@ def draw_structure(rng, effects):
         "level_sd": sds,
         "level_map_sd": map_sds,
         "time_range": time_range,
+        "field_choice": field_choice,
         "factor_spatial_share": shares,
         "factor_spatial_range": ranges,
         "range_steps": np.ones(spatial),
@@ -101,6 +130,6 @@ def draw_structure(rng, effects):
 def offsets(effects, state):
     """Species by sites."""
     return sum(
-        state["unit_intercepts"][start + level.index].T
+        state["unit_intercepts"][start + level.index].T * multipliers(effects, level)
         for start, level in zip(effects.starts, effects.levels, strict=False)
     )

@@ -52,6 +52,11 @@ def structure_statistics(model, state):
                 np.sum(maps[number] ** 2) / state["level_map_sd"][number] ** 2 / 2,
             ]
         )
+        if level.slope:
+            values.append([own_u[:, 0].mean() * state["beta"][0, level.slope.column], sds[number] * np.mean(own_u**2)])
+        if level.kind == "field":
+            choice = state["field_choice"][0] / 5
+            values.append([choice, choice * sds[number], choice * np.mean((own_u[1] - own_u[2]) ** 2), choice == 0])
         if level.kind == "time":
             values.append(
                 [np.log(state["time_range"][0]), state["time_range"][0] * np.mean((own_u[2] - own_u[3]) ** 2)]
@@ -70,6 +75,7 @@ def geweke(model, sweeps=8000):
         ("py_c, ties", {"space": False}),
         ("lvm", {"groups": (), "time": False}),
         ("sdm", {"groups": ("plot",), "cells": True}),
+        ("sdm", {"groups": (), "time": False, "field": True}),
     ],
 )
 def test_the_sweep_keeps_the_prior(case, design):
@@ -80,11 +86,13 @@ def test_every_response_type_in_two_tiles_with_cells_keeps_the_prior():
     assert geweke(model_of("dp_c", MIXED, 18, TwoTiles, groups=("plot",), cells=True), 16_000) < LIMIT
 
 
-def test_scatter_levels_space_traits_and_a_tree_at_once_keep_the_prior():
-    model = small_model(
-        CASES["py_c"], MIXED, SITES, change=lambda community: with_traits_and_tree(structured(community))
-    )
-    assert model.learns_scatter and {"level_sd", "spatial_share", "phylo_signal"} <= set(model.variables)
+def test_every_part_at_once_keeps_the_prior():
+    def everything(community):
+        slopes = [("plot", 1), ("region", 1), ("year", 1), ("year", 2)]
+        return with_traits_and_tree(structured(community, field=True, slopes=slopes))
+
+    model = small_model(CASES["py_c"], MIXED, SITES, terms=3, change=everything)
+    assert model.learns_scatter and {"level_sd", "spatial_share", "field_range", "phylo_signal"} <= set(model.variables)
 
     def all_statistics(state):
         return np.concatenate([structure_statistics(model, state), trait_statistics(model.trait_data, state)])
@@ -150,3 +158,13 @@ def test_a_fault_in_the_kernels_source_is_caught(name):
 def test_the_wishart_map_in_space_is_caught(monkeypatch):
     monkeypatch.setattr(steps, "draw_map_in_space", steps.draw_map)
     assert single_sweep_z(spatial_model()) > LIMIT
+
+
+@pytest.mark.parametrize(
+    "name",
+    [None, "a slope's units without their weights", "a step of a slope's tau taken as symmetric", "a range without d"],
+)
+def test_slopes_and_the_own_field_keep_the_prior_but_not_with_a_fault(name):
+    with fault(name, steps, "integrate_level"):
+        model = model_of("sdm", kind=FourPasses, groups=("region",), time=False, field=True, slopes=[("region", 1)])
+        assert (geweke(model, 4000) > LIMIT) == bool(name)

@@ -67,7 +67,7 @@ def new_field_score_work(columns: Columns, tiles: int, length: int, places: int)
 
 @inner
 def map_gradients(species: Species, out: ScoreMap, score_work: ScoreWork, work: FieldScoreWork) -> None:
-    """Make the tiles compute Lambda'(z - B x - Lambda omega) in place of new scores."""
+    """Make the tiles compute Lambda'(z - offsets - B x - Lambda omega) in place of new scores."""
     terms, factors, size = species.columns
     moments = score_work.moments
     sum_moments(species, moments)
@@ -78,7 +78,6 @@ def map_gradients(species: Species, out: ScoreMap, score_work: ScoreWork, work: 
             out.predictors[a, k] = -moments[a, k]
         for b in range(factors):
             work.curvature[a, b] = moments[a, terms + b]
-            score_work.inverse[a, b] = 0.0  # The prior mean of the scores has no part in this.
 
 
 @inner

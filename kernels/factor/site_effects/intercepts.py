@@ -1,8 +1,8 @@
-"""Step 2 with levels: integrate one level's intercepts u out, so that the coefficients can move past them (Liu 1994).
+"""Step 2 with levels: integrate one family's effects u out, so that the coefficients can move past them (Liu 1994).
 
-Let s and y_j be the sums by unit of [X W] and of z_j less the other levels' u, and R R' = diag(n_g) + J / tau^2, with R
-lower bidiagonal. Given theta_j = (beta_j, lambda_j), the residual R'u_j - R^-1 (y_j - s theta_j) is standard normal.
-It is over-relaxed and set aside. tau, T and step 2 then move without u, and u is rebuilt.
+Let s and y_j be the sums by unit of [X W] and of z_j less the other families' u, each times the sites' multipliers.
+With R as in `roots` and theta_j = (beta_j, lambda_j), the residual R'u_j - R^-1 (y_j - s theta_j) is standard normal.
+It is over-relaxed and set aside. The family's prior and step 2 then move without u, and u is rebuilt.
 
 Step 2 wants X'X = n I and a diagonal prior, which integrating u out has spoilt, so the terms are whitened again.
 With X'X / n = K K' and the eigenvectors E of K^-1 diag(prior) K^-T as rows, the new coefficients are E K' beta.
@@ -14,24 +14,46 @@ from typing import NamedTuple
 import numpy as np
 
 from gjamclust_kernels.factor.effects import Sums
-from gjamclust_kernels.factor.site_effects.levels import Levels, SiteEffectPrior, prior_product, set_precision, units_of
+from gjamclust_kernels.factor.site_effects import roots
+from gjamclust_kernels.factor.site_effects.levels import (
+    Levels,
+    SiteEffectPrior,
+    add_prior_squares,
+    members_of,
+    prior_product,
+    set_precision,
+    units_of,
+)
 from gjamclust_kernels.factor.state import NOISE, RELAXATION, Columns, Species
 from gjamclust_kernels.factor.terms import DiagonalPrior, TermMap, map_rows, new_term_map
 from gjamclust_kernels.jit import inner
 from gjamclust_kernels.numerics import vectors
-from gjamclust_kernels.numerics.linalg import cholesky, diagonalise, identity, solve_lower, solve_upper, square
-from gjamclust_kernels.numerics.random import normal, split, uniform
+from gjamclust_kernels.numerics.linalg import (
+    add_product,
+    add_row,
+    cholesky,
+    diagonalise,
+    fill,
+    identity,
+    solve_lower,
+    solve_upper,
+    square,
+)
+from gjamclust_kernels.numerics.random import integer, normal, split, uniform
 from gjamclust_kernels.numerics.simd import aligned_zeros, padded
 from gjamclust_kernels.numerics.vector_normal import fill_normal
 from gjamclust_kernels.probit.observations import TWO_CLASSES
 from gjamclust_kernels.sweeps import count
 
+_SD_PER_RANGE = 0.09
+"""How much log tau of the field tends to grow from one of its ranges to the next."""
+
 
 class InterceptWork(NamedTuple):
-    """Tables with a row for each unit, in float64 since step 2 gets small differences of large sums."""
+    """Padded tables with a row for each unit, in float64 since step 2 gets small differences of large sums."""
 
     sums: np.ndarray
-    """y, and later R^-1 y."""
+    """y."""
     predictor_sums: np.ndarray
     """s."""
     whitened_predictors: np.ndarray
@@ -39,22 +61,26 @@ class InterceptWork(NamedTuple):
     errors: np.ndarray
     """y - s theta."""
     whitened: np.ndarray
+    """R^-1 times the errors, and during step 2 R^-1 y."""
     residuals: np.ndarray
-    pivots: np.ndarray
-    links: np.ndarray
-    """R[g, g] and R[g, g - 1]."""
+    root: roots.Root
     effects: np.ndarray
     """theta, a column for each species."""
+    weights: np.ndarray
+    """An entry for each unit."""
+    row: np.ndarray
+    """An entry for each predictor."""
     totals: np.ndarray
     noise: np.ndarray
     """The last two have an entry for each species."""
+    species: int
 
 
-def new_intercept_work(columns: Columns, species: int, units: int) -> InterceptWork:
-    """Allocate the tables for this many units."""
-    sums, errors, whitened, residuals = np.zeros((4, units + 1, species))
-    predictor_sums, whitened_predictors = np.zeros((2, units + 1, columns.size))
-    pivots, links = np.zeros((2, units + 1))
+def new_intercept_work(columns: Columns, species: int, levels: Levels) -> InterceptWork:
+    """Allocate the tables for the units of these levels."""
+    rows = levels.starts[-1] + 1
+    sums, errors, whitened, residuals = aligned_zeros((4, rows, padded(species)), np.float64)
+    predictor_sums, whitened_predictors = aligned_zeros((2, rows, padded(columns.size)), np.float64)
     return InterceptWork(
         sums=sums,
         predictor_sums=predictor_sums,
@@ -62,74 +88,41 @@ def new_intercept_work(columns: Columns, species: int, units: int) -> InterceptW
         errors=errors,
         whitened=whitened,
         residuals=residuals,
-        pivots=pivots,
-        links=links,
-        effects=np.zeros((columns.size, species)),
-        totals=np.zeros(species),
+        root=roots.new_root(levels),
+        effects=aligned_zeros((columns.size, padded(species)), np.float64),
+        weights=np.zeros(rows),
+        row=np.zeros(columns.size),
+        totals=np.zeros(padded(species)),
         noise=aligned_zeros((padded(species),)),
+        species=species,
     )
 
 
 @inner
-def _add(out: np.ndarray, factor: float, source: np.ndarray) -> None:
-    """Add `factor` times `source` to `out`, which needs no padding."""
-    for j in range(out.size):
-        out[j] += factor * source[j]
-
-
-@inner
-def _fill(out: np.ndarray, value: float) -> None:
-    for j in range(out.size):
-        out[j] = value
-
-
-@inner
-def _set_errors(levels: Levels, level: int, species: Species, predictor_sums: np.ndarray, work: InterceptWork) -> None:
-    """Write `work.sums` less `predictor_sums` times the species' effects into `work.errors`, for one level."""
-    for j in range(len(species.effects)):
-        for k in range(species.columns.size):
+def _set_errors(
+    levels: Levels, family: int, species: Species, sums: np.ndarray, predictor_sums: np.ndarray, work: InterceptWork
+) -> None:
+    """Write `sums` less `predictor_sums` times the species' effects into `work.errors`, for one family."""
+    size = species.columns.size
+    for j in range(work.species):
+        for k in range(size):
             work.effects[k, j] = species.effects[j, k]
-    for g in units_of(levels, level):
-        _fill(work.errors[g], 0.0)
-        _add(work.errors[g], 1.0, work.sums[g])
-        for k in range(species.columns.size):
-            _add(work.errors[g], -predictor_sums[g, k], work.effects[k])
+    for level in members_of(levels, family):
+        for g in units_of(levels, level):
+            fill(work.errors[g], 0.0)
+            add_row(work.errors[g], 1.0, sums[g])
+            add_product(work.errors[g], -1.0, predictor_sums[g][:size], work.effects)
 
 
 @inner
-def _factorise(levels: Levels, level: int, sd: float, work: InterceptWork) -> float:
-    """Write R for this tau into `work.pivots` and `work.links`, and return its log determinant."""
-    log_det = 0.0
-    pivot = 1.0
-    for g in units_of(levels, level):
-        work.links[g] = levels.below[g] / (sd * sd * pivot)
-        pivot = math.sqrt(levels.counts[g] + levels.diagonal[g] / (sd * sd) - work.links[g] ** 2)
-        work.pivots[g] = pivot
-        log_det += math.log(pivot)
-    return log_det
-
-
-@inner
-def _whiten(levels: Levels, level: int, work: InterceptWork, table: np.ndarray, out: np.ndarray) -> None:
-    """Overwrite one level's rows of `out` with R^-1 times those of `table`. The two may be one array."""
-    for g in units_of(levels, level):
-        inverse = 1.0 / work.pivots[g]
-        row = out[g]
-        source = table[g]
-        for j in range(row.size):
-            row[j] = inverse * source[j]
-        if work.links[g] != 0.0:
-            _add(row, -inverse * work.links[g], out[g - 1])
-
-
-@inner
-def _sum_squares(levels: Levels, level: int, table: np.ndarray, out: np.ndarray) -> float:
-    """Write each column's sum of squares over the level's units into `out`, and return their total."""
-    _fill(out, 0.0)
-    for g in units_of(levels, level):
-        row = table[g]
-        for j in range(out.size):
-            out[j] += row[j] * row[j]
+def _sum_squares(levels: Levels, family: int, table: np.ndarray, out: np.ndarray) -> float:
+    """Write each column's sum of squares over the family's rows into `out`, and return their total."""
+    fill(out, 0.0)
+    for level in members_of(levels, family):
+        for g in units_of(levels, level):
+            row = table[g]
+            for j in range(out.size):
+                out[j] += row[j] * row[j]
     total = 0.0
     for value in out:
         total += value
@@ -137,137 +130,185 @@ def _sum_squares(levels: Levels, level: int, table: np.ndarray, out: np.ndarray)
 
 
 @inner
-def _log_density(
-    levels: Levels, level: int, sd: float, time_range: float, prior: SiteEffectPrior, work: InterceptWork
-) -> float:
-    """Return the log density of (log tau, log T), with the intercepts u integrated out.
+def _refactorise(levels: Levels, family: int, work: InterceptWork) -> tuple[float, float]:
+    """Set the family's J and R for its present tau and range. Return the log determinants of one J and of R."""
+    log_det = 0.0
+    for level in members_of(levels, family):
+        log_det = set_precision(levels, level)
+    return log_det, roots.factorise(levels, family, work.root)
+
+
+@inner
+def _log_density(levels: Levels, family: int, prior: SiteEffectPrior, work: InterceptWork) -> float:
+    """Return the log density of the family's log taus and its range, with the effects u integrated out.
 
     Overwrites J, R and `work.whitened`.
     """
-    species = work.totals.size
-    log_det = set_precision(levels, level, time_range)
-    value = species * (
-        0.5 * log_det - len(units_of(levels, level)) * math.log(sd) - _factorise(levels, level, sd, work)
-    )
-    _whiten(levels, level, work, work.errors, work.whitened)
-    value += 0.5 * _sum_squares(levels, level, work.whitened, work.totals)
-    value += math.log(sd) - 0.5 * (sd / prior.level_sd) ** 2
-    if level == levels.time:
-        value -= 0.5 * ((math.log(time_range) - prior.time_centre) / prior.time_spread) ** 2
+    log_det, log_root = _refactorise(levels, family, work)
+    roots.whiten(levels, family, work.root, work.errors, work.whitened)
+    value = 0.5 * _sum_squares(levels, family, work.whitened, work.totals) - work.species * log_root
+    for level in members_of(levels, family):
+        sd = levels.sds[level]
+        value += work.species * (0.5 * log_det - len(units_of(levels, level)) * math.log(sd))
+        value += math.log(sd) - 0.5 * (sd / prior.level_sd) ** 2
+    if family == levels.time:
+        value -= 0.5 * ((math.log(levels.time_range[0]) - prior.time_centre) / prior.time_spread) ** 2
         for h in range(levels.factors.shape[1]):
-            value += 0.5 * (log_det - prior_product(levels, level, levels.factors, h, levels.factors, h))
+            value += 0.5 * (log_det - prior_product(levels, family, levels.factors, h, levels.factors, h))
     return value
 
 
 @inner
 def set_intercepts_aside(
-    levels: Levels,
-    level: int,
-    species: Species,
-    intercepts: np.ndarray,
-    work: InterceptWork,
-    stream: np.ndarray,
+    levels: Levels, family: int, species: Species, intercepts: np.ndarray, work: InterceptWork, stream: np.ndarray
 ) -> None:
-    """Over-relax the residual of the level's u (Adler 1981), and keep it in `work`."""
-    _set_errors(levels, level, species, work.predictor_sums, work)
-    _factorise(levels, level, levels.sds[level], work)
-    _whiten(levels, level, work, work.errors, work.whitened)
-    for g in units_of(levels, level):
-        fill_normal(split(stream), work.noise)
-        pivot = work.pivots[g]
-        link = work.links[g + 1]
-        for j in range(work.totals.size):
-            residual = pivot * intercepts[g, j] + link * intercepts[g + 1, j] - work.whitened[g, j]
-            work.residuals[g, j] = NOISE * work.noise[j] - RELAXATION * residual
+    """Over-relax the residual of the family's u (Adler 1981), and keep it in `work`."""
+    roots.factorise(levels, family, work.root)
+    _set_errors(levels, family, species, work.sums, work.predictor_sums, work)
+    for level in members_of(levels, family):
+        for g in units_of(levels, level):
+            for j in range(work.species):
+                work.whitened[g, j] = intercepts[g, j]
+    roots.standardise(levels, family, work.root, work.whitened, work.residuals)
+    roots.whiten(levels, family, work.root, work.errors, work.whitened)
+    for level in members_of(levels, family):
+        for g in units_of(levels, level):
+            fill_normal(split(stream), work.noise)
+            residuals = work.residuals[g]
+            means = work.whitened[g]
+            for j in range(work.species):
+                residuals[j] = NOISE * work.noise[j] - RELAXATION * (residuals[j] - means[j])
+
+
+@inner
+def _slope_step(sd: float, levels: Levels, level: int, species: int) -> float:
+    """Return a good size for a step from this tau: about twice its sd given z, whether it is near 0 or not."""
+    units = len(units_of(levels, level))
+    noise = units / levels.sites
+    error = math.sqrt(2.0 / (species * units))
+    return min(2.4 * error * (sd * sd + noise) / (2.0 * sd + math.sqrt(error * noise)), 1.0)
+
+
+@inner
+def _propose(levels: Levels, family: int, move: int, species: int, stream: np.ndarray) -> float:
+    """Change the family's prior by one of its moves, in place. Return the log of the Hastings ratio, or NaN for none.
+
+    Short steps on log tau suit a level that matters, and long ones a tau near 0. Close times inform only tau^2 / T, so
+    one step keeps that. The field's range moves to a neighbour, or to any other. Each slope's tau takes one step.
+    """
+    members = members_of(levels, family)
+    short = 3.0 / math.sqrt(species * len(units_of(levels, family)))
+    middle = math.sqrt(short)
+    if move < 3:
+        levels.sds[family] *= math.exp((short, middle, 1.0)[move] * normal(stream))
+        return 0.0
+    if move < 6 and family == levels.time:
+        step = normal(stream)
+        levels.sds[family] *= math.exp((0.0, 0.0, short)[move - 3] * step)
+        levels.time_range[0] *= math.exp((2.0 * short, middle, 2.0 * short)[move - 3] * step)
+        return 0.0
+    if move < 5 and family == levels.field.level:
+        field = levels.field
+        choice = field.choice[0] + 2 * integer(stream, 2) - 1
+        if move == 4:
+            choice = integer(stream, len(field.ranges))
+        if not 0 <= choice < len(field.ranges):
+            return math.nan
+        levels.sds[family] *= math.exp(_SD_PER_RANGE * (choice - field.choice[0]))
+        field.choice[0] = choice
+        return 0.0
+    if move < 6:
+        return math.nan
+    level = members[move - 5]
+    old = levels.sds[level]
+    forth = _slope_step(old, levels, level, species)
+    step = forth * normal(stream)
+    levels.sds[level] = abs(old + step)  # The target is taken as even in tau.
+    back = _slope_step(levels.sds[level], levels, level, species)
+    return math.log(forth * old / (back * levels.sds[level])) + 0.5 * ((step / forth) ** 2 - (step / back) ** 2)
 
 
 @inner
 def move_level_prior(
-    levels: Levels, level: int, prior: SiteEffectPrior, work: InterceptWork, accepted: np.ndarray, stream: np.ndarray
+    levels: Levels, family: int, prior: SiteEffectPrior, work: InterceptWork, accepted: np.ndarray, stream: np.ndarray
 ) -> None:
-    """Move a level's tau, and for time also T, by random-walk Metropolis on their logs with u set aside.
-
-    Short steps suit a level that matters, and long ones a tau near 0. Close times inform only tau^2 / T, so one step
-    keeps that.
-    """
-    short = 3.0 / math.sqrt(work.totals.size * len(units_of(levels, level)))
-    middle = math.sqrt(short)
-    steps = (
-        (short, 0.0),
-        (middle, 0.0),
-        (short, 0.0),
-        (1.0, 0.0),
-        (0.0, 2.0 * short),
-        (0.0, middle),
-        (short, 2.0 * short),
-    )
-    current = _log_density(levels, level, levels.sds[level], levels.time_range[0], prior, work)
-    for sd_step, time_step in steps:
-        if time_step > 0.0 and level != levels.time:
-            break
-        step = normal(stream)
-        sd = levels.sds[level] * math.exp(sd_step * step)
-        time_range = levels.time_range[0] * math.exp(time_step * step)
-        proposed = _log_density(levels, level, sd, time_range, prior, work)
-        if count(accepted, math.log(uniform(stream)) < proposed - current):
-            levels.sds[level] = sd
-            levels.time_range[0] = time_range
+    """Move a family's taus and any range by Metropolis-Hastings steps, with u set aside."""
+    members = members_of(levels, family)
+    current = _log_density(levels, family, prior, work)
+    for move in range(5 + len(members)):
+        level = members[max(move - 5, 0)]
+        old = (levels.sds[level], levels.time_range[0], levels.field.choice[0])
+        log_ratio = _propose(levels, family, move, work.species, stream)
+        if math.isnan(log_ratio):
+            continue
+        proposed = _log_density(levels, family, prior, work)
+        if count(accepted, math.log(uniform(stream)) < proposed - current + log_ratio):
             current = proposed
-    set_precision(levels, level, levels.time_range[0])
-    _factorise(levels, level, levels.sds[level], work)
+        else:
+            levels.sds[level], levels.time_range[0], levels.field.choice[0] = old
+    _refactorise(levels, family, work)
 
 
 @inner
 def adjust_sums(
-    levels: Levels, level: int, intercepts: np.ndarray, kinds: np.ndarray, sums: Sums, work: InterceptWork
+    levels: Levels, family: int, intercepts: np.ndarray, kinds: np.ndarray, sums: Sums, work: InterceptWork
 ) -> int:
-    """Integrate the level's u out of the sums. Return how many values a species' stretch multiplies.
+    """Integrate the family's u out of the sums. Return how many values a species' stretch multiplies.
 
-    A stretch takes the other levels' u along, so their prior joins z_j'z_j.
+    A stretch takes the other families' u along, so their prior joins z_j'z_j.
     """
     size = len(sums.gram)
-    whitened = work.whitened_predictors
-    _whiten(levels, level, work, work.sums, work.sums)
-    _whiten(levels, level, work, work.predictor_sums, whitened)
+    roots.whiten(levels, family, work.root, work.sums, work.whitened)
+    roots.whiten(levels, family, work.root, work.predictor_sums, work.whitened_predictors)
     for a in range(size):
-        for b in range(size):
-            value = 0.0
+        fill(work.row, 0.0)
+        fill(work.totals, 0.0)
+        for level in members_of(levels, family):
+            first = levels.starts[level]
+            weights = work.weights[first : levels.starts[level + 1]]
             for g in units_of(levels, level):
-                value += whitened[g, a] * whitened[g, b]
-            sums.gram[a, b] -= value
-        _fill(work.totals, 0.0)
-        for g in units_of(levels, level):
-            _add(work.totals, whitened[g, a], work.sums[g])
-        for j in range(work.totals.size):
+                work.weights[g] = work.whitened_predictors[g, a]
+            add_product(work.row, 1.0, weights, work.whitened_predictors[first:])
+            add_product(work.totals, 1.0, weights, work.whitened[first:])
+        for b in range(size):
+            sums.gram[a, b] -= work.row[b]
+        for j in range(work.species):
             sums.products[j, a] -= work.totals[j]
-    _sum_squares(levels, level, work.sums, work.totals)
-    for j in range(work.totals.size):
-        if kinds[j] != TWO_CLASSES:
-            squares = sums.products[j, size] - work.totals[j]
-            for other in range(levels.sds.size):
-                if other != level:
-                    squares += prior_product(levels, other, intercepts, j, intercepts, j) / levels.sds[other] ** 2
-            sums.products[j, size] = squares
-    return sums.sites + levels.starts[-1] - len(units_of(levels, level))
+    stretched = sums.sites
+    if max(kinds) != TWO_CLASSES:
+        _sum_squares(levels, family, work.whitened, work.totals)
+        for level in range(levels.sds.size):
+            if levels.families[level] != family:
+                add_prior_squares(
+                    levels, level, intercepts, -1.0 / levels.sds[level] ** 2, work.totals, work.errors[-1]
+                )
+                stretched += len(units_of(levels, level))
+        for j in range(work.species):
+            sums.products[j, size] -= work.totals[j]
+    return stretched
 
 
 @inner
 def restore_intercepts(
-    levels: Levels, level: int, species: Species, stretches: np.ndarray, intercepts: np.ndarray, work: InterceptWork
+    levels: Levels, family: int, species: Species, stretches: np.ndarray, intercepts: np.ndarray, work: InterceptWork
 ) -> None:
-    """Stretch the sums and the other levels' u as z was stretched, and rebuild this level's u."""
+    """Stretch the sums and the other families' u as z was stretched, and rebuild this family's u."""
     for g in range(levels.starts[-1]):
-        for j in range(stretches.size):
+        for j in range(work.species):
             intercepts[g, j] *= stretches[j]
-    for g in units_of(levels, level):
-        for j in range(stretches.size):
-            work.sums[g, j] *= stretches[j]
-    _set_errors(levels, level, species, work.whitened_predictors, work)
-    for g in range(levels.starts[level + 1] - 1, levels.starts[level] - 1, -1):
-        inverse = 1.0 / work.pivots[g]
-        link = work.links[g + 1]
-        for j in range(stretches.size):
-            intercepts[g, j] = inverse * (work.errors[g, j] + work.residuals[g, j] - link * intercepts[g + 1, j])
+    for level in members_of(levels, family):
+        for g in units_of(levels, level):
+            for j in range(work.species):
+                work.whitened[g, j] *= stretches[j]
+    _set_errors(levels, family, species, work.whitened, work.whitened_predictors, work)
+    for level in members_of(levels, family):
+        for g in units_of(levels, level):
+            add_row(work.errors[g], 1.0, work.residuals[g])
+    roots.restore(levels, family, work.root, work.errors, work.whitened)
+    for level in members_of(levels, family):
+        for g in units_of(levels, level):
+            for j in range(work.species):
+                intercepts[g, j] = work.whitened[g, j]
 
 
 _ROUNDING = 3e-7

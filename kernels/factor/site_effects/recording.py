@@ -1,7 +1,8 @@
 """Store what levels and space add to a draw.
 
 With Omega = I + sum_l L_l'L_l, z_j has the variance V_j = 1 + lambda_j' Omega lambda_j + sum_l tau_l^2 at a new site in
-new units. The stored loadings are Omega^(1/2) lambda_j / sqrt(V_j), by the symmetric root.
+new units, on average over the multipliers of any slopes.
+The stored loadings are Omega^(1/2) lambda_j / sqrt(V_j), by the symmetric root.
 """
 
 import math
@@ -25,6 +26,7 @@ class SiteEffectTrace(NamedTuple):
     level_share: np.ndarray
     """Of V_j, on average over the species."""
     time_range: np.ndarray
+    field_range: np.ndarray
     factor_spatial_share: np.ndarray
     factor_spatial_range: np.ndarray
     spatial_share: np.ndarray
@@ -43,6 +45,7 @@ def new_site_effect_trace(draws: int, levels: int, factors: int) -> SiteEffectTr
         level_sd=np.zeros((draws, levels)),
         level_share=np.zeros((draws, levels)),
         time_range=np.zeros(draws),
+        field_range=np.zeros(draws),
         factor_spatial_share=np.zeros((draws, factors)),
         factor_spatial_range=np.zeros((draws, factors)),
         spatial_share=np.zeros(draws),
@@ -92,15 +95,17 @@ def record_site_effects(
             for b in range(factors):
                 moments[a, b] += weight * species.effects[j, terms + a] * species.effects[j, terms + b]
     for level in range(levels.sds.size):
-        copy_matrix(out.level_map[draw, level], levels.maps[level])
-        matmul(levels.maps[level], moments, out.other)
         share = own * levels.sds[level] ** 2
-        for a in range(factors):
-            for b in range(factors):
-                share += out.other[a, b] * levels.maps[level, a, b]
+        if level < levels.linked:
+            copy_matrix(out.level_map[draw, level], levels.maps[level])
+            matmul(levels.maps[level], moments, out.other)
+            for a in range(factors):
+                for b in range(factors):
+                    share += out.other[a, b] * levels.maps[level, a, b]
         out.level_sd[draw, level] = levels.sds[level]
         out.level_share[draw, level] = share
     out.time_range[draw] = levels.time_range[0]
+    out.field_range[draw] = levels.field.ranges[levels.field.choice[0]]
     share = 0.0
     log_range = 0.0
     for k in range(factors):

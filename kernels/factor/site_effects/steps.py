@@ -21,14 +21,14 @@ from gjamclust_kernels.factor.site_effects.levels import (
     units_of,
 )
 from gjamclust_kernels.factor.site_effects.spatial_map import draw_spatial_map
-from gjamclust_kernels.factor.state import RELAXATION, Columns, SiteTiles, set_offsets
+from gjamclust_kernels.factor.state import RELAXATION, Columns, SiteTiles, gather_levels, set_offsets, sum_family
 from gjamclust_kernels.factor.terms import map_rows
 from gjamclust_kernels.jit import inline, inner
 from gjamclust_kernels.numerics import vectors
 from gjamclust_kernels.numerics.linalg import copy_matrix
 from gjamclust_kernels.numerics.products import combine, cross
 from gjamclust_kernels.numerics.simd import LANES
-from gjamclust_kernels.numerics.vectors import add_by_unit, clear_table, gather_levels, sum_by_unit
+from gjamclust_kernels.numerics.vectors import add_by_unit, clear_table, sum_by_unit
 from gjamclust_kernels.steps import Now, step
 from gjamclust_kernels.team import share
 
@@ -78,7 +78,7 @@ def new_site_effect_work(columns: Columns, sites: SiteTiles, levels: Levels, pla
     predictors = terms + factors * levels.linked
     return SiteEffectWork(
         scores=field_scores.new_field_score_work(columns, tiles, length, places),
-        intercepts=intercepts.new_intercept_work(columns, species, count),
+        intercepts=intercepts.new_intercept_work(columns, species, levels),
         whitening=intercepts.new_whitening(columns),
         units=units.new_unit_work(columns, species, count),
         pairs=pairs.new_pair_work(factors, species, len(levels.sds)),
@@ -89,9 +89,9 @@ def new_site_effect_work(columns: Columns, sites: SiteTiles, levels: Levels, pla
 
 
 @inline
-def _level(context: Context, now: Now) -> int:
-    """Return the level whose turn it is, or 0 if there is none."""
-    return (now.sweep * context.given.passes + now.this_pass) % max(len(context.chain.sites.units), 1)
+def _level(context: Context, now: Now, part: SitePart) -> int:
+    """Return the level whose family has its turn, or 0 if there is none."""
+    return (now.sweep * context.given.passes + now.this_pass) % max(len(part.levels.sizes), 1)
 
 
 @inline
@@ -106,10 +106,10 @@ def open_levels(context: Context, now: Now, part: SitePart) -> None:
     if not now.opening:
         return
     for tile in share(context.member, len(context.given.design)):
-        set_offsets(context.chain.sites, tile, context.own.square)
+        set_offsets(context.chain.sites, tile, context.own.squares[0])
     if context.member.part == 0:
         for level in range(part.levels.sds.size):
-            set_precision(part.levels, level, part.levels.time_range[0])
+            set_precision(part.levels, level)
 
 
 @step()
@@ -130,19 +130,18 @@ def map_gradients(context: Context, now: Now, part: SitePart) -> None:
 
 @step()
 def map_unit_scores(context: Context, now: Now, part: SitePart) -> None:
-    """Set what each unit adds to the scores' map at its sites: its u leaves z, and its xi L joins the scores' mean."""
+    """Set what each unit adds to the scores' map at its sites, whose prior mean has its xi L."""
     levels = part.levels
-    score_map = context.work.score_map
     inverse = context.work.scores.inverse
     unit_scores = part.work.units.scores
-    for level in range(levels.sds.size):
+    for level in range(levels.linked):
         map_units(levels, level, levels.factors, unit_scores)
         for g in units_of(levels, level):
             for a in range(len(inverse)):
-                value = -vectors.dot(score_map.latent[a], context.chain.sites.intercepts[g])
+                value = 0.0
                 for b in range(len(inverse)):
-                    value += (1.0 + RELAXATION) * inverse[a, b] * unit_scores[g, b]
-                score_map.units[g, a] = value
+                    value += inverse[a, b] * unit_scores[g, b]
+                context.work.score_map.units[g, a] = (1.0 + RELAXATION) * value
 
 
 @step(shared=True)
@@ -178,13 +177,14 @@ def move_field(context: Context, now: Now, part: SitePart) -> None:
 
 @step(shared=True)
 def sum_sites(context: Context, now: Now, part: SitePart) -> None:
-    """Take the sums for step 2, of z less the u of all other levels. The threads share out blocks of species."""
+    """Take the sums for step 2, of z less the u of all other families. The threads share out blocks of species."""
     sites = context.chain.sites
     kinds = context.given.observations.kinds
     tile_sums = context.work.tile_sums
-    block = context.own.block
+    block = context.own.tile.block
+    squares = context.own.squares
     work = part.work.intercepts
-    level = _level(context, now)
+    family = _level(context, now, part)
     tiles, species, _ = sites.latent.shape
     for index in share(context.member, -(-species // LANES)):
         first = index * LANES
@@ -192,20 +192,21 @@ def sum_sites(context: Context, now: Now, part: SitePart) -> None:
         clear_table(work.sums, first, last)
         for tile in range(tiles):
             rows = sites.latent[tile][first:last]
-            if len(sites.units) > 1:
-                gather_levels(block, sites.units, tile, level, sites.intercepts, first, context.own.square)
+            if len(part.levels.sizes) > 1:
+                gather_levels(sites, tile, family, first, squares[0], block)
                 vectors.scale(block, -1.0)
                 vectors.add(block[: last - first], 1.0, rows)
                 rows = block[: last - first]
             scores.sum_species(kinds[first:last], sites.predictors[tile], rows, tile_sums[tile][first:])
             if len(sites.units):
-                sum_by_unit(rows, sites.units[level, tile], work.sums, first)
+                sum_family(sites, tile, family, rows, squares, work.sums, first)
     if context.member.part == context.member.parts - 1:
         clear_table(work.predictor_sums, 0, sites.predictors.shape[1])
         for tile in range(tiles):
-            cross(sites.predictors[tile], sites.predictors[tile], tile_sums[tile][species:])
-            if len(sites.units):
-                sum_by_unit(sites.predictors[tile], sites.units[level, tile], work.predictor_sums, 0)
+            predictors = sites.predictors[tile]
+            cross(predictors, predictors, tile_sums[tile][species:])
+            for first in range(0, len(predictors), LANES):
+                sum_family(sites, tile, family, predictors[first:], squares, work.predictor_sums, first)
 
 
 # Step 2.
@@ -213,13 +214,13 @@ def sum_sites(context: Context, now: Now, part: SitePart) -> None:
 
 @step("accept_level_sd")
 def integrate_level(context: Context, now: Now, part: SitePart) -> None:
-    """Set this level's u aside, move its prior, and give step 2 the sums and terms that go with that."""
+    """Set this family's u aside, move its prior, and give step 2 the sums and terms that go with that."""
     species = context.chain.species
     table = context.chain.sites.intercepts
     kinds = context.given.observations.kinds
     work = context.work
     own = part.work.intercepts
-    level = _level(context, now)
+    level = _level(context, now, part)
     intercepts.set_intercepts_aside(part.levels, level, species, table, own, work.stream)
     intercepts.move_level_prior(part.levels, level, part.prior, own, now.tally[0], work.stream)
     work.stretched[0] = intercepts.adjust_sums(part.levels, level, table, kinds, work.sums, own)
@@ -228,13 +229,15 @@ def integrate_level(context: Context, now: Now, part: SitePart) -> None:
 
 @step()
 def restore_level(context: Context, now: Now, part: SitePart) -> None:
-    """Take the coefficients back to the rotated terms, and rebuild this level's u."""
+    """Take the coefficients back to the rotated terms, and rebuild this family's u."""
     species = context.chain.species
     stretches = context.work.effects.stretches
     table = context.chain.sites.intercepts
     term_map = part.work.whitening.term_map
     map_rows(species.effects, term_map.back, term_map)
-    intercepts.restore_intercepts(part.levels, _level(context, now), species, stretches, table, part.work.intercepts)
+    intercepts.restore_intercepts(
+        part.levels, _level(context, now, part), species, stretches, table, part.work.intercepts
+    )
 
 
 # Step 3.
@@ -251,7 +254,7 @@ def trade_level_intercepts(context: Context, now: Now, part: SitePart) -> None:
 @step()
 def draw_unit_factors(context: Context, now: Now, part: SitePart) -> None:
     """Draw this level's xi given the scores."""
-    level = _level(context, now)
+    level = _level(context, now, part)
     if level >= part.levels.linked:
         return
     sites = context.chain.sites
@@ -273,7 +276,7 @@ def draw_unit_factors(context: Context, now: Now, part: SitePart) -> None:
 def move_units(context: Context, now: Now, part: SitePart) -> None:
     """With the scores fixed, trade this level's xi with G, and then move its own basis."""
     levels = part.levels
-    level = _level(context, now)
+    level = _level(context, now, part)
     if level >= levels.linked:
         return
     species = context.chain.species
@@ -357,7 +360,7 @@ def shift_scores(context: Context, now: Now, part: SitePart) -> None:
 @step("accept_level_map_sd")
 def move_map_sd(context: Context, now: Now, part: SitePart) -> None:
     """Move this level's kappa."""
-    level = _level(context, now)
+    level = _level(context, now, part)
     if level < part.levels.linked:
         trend_variance = context.given.factor_constants.trend_variance
         fit = part.work.regression
@@ -410,7 +413,7 @@ def finish_basis(context: Context, now: Now, part: SitePart) -> None:
 def refresh_offsets(context: Context, now: Now, part: SitePart) -> None:
     """Bring the sites' offsets up to date with u."""
     for tile in share(context.member, len(context.given.design)):
-        set_offsets(context.chain.sites, tile, context.own.square)
+        set_offsets(context.chain.sites, tile, context.own.squares[0])
 
 
 # Around the step that stores a draw.
