@@ -179,6 +179,11 @@ def of_factors(settings: ModelSettings, constants: FactorConstants, choice: str)
         if settings.scatter == "learn":
             share = f"had a uniform prior from {constants.scatter_floor:g} to 1"
         details.append(f"The share of the loadings' prior variance that lay within clusters {share}.")
+        if constants.null_weight:
+            details.append(
+                "A species could instead have loadings of 0, with a probability that all species shared and that had "
+                f"a Beta({constants.null_weight:g}, 1) prior."
+            )
         row += " and learned scatter" if settings.scatter == "learn" else f" and scatter {settings.scatter}"
     scale = f"{constants.atom_scale:g}"
     if constants.atom_scale_mean:

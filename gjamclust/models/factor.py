@@ -32,7 +32,7 @@ from gjamclust_kernels.steps import Call, Step
 from gjamclust_kernels.team import SPACING, Member
 
 FACTOR_CONSTANTS = FactorConstants(
-    atom_degrees=2.0, atom_scale=0.5, atom_scale_mean=0.5, scatter_floor=1e-4, trend_variance=0.5
+    atom_degrees=2.0, atom_scale=0.5, atom_scale_mean=0.5, scatter_floor=1e-4, trend_variance=0.5, null_weight=1.0
 )
 """The constants of a new run. With exact ties, as in Bystrova et al. (2021), the scale of D's prior is not learned."""
 TIED_FACTORS = 5
@@ -85,6 +85,8 @@ class FactorModel(ProbitModel):
         constants = FACTOR_CONSTANTS
         if settings.model == "sdm" or settings.scatter == 0:
             constants = constants._replace(atom_scale_mean=0.0)
+        if settings.model not in CLUSTERED or settings.scatter == 0:
+            constants = constants._replace(null_weight=0.0)
         factors, choice = _first_factors(settings, species)
         settings = dataclasses.replace(settings, factors=factors or None)
         prior = None
@@ -311,7 +313,7 @@ class FactorModel(ProbitModel):
             state["rate_counts"] = np.zeros((len(self.rates), 2), np.int64)
         planned, stored = next_sweeps(state, sweeps, schedule)
         draws, marginals = self.empty_draws(stored)
-        chain = factor_sweep.unpack(state, self.prior, self.settings.allocation)
+        chain = factor_sweep.unpack(state, self.prior, self.settings.allocation, self.factor_constants.null_weight)
         arrays = {}
         for part in self.parts:
             chain, arrays[part.name] = part.unpack(state, chain, draws)

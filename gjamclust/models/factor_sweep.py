@@ -71,24 +71,26 @@ def periods(values: np.ndarray) -> np.ndarray:
     return np.clip(np.ceil(shares / _RARE), 1, _LONGEST_PERIOD).astype(np.int64)
 
 
-def _allocation(state: State, prior: PartitionPrior | None, method: str, columns: Columns) -> Allocation:
+def _allocation(
+    state: State, prior: PartitionPrior | None, method: str, columns: Columns, null_weight: float
+) -> Allocation:
     """Return how the sweep allots species to atoms, under this prior and `--allocation`."""
     species = len(state["labels"])
     if prior is None:
         urn = new_urn(species, species, state["urn"])
-        return new_allocation(UNCLUSTERED, urn, new_rooms(state["rooms"], species, species), columns)
+        return new_allocation(UNCLUSTERED, urn, new_rooms(state["rooms"], species, species), columns, 0.0)
     numbers = (prior.discount, prior.alpha or 0.0, prior.alpha_shape or 0.0, prior.alpha_rate or 0.0)
     urn = new_urn(species, prior.atoms, state["urn"], *numbers)
     rooms = new_rooms(state["rooms"], species, prior.atoms)
-    return new_allocation({"urn": URN, "stick": STICK}[method], urn, rooms, columns)
+    return new_allocation({"urn": URN, "stick": STICK}[method], urn, rooms, columns, null_weight)
 
 
-def unpack(state: State, prior: PartitionPrior | None, method: str) -> FactorChain:
+def unpack(state: State, prior: PartitionPrior | None, method: str, null_weight: float = 0.0) -> FactorChain:
     """Return the kernels' view of a state at independent sites. It shares memory, but for what `pack` copies back."""
     tiles, count, length = state["latent"].shape
     factors, terms = state["trends"].shape
     columns = Columns(terms, factors, terms + factors)
-    allocation = _allocation(state, prior, method, columns)
+    allocation = _allocation(state, prior, method, columns, null_weight)
     labels = state["labels"]
     species = Species(columns, columns.rows(count), state["thresholds"], columns.rows(factors))
     species.effects[:, :terms] = state["beta"]
@@ -106,7 +108,7 @@ def unpack(state: State, prior: PartitionPrior | None, method: str) -> FactorCha
     )
     sites.predictors[:, terms:] = state["site_scores"]
     atoms = Atoms(
-        values=columns.rows(allocation.urn.atoms),
+        values=columns.rows(allocation.urn.atoms + 1),
         labels=labels,
         precision=state["atom_precision"],
         scatter=state["scatter"],

@@ -74,6 +74,7 @@ _FACTOR_LACKS: Record = {
         "atom_scale_mean": 0.0,
         "scatter_floor": 1e-4,
         "trend_variance": 0.5,
+        "null_weight": 0.0,
     },
 }
 _MODEL_LACKS: dict[str, Record] = {

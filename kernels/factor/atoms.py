@@ -4,6 +4,9 @@ lambda_j ~ N(atom, rho D),   atom ~ N(0, (1 - rho) D),   D ~ inverse Wishart(r +
 
 rho = 0 ties the loadings to their atoms. With the atoms integrated out, a cluster of n loadings with mean m and centred
 sum of squares E adds E / rho + n m m' / t(n) to D's conditional scale Q, where t(n) = rho + n (1 - rho).
+
+A species in the null cluster has no atom, and loadings of exactly 0. Such species have no scatter, so in an ordinary
+cluster they would pull rho towards 0 and shatter the real groups. They count for nothing in the updates here.
 """
 
 import math
@@ -18,6 +21,8 @@ from gjamclust_kernels.numerics.linalg import cholesky, copy_matrix, identity, s
 from gjamclust_kernels.numerics.random import normal, uniform
 from gjamclust_kernels.sweeps import count
 
+NULL = -1
+"""The label of the null cluster. As an index it gives the spare row of `Atoms.values`, which stays 0."""
 _SCATTER_STEPS = (0.15, 0.4, 1.2)
 """Standard deviations of the random-walk steps on logit rho."""
 
@@ -26,9 +31,9 @@ class Atoms(NamedTuple):
     """The atoms, their members, and the parameters of the loadings' prior."""
 
     values: np.ndarray
-    """(atom, row like `effects`). Only the loadings' entries of occupied atoms mean anything."""
+    """(atom, row like `effects`), with a spare row. Only the loadings' entries of occupied atoms mean anything."""
     labels: np.ndarray
-    """The atom of each species. Without clusters, each has its own."""
+    """The atom of each species, or `NULL`. Without clusters, each has its own."""
     precision: np.ndarray
     """D^-1."""
     scatter: np.ndarray
@@ -71,8 +76,9 @@ def list_members(atoms: Atoms) -> None:
     for k in range(atoms.first.size):
         atoms.first[k] = -1
     for j in range(atoms.labels.size - 1, -1, -1):
-        atoms.following[j] = atoms.first[atoms.labels[j]]
-        atoms.first[atoms.labels[j]] = j
+        if atoms.labels[j] != NULL:
+            atoms.following[j] = atoms.first[atoms.labels[j]]
+            atoms.first[atoms.labels[j]] = j
 
 
 @inner

@@ -14,25 +14,29 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gjamclust_kernels.factor.atoms import Atoms, list_members
+from gjamclust_kernels.factor.atoms import NULL, Atoms, list_members
 from gjamclust_kernels.factor.expansion import Expansions, Likelihood, expand_tiles, gather, new_expansions, pass_over
 from gjamclust_kernels.factor.proposal import Proposal, new_proposal, prepare, propose, weigh_way_back
 from gjamclust_kernels.factor.rooms import (
     CLOSED,
+    NEW_COLUMN,
+    NULL_COLUMN,
     Choices,
     DealWork,
     Rooms,
     atom_of,
     column_of,
+    count_rooms,
     deal,
     new_choices,
     new_deal_work,
     open_room,
     resize,
+    weigh_new_atom,
 )
 from gjamclust_kernels.factor.state import Columns, Species
 from gjamclust_kernels.factor.terms import DiagonalPrior
-from gjamclust_kernels.factor.urn import Urn, break_sticks
+from gjamclust_kernels.factor.urn import Urn, break_sticks, concentration
 from gjamclust_kernels.jit import inline, inner
 from gjamclust_kernels.numerics import gaussian, vectors
 from gjamclust_kernels.numerics.random import split, uniform
@@ -58,6 +62,8 @@ class Allocation(NamedTuple):
     deal_work: DealWork
     sticks: np.ndarray
     """Log weights of the atoms."""
+    null_weight: float
+    """As in `FactorConstants`."""
 
 
 class Due(NamedTuple):
@@ -78,11 +84,11 @@ class LabelWork(NamedTuple):
     atom_noise: np.ndarray
 
 
-def new_allocation(method: int, urn: Urn, rooms: Rooms, columns: Columns) -> Allocation:
+def new_allocation(method: int, urn: Urn, rooms: Rooms, columns: Columns, null_weight: float) -> Allocation:
     """Return an allocation by this method, with new working space."""
     atoms = len(rooms.sizes)
     deal_work = new_deal_work(columns, len(rooms.order), atoms)
-    return Allocation(method, urn, rooms, new_choices(columns, atoms), deal_work, np.zeros(atoms))
+    return Allocation(method, urn, rooms, new_choices(columns, atoms), deal_work, np.zeros(atoms), null_weight)
 
 
 def new_label_work(columns: Columns, species: int, tiles: int, moved_terms: int, scatter: np.ndarray) -> LabelWork:
@@ -106,7 +112,7 @@ def _begin(atoms: Atoms, allocation: Allocation, work: LabelWork, stream: np.nda
     prepare(atoms, work.proposal)
     if allocation.method == UNCLUSTERED:
         allocation.choices.length[0] = 1
-        allocation.choices.prior[0] = 0.0
+        allocation.choices.prior[NEW_COLUMN] = 0.0
         for column in range(1, LANES):
             allocation.choices.prior[column] = CLOSED
         return
@@ -124,12 +130,12 @@ def _draw_atom(out: np.ndarray, share: float, work: LabelWork, stream: np.ndarra
 
 
 @inner
-def _offer_room(atoms: Atoms, allocation: Allocation, atom: int, work: LabelWork, stream: np.ndarray) -> None:
-    """Open the room that holds `atom`. With sticks, draw its empty atoms from their prior and offer them too."""
+def _offer_room(atoms: Atoms, allocation: Allocation, home: int, work: LabelWork, stream: np.ndarray) -> None:
+    """Open the room that begins at `home`. With sticks, draw its empty atoms from their prior and offer them too."""
     columns = work.proposal.columns
     rooms = allocation.rooms
     choices = allocation.choices
-    open_room(rooms, allocation.urn, choices, atom)
+    open_room(rooms, allocation.urn, choices, home)
     for k in range(rooms.start[0], rooms.stop[0]):
         if allocation.method == STICK:
             choices.prior[column_of(rooms, k)] = max(allocation.sticks[k], CLOSED)
@@ -143,10 +149,31 @@ def _offer_room(atoms: Atoms, allocation: Allocation, atom: int, work: LabelWork
 @inline
 def _resize(allocation: Allocation, atom: int, change: int) -> None:
     """Add `change` members to an atom. With the urn, also bring its weights up to date."""
+    if atom == NULL:
+        return
     if allocation.method == URN:
         resize(allocation.rooms, allocation.urn, allocation.choices, atom, change)
     else:
         allocation.rooms.sizes[atom] += change
+
+
+@inner
+def _weigh_new_and_null(allocation: Allocation, nulls: int, placed: int) -> None:
+    """Set the prior weights of a new atom and of the null cluster, for a species that has left its own.
+
+    Of the other species, `nulls` are null and `placed` have an atom. At least two species always have one.
+    The urn's weights add up to alpha + `placed`, and the rooms share the null cluster equally.
+    """
+    urn = allocation.urn
+    choices = allocation.choices
+    total = 1.0
+    if allocation.method == URN:
+        weigh_new_atom(allocation.rooms, urn, choices)
+        total = concentration(urn) + placed
+    choices.prior[NULL_COLUMN] = CLOSED
+    if allocation.null_weight and placed >= 2:
+        odds = (nulls + allocation.null_weight) / (placed + 1)
+        choices.prior[NULL_COLUMN] = math.log(odds * total / count_rooms(allocation.rooms))
 
 
 @inner
@@ -159,7 +186,7 @@ def _accept(
     vectors.copy(species.effects[j], work.proposal.effects)
     if allocation.method != UNCLUSTERED:
         atoms.labels[j] = atom_of(allocation.rooms, column, atoms.labels[j])
-    if column == 0:
+    if column == NEW_COLUMN:
         atom = atoms.values[atoms.labels[j]]
         vectors.clear(atom)
         if scatter > 0.0:
@@ -195,6 +222,10 @@ def move_labels(
         _begin(atoms, allocation, work, stream)
     meet(member)
     all_due = clustered and atoms.scatter[0] < NEAR_TIES
+    nulls = 0
+    for label in atoms.labels:
+        if label == NULL:
+            nulls += 1
     column = 0
     log_ratio = 0.0
     for j in allocation.rooms.order:
@@ -205,9 +236,12 @@ def move_labels(
         expand_tiles(likelihood, j, current, True, expansions, member)
         if leads:
             if clustered:
-                if atoms.labels[j] >= allocation.rooms.stop[0]:
-                    _offer_room(atoms, allocation, atoms.labels[j], work, stream)
+                if allocation.rooms.homes[j] >= allocation.rooms.stop[0]:
+                    _offer_room(atoms, allocation, allocation.rooms.homes[j], work, stream)
                 _resize(allocation, atoms.labels[j], -1)
+                if atoms.labels[j] == NULL:
+                    nulls -= 1
+                _weigh_new_and_null(allocation, nulls, len(atoms.labels) - 1 - nulls)
             old = gather(species.columns, expansions, prior, j, current, proposal.expansion)
             column, log_ratio = propose(proposal, current, allocation.choices, work.noise[j], stream)
             log_ratio -= old
@@ -220,5 +254,7 @@ def move_labels(
                 _accept(species, atoms, allocation, j, column, work, stream)
             if clustered:
                 _resize(allocation, atoms.labels[j], 1)
+                if atoms.labels[j] == NULL:
+                    nulls += 1
     if leads:
         list_members(atoms)

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gjamclust_kernels.factor.atoms import Atoms
-from gjamclust_kernels.factor.rooms import Choices, Rooms, atom_of, choose, column_of, open_room, resize
+from gjamclust_kernels.factor.atoms import NULL, Atoms
+from gjamclust_kernels.factor.rooms import Choices, Rooms, atom_of, choose, column_of, open_room, resize, weigh_new_atom
 from gjamclust_kernels.factor.state import Columns, Species
 from gjamclust_kernels.factor.urn import Urn
 from gjamclust_kernels.jit import inline, inner
@@ -37,8 +37,8 @@ def new_partition_work(columns: Columns, species: int, atoms: int) -> PartitionW
     return PartitionWork(
         whitened=aligned_zeros((species, factors)),
         root=np.zeros((factors, factors)),
-        sums=aligned_zeros((factors, padded(atoms + 1))),
-        counts=aligned_zeros((padded(atoms + 1),)),
+        sums=aligned_zeros((factors, padded(atoms + 2))),
+        counts=aligned_zeros((padded(atoms + 2),)),
     )
 
 
@@ -69,32 +69,39 @@ def _tally_member(work: PartitionWork, j: int, column: int, change: int) -> None
 @inner
 def _open_room(labels: np.ndarray, rooms: Rooms, urn: Urn, choices: Choices, place: int, work: PartitionWork) -> None:
     """Open the room whose species begin at this `place` of the order, and sum their loadings."""
-    open_room(rooms, urn, choices, labels[rooms.order[place]])
-    length = min(rooms.stop[0] - rooms.start[0] + LANES, work.counts.size)
+    open_room(rooms, urn, choices, rooms.homes[rooms.order[place]])
+    length = min(rooms.stop[0] - rooms.start[0] + 2 + LANES, work.counts.size)
     for i in range(0, length, LANES):
         store(work.counts, i, simd.splat(0.0))
         for a in range(len(work.sums)):
             store(work.sums, (a, i), simd.splat(0.0))
     for j in rooms.order[place:]:
-        if labels[j] >= rooms.stop[0]:
+        if rooms.homes[j] >= rooms.stop[0]:
             break
-        _tally_member(work, j, column_of(rooms, labels[j]), 1)
+        if labels[j] != NULL:
+            _tally_member(work, j, column_of(rooms, labels[j]), 1)
 
 
 @inner
 def scan_labels(
     species: Species, atoms: Atoms, rooms: Rooms, urn: Urn, choices: Choices, work: PartitionWork, stream: np.ndarray
 ) -> None:
-    """Draw each label in turn from its conditional law (Neal 2000, algorithm 3). The rooms must be freshly dealt."""
+    """Draw each label in turn from its conditional law (Neal 2000, algorithm 3). The rooms must be freshly dealt.
+
+    Given the loadings, no species can enter or leave the null cluster.
+    """
     labels = atoms.labels
     scatter = atoms.scatter[0]
     factors = len(work.sums)
     _whiten(species, atoms, work)
     for place in range(labels.size):
         j = rooms.order[place]
-        if labels[j] >= rooms.stop[0]:
+        if labels[j] == NULL:
+            continue
+        if rooms.homes[j] >= rooms.stop[0]:
             _open_room(labels, rooms, urn, choices, place, work)
         resize(rooms, urn, choices, labels[j], -1)
+        weigh_new_atom(rooms, urn, choices)
         _tally_member(work, j, column_of(rooms, labels[j]), -1)
         for i in range(0, choices.length[0], LANES):
             shrink = (1.0 - scatter) / fma(load(work.counts, i), 1.0 - scatter, scatter)

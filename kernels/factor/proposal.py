@@ -2,7 +2,7 @@
 
 The stand-in is the second-order expansion at the current effects, so the proposal is a Newton step with noise
 (Gamerman 1997). The urn has beta and any new atom integrated out (Neal 2000, algorithm 2).
-With scatter, so is the deviation of the loadings from their atom.
+With scatter, so is the deviation of the loadings from their atom, and the null cluster is one more choice.
 """
 
 import math
@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gjamclust_kernels.factor.atoms import Atoms, embed_prior
-from gjamclust_kernels.factor.rooms import CLOSED, Choices, choose
+from gjamclust_kernels.factor.rooms import CLOSED, NEW_COLUMN, NULL_COLUMN, Choices, choose
 from gjamclust_kernels.factor.state import Columns
 from gjamclust_kernels.jit import inner
 from gjamclust_kernels.numerics import gaussian, vectors
@@ -43,6 +43,8 @@ class Proposal(NamedTuple):
     unknowns: np.ndarray
     atom_steps: np.ndarray
     """(factor, lane): the steps to sixteen atoms."""
+    to_null: np.ndarray
+    """The step to loadings of 0."""
     step: np.ndarray
     effects: np.ndarray
     """The proposed row."""
@@ -64,6 +66,7 @@ def new_proposal(columns: Columns, held: int, scatter: np.ndarray) -> Proposal:
         scattered=aligned_zeros((2 * columns.factors, width)),
         unknowns=aligned_zeros((width,)),
         atom_steps=aligned_zeros((columns.factors, LANES)),
+        to_null=columns.rows(),
         step=columns.rows(),
         effects=columns.rows(),
     )
@@ -152,10 +155,16 @@ def weigh(proposal: Proposal, point: np.ndarray, choices: Choices) -> tuple[floa
         _weigh_atoms(proposal, proposal.scattered, factors, point, choices)
     else:
         _weigh_atoms(proposal, proposal.system, terms, point, choices)
-    new = np.float64(choices.prior[0])
+    new = np.float64(choices.prior[NEW_COLUMN])
     if new > CLOSED / 2:
         new = _weigh_new_atom(proposal, point, new)
-    choices.posterior[0] = new - log_common
+    choices.posterior[NEW_COLUMN] = new - log_common
+    null = np.float64(choices.prior[NULL_COLUMN])
+    if null > CLOSED / 2:  # The step to loadings of 0 has no deviation to integrate out.
+        for a in range(terms, size):
+            proposal.to_null[a] = -point[a]
+        null += gaussian.log_density(proposal.system, terms, size, proposal.to_null, 1.0)
+    choices.posterior[NULL_COLUMN] = null - log_common
     top, total = exponentiate(choices.posterior, choices.posterior, choices.length[0])
     total += 0.0 * new  # A failed elimination must not pass for a weight of 0.
     log_common += gaussian.log_integral(proposal.system, proposal.held, terms, size)
@@ -172,8 +181,10 @@ def propose(
     log_total, total = weigh(proposal, point, choices)
     column = choose(choices, total, stream)
     vectors.clear(step)
-    if column == 0:
+    if column == NEW_COLUMN:
         gaussian.draw(proposal.fresh, terms, size, size, step, noise, 1.0)
+    elif column == NULL_COLUMN:
+        vectors.copy(step, proposal.to_null)
     else:
         for a in range(terms, size):
             step[a] = choices.atoms[a, column] - point[a]
@@ -186,7 +197,7 @@ def propose(
     gaussian.draw(proposal.system, proposal.held, terms, size, step, noise, 1.0)
     vectors.copy(proposal.effects, point)
     vectors.add(proposal.effects, 1.0, step)
-    if column > 0 and proposal.scatter[0] == 0.0:  # A tie must not be rounded.
+    if column != NEW_COLUMN and proposal.scatter[0] == 0.0:  # A tie must not be rounded.
         for a in range(terms, size):
             proposal.effects[a] = choices.atoms[a, column]
     return column, log_total - gaussian.log_density(proposal.expansion, proposal.held, size, step, 1.0)

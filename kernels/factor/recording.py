@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gjamclust_kernels.factor.atoms import Atoms
+from gjamclust_kernels.factor.atoms import NULL, Atoms
 from gjamclust_kernels.factor.state import Columns, Species
-from gjamclust_kernels.factor.urn import Urn
+from gjamclust_kernels.factor.urn import Urn, concentration
 from gjamclust_kernels.jit import inner
 from gjamclust_kernels.numerics import vectors
 from gjamclust_kernels.probit.observations import Observations
@@ -105,18 +105,23 @@ def _within_share(loadings: np.ndarray, atoms: Atoms) -> float:
 def record_partition(trace: Trace, draw: int, atoms: Atoms, urn: Urn) -> None:
     """Store the clusters, named in order of first appearance, and their prior's parameters.
 
-    `record_effects` must come first.
+    The null cluster gets a name like any other, but is not counted. `record_effects` must come first.
     """
     clusters = 0
+    first_null = -1
     for j in range(atoms.labels.size):
         first = atoms.first[atoms.labels[j]]
+        if atoms.labels[j] == NULL:
+            if first_null < 0:
+                first_null = j
+            first = first_null
         if first == j:
             trace.cluster[draw, j] = clusters
             clusters += 1
         else:
             trace.cluster[draw, j] = trace.cluster[draw, first]
-    trace.n_clusters[draw] = clusters
-    trace.alpha[draw] = urn.alpha if urn.discount else urn.parameter[0]
+    trace.n_clusters[draw] = clusters if first_null < 0 else clusters - 1
+    trace.alpha[draw] = concentration(urn)
     trace.scatter[draw] = atoms.scatter[0]
     trace.atom_scale[draw] = atoms.scale[0]
     if atoms.scatter[0] > 0.0:

@@ -1,8 +1,8 @@
 """Keep the urn's weights up to date while the species choose their atoms one after another.
 
 So that a sweep does not cost species times clusters, the atoms can be dealt at random into rooms, which no species
-leaves until they are dealt again. One room is open at a time. Column 0 of its choices stands for a new atom, and
-column 1 + k for the room's atom k.
+leaves until they are dealt again. One room is open at a time. The first column of its choices stands for a new atom,
+the second for the null cluster, and the others for the room's atoms. A null species is dealt into a room by itself.
 """
 
 import math
@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gjamclust_kernels.factor.atoms import Atoms
+from gjamclust_kernels.factor.atoms import NULL, Atoms
 from gjamclust_kernels.factor.state import Columns
 from gjamclust_kernels.factor.urn import Urn, log_gain
 from gjamclust_kernels.jit import inline, inner
@@ -20,6 +20,9 @@ from gjamclust_kernels.numerics.simd import LANES, aligned_zeros, load, padded
 
 ROOM = 256
 """The number of clusters in a room that warm-up aims to stay under."""
+NEW_COLUMN = 0
+NULL_COLUMN = 1
+_FIRST_ATOM = 2
 CLOSED = -1e30
 """The log weight of a column that cannot be chosen."""
 
@@ -33,6 +36,8 @@ class Rooms(NamedTuple):
     """Species per atom."""
     order: np.ndarray
     """The species, room by room."""
+    homes: np.ndarray
+    """For each species, the first atom of its room."""
     start: np.ndarray
     stop: np.ndarray
     """The open room's first atom and one past its last, each in an array of one element."""
@@ -64,12 +69,14 @@ class DealWork(NamedTuple):
 
 def new_rooms(number: np.ndarray, species: int, atoms: int) -> Rooms:
     """Return empty rooms. `number` is shared with the chain's state."""
-    return Rooms(number, np.zeros(atoms, np.int64), np.arange(species), *np.zeros((3, 1), np.int64))
+    return Rooms(
+        number, np.zeros(atoms, np.int64), np.arange(species), np.zeros(species, np.int64), *np.zeros((3, 1), np.int64)
+    )
 
 
 def new_choices(columns: Columns, atoms: int) -> Choices:
     """Allocate the columns for a room of up to this many atoms."""
-    length = padded(atoms + 1)
+    length = padded(atoms + _FIRST_ATOM)
     prior, posterior = aligned_zeros((2, length))
     return Choices(aligned_zeros((columns.size, length)), prior, posterior, np.zeros(1, np.int64))
 
@@ -96,6 +103,28 @@ def fit_number(rooms: Rooms) -> None:
     rooms.number[0] = -(-clusters // ROOM)
 
 
+@inline
+def count_rooms(rooms: Rooms) -> int:
+    """Return how many rooms have atoms. Rounding their size up can leave fewer than `rooms.number`."""
+    return -(-rooms.sizes.size // _room_size(rooms))
+
+
+@inner
+def _list_by_room(rooms: Rooms, places: np.ndarray) -> None:
+    """Sort the species into `rooms.order` by their homes. `places` is working space, with an entry for each atom."""
+    for home in range(places.size):
+        places[home] = 0
+    for home in rooms.homes:
+        places[home] += 1
+    before = 0
+    for home in range(places.size):
+        before += places[home]
+        places[home] = before - places[home]
+    for j in range(rooms.homes.size):
+        rooms.order[places[rooms.homes[j]]] = j
+        places[rooms.homes[j]] += 1
+
+
 @inner
 def deal(atoms: Atoms, rooms: Rooms, work: DealWork, stream: np.ndarray) -> None:
     """Deal the atoms into rooms, occupied ones first in each, and list the species by room. No room is then open."""
@@ -112,6 +141,10 @@ def deal(atoms: Atoms, rooms: Rooms, work: DealWork, stream: np.ndarray) -> None
         rooms.sizes[k] = 0
     dealt = 0
     for j in range(labels.size):
+        vectors.copy(values[j], atoms.values[labels[j]])
+        if labels[j] == NULL:
+            rooms.homes[j] = room_size * integer(stream, count_rooms(rooms))
+            continue
         if renamed[labels[j]] < 0:
             pick = dealt
             if rooms.number[0] > 1:
@@ -121,43 +154,36 @@ def deal(atoms: Atoms, rooms: Rooms, work: DealWork, stream: np.ndarray) -> None
             dealt += 1
             renamed[labels[j]] = room * room_size + filled[room]
             filled[room] += 1
-        vectors.copy(values[j], atoms.values[labels[j]])
         labels[j] = renamed[labels[j]]
         rooms.sizes[labels[j]] += 1
-    before = 0
-    for k in range(deck.size):
-        if k % room_size == 0:
-            filled[k // room_size] = before
-        before += rooms.sizes[k]
+        rooms.homes[j] = labels[j] - labels[j] % room_size
     for j in range(labels.size):
         vectors.copy(atoms.values[labels[j]], values[j])
-        rooms.order[filled[labels[j] // room_size]] = j
-        filled[labels[j] // room_size] += 1
+    _list_by_room(rooms, filled)
     rooms.stop[0] = 0
 
 
 @inline
 def column_of(rooms: Rooms, atom: int) -> int:
     """Return the column of the choices that stands for an atom of the open room."""
-    return atom - rooms.start[0] + 1
+    return atom - rooms.start[0] + _FIRST_ATOM
 
 
 @inner
-def open_room(rooms: Rooms, urn: Urn, choices: Choices, atom: int) -> None:
-    """Open the room that holds `atom`, with the urn's weights for its occupied atoms."""
-    start = atom - atom % _room_size(rooms)
+def open_room(rooms: Rooms, urn: Urn, choices: Choices, start: int) -> None:
+    """Open the room whose first atom is `start`, with the urn's weights for its occupied atoms."""
     stop = min(start + _room_size(rooms), rooms.sizes.size)
     rooms.start[0] = start
     rooms.stop[0] = stop
     rooms.empty[0] = 0
-    for column in range(min(stop - start + LANES, choices.prior.size)):
+    for column in range(min(stop - start + _FIRST_ATOM + LANES, choices.prior.size)):
         choices.prior[column] = CLOSED
     for k in range(start, stop):
         if rooms.sizes[k] > 0:
             choices.prior[column_of(rooms, k)] = log_gain(urn, rooms.sizes[k])
         else:
             rooms.empty[0] += 1
-    choices.length[0] = 1 + stop - start - rooms.empty[0]
+    choices.length[0] = _FIRST_ATOM + stop - start - rooms.empty[0]
 
 
 @inner
@@ -173,10 +199,14 @@ def resize(rooms: Rooms, urn: Urn, choices: Choices, atom: int, change: int) -> 
     choices.prior[column] = CLOSED
     if rooms.sizes[atom] > 0:
         choices.prior[column] = log_gain(urn, rooms.sizes[atom])
-    if change < 0:
-        choices.prior[0] = CLOSED
-        if rooms.empty[0] > 0:
-            choices.prior[0] = log_gain(urn, 0) + math.log(rooms.empty[0])
+
+
+@inner
+def weigh_new_atom(rooms: Rooms, urn: Urn, choices: Choices) -> None:
+    """Set the urn's weight of a new atom in the open room, for a species that has left its own."""
+    choices.prior[NEW_COLUMN] = CLOSED
+    if rooms.empty[0] > 0:
+        choices.prior[NEW_COLUMN] = log_gain(urn, 0) + math.log(rooms.empty[0])
 
 
 @inline
@@ -185,9 +215,11 @@ def atom_of(rooms: Rooms, column: int, own: int) -> int:
 
     A new one is the species' `own` if that is empty, or the first empty.
     """
-    if column > 0:
-        return rooms.start[0] + column - 1
-    if rooms.sizes[own] == 0:
+    if column == NULL_COLUMN:
+        return NULL
+    if column != NEW_COLUMN:
+        return rooms.start[0] + column - _FIRST_ATOM
+    if own != NULL and rooms.sizes[own] == 0:
         return own
     atom = rooms.start[0]
     while rooms.sizes[atom] > 0:

@@ -24,7 +24,7 @@ class ScatterWork(NamedTuple):
     """The working space of step 2 with scatter."""
 
     order: np.ndarray
-    """The species, cluster by cluster, padded with species 0 to whole vectors."""
+    """The species that have an atom, cluster by cluster, padded with any species to whole vectors."""
     gradients: np.ndarray
     """g_j, like `effects`."""
     atom_steps: np.ndarray
@@ -142,14 +142,13 @@ def update_loadings(
 ) -> None:
     """Over-relax each atom with its members' loadings as one Gaussian block. `noise` is like `effects`."""
     terms, factors, _ = species.columns
-    total = len(species.effects)
     set_gradients(species, prior, sums, work)
     embed_prior(species.columns, atoms, 1.0 - atoms.scatter[0], work.atom_prior)
-    place = 0
+    total = 0
     for j in atoms.first:
         while j >= 0:
-            work.order[place] = j
-            place += 1
+            work.order[total] = j
+            total += 1
             j = atoms.following[j]
     for start in range(0, total, LANES):
         _eliminate_deviations(species, atoms, prior, sums, start, work)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gjamclust_kernels.factor.atoms import Atoms
+from gjamclust_kernels.factor.atoms import NULL, Atoms
 from gjamclust_kernels.factor.state import Columns, Species
 from gjamclust_kernels.factor.urn import Urn, log_gain
 from gjamclust_kernels.jit import inner
@@ -165,6 +165,8 @@ def split_or_merge(
         return
     size = _pick_members(labels, work, stream)
     home = labels[work.members[0]]
+    if home == NULL or labels[work.members[1]] == NULL:
+        return
     splitting = labels[work.members[1]] == home
     vacant = 0
     empty_when_merged = 0 if splitting else 1

@@ -43,6 +43,8 @@ class FactorConstants(NamedTuple):
     """A learned rho is uniform from here to 1."""
     trend_variance: float
     """The prior variance of each entry of G."""
+    null_weight: float
+    """With scatter, the chance that a species is in the null cluster is Beta(`null_weight`, 1). 0 turns that off."""
 
 
 class Columns(NamedTuple):

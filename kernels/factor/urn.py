@@ -56,6 +56,12 @@ def new_urn(
 
 
 @inner
+def concentration(urn: Urn) -> float:
+    """Return the present alpha."""
+    return urn.alpha if urn.discount else urn.parameter[0]
+
+
+@inner
 def _extend(urn: Urn, size: int) -> None:
     """Fill in the urn's table of weights up to clusters of this size."""
     h = urn.h

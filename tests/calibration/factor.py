@@ -1,5 +1,7 @@
 """Simulation-based calibration of the factor models, under their default priors."""
 
+import functools
+
 import numpy as np
 
 from gjamclust.models.factor import FactorModel
@@ -21,11 +23,13 @@ def _quantities(model: FactorModel, state: State) -> dict[str, float]:
     beta = (state["beta"] + loadings @ state["trends"]) @ model.data.units.terms / spread
     values = {"intercept": beta[0, 0], "slope": beta[2, 1], "largest slope": np.abs(beta[:, 1]).max()}
     values |= {"mean slope": state["pool_mean"][1], "scale of V": state["pool_scale"][0]}
+    values["intercept's scale of V"] = state["pool_intercept_scale"][0]
     if model.factors:
         values["correlation"] = total[1] @ total[4] / np.sqrt(variances[1] * variances[4])
         values["shared variance"] = total[3] @ total[3] / variances[3]
     if model.prior:
-        values["clusters"] = len(set(state["labels"]))
+        values["clusters"] = len(set(state["labels"]) - {-1})
+        values["null species"] = np.sum(state["labels"] < 0)
     values |= {name: state[name][0] for name in ("scatter", "atom_scale", "time_range") if name in model.variables}
     for number, level in enumerate(model.coords.get("level", ())):
         values[f"sd of {level}"] = sds[number]
@@ -33,6 +37,8 @@ def _quantities(model: FactorModel, state: State) -> dict[str, float]:
         values[f"share of {level}"] = np.mean(
             (np.sum((maps[number] @ loadings.T) ** 2, axis=0) + sds[number] ** 2) / variances
         )
+    if "field_range" in model.variables:
+        values["field range"] = state["field_choice"][0]
     if "spatial_share" in model.variables:
         shares = state["factor_spatial_share"] * np.mean((loadings / spread) ** 2, axis=0)
         values["spatial share"] = shares.sum()
@@ -44,4 +50,6 @@ def ranks(replicates: int, seed: int) -> dict[str, np.ndarray]:
     models = {name: small_model(settings, sites=SITES, constants=CONSTANTS) for name, settings in CASES.items()}
     models["py_c, all responses"] = small_model(CASES["py_c"], MIXED, SITES, CONSTANTS)
     models["py_c, levels and space"] = small_model(CASES["py_c"], sites=SITES, constants=CONSTANTS, change=structured)
+    everything = functools.partial(structured, field=True, slopes=[("plot", 1), ("year", 1)])
+    models["lvm, slopes and field"] = small_model(CASES["lvm"], sites=SITES, constants=CONSTANTS, change=everything)
     return ranks_under(models, _quantities, replicates, seed)

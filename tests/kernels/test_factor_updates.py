@@ -280,18 +280,19 @@ def test_the_urns_weights_are_gaussian_integrals(share):
     curvature, gradient = s.predictors.T @ s.predictors, s.z[:, 0] @ s.predictors
     plan.expansion[:4, :5] = np.c_[curvature, gradient]
     choices.prior[:] = rooms.CLOSED
-    choices.prior[:5] = log_priors = np.log([0.5, 1, 2, 3, 4])
-    choices.atoms[2:4, 1:5] = s.state["atoms"][:4].T
-    choices.length[0] = 5
+    choices.prior[:6] = log_priors = np.log([0.5, 0.7, 1, 2, 3, 4])
+    choices.atoms[2:4, 2:6] = s.state["atoms"][:4].T
+    choices.length[0] = 6
     point = s.chain.species.effects[0]
     alone(proposal.prepare)(s.chain.atoms, plan)
     log_total, total = alone(proposal.weigh)(plan, point, choices)
     covariance = np.linalg.inv(curvature)
     peak = point[:4] + covariance @ gradient
     height = 0.5 * (gradient @ covariance @ gradient + np.linalg.slogdet(covariance)[1]) + math.log(2 * math.pi)
-    priors = [(np.zeros(2), s.covariance), *((atom, share * s.covariance) for atom in s.state["atoms"][:4])]
+    new_and_null = [(np.zeros(2), s.covariance), (np.zeros(2), 0)]
+    priors = [*new_and_null, *((atom, share * s.covariance) for atom in s.state["atoms"][:4])]
     expected = log_priors + [stats.multivariate_normal.logpdf(peak[2:], m, covariance[2:, 2:] + v) for m, v in priors]
-    np.testing.assert_allclose(choices.posterior[:5] / total, special.softmax(expected), atol=1e-5)
+    np.testing.assert_allclose(choices.posterior[:6] / total, special.softmax(expected), atol=1e-5)
     assert log_total == pytest.approx(special.logsumexp(expected) + height, abs=1e-3)
 
 

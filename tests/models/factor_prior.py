@@ -70,29 +70,38 @@ def small_model(
     return dataclasses.replace(kind.build(community, ModelSettings(**settings)), constants=constants)
 
 
-def draw_partition(rng, prior):
-    """Seat the species in a restaurant, then give each table an atom. Returns the labels and the urn's parameter."""
+def draw_partition(rng, prior, null_weight=0.0):
+    """Seat the species in a restaurant, then give each table an atom. Returns the labels and the urn's parameter.
+
+    Species in the null cluster get the label -1, and at least two are not in it.
+    """
+    placed = np.ones(prior.species, bool)
+    while null_weight and (placed := rng.random(prior.species) > rng.beta(null_weight, 1)).sum() < 2:
+        pass
     alpha = rng.gamma(prior.alpha_shape) / prior.alpha_rate if prior.alpha is None else prior.alpha
     sizes, seats = [1], [0]
-    for seated in range(1, prior.species):
+    for seated in range(1, placed.sum()):
         weights = np.cumsum([size - prior.discount for size in sizes])
         seats.append(int(np.searchsorted(weights, rng.random() * (seated + alpha))))
         sizes = np.bincount(seats)
     parameter = rng.gamma(alpha / prior.discount + len(sizes)) if prior.discount else alpha
-    return rng.integers(prior.atoms, size=len(sizes))[seats], parameter
+    labels = np.full(prior.species, -1)
+    labels[placed] = rng.integers(prior.atoms, size=len(sizes))[seats]
+    return labels, parameter
 
 
 def draw_state(rng, model):
     """The entries of a chain's state, drawn from the prior."""
     hyper, observations, factors = model.constants, model.data.observations, model.factors
     species, terms = len(observations.kinds), model.data.design.shape[1]
-    labels, parameter = draw_partition(rng, model.prior) if model.prior else (np.arange(species), 0.0)
-    pool = draw_pool(rng, hyper, species, terms, model.trait_data)
     own = model.factor_constants
+    labels, parameter = draw_partition(rng, model.prior, own.null_weight) if model.prior else (np.arange(species), 0.0)
+    pool = draw_pool(rng, hyper, species, terms, model.trait_data)
     atom_scale = rng.exponential(own.atom_scale_mean) if own.atom_scale_mean else own.atom_scale
     atom_precision = draw_wishart(rng, factors + own.atom_degrees, atom_scale, factors)
     scatter = rng.uniform(own.scatter_floor, 1) if model.learns_scatter else model.settings.scatter or 0.0
     atoms = np.sqrt(1 - scatter) * draw_rows(rng, atom_precision, max(labels.max() + 1, species))[labels]
+    placed = labels[:, None] >= 0
     thresholds = np.cumsum(rng.gamma(2, 0.5, model.data.thresholds.shape), axis=1)
     thresholds -= thresholds[:, :1]
     t = np.exp(np.interp(rng.random(species), _LOG_T_CDF / _LOG_T_CDF[-1], _LOG_T))
@@ -109,8 +118,8 @@ def draw_state(rng, model):
         structure
         | pool
         | {
-            "loadings": atoms + np.sqrt(scatter) * draw_rows(rng, atom_precision, species),
-            "atoms": atoms,
+            "loadings": placed * (atoms + np.sqrt(scatter) * draw_rows(rng, atom_precision, species)),
+            "atoms": placed * atoms,
             "scatter": np.array([scatter]),
             "atom_scale": np.array([atom_scale]),
             "labels": labels,

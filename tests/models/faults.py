@@ -27,6 +27,12 @@ FAULTS = {
         "1.0 if FAULT else 1.0 / proposal.scatter[0]",
     ),
     "z kept by a species that waits": ("expansion", "species.effects[j], True)", "species.effects[j], not FAULT)"),
+    "a null cluster without the urn's total": ("labels", "odds * total /", "odds * (1.0 if FAULT else total) /"),
+    "null species in the degrees of D": (
+        "atoms",
+        "len(matrix) + constants.atom_degrees",
+        "len(matrix) + constants.atom_degrees + FAULT * (6 - sum(moments.sizes[: moments.clusters[0]]))",
+    ),
     "no atoms in the stretch of rho": ("stretches", "likelihood + atoms +", "likelihood + atoms * (1 - FAULT) +"),
     "a split that forgets the empty atoms": (
         "split_merge",

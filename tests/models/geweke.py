@@ -13,7 +13,7 @@ STEPS, LIMIT = 12_000, 4.2
 def statistics(state):
     """Bounded functions of every part of the state, since the prior has heavy tails."""
     beta, loadings, labels, scores = state["beta"], state["loadings"], state["labels"], state["site_scores"][0, :, :7]
-    gram, sizes, thresholds = loadings @ loadings.T, np.bincount(labels), state["thresholds"]
+    gram, sizes, thresholds = loadings @ loadings.T, np.bincount(labels[labels >= 0]), state["thresholds"]
     offsets, trends = beta - state["pool_mean"], state["trends"]
     atoms, scatter, precision = state["atoms"], state["scatter"][0], state["atom_precision"]
     deviations = loadings - atoms
@@ -31,6 +31,7 @@ def statistics(state):
         [np.trace(state["atom_precision"]) / 16, np.sum(loadings @ state["atom_precision"] * loadings) / 12],
         [np.sum(scores**2) / 14, np.sum(scores.mean(axis=1) ** 2), loadings[0] @ scores.mean(axis=1) * beta[0, 0]],
         [np.sum(trends**2), trends[:, 0] @ scores.mean(axis=1), trends[:, 1] @ loadings[1]],
+        [np.mean(labels < 0), labels[0] < 0, np.mean(labels < 0) * scatter, np.any(loadings[labels < 0])],
         loadings[0], [np.count_nonzero(sizes) / 6, sizes.max() / 6, labels[0] == labels[-1], state["urn"][0] / 5],
         thresholds[:, 0] / 3, np.diff(thresholds[1]), thresholds[:, 0] * abs(beta[:, 1]) / 3,
     ]  # fmt: skip

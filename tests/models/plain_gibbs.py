@@ -28,7 +28,7 @@ def plain_gibbs(rng, y, x, factors, hyper, trend_variance, sweeps, atoms=None, a
     atom, beta, scores = np.zeros((atoms or species, factors)), np.zeros((species, terms)), np.zeros((sites, factors))
     mean, trend, weights = np.zeros(terms), np.zeros((terms, factors)), np.ones(species)
     precision, atom_precision, alpha = np.eye(terms), np.eye(factors), 1.0
-    scale = hyper.scale
+    scales = np.r_[hyper.intercept_floor, [hyper.scale] * (x.shape[1] - 1)]
     for _ in range(sweeps):
         loadings = atom[labels]
         eta = x @ beta.T + scores @ loadings.T
@@ -55,9 +55,15 @@ def plain_gibbs(rng, y, x, factors, hyper, trend_variance, sweeps, atoms=None, a
         system = prior + np.kron(inputs.T * weights @ inputs, precision)
         rows = gaussian(rng, system, (inputs.T * weights @ beta @ precision).ravel()).reshape(-1, terms)
         mean, trend, rest = rows[0], rows[1:].T, beta - inputs @ rows
-        precision = wishart(rng, terms + hyper.degrees + species, scale * np.eye(terms) + rest.T * weights @ rest)
-        trial = rng.gamma(1 + terms * (terms + hyper.degrees) / 2) / (1 / hyper.scale_mean + np.trace(precision) / 2)
-        scale = trial if trial > hyper.scale / terms else scale
+        precision = wishart(rng, terms + hyper.degrees + species, np.diag(scales) + rest.T * weights @ rest)
+        for own, floor, mean in (
+            (np.s_[:1], hyper.intercept_floor, hyper.intercept_mean),
+            (np.s_[1:], hyper.scale / terms, hyper.scale_mean),
+        ):
+            diagonal = precision.diagonal()[own]
+            trial = rng.gamma(1 + len(diagonal) * (terms + hyper.degrees) / 2) / (1 / mean + diagonal.sum() / 2)
+            if trial > floor:
+                scales[own] = trial
         weights = rng.gamma((hyper.tail + terms) / 2, 2 / (hyper.tail + np.sum(rest @ precision * rest, axis=1)))
         spread = np.sqrt(1 + np.sum(loadings**2, axis=1, keepdims=True))
         yield beta / spread, loadings / spread, len(set(labels))

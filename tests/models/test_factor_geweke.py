@@ -19,9 +19,9 @@ def test_presence_sweep_keeps_the_prior(case):
     assert worst_z(small_model(CASES[case])) < LIMIT
 
 
-@pytest.mark.parametrize("case", ["py_c", "py_c, ties"])
-def test_labels_moved_within_rooms_keep_the_prior(case):
-    assert worst_z(small_model(CASES[case]), rooms=2) < LIMIT
+@pytest.mark.parametrize(("case", "steps"), [("py_c", 2 * STEPS), ("py_c, ties", STEPS)])
+def test_labels_moved_within_rooms_keep_the_prior(case, steps):
+    assert worst_z(small_model(CASES[case]), rooms=2, steps=steps) < LIMIT
 
 
 @pytest.mark.parametrize(("case", "rooms"), [("lvm", 1), ("py_c", 2), ("dp_c, sticks", 1)])
@@ -118,10 +118,12 @@ def test_a_wrong_kernel_is_caught(case, responses, wrong):
         "D for rho D in the label move",
         "z kept by a species that waits",
         "a split that forgets the empty atoms",
+        "a null cluster without the urn's total",
+        "null species in the degrees of D",
     ],
 )
 def test_a_fault_in_the_kernels_source_is_caught(name):
-    with fault(name, sweep, "move_basis", "move_labels", "split_and_merge"):
+    with fault(name, sweep, "move_basis", "move_labels", "split_and_merge", "draw_loading_prior"):
         model = taking_turns(small_model(CASES["py_c"]))
         assert (worst_z(model, steps=STEPS // 2) > LIMIT) == bool(name)
 

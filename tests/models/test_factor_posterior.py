@@ -47,8 +47,9 @@ def _no_data_z(model, law):
         ("py_c", {"discount": 0.25, "atoms": 6}),
     ],
 )
-def test_without_data_k_follows_its_exact_law(name, settings):
+def test_without_data_and_null_cluster_k_follows_its_exact_law(name, settings):
     model = build(community_of(np.full((2, 14), np.nan), np.ones((2, 1))), name, 4, factors=1, **settings)
+    model = dataclasses.replace(model, factor_constants=model.factor_constants._replace(null_weight=0.0))
     assert _no_data_z(model, model.prior.pmf) < LIMIT
     assert _no_data_z(with_extra_atoms(model), model.prior.pmf) > LIMIT
 
@@ -62,7 +63,7 @@ def tiny_evidence(hyper, trend_variance, draws=60_000):
     """Each partition's likelihood at draws of everything else from the prior, in 20 batches."""
     rng = np.random.default_rng(5)
     precision = rng.chisquare(1 + hyper.degrees, (draws, 1)) / (
-        hyper.scale + rng.exponential(hyper.scale_mean, (draws, 1))
+        hyper.intercept_floor + rng.exponential(hyper.intercept_mean, (draws, 1))
     )
     precision = precision * rng.gamma(hyper.tail / 2, 2 / hyper.tail, (draws, 3))
     pooled = rng.normal(0, np.sqrt(hyper.mean_variance), (draws, 1)) + rng.normal(0, precision**-0.5)

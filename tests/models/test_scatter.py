@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from scipy import special, stats
 
-from gjamclust.models import factor
+from gjamclust.models import factor_sweep
 from gjamclust.models.factor import FactorModel
 from gjamclust.models.sampler import Schedule
 from gjamclust.settings.model import ModelSettings
@@ -74,7 +74,7 @@ def _five_species(room_count=1):
     model = small_model({"model": "dp", "factors": 2, "atoms": 4}, ("presence",) * 5)
     state = model.init(1, 0) | {"loadings": LOADINGS, "atom_precision": np.linalg.inv(COVARIANCE)}
     state |= {"scatter": np.array([0.2]), "rooms": np.array([room_count])}
-    return factor.unpack(state, model.prior, "urn"), np.zeros((200_000, 5), int), np.ones(1, np.uint64)
+    return factor_sweep.unpack(state, model.prior, "urn"), np.zeros((200_000, 5), int), np.ones(1, np.uint64)
 
 
 @pytest.mark.parametrize("room_count", [1, 2])
@@ -123,12 +123,25 @@ def test_scatter_finds_the_groups_that_exact_ties_break_up():
     assert 0.03 < scattered["within_share"].mean() < 0.2
 
 
+def test_independent_species_join_the_null_cluster_and_leave_the_groups_whole():
+    rng = np.random.default_rng(3)
+    grouped, labels = _grouped(rng, 800, 0.15)
+    community = community_of(np.c_[grouped.values, rng.random((800, 20)) < 0.3], grouped.design)
+    model = FactorModel.build(community, ModelSettings(factors=4))
+    draws = model.advance(model.init(1, 1), 1200, Schedule(600, 3))[1]
+    null = ~draws["loadings"].any(axis=2)
+    assert null[:, 36:].mean() > 0.9 and not null[:, :36].any()
+    assert np.mean((_together(draws["cluster"][:, :36]).mean(axis=0) > 0.5) == _together(labels[None])) > 0.98
+    np.testing.assert_array_equal(draws["n_clusters"], draws["cluster"].max(axis=1))
+
+
 def test_at_the_floor_of_the_scatter_float32_gives_the_posterior_of_exact_ties():
     community, _ = _grouped(np.random.default_rng(2), 300, 0.0)
 
     def correlations(scatter):
         model = FactorModel.build(community, ModelSettings(scatter=scatter, factors=3, clusters=4))
-        model = dataclasses.replace(model, factor_constants=model.factor_constants._replace(atom_scale_mean=0.0))
+        constants = model.factor_constants._replace(atom_scale_mean=0.0, null_weight=0.0)
+        model = dataclasses.replace(model, factor_constants=constants)
         draws = model.advance(model.init(1, 1), 6600, Schedule(600, 2))[1]
         assert not draws["failed_expansions"].any()
         return np.einsum("df,djf->dj", draws["loadings"][:, 0], draws["loadings"][:, 1:9])

@@ -19,7 +19,7 @@ from gjamclust_kernels.factor.site_effects.levels import (
     Levels,
     SiteEffectPrior,
     add_prior_squares,
-    members_of,
+    family_of,
     prior_product,
     set_precision,
     units_of,
@@ -107,7 +107,7 @@ def _set_errors(
     for j in range(work.species):
         for k in range(size):
             work.effects[k, j] = species.effects[j, k]
-    for level in members_of(levels, family):
+    for level in family_of(levels, family).members:
         for g in units_of(levels, level):
             fill(work.errors[g], 0.0)
             add_row(work.errors[g], 1.0, sums[g])
@@ -118,7 +118,7 @@ def _set_errors(
 def _sum_squares(levels: Levels, family: int, table: np.ndarray, out: np.ndarray) -> float:
     """Write each column's sum of squares over the family's rows into `out`, and return their total."""
     fill(out, 0.0)
-    for level in members_of(levels, family):
+    for level in family_of(levels, family).members:
         for g in units_of(levels, level):
             row = table[g]
             for j in range(out.size):
@@ -133,7 +133,7 @@ def _sum_squares(levels: Levels, family: int, table: np.ndarray, out: np.ndarray
 def _refactorise(levels: Levels, family: int, work: InterceptWork) -> tuple[float, float]:
     """Set the family's J and R for its present tau and range. Return the log determinants of one J and of R."""
     log_det = 0.0
-    for level in members_of(levels, family):
+    for level in family_of(levels, family).members:
         log_det = set_precision(levels, level)
     return log_det, roots.factorise(levels, family, work.root)
 
@@ -147,7 +147,7 @@ def _log_density(levels: Levels, family: int, prior: SiteEffectPrior, work: Inte
     log_det, log_root = _refactorise(levels, family, work)
     roots.whiten(levels, family, work.root, work.errors, work.whitened)
     value = 0.5 * _sum_squares(levels, family, work.whitened, work.totals) - work.species * log_root
-    for level in members_of(levels, family):
+    for level in family_of(levels, family).members:
         sd = levels.sds[level]
         value += work.species * (0.5 * log_det - len(units_of(levels, level)) * math.log(sd))
         value += math.log(sd) - 0.5 * (sd / prior.level_sd) ** 2
@@ -165,13 +165,13 @@ def set_intercepts_aside(
     """Over-relax the residual of the family's u (Adler 1981), and keep it in `work`."""
     roots.factorise(levels, family, work.root)
     _set_errors(levels, family, species, work.sums, work.predictor_sums, work)
-    for level in members_of(levels, family):
+    for level in family_of(levels, family).members:
         for g in units_of(levels, level):
             for j in range(work.species):
                 work.whitened[g, j] = intercepts[g, j]
     roots.standardise(levels, family, work.root, work.whitened, work.residuals)
     roots.whiten(levels, family, work.root, work.errors, work.whitened)
-    for level in members_of(levels, family):
+    for level in family_of(levels, family).members:
         for g in units_of(levels, level):
             fill_normal(split(stream), work.noise)
             residuals = work.residuals[g]
@@ -196,7 +196,7 @@ def _propose(levels: Levels, family: int, move: int, species: int, stream: np.nd
     Short steps on log tau suit a level that matters, and long ones a tau near 0. Close times inform only tau^2 / T, so
     one step keeps that. The field's range moves to a neighbour, or to any other. Each slope's tau takes one step.
     """
-    members = members_of(levels, family)
+    members = family_of(levels, family).members
     short = 3.0 / math.sqrt(species * len(units_of(levels, family)))
     middle = math.sqrt(short)
     if move < 3:
@@ -233,7 +233,7 @@ def move_level_prior(
     levels: Levels, family: int, prior: SiteEffectPrior, work: InterceptWork, accepted: np.ndarray, stream: np.ndarray
 ) -> None:
     """Move a family's taus and any range by Metropolis-Hastings steps, with u set aside."""
-    members = members_of(levels, family)
+    members = family_of(levels, family).members
     current = _log_density(levels, family, prior, work)
     for move in range(5 + len(members)):
         level = members[max(move - 5, 0)]
@@ -263,7 +263,7 @@ def adjust_sums(
     for a in range(size):
         fill(work.row, 0.0)
         fill(work.totals, 0.0)
-        for level in members_of(levels, family):
+        for level in family_of(levels, family).members:
             first = levels.starts[level]
             weights = work.weights[first : levels.starts[level + 1]]
             for g in units_of(levels, level):
@@ -296,16 +296,16 @@ def restore_intercepts(
     for g in range(levels.starts[-1]):
         for j in range(work.species):
             intercepts[g, j] *= stretches[j]
-    for level in members_of(levels, family):
+    for level in family_of(levels, family).members:
         for g in units_of(levels, level):
             for j in range(work.species):
                 work.whitened[g, j] *= stretches[j]
     _set_errors(levels, family, species, work.whitened, work.whitened_predictors, work)
-    for level in members_of(levels, family):
+    for level in family_of(levels, family).members:
         for g in units_of(levels, level):
             add_row(work.errors[g], 1.0, work.residuals[g])
     roots.restore(levels, family, work.root, work.errors, work.whitened)
-    for level in members_of(levels, family):
+    for level in family_of(levels, family).members:
         for g in units_of(levels, level):
             for j in range(work.species):
                 intercepts[g, j] = work.whitened[g, j]

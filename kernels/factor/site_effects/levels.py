@@ -97,10 +97,16 @@ def units_of(levels: Levels, level: int) -> range:
     return range(levels.starts[level], levels.starts[level + 1])
 
 
+class Family(NamedTuple):
+    """A level with its slopes. Without Numba's runtime, a kernel can return a view of an array only in a tuple."""
+
+    members: np.ndarray
+
+
 @inline
-def members_of(levels: Levels, family: int) -> np.ndarray:
-    """Return the levels of a family: itself, and then its slopes."""
-    return levels.members[family][: levels.sizes[family]]
+def family_of(levels: Levels, level: int) -> Family:
+    """Return the family that a level leads: itself, and then its slopes."""
+    return Family(levels.members[level][: levels.sizes[level]])
 
 
 @inner

@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gjamclust_kernels.factor.site_effects.levels import Levels, members_of, units_of
+from gjamclust_kernels.factor.site_effects.levels import Levels, family_of, units_of
 from gjamclust_kernels.jit import inline, inner
 from gjamclust_kernels.numerics.linalg import add_product, add_row, cholesky, fill, solve_lower
 
@@ -47,7 +47,7 @@ def _row(levels: Levels, family: int, member: int, g: int) -> int:
 @inner
 def factorise(levels: Levels, family: int, root: Root) -> float:
     """Set R for the present tau and J, and return log det R. For the field, it leaves out a constant."""
-    members = members_of(levels, family)
+    members = family_of(levels, family).members
     log_det = 0.0
     for g in units_of(levels, family):
         pivot = root.pivots[g]
@@ -75,7 +75,7 @@ def factorise(levels: Levels, family: int, root: Root) -> float:
 @inner
 def whiten(levels: Levels, family: int, root: Root, table: np.ndarray, out: np.ndarray) -> None:
     """Overwrite `out` with R^-1 times `table`, which must be another array."""
-    size = len(members_of(levels, family))
+    size = levels.sizes[family]
     first = levels.starts[family]
     for g in units_of(levels, family):
         pivot = root.pivots[g]
@@ -97,7 +97,7 @@ def whiten(levels: Levels, family: int, root: Root, table: np.ndarray, out: np.n
 @inner
 def standardise(levels: Levels, family: int, root: Root, table: np.ndarray, out: np.ndarray) -> None:
     """Overwrite `out` with R' times `table`, which must be another array."""
-    size = len(members_of(levels, family))
+    size = levels.sizes[family]
     first = levels.starts[family]
     for g in units_of(levels, family):
         for a in range(size):
@@ -119,7 +119,7 @@ def standardise(levels: Levels, family: int, root: Root, table: np.ndarray, out:
 @inner
 def restore(levels: Levels, family: int, root: Root, table: np.ndarray, out: np.ndarray) -> None:
     """Overwrite `out` with R^-T times `table`, which must be another array. This undoes `standardise`."""
-    size = len(members_of(levels, family))
+    size = levels.sizes[family]
     first = levels.starts[family]
     for g in range(levels.starts[family + 1] - 1, first - 1, -1):
         for a in range(size - 1, -1, -1):
