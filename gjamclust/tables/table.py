@@ -4,6 +4,7 @@ Cells stay as they came until a caller asks for numbers or for text, so a label 
 """
 
 import dataclasses
+import math
 import re
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -49,6 +50,7 @@ class Table:
 
     how_to_blank: ClassVar[str] = "write NA in its place"
     _numbers: dict[str, np.ndarray] = field(default_factory=dict, init=False, repr=False)
+    _texts: dict[str, list[str]] = field(default_factory=dict, init=False, repr=False)
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -213,7 +215,10 @@ class Table:
 
     def texts(self, column: str) -> list[str]:
         """Return a column as text, with "" for the missing."""
-        return ["" if text in MISSING else text for text in map(label, self.cells[:, self.position(column)].tolist())]
+        if column not in self._texts:
+            texts = map(label, self.cells[:, self.position(column)].tolist())
+            self._texts[column] = ["" if text in MISSING else text for text in texts]
+        return list(self._texts[column])
 
     def levels(self, column: str) -> list[str]:
         """Return a column as the levels of a category, in which the codes 2 and 2.0 are one."""
@@ -223,8 +228,9 @@ class Table:
 
     def number_share(self, column: str) -> float:
         """Return the share of numbers among the cells that are not missing."""
-        numbers = [self.notation.number_or_nan(text) for text in self.texts(column) if text]
-        return float(np.mean(~np.isnan(numbers))) if numbers else 1.0
+        times = Counter(filter(None, self.texts(column)))
+        numbers = sum(count for text, count in times.items() if not math.isnan(self.notation.number_or_nan(text)))
+        return numbers / times.total() if times else 1.0
 
     def is_category(self, column: str, declarable: bool = True) -> bool:
         """Return whether a covariate or a trait has levels.

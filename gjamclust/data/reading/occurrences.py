@@ -245,10 +245,9 @@ def _from_records(reader: Reader, layout: Layout, settings: DataSettings, known:
     records = read_records(reader, key, {*of_findings, *required, *(part.column for part in asked + inherited)})
     remarks: list[str] = []
     records = _with_sites(records, settings.drop_incomplete_sites or known.fitted.drop_incomplete_sites, remarks)
-    site_of = records.numbered(key)[1]
-    selecting = [part for part in asked if part.column in of_findings or records.by_site(part.column, site_of)[1].any()]
+    selecting = [part for part in asked if part.column in of_findings or records.varies(part.column, required)]
     for part in inherited:
-        if records.by_site(part.column, site_of)[1].any():
+        if records.varies(part.column, required):
             tell(f"{name}: as in the fit, only the records with {''.join(part)} are used.")
             selecting.append(part)
     records, chosen = _selected(records, selecting, layout, settings, remarks)

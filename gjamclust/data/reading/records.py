@@ -15,8 +15,8 @@ import pandas as pd
 from gjamclust.data.reading.codes import Codes
 from gjamclust.errors import InputError
 from gjamclust.tables.cells import label
-from gjamclust.tables.labels import key_columns, shown
-from gjamclust.tables.reader import Reader
+from gjamclust.tables.labels import find, find_key, key_columns, shown
+from gjamclust.tables.reader import Reader, read_table
 from gjamclust.tables.table import Table
 from gjamclust.tables.where import Condition, meeting
 
@@ -92,29 +92,34 @@ class Records:
         """Return a mask of the records that meet a condition of --where."""
         return meeting(self.distinct(condition.column), condition, date_order)[self.columns[condition.column].codes]
 
-    def by_site(self, column: str, site_of: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _by_site(self, column: str, site_of: np.ndarray, gaps: bool) -> tuple[np.ndarray, np.ndarray]:
         """Return each site's first record with a value in this column, and a mask of the records with another value.
 
-        `site_of` numbers the site of each record. A site whose cells are all blank gets one of its records.
+        `site_of` numbers the site of each record. With `gaps`, a blank is no other value.
         """
         level = _numbered(self.distinct(column).levels(column), ("",))[1][self.columns[column].codes]
         filled = level >= 0
         first = np.empty(site_of.max() + 1, np.int32)
         for rows in (np.flatnonzero(~filled), np.flatnonzero(filled)[::-1]):  # The last to be written stays.
             first[site_of[rows]] = rows
-        return first, filled & (level != level[first][site_of])
+        differing = level != level[first][site_of]
+        return first, differing & filled if gaps else differing
+
+    def varies(self, column: str, required: Collection[str]) -> bool:
+        """Return whether a column varies within a site. One that is `required` for each site may have blanks."""
+        return bool(self._by_site(column, self.numbered(self.key)[1], gaps=column in required)[1].any())
 
     def site_table(self, apart: Collection[str], required: Collection[str]) -> Table:
         """Return a row for each site, with the columns that never vary within a site, but for those `apart`.
 
-        A column that is `required` and varies is refused. A blank contradicts nothing.
+        A column that is `required` may be blank in some records of a site, and is refused if it varies.
         """
         sites, site_of = self.numbered(self.key)
         constant = {}
         for name, (cells, codes) in self.columns.items():
             if name in (self.key, "") or (name in apart and name not in required):
                 continue
-            first, differing = self.by_site(name, site_of)
+            first, differing = self._by_site(name, site_of, gaps=name in required)
             if name in required and differing.any():
                 other = int(differing.argmax())
                 raise self._varying(name, sites[site_of[other]], int(first[site_of[other]]), other)
@@ -160,6 +165,16 @@ def read_records(reader: Reader, key: str, needed: Collection[str]) -> Records:
     if len(parts) > 1:
         columns[key] = _joined_column(reader.head, key, {part: columns[part] for part in parts})
     return Records(reader.head, key, columns, np.concatenate(lines), reader.from_file)
+
+
+def read_site_column(source: Any, key: str | None, column: str) -> Table:
+    """Return a row for each site of a table of sites or of records, with this column. `key` names the sites there."""
+    reader = Reader(source, "sites")
+    site, found = find_key(key or "", reader.header), find(column, reader.header)
+    if not (site and found):
+        return read_table(source, "sites")
+    records = read_records(reader, site, [found])
+    return records.take(records.numbered(site)[1] >= 0).site_table(reader.header, [found])
 
 
 def _joined_column(head: Table, key: str, parts: dict[str, Column]) -> Column:

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 from gjamclust.data.reading.new_sites import read_observed
+from gjamclust.data.reading.records import read_site_column
 from gjamclust.errors import InputError
 from tests.data.surveys import COUNTS, SITES, assert_cells, load, new_sites, records
 
@@ -61,6 +62,12 @@ def test_a_sites_table_is_joined_by_the_same_columns(save, table, settings):
 def test_new_sites_are_named_as_the_fitted_ones():
     community = load(LONG, None, "temp", **NAMED)
     assert new_sites(community, VISITS).labels == list(EXPECTED.index)
+
+
+def test_a_column_that_the_fit_did_not_use_can_be_read_later(save):
+    for source in (save(LONG), VISITS, VISITS.set_axis(EXPECTED.index)[["temp"]]):
+        table = read_site_column(source, "plot:year", "temp").rows_for(EXPECTED.index, "sites")
+        assert table.numbers("temp").tolist() == VISITS.temp.tolist()
 
 
 def test_a_table_of_plots_serves_all_their_visits(save):
@@ -140,6 +147,12 @@ def test_where_chooses_sites_by_a_constant_column_and_records_by_any_other():
 
 def test_where_chooses_sites_by_label_without_a_sites_table():
     assert_cells(load(COUNTS, where="site!=P1,P2"), COUNTS[2:])
+
+
+def test_a_column_that_is_blank_in_some_records_describes_no_site_unless_it_is_named():
+    flagged = LONG.assign(nest=np.where(LONG.species == "Una prima", "yes", ""))
+    assert "nest" not in load(flagged, **NAMED).reading.site_columns
+    assert_cells(load(flagged, where="nest=yes", **NAMED), EXPECTED[["Una prima"]])
 
 
 def test_a_site_stays_whatever_species_and_values_are_chosen():
