@@ -1,6 +1,7 @@
 """From the user's tables and settings to one checked `Community`, by way of occurrences joined to their sites."""
 
 import dataclasses
+import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -12,7 +13,7 @@ from gjamclust.data.phylogeny import check_phylogeny, read_phylogeny
 from gjamclust.data.reading import values as checks
 from gjamclust.data.reading.codes import refuse_codes
 from gjamclust.data.reading.grouping import column_names, named_levels
-from gjamclust.data.reading.layout import Known, open_table
+from gjamclust.data.reading.layout import Known, layout_of, open_table
 from gjamclust.data.reading.levels import asked_structure, place_fitted
 from gjamclust.data.reading.occurrences import LABEL_ADVICE, Occurrences, read_occurrences
 from gjamclust.data.reading.standards import EBIRD_LISTS, parent_events, refuse_incomplete_lists, shared_lists
@@ -95,7 +96,7 @@ def _read_tables(settings: DataSettings, known: Known) -> tuple[Occurrences, Tab
     known = dataclasses.replace(known, per_site=known.named)
     for header in headers:
         known = _with_named_columns(known, settings, header)
-    if beside is None:
+    if beside is None or (_given_twice(settings) and layout_of(reader, settings, known).kind == "long"):
         table = read_occurrences(reader, settings, known)
         return table, _own_sites(table, settings, known)
 
@@ -114,6 +115,13 @@ def _read_tables(settings: DataSettings, known: Known) -> tuple[Occurrences, Tab
         wanted = own.columns if known.species else {*known.named, *key_columns(own.heading, own.columns)}
         sites = sites.beside(own, wanted)
     return table, sites
+
+
+def _given_twice(settings: DataSettings) -> bool:
+    """Return whether the sites table is the occurrences again, as a run stores it if they describe their own sites."""
+    if isinstance(settings.sites, str | os.PathLike) and isinstance(settings.occurrences, str | os.PathLike):
+        return os.path.abspath(settings.sites) == os.path.abspath(settings.occurrences)
+    return settings.sites is settings.occurrences
 
 
 def _own_sites(table: Occurrences, settings: DataSettings, known: Known) -> Table:

@@ -38,6 +38,7 @@ def test_the_occurrences_supply_covariates_units_and_times(save, table, settings
     source = table if options is None else save(table, **options)
     community = load(source, None, "temp", site_groups="plot", time="year", **settings)
     assert_visits(community)
+    assert_visits(load(source, source, "temp", **settings))
     pairs = zip(community.fitted_sites.units["plot"], community.fitted_sites.times, strict=True)
     assert [f"{plot}:{year:g}" for plot, year in pairs] == list(community.sites)
     scored, values = read_observed(community, source)
