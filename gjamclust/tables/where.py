@@ -23,6 +23,11 @@ class Condition(NamedTuple):
     column: str
     test: str
     value: str
+    lenient: bool = False
+    """Whether a value that no row has is allowed. Otherwise it is taken for a slip."""
+
+    def __str__(self) -> str:
+        return f"{self.column}{self.test}{self.value}"
 
 
 def conditions(where: str | None) -> list[Condition]:
@@ -50,7 +55,7 @@ def matching(sites: Table, where: str | None, date_order: str | None = None, don
 
 def meeting(table: Table, condition: Condition, date_order: str | None = None) -> np.ndarray:
     """Return a mask of the rows that meet one condition. A missing value meets none."""
-    column, test, wanted = condition
+    column, test, wanted, lenient = condition
     if find(column, [table.heading, *table.columns]) == table.heading and table.heading not in table.columns:
         table = table.with_column(table.heading, table.labels)
         texts = list(table.labels)
@@ -62,7 +67,8 @@ def meeting(table: Table, condition: Condition, date_order: str | None = None) -
     accepted: set[str] = set()
     for value in [wanted] if wanted.strip("'\"") in present else wanted.split(","):
         value = label(label(value).strip("'\""))
-        if not (same := _equal_texts(table, texts, Condition(column, test, value), date_order)):
+        same = _equal_texts(table, texts, condition._replace(value=value), date_order)
+        if not (same or lenient):
             raise InputError(
                 f"{table.name}: no row has {column} = {value!r}, as --where asks. "
                 f"The values are: {listed(sorted(present, key=natural_key))}."
@@ -81,7 +87,7 @@ def meeting(table: Table, condition: Condition, date_order: str | None = None) -
 
 def _comparable(table: Table, condition: Condition, date_order: str | None) -> tuple[np.ndarray, float]:
     """Return the column and the condition's value as numbers. Beside a date without a time, cells count by the day."""
-    column, test, wanted = condition
+    column, test, wanted, _ = condition
     if (limit := iso_days(wanted.strip("'\""))) is not None:
         days = read_dates(table, column, order=date_order)[0]
         return (days if ":" in wanted else np.floor(days)), limit

@@ -223,7 +223,7 @@ class _SiteTable:
         """Return the mask of the rows that `where` chooses. It is judged on the whole of the columns that it names."""
         labels: list[str] = []
         cells = []
-        wanted = {column.casefold() for column, _, _ in conditions(where)}
+        wanted = {part.column.casefold() for part in conditions(where)}
         for chunk in self._chunks(self._rows):
             named = [j for j, column in enumerate(chunk.columns) if column.casefold() in wanted]
             labels += chunk.labels

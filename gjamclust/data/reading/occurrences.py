@@ -237,19 +237,14 @@ def _from_records(reader: Reader, layout: Layout, settings: DataSettings, known:
     name, key, heading = reader.head.name, str(layout.key), str(layout.species)
     standard = standard_of(reader.header)
     of_findings = {heading, layout.value or heading, *standard.columns(reader.header)}
-    asked = _own_conditions(settings.where, reader.header, known)
-    inherited = _own_conditions(
-        known.fitted.where, set(reader.header) - {heading, *(part.column for part in asked)}, known
-    )
+    own = _own_conditions(settings, reader.header, known)
     required = [column for column in reader.header if column in known.per_site and not find(column, known.site_columns)]
-    records = read_records(reader, key, {*of_findings, *required, *(part.column for part in asked + inherited)})
+    records = read_records(reader, key, {*of_findings, *required, *(part.column for part in own)})
     remarks: list[str] = []
     records = _with_sites(records, settings.drop_incomplete_sites or known.fitted.drop_incomplete_sites, remarks)
-    selecting = [part for part in asked if part.column in of_findings or records.varies(part.column, required)]
-    for part in inherited:
-        if records.varies(part.column, required):
-            tell(f"{name}: as in the fit, only the records with {''.join(part)} are used.")
-            selecting.append(part)
+    selecting = [part for part in own if part.column in of_findings or records.varies(part.column, required)]
+    if inherited := [str(part) for part in selecting if part.lenient]:
+        tell(f"{name}: as in the fit, only the records with {' & '.join(inherited)} are used.")
     records, chosen = _selected(records, selecting, layout, settings, remarks)
 
     others = records.site_table(of_findings, required)
@@ -280,10 +275,16 @@ def _from_records(reader: Reader, layout: Layout, settings: DataSettings, known:
     return dataclasses.replace(table, nameless=int((~named).sum()), remarks=remarks, selected_by=selected_by)
 
 
-def _own_conditions(where: str | None, header: Collection[str], known: Known) -> list[Condition]:
-    """Return the conditions on these columns of the records, as the header spells them, but for the sites table's."""
+def _own_conditions(settings: DataSettings, header: Sequence[str], known: Known) -> list[Condition]:
+    """Return the conditions on columns that the records have and the sites table lacks, as the header spells them.
+
+    Those of a run follow as lenient ones, unless --where names the same column.
+    """
+    asked = conditions(settings.where)
+    overruled = {part.column.casefold() for part in asked}
+    fitted = [part for part in conditions(known.fitted.where) if part.column.casefold() not in overruled]
     own = []
-    for condition in conditions(where):
+    for condition in [*asked, *(part._replace(lenient=True) for part in fitted)]:
         if (column := find(condition.column, header)) and not find(column, known.site_columns):
             own.append(condition._replace(column=column))
     return own
@@ -319,7 +320,7 @@ def _selected(
         mask = found if condition.column in (layout.species, layout.value) else surveyed
         mask &= records.meeting(condition, settings.date_order)
     found &= surveyed
-    text = " & ".join(map("".join, selecting))
+    text = " & ".join(map(str, selecting))
     if not found.any():
         raise InputError(f"{records.head.name}: no record meets --where {text!r}.")
     remarks.append(f"Left out {counted((~found).sum(), 'record')} by --where {text}.")

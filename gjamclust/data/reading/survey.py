@@ -181,7 +181,7 @@ def _with_named_columns(known: Known, settings: DataSettings, header: Sequence[s
         names.append(settings.effort)
     covariates = {*known.covariates, *names_in(formula, header)}
     per_site = {*known.per_site, *covariates, *(found for name in names if name and (found := find(name, header)))}
-    choosing = [find(column, header) for column, _, _ in conditions(settings.where) if not names_labels(column)]
+    choosing = [find(part.column, header) for part in conditions(settings.where) if not names_labels(part.column)]
     named = {*known.named, *per_site, *filter(None, choosing)}
     return dataclasses.replace(known, named=named, covariates=covariates, per_site=per_site)
 

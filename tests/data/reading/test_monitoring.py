@@ -156,6 +156,13 @@ def test_a_column_that_is_blank_in_some_records_describes_no_site_unless_it_is_n
     assert_cells(load(flagged, where="nest=yes", **NAMED), EXPECTED[["Una prima"]])
 
 
+def test_the_total_of_a_scored_site_leaves_out_the_species_that_the_fit_did():
+    bare = pd.concat([LONG, VISITS.assign(species="bare", count=9)], ignore_index=True)
+    community = load(bare, where="species!=bare", effort="total", **NAMED)
+    for table in (bare, LONG):
+        np.testing.assert_allclose(read_observed(community, table)[0].effort, community.effort)
+
+
 def test_a_site_stays_whatever_species_and_values_are_chosen():
     assert_cells(load(LONG, where="count>2", **NAMED), EXPECTED.where(EXPECTED > 2, 0))
 
