@@ -94,6 +94,8 @@ class RunProgress:
 
     def _note(self, running: bool = True) -> None:
         """Write the note from which `status` learns how far the run has come, and which process writes it."""
+        if self._store.outcome:  # The parts of a finished run have been deleted, and none may come back.
+            return
         writer = {"host": socket.gethostname(), "pid": os.getpid(), "since": psutil.Process().create_time()}
         note = {
             "writer": writer if running else None,
@@ -110,8 +112,7 @@ class RunProgress:
     def close(self) -> None:
         if self._bar is not None:
             self._bar.close()
-        if not self._store.outcome:
-            self._note(running=False)
+        self._note(running=False)
 
 
 def last_note(store: Store) -> dict[str, Any]:

@@ -242,3 +242,9 @@ def test_durations(text, seconds):
 def test_unclear_durations_are_refused(text):
     with pytest.raises(InputError, match="--max-time"):
         seconds_in(text)
+
+
+def test_a_note_of_progress_that_falls_due_in_the_merge_leaves_no_folder(path, monkeypatch):
+    monkeypatch.setattr(progress, "NOTE_SECONDS", 0.0)
+    assert sample(Toy(), RunSettings(out=path, draws=5)).finished
+    assert list(path.parent.iterdir()) == [path]
