@@ -18,7 +18,7 @@ import numpy as np
 
 from gjamclust.record import Record
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
 class _Sink(io.FileIO):

@@ -16,7 +16,7 @@ from tests.runs.conftest import STORED
 from tests.runs.toy import Toy, beta, expected, start
 
 
-@pytest.fixture(params=[1, 2], ids=["format 1", "format 2"])
+@pytest.fixture(params=[1, 2], ids=["format 1", "today's format"])
 def stored(request, path):
     if request.param == 1:
         shutil.copy(STORED / "format_1.h5", path)

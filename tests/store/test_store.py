@@ -19,7 +19,7 @@ from gjamclust.cli.main import main
 from gjamclust.errors import GjamclustError, InputError
 from gjamclust.settings.run import RunSettings
 from gjamclust.store import writer
-from gjamclust.store.hdf5 import read_record, write_record
+from gjamclust.store.hdf5 import FORMAT_VERSION, read_record, write_record
 from gjamclust.store.reader import Store
 from gjamclust.tables import atomic
 from tests.runs.toy import Toy, beta, expected, spying, start
@@ -172,7 +172,7 @@ def test_files_that_cannot_be_read_each_get_their_message(path, tmp_path, capsys
     h5py.File(tmp_path / "other.h5", "w").close()
     assert "not a gjamclust run" in complaint(tmp_path / "other.h5")
     with h5py.File(path, "r+") as file:
-        file.attrs["format_version"] = 3
+        file.attrs["format_version"] = FORMAT_VERSION + 1
     assert "newer gjamclust" in complaint(path)
     assert len(list(tmp_path.iterdir())) == 3
 
@@ -197,7 +197,7 @@ def test_a_run_opens_in_h5py_xarray_and_arviz(path):
         arviz = pytest.importorskip("arviz")
     run = sample(Toy(), RunSettings(out=path, draws=DRAWS, chains=2, seed=1))
     with h5py.File(path) as file:
-        assert file.attrs["format_version"] == 2
+        assert file.attrs["format_version"] == FORMAT_VERSION
         assert json.loads(file["run/json"][()])["record"]["plan"]["seed"] == 1
         assert tuple(file["posterior/species"].asstr()) == Toy.species
     with warnings.catch_warnings(action="error", category=UserWarning), xarray.open_datatree(path) as tree:

@@ -105,8 +105,7 @@ def test_an_upgraded_state_has_every_entry_of_a_new_one(copy, name):
 @pytest.mark.parametrize("name", FINISHED)
 def test_upgrading_changes_nothing_that_this_release_stores(copy, name):
     sampler = gc.load(copy(name)).sampler
-    record = sampler.to_record()
-    np.testing.assert_equal(upgrade.model(sampler.kind, record) | {"community": None}, record | {"community": None})
+    np.testing.assert_equal(upgrade.model(sampler.kind, sampler.to_record()), sampler.to_record())
     np.testing.assert_equal(upgrade.state(sampler.kind, sampler.init(1, 0)), sampler.init(1, 0))
 
 
