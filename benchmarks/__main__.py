@@ -40,6 +40,7 @@ PARTS = {
     "groups": Part("--only scattered --surveys 2 --max-draws 100"),
     "studies": Part("--parts halves --sets swiss_birds --splits 1", needs_data=True),
     "design": Part("--cases plots smooth idle alarms --surveys 2"),
+    "intervals": Part("--surveys 1"),
     "checks": Part(""),
     "graph": Part("--seeds 1"),
     "hmsc": Part("--problems simulated_300x40 --seeds 1", needs_data=True, needs_r=True, full="--problems all"),

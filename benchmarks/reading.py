@@ -34,6 +34,11 @@ def write_tables(folder: Path, sites: int, species: int, new_sites: int) -> None
         decimals.write(",".join(["site", *(f"sp{j}" for j in range(species))]) + "\n")
         bodies = [",".join(f"{value:.3f}" for value in row) for row in random.random((100, species))]
         decimals.writelines(f"s{site},{bodies[site % 100]}\n" for site in range(sites // 10))
+    with (folder / "records.csv").open("w") as records:
+        records.write("plot,year,x1,x2,species,count\n")
+        for site in range(sites):
+            start = f"p{site // 20},{2001 + site % 20},{random.normal():.2f},{random.normal():.2f},"
+            records.writelines(f"{start}sp{j},1\n" for j in random.permutation(min(species, 300))[:50].tolist())
     for name, rows in (("sites.csv", sites), ("new.csv", new_sites)):
         with (folder / name).open("w") as file:
             file.write("site,x1,x2\n")
@@ -43,6 +48,8 @@ def write_tables(folder: Path, sites: int, species: int, new_sites: int) -> None
 def load(folder: Path, name: str) -> int:
     response = "abundance" if name == "decimals.csv" else "presence"
     settings = DataSettings(folder / name, folder / "sites.csv", FORMULA, response=response)
+    if name == "records.csv":
+        settings = DataSettings(folder / name, None, FORMULA, label_column="plot:year")
     return load_community(settings).values.size
 
 
@@ -61,7 +68,8 @@ def main(argv: Sequence[str] | None = ()) -> dict[str, Any]:
     rows = []
     with tempfile.TemporaryDirectory() as folder:
         write_tables(Path(folder), args.sites, args.species, args.new_sites)
-        for task, name in ((load, "wide.csv"), (load, "decimals.csv"), (load, "long.csv"), (stream, "new.csv")):
+        loaded = [(load, f"{name}.csv") for name in ("wide", "decimals", "long", "records")]
+        for task, name in (*loaded, (stream, "new.csv")):
             cells, cost = call(task, Path(folder), name)
             rows.append({"table": name, "cells": f"{cells:,}"} | cost)
     print(table(rows))
