@@ -17,7 +17,7 @@ FAULTS = {
         "wishart(stream, degrees,",
         "wishart(stream, degrees + FAULT,",
     ),
-    "mu left behind by the shift": ("basis", "[j, k] += NOISE *", "[j, k] += (1 - FAULT) * NOISE *"),
+    "mu left behind by the shift": ("basis", "= NOISE * step[a]", "= NOISE * step[a]; step[factors] *= 1 - FAULT"),
     "pool.mean left behind by the shift": ("basis", "[0, k] += NOISE *", "[0, k] += (1 - FAULT) * NOISE *"),
     "the intercept in the shape of v": ("coefficient_prior", "(terms - first) *", "(terms - first + FAULT) *"),
     "a jump of zeta without its density": ("trait_prior", "log_ratio + gain", "log_ratio + (1 - FAULT) * gain"),

@@ -109,22 +109,25 @@ def test_a_wrong_kernel_is_caught(case, responses, wrong):
 
 
 @pytest.mark.parametrize(
-    "name",
+    ("name", "null_weight"),
     [
-        None,
-        "atoms left out of the map",
-        "a degree of freedom too many in the map",
-        "mu left behind by the shift",
-        "D for rho D in the label move",
-        "z kept by a species that waits",
-        "a split that forgets the empty atoms",
-        "a null cluster without the urn's total",
-        "null species in the degrees of D",
+        (None, 0.0),
+        ("atoms left out of the map", 0.0),
+        ("a degree of freedom too many in the map", 0.0),
+        ("mu left behind by the shift", 0.0),
+        ("D for rho D in the label move", 0.0),
+        ("z kept by a species that waits", 0.0),
+        ("a split that forgets the empty atoms", 0.0),
+        ("a null cluster without the urn's total", 1.0),
+        ("null species in the degrees of D", 1.0),
     ],
 )
-def test_a_fault_in_the_kernels_source_is_caught(name):
+def test_a_fault_in_the_kernels_source_is_caught(name, null_weight):
+    """Null species would only hide the faults that do not concern them."""
     with fault(name, sweep, "move_basis", "move_labels", "split_and_merge", "draw_loading_prior"):
-        model = taking_turns(small_model(CASES["py_c"]))
+        model = small_model(CASES["py_c"])
+        constants = model.factor_constants._replace(null_weight=null_weight)
+        model = taking_turns(dataclasses.replace(model, factor_constants=constants))
         assert (worst_z(model, steps=STEPS // 2) > LIMIT) == bool(name)
 
 

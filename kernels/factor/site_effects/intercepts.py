@@ -24,7 +24,7 @@ from gjamclust_kernels.factor.site_effects.levels import (
     set_precision,
     units_of,
 )
-from gjamclust_kernels.factor.state import NOISE, RELAXATION, Columns, Species
+from gjamclust_kernels.factor.state import RELAXATION, Columns, Species
 from gjamclust_kernels.factor.terms import DiagonalPrior, TermMap, map_rows, new_term_map
 from gjamclust_kernels.jit import inner
 from gjamclust_kernels.numerics import vectors
@@ -45,6 +45,9 @@ from gjamclust_kernels.numerics.vector_normal import fill_normal
 from gjamclust_kernels.probit.observations import TWO_CLASSES
 from gjamclust_kernels.sweeps import count
 
+_OWN_MOVES = 6
+_SLOPE_MOVES = 2
+"""The proposals in one turn for the first level of a family, and for each of its slopes."""
 _SD_PER_RANGE = 0.09
 """How much log tau of the field tends to grow from one of its ranges to the next."""
 
@@ -64,6 +67,8 @@ class InterceptWork(NamedTuple):
     """R^-1 times the errors, and during step 2 R^-1 y."""
     residuals: np.ndarray
     root: roots.Root
+    field_squares: np.ndarray
+    """(range, axis): the errors' sum of squares along each axis of the field, whatever tau. NaN until it is needed."""
     effects: np.ndarray
     """theta, a column for each species."""
     weights: np.ndarray
@@ -89,6 +94,7 @@ def new_intercept_work(columns: Columns, species: int, levels: Levels) -> Interc
         whitened=whitened,
         residuals=residuals,
         root=roots.new_root(levels),
+        field_squares=np.zeros(levels.field.values.shape),
         effects=aligned_zeros((columns.size, padded(species)), np.float64),
         weights=np.zeros(rows),
         row=np.zeros(columns.size),
@@ -139,14 +145,33 @@ def _refactorise(levels: Levels, family: int, work: InterceptWork) -> tuple[floa
 
 
 @inner
+def _explained(levels: Levels, family: int, work: InterceptWork) -> float:
+    """Return the sum of squares of R^-1 times the errors. It may overwrite `work.whitened`."""
+    if family != levels.field.level:
+        roots.whiten(levels, family, work.root, work.errors, work.whitened)
+        return _sum_squares(levels, family, work.whitened, work.totals)
+    first = levels.starts[family]
+    squares = work.field_squares[levels.field.choice[0]]
+    if math.isnan(squares[0]):
+        roots.whiten(levels, family, work.root, work.errors, work.whitened)
+        fill(squares, 0.0)
+        for k in range(squares.size):
+            for value in work.whitened[first + k]:
+                squares[k] += (value * work.root.pivots[first + k, 0, 0]) ** 2
+    total = 0.0
+    for k in range(squares.size):
+        total += squares[k] / work.root.pivots[first + k, 0, 0] ** 2
+    return total
+
+
+@inner
 def _log_density(levels: Levels, family: int, prior: SiteEffectPrior, work: InterceptWork) -> float:
     """Return the log density of the family's log taus and its range, with the effects u integrated out.
 
     Overwrites J, R and `work.whitened`.
     """
     log_det, log_root = _refactorise(levels, family, work)
-    roots.whiten(levels, family, work.root, work.errors, work.whitened)
-    value = 0.5 * _sum_squares(levels, family, work.whitened, work.totals) - work.species * log_root
+    value = 0.5 * _explained(levels, family, work) - work.species * log_root
     for level in family_of(levels, family).members:
         sd = levels.sds[level]
         value += work.species * (0.5 * log_det - len(units_of(levels, level)) * math.log(sd))
@@ -162,7 +187,10 @@ def _log_density(levels: Levels, family: int, prior: SiteEffectPrior, work: Inte
 def set_intercepts_aside(
     levels: Levels, family: int, species: Species, intercepts: np.ndarray, work: InterceptWork, stream: np.ndarray
 ) -> None:
-    """Over-relax the residual of the family's u (Adler 1981), and keep it in `work`."""
+    """Over-relax the residual of the family's u (Adler 1981), and keep it in `work`.
+
+    That of the slopes is drawn afresh. Over-relaxation hardly changes its size, which would hold their taus back.
+    """
     roots.factorise(levels, family, work.root)
     _set_errors(levels, family, species, work.sums, work.predictor_sums, work)
     for level in family_of(levels, family).members:
@@ -172,12 +200,14 @@ def set_intercepts_aside(
     roots.standardise(levels, family, work.root, work.whitened, work.residuals)
     roots.whiten(levels, family, work.root, work.errors, work.whitened)
     for level in family_of(levels, family).members:
+        relaxation = RELAXATION if level == family else 0.0
+        spread = math.sqrt(1.0 - relaxation**2)
         for g in units_of(levels, level):
             fill_normal(split(stream), work.noise)
             residuals = work.residuals[g]
             means = work.whitened[g]
             for j in range(work.species):
-                residuals[j] = NOISE * work.noise[j] - RELAXATION * (residuals[j] - means[j])
+                residuals[j] = spread * work.noise[j] - relaxation * (residuals[j] - means[j])
 
 
 @inner
@@ -190,36 +220,8 @@ def _slope_step(sd: float, levels: Levels, level: int, species: int) -> float:
 
 
 @inner
-def _propose(levels: Levels, family: int, move: int, species: int, stream: np.ndarray) -> float:
-    """Change the family's prior by one of its moves, in place. Return the log of the Hastings ratio, or NaN for none.
-
-    Short steps on log tau suit a level that matters, and long ones a tau near 0. Close times inform only tau^2 / T, so
-    one step keeps that. The field's range moves to a neighbour, or to any other. Each slope's tau takes one step.
-    """
-    members = family_of(levels, family).members
-    short = 3.0 / math.sqrt(species * len(units_of(levels, family)))
-    middle = math.sqrt(short)
-    if move < 3:
-        levels.sds[family] *= math.exp((short, middle, 1.0)[move] * normal(stream))
-        return 0.0
-    if move < 6 and family == levels.time:
-        step = normal(stream)
-        levels.sds[family] *= math.exp((0.0, 0.0, short)[move - 3] * step)
-        levels.time_range[0] *= math.exp((2.0 * short, middle, 2.0 * short)[move - 3] * step)
-        return 0.0
-    if move < 5 and family == levels.field.level:
-        field = levels.field
-        choice = field.choice[0] + 2 * integer(stream, 2) - 1
-        if move == 4:
-            choice = integer(stream, len(field.ranges))
-        if not 0 <= choice < len(field.ranges):
-            return math.nan
-        levels.sds[family] *= math.exp(_SD_PER_RANGE * (choice - field.choice[0]))
-        field.choice[0] = choice
-        return 0.0
-    if move < 6:
-        return math.nan
-    level = members[move - 5]
+def _propose_slope(levels: Levels, level: int, species: int, stream: np.ndarray) -> float:
+    """Change the tau of a level of slopes by a random step. Return the log of the Hastings ratio, in log tau."""
     old = levels.sds[level]
     forth = _slope_step(old, levels, level, species)
     step = forth * normal(stream)
@@ -229,16 +231,54 @@ def _propose(levels: Levels, family: int, move: int, species: int, stream: np.nd
 
 
 @inner
+def _propose_own(levels: Levels, level: int, move: int, species: int, stream: np.ndarray) -> float:
+    """Change a level's tau or range by one of its symmetric moves. Return 0, or NaN if that changed nothing.
+
+    Short steps on log tau suit a level that matters, and long ones a tau near 0. Close times inform only tau^2 / T, so
+    one step keeps that. The field's range moves to a neighbour, or to any other.
+    """
+    short = 3.0 / math.sqrt(species * len(units_of(levels, level)))
+    middle = math.sqrt(short)
+    if move < 3:
+        levels.sds[level] *= math.exp((short, middle, 1.0)[move] * normal(stream))
+    elif level == levels.time:
+        step = normal(stream)
+        levels.sds[level] *= math.exp((0.0, 0.0, short)[move - 3] * step)
+        levels.time_range[0] *= math.exp((2.0 * short, middle, 2.0 * short)[move - 3] * step)
+    elif level == levels.field.level and move < 5:
+        field = levels.field
+        choice = field.choice[0] + 2 * integer(stream, 2) - 1
+        if move == 4:
+            choice = integer(stream, len(field.ranges))
+        if not 0 <= choice < len(field.ranges):
+            return math.nan
+        levels.sds[level] *= math.exp(_SD_PER_RANGE * (choice - field.choice[0]))
+        field.choice[0] = choice
+    elif move == 5:
+        levels.sds[level] *= math.exp(short * normal(stream))
+    else:
+        return math.nan
+    return 0.0
+
+
+@inner
 def move_level_prior(
     levels: Levels, family: int, prior: SiteEffectPrior, work: InterceptWork, accepted: np.ndarray, stream: np.ndarray
 ) -> None:
     """Move a family's taus and any range by Metropolis-Hastings steps, with u set aside."""
     members = family_of(levels, family).members
+    for choice in range(len(work.field_squares)):
+        fill(work.field_squares[choice], math.nan)
     current = _log_density(levels, family, prior, work)
-    for move in range(5 + len(members)):
-        level = members[max(move - 5, 0)]
+    for move in range(_OWN_MOVES + _SLOPE_MOVES * (len(members) - 1)):
+        level = family
+        if move >= _OWN_MOVES:
+            level = members[1 + (move - _OWN_MOVES) % (len(members) - 1)]
         old = (levels.sds[level], levels.time_range[0], levels.field.choice[0])
-        log_ratio = _propose(levels, family, move, work.species, stream)
+        if level == family:
+            log_ratio = _propose_own(levels, family, move, work.species, stream)
+        else:
+            log_ratio = _propose_slope(levels, level, work.species, stream)
         if math.isnan(log_ratio):
             continue
         proposed = _log_density(levels, family, prior, work)
