@@ -2,7 +2,8 @@
 
 A real factor keeps its direction from draw to draw, and a spare one does not. Let e_k be the mean over draws of the
 k-th eigenvalue of Lambda'Lambda, and m_k the k-th eigenvalue of the mean over draws of Lambda Lambda'.
-m_k / e_k is then near 1 for a real factor, and about 0.4 for the first spare one.
+m_k / e_k is then near 1 for a real factor, and about 0.4 for the first spare one. With few species it may not dip,
+but it passes 1: the wandering of the larger factors then adds more to m_k than the spare one has.
 """
 
 from collections.abc import Callable
@@ -15,8 +16,8 @@ FIRST_TRY = 10
 MOST_CHOSEN = 25
 _MORE = 5
 _FEWEST = 2
-_FIRM = 0.6
-"""A factor is firm if m_k / e_k is at least this, and all before it are firm."""
+_FIRM = (0.6, 1.1)
+"""A factor is firm if m_k / e_k lies between these, and all before it are firm."""
 _LARGE = 0.01
 """A factor is large if m_k is at least this share of the number of species."""
 _SCHEDULE = Schedule(warmup=150, thin=5)
@@ -46,7 +47,7 @@ def count_firm_and_large(loadings: np.ndarray) -> tuple[int, int]:
     if species < stacked.shape[1]:
         stacked = stacked.T
     of_mean = np.linalg.eigvalsh(stacked.T @ stacked / draws)[::-1][:factors]
-    firm = np.logical_and.accumulate(of_mean >= _FIRM * within_draws)
+    firm = np.logical_and.accumulate((of_mean >= _FIRM[0] * within_draws) & (of_mean <= _FIRM[1] * within_draws))
     return int(firm.sum()), int(np.sum(of_mean >= _LARGE * species))
 
 
@@ -63,6 +64,6 @@ def choose(species: int, loadings_with: Callable[[int], np.ndarray]) -> int:
     needed = max(firm, large)
     while large == tried < most:
         tried = min(tried + _MORE, most)
-        _, large = count_firm_and_large(loadings_with(tried))  # In the tail, m_k / e_k rises again.
+        _, large = count_firm_and_large(loadings_with(tried))
         needed = max(large, FIRST_TRY - 1)
     return min(max(needed + 1, _FEWEST), tried)

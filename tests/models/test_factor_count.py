@@ -34,6 +34,13 @@ def test_only_factors_that_keep_their_direction_are_firm_however_each_draw_is_ro
     assert factor_count.count_firm_and_large(loadings @ rotations) == (2, 2)
 
 
+def test_tiny_factors_beside_wandering_ones_are_not_firm():
+    rng = np.random.default_rng(2)
+    loadings = rng.normal(0, 0.01, (60, 12, 6))
+    loadings[..., :2] += np.eye(12, 2) + rng.normal(0, 0.1, (60, 12, 2))
+    assert factor_count.count_firm_and_large(loadings) == (2, 2)
+
+
 @pytest.mark.parametrize(("species", "chosen"), [(1, 1), (2, 1), (3, 2), (12, 11), (500, 25)])
 def test_the_choice_stops_at_its_cap(species, chosen):
     assert factor_count.choose(species, lambda tried: np.tile(9 * np.eye(species, tried), (5, 1, 1))) == chosen
