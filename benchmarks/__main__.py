@@ -42,6 +42,7 @@ PARTS = {
     "design": Part("--cases plots smooth idle alarms --surveys 2"),
     "intervals": Part("--surveys 1"),
     "checks": Part(""),
+    "contrasts": Part("--experiments 2 --sites 300"),
     "graph": Part("--seeds 1"),
     "hmsc": Part("--problems simulated_300x40 --seeds 1", needs_data=True, needs_r=True, full="--problems all"),
     "datasets": Part("--sets frogs", needs_data=True),

@@ -145,17 +145,6 @@ def output_folder(out: Any) -> Path:
     return folder
 
 
-def output_files(out: Any, names: Iterable[str], overwrite: bool, inputs: Iterable[object] = ()) -> list[Path]:
-    """The paths of a set of results in a folder. Each passes `check_output`, and none exists without `overwrite`."""
-    folder, inputs = output_folder(out), list(inputs)
-    paths = [folder / name for name in names]
-    for path in paths:
-        check_output(path, *inputs)
-        if path.exists() and not overwrite:
-            raise InputError(f"{path} exists. Choose another --out, or pass --overwrite to replace it.")
-    return paths
-
-
 def _obstacle(folder: Path) -> Path | None:
     """Return the folder or its nearest existing parent if that is a file or read-only, and otherwise None."""
     nearest = next(path for path in (folder, *folder.absolute().parents) if os.path.exists(path))

@@ -13,9 +13,10 @@ from gjamclust.report.figures.effects import _draw_intervals as draw_intervals
 from gjamclust.report.figures.plot import Plot
 
 _MOST_PANELS = 12
-_MOST_SUMMED = 8
 _MOST_ROWS = 40
 _NARROWEST_PANEL = 1.3
+_BETWEEN = 0.55
+"""The inches that a panel's title and ticks take."""
 _DRAWN = ("mean", "lower", "upper")
 
 
@@ -44,25 +45,27 @@ def contrasts(table: pd.DataFrame, species: Sequence[str] | None = None) -> Plot
     summed = asked["summed"]
     fitted = list(table.index.unique("species")[len(summed) :])
     single = len(table) == len(summed) + len(fitted)
+    labels = _row_labels(table)
+    room = _MOST_ROWS if single else _layout(labels[:_MOST_ROWS])[1]
     notes = []
-    if len(summed) > (most := _MOST_ROWS if single else _MOST_SUMMED):
+    if len(summed) > (most := max(2 * room // 3, 1)):
         notes.append(f"Of {len(summed):,} sums over species, the {most} clearest are drawn.")
         kept = clearest(table, summed, most)
         summed = [name for name in summed if name in kept]
     if species is None:
-        species = clearest(table, fitted, _MOST_ROWS if single else _MOST_PANELS - len(summed))
+        species = clearest(table, fitted, room if single else max(room - len(summed), 1))
         if len(species) < len(fitted):
             notes.append(f"These are the {len(species)} clearest of {len(fitted):,} species; --show-species chooses.")
     if single:
         figure = _in_one_column(table.droplevel(["contrast", "within"]), summed, species)
     else:
-        figure, left_out = _in_panels(table, [*summed, *species])
-        if left_out:
-            notes.append(f"The {left_out:,} last contrasts are only in the table.")
+        figure = _in_panels(table, [*summed, *species], labels[:_MOST_ROWS])
+        if len(labels) > _MOST_ROWS:
+            notes.append(f"Of {len(labels):,} contrasts, the first {_MOST_ROWS} are drawn.")
     name = style.plain(asked["covariate"])
     title = f"Change for each unit of {name}"
     if asked["reference"] is not None:
-        level = style.plain(table.index[0][1]) if single else name
+        level = style.plain(table.index[0][1]) if len(table.index.unique("contrast")) == 1 else name
         title = f"Difference of {level} from {style.plain(asked['reference'])}"
     keys = {sign: Line2D([], [], color=colour, marker=".") for sign, colour in SIGNS.items()}
     style.legend(figure, keys, title)
@@ -83,27 +86,36 @@ def _in_one_column(table: pd.DataFrame, summed: Sequence[str], species: Sequence
     return figure
 
 
-def _in_panels(table: pd.DataFrame, names: Sequence[str]) -> tuple[Figure, int]:
-    """Return a figure with a panel for each name and a row for each contrast, and how many contrasts found no room."""
-    rows = table.loc[names[0]].index
-    left_out = max(len(rows) - _MOST_ROWS, 0)
-    rows = rows[:_MOST_ROWS]
+def _row_labels(table: pd.DataFrame) -> list[str]:
+    """Return a label for each contrast of one species, without the part that all of them share."""
+    rows = table.loc[table.index[0][0]].index
     if not table.attrs["within"]:
-        labels = [style.display_name(contrast) for contrast, _ in rows]
-    elif len(rows.unique("contrast")) == 1:
-        labels = [style.display_name(level) for _, level in rows]
-    else:
-        labels = [f"{style.display_name(contrast)}: {style.display_name(level)}" for contrast, level in rows]
-    is_level = rows.isin(_levels(table), level="within")
-    height = max(0.125 * len(rows), 0.4)
+        return [style.display_name(contrast) for contrast, _ in rows]
+    if len(rows.unique("contrast")) == 1:
+        return [style.display_name(level) for _, level in rows]
+    return [f"{style.display_name(contrast)}: {style.display_name(level)}" for contrast, level in rows]
+
+
+def _layout(labels: Sequence[str]) -> tuple[int, int, float, float]:
+    """Return how many panels with these rows fit across and on a page, and the inches of one's height and labels."""
+    height = max(0.125 * len(labels), 0.4)
     beside = style.names_width(labels, height) + 0.1
-    columns = int(np.clip((style.figure_width() - beside) / _NARROWEST_PANEL, 1, min(len(names), 4)))
+    columns = int(np.clip((style.figure_width() - beside) / _NARROWEST_PANEL, 1, 4))
+    bands = max(int((style.PAGE_HEIGHT - 0.5) / (height + _BETWEEN)), 1)
+    return columns, min(columns * bands, _MOST_PANELS), height, beside
+
+
+def _in_panels(table: pd.DataFrame, names: Sequence[str], labels: Sequence[str]) -> Figure:
+    """Return a figure with a panel for each name, and in it a row for each of the first contrasts' `labels`."""
+    is_level = table.index[: len(labels)].isin(_levels(table), level="within")
+    columns, _, height, beside = _layout(labels)
+    columns = min(columns, len(names))
     bands = -(-len(names) // columns)
-    figure = style.new_figure(max(beside + 1.7 * columns, 4.0), bands * (height + 0.55) + 0.5)
+    figure = style.new_figure(max(beside + 1.7 * columns, 4.0), bands * (height + _BETWEEN) + 0.5)
     grid = figure.subplots(bands, columns, squeeze=False).ravel()
     room = (figure.get_figwidth() - beside) / columns - 0.1
     for axes, name in zip(grid, names, strict=False):
-        draw_intervals(axes, *(table.loc[name, column].iloc[: len(rows)] for column in _DRAWN))
+        draw_intervals(axes, *(table.loc[name, column].iloc[: len(labels)] for column in _DRAWN))
         for edge in np.flatnonzero(np.diff(is_level)):
             axes.axhline(edge + 0.5, color="0.6", linewidth=0.4)
         axes.set_title(style.wrapped(name, room, style.SMALLEST_TYPE), size=style.SMALLEST_TYPE)
@@ -111,4 +123,4 @@ def _in_panels(table: pd.DataFrame, names: Sequence[str]) -> tuple[Figure, int]:
             style.name_ticks(axes.yaxis, labels, height, "contrasts")
     for unused in grid[len(names) :]:
         unused.remove()
-    return figure, left_out
+    return figure
