@@ -100,7 +100,12 @@ def survey(truth: Truth, sites: int, random: np.random.Generator) -> dict[str, A
 
 
 def agreement(first: np.ndarray, second: np.ndarray) -> float:
-    """The adjusted Rand index of two sets of groups from 1, with each species of group 0 taken as alone."""
+    """The adjusted Rand index of two sets of groups from 1, with each species of group 0 taken as alone.
+
+    It is 0 if either has no group at all.
+    """
+    if not (first.any() and second.any()):
+        return 0.0
     alone = len(first) + np.arange(len(first))
     return adjusted_rand(*(np.where(groups > 0, groups, alone) for groups in (first, second)))
 

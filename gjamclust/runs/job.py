@@ -82,7 +82,6 @@ class Job:
         lock.callback(self.progress.close)
         interruptibly(self._compile)
         self.shared = workers.share(sampler)
-        self.progress.begin()
         self._lock = lock.pop_all()
 
     def _compile(self) -> None:

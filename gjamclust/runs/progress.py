@@ -40,15 +40,16 @@ class RunProgress:
         self.error: str | None = None
         self._note()
 
-    def begin(self) -> None:
-        """Announce the run, start its clock, and open a bar if anyone is watching."""
+    def begin(self, announce: bool) -> None:
+        """Start the run's clock, `announce` its plan if asked to, and open a bar if anyone is watching."""
         plan, self._started = self._store.plan, time.monotonic()
         self._logged = self._started
         length = counted(plan.limit, "draw") if plan.draws else f"until converged, at most {plan.limit:,} draws"
-        log.info(
-            f"{self._label}{'resuming' if self._first else 'sampling'} {counted(plan.chains, 'chain')}, {length} "
-            f"(warm-up {plan.warmup:,}, thin {plan.thin}, seed {plan.seed})."
-        )
+        if announce:
+            log.info(
+                f"{self._label}{'resuming' if self._first else 'sampling'} {counted(plan.chains, 'chain')}, {length} "
+                f"(warm-up {plan.warmup:,}, thin {plan.thin}, seed {plan.seed})."
+            )
         if _watched():
             from tqdm import tqdm
 

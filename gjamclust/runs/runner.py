@@ -143,6 +143,7 @@ def drive(jobs: Iterable[Job], workers: Workers, stop: Stop, ended: Callable[[Jo
             # Signals are not held back while a job is made, so that reading and compiling end at once.
             if more and (job := next(waiting, None)):
                 loop.jobs.append(job)
+                job.progress.begin(announce=alone or job.store.name is not None)  # Folds have no name.
             more = more and job is not None and not alone
             with stop.holding():
                 while loop.jobs:

@@ -181,11 +181,14 @@ def test_a_live_run_can_be_read_but_not_written_by_another(eager, path):
     assert gc.status(path)["state"] == "finished"
 
 
-def test_many_runs_share_the_workers():
+def test_many_runs_share_the_workers_without_announcing_each(caplog):
+    caplog.set_level(logging.INFO, "gjamclust")
     runs = sample_all(((Toy(), RunSettings(draws=20, chains=1, seed=seed)) for seed in range(5)), WorkSettings(jobs=3))
     for seed, run in enumerate(runs):
         np.testing.assert_array_equal(beta(run), expected(Toy(), seed, 1, 20))
-    assert len(runs) == 5
+    assert len(runs) == 5 and "seed" not in caplog.text
+    sample(Toy(), RunSettings(draws=5, seed=7))
+    assert "seed 7" in caplog.text
     with pytest.raises(GjamclustError, match="before every fit had finished"):
         sample_all([(Toy(), RunSettings(draws=10**5))] * 2, WorkSettings(max_time=0.001))
 
