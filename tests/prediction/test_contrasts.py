@@ -11,6 +11,7 @@ from gjamclust.posterior.draws import COLUMNS
 from gjamclust.prediction.curves import held_values
 from gjamclust.report.figures.contrasts import clearest
 from gjamclust.report.figures.contrasts import contrasts as draw_contrasts
+from gjamclust.report.figures.style import Look, styled
 
 SHORT = {"chains": 1, "warmup": 40, "thin": 1, "draws": 40, "seed": 1, "jobs": 1, "factors": 2}
 FORMS = {"sp1": "grass", "sp2": "forb", "sp3": "grass", "sp5": "forb"}
@@ -181,6 +182,9 @@ def test_the_figure_draws_each_contrast_of_the_chosen_species(counts):
     panels = draw_contrasts(table, ["sp2"]).figure.axes
     assert [axes.get_title() for axes in panels] == ["(richness)", "(total)", "sp2"]
     np.testing.assert_allclose(panels[2].collections[1].get_offsets()[:, 0], table.loc["sp2", "mean"])
+    crowded = counts[0].contrasts("x1", "treatment", {name: name for name in counts[0].species} | {"sp6": "z"})
+    with styled(Look(width=3.0)):
+        assert [axes.get_title() for axes in draw_contrasts(crowded).figure.axes][:2] == ["(richness)", "(total)"]
     single = counts[0].contrasts("x2")
     assert [len(axes.get_yticks()) for axes in draw_contrasts(single).figure.axes] == [1, 1, 6]
     single.loc["sp4", ["lower", "upper"]] = 1e3

@@ -7,6 +7,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
+from gjamclust.prediction.contrasts import RICHNESS, TOTAL
 from gjamclust.report.figures import style
 from gjamclust.report.figures.effects import _SIGNS as SIGNS
 from gjamclust.report.figures.effects import _draw_intervals as draw_intervals
@@ -48,12 +49,13 @@ def contrasts(table: pd.DataFrame, species: Sequence[str] | None = None) -> Plot
     labels = _row_labels(table)
     room = _MOST_ROWS if single else _layout(labels[:_MOST_ROWS])[1]
     notes = []
-    if len(summed) > (most := max(2 * room // 3, 1)):
-        notes.append(f"Of {len(summed):,} sums over species, the {most} clearest are drawn.")
-        kept = clearest(table, summed, most)
-        summed = [name for name in summed if name in kept]
+    overall = [name for name in summed if name in (RICHNESS, TOTAL)]
+    sets = summed[len(overall) :]
+    if len(sets) > (most := max(room // 2, 1)):
+        notes.append(f"Of {len(sets):,} sets, the {most} clearest are drawn.")
+        summed = [*overall, *clearest(table, sets, most)]
     if species is None:
-        species = clearest(table, fitted, room if single else max(room - len(summed), 1))
+        species = clearest(table, fitted, max(room - len(summed), 1))
         if len(species) < len(fitted):
             notes.append(f"These are the {len(species)} clearest of {len(fitted):,} species; --show-species chooses.")
     if single:
@@ -75,8 +77,9 @@ def contrasts(table: pd.DataFrame, species: Sequence[str] | None = None) -> Plot
 
 def _in_one_column(table: pd.DataFrame, summed: Sequence[str], species: Sequence[str]) -> Figure:
     """Return a figure with a row for each species, under panels of their own for richness and for the other sums."""
-    blocks = [list(summed[:1]), list(summed[1:]), list(table.loc[list(species), "mean"].sort_values().index[::-1])]
-    blocks = [block for block in blocks if block]
+    richness = [name for name in summed if name == RICHNESS]
+    blocks = [richness, list(summed[len(richness) :]), list(species)]
+    blocks = [sorted(block, key=lambda name: -table.loc[name, "mean"]) for block in blocks if block]
     heights = [min(0.15 * len(block) + 0.1, style.rows_height(len(block))) for block in blocks]
     figure = style.new_figure(4.5, sum(heights) + 0.3 * len(blocks) + 0.5)
     grid = figure.subplots(len(blocks), squeeze=False, height_ratios=heights).ravel()
