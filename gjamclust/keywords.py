@@ -336,9 +336,11 @@ class Simulate(TypedDict, total=False):
     years: int | None
     level_sd: float | None
     level_factor_sd: float | None
+    slope_sd: float | None
     time_range: float | None
     spatial_range: float | None
     spatial_share: float | None
+    field_sd: float | None
     traits: int | None
     trait_share: float | None
     phylo_signal: float | None

@@ -52,6 +52,14 @@ class CommunitySettings(Settings):
     level_factor_sd: float = setting(
         0.5, float, "The typical sd of what each of those levels adds to a factor.", metavar="SD", low=0, high=100
     )
+    slope_sd: float = setting(
+        0.0,
+        float,
+        "The sd among plots of the slope of each covariate that varies in them.",
+        metavar="SD",
+        low=0,
+        high=100,
+    )
     time_range: float = setting(
         5.0, float, "The years over which a correlation falls to 1/e.", metavar="T", low=0, exclusive=True
     )
@@ -65,6 +73,9 @@ class CommunitySettings(Settings):
     )
     spatial_share: float = setting(
         0.8, float, "The smooth share of each factor's variance among sites.", metavar="SHARE", low=0, high=1
+    )
+    field_sd: float = setting(
+        0.0, float, "The sd of each species' own Matern 3/2 field of that range.", metavar="SD", low=0, high=100
     )
     traits: int = setting(0, int, "Standard normal traits of the species, named t1, t2, ...", low=0, high=100)
     trait_share: float = setting(

@@ -66,12 +66,13 @@ def simulate_community(**keywords: Any) -> tuple[Community, Truth]:
     names = tuple(f"x{k + 1}" for k in range(settings.covariates))
     survey = draw_design(settings, random)
     covariates = draw_covariates(settings, survey, random)
-    effects = draw_effects(settings, survey, random)
-    truth = dataclasses.replace(truth, site_effects=effects.table(truth.loadings))
     labels = tuple(numbered("site", np.arange(settings.sites)))
     sites = Table("the simulated sites", "site", labels, names, covariates)
     formula = Formula.fit(" + ".join(names) or "1", sites)
     design = formula.design(sites)
+    placed = survey.place(Sites(sites.labels, design, None, formula.values(sites)))
+    effects = draw_effects(settings, survey.structure, placed, random)
+    truth = dataclasses.replace(truth, site_effects=effects.table(truth.loadings))
     effort = (settings.effort ** random.uniform(-0.5, 0.5, len(sites))).round(4) if settings.effort > 1 else None
     rounded = types.discrete.all()
     values = np.empty((len(sites), len(responses)), np.float32 if rounded else np.float64)
@@ -86,7 +87,7 @@ def simulate_community(**keywords: Any) -> tuple[Community, Truth]:
     if effort is not None:
         reading = Reading(DataSettings(effort="effort"), site_columns=(*names, "effort", *survey.columns))
     community = Community(
-        fitted_sites=survey.place(Sites(sites.labels, design, effort, formula.values(sites))),
+        fitted_sites=dataclasses.replace(placed, effort=effort),
         species=species,
         values=values if rounded else compact(values),
         responses=responses,

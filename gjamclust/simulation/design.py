@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from gjamclust.data.sites import Sites, Structure, levels_of, places_of
+from gjamclust.data.sites import FIELD, Sites, Slope, Structure, field_cells, levels_of, places_of
 from gjamclust.errors import InputError
 from gjamclust.machine import require_memory
 from gjamclust.settings.declare import option
@@ -29,7 +29,7 @@ class SiteDesign:
     @property
     def columns(self) -> dict[str, Any]:
         """Return its columns of the sites table."""
-        columns = dict(self.sites.units)
+        columns = {name: self.sites.units[name] for name in self.structure.groups}
         if self.sites.times is not None:
             columns["year"] = self.sites.times.astype(int)
         if self.sites.points is not None:
@@ -52,6 +52,10 @@ class Effects:
     """For each level: the unit of each site, what a unit adds to the scores, and its intercepts."""
     smooth: np.ndarray | None = None
     """The smooth part of the sites' scores, with variance 1."""
+    slopes: dict[str, tuple[np.ndarray, np.ndarray, np.ndarray]] = field(default_factory=dict)
+    """For each slope that varies: the plot of each site, its standardised covariate, and each plot's slopes."""
+    own_fields: np.ndarray | None = None
+    """Each species' own field, as sites by species."""
 
     def _whitener(self) -> np.ndarray:
         """Return Omega^(-1/2), which gives the sum of the sites' and the units' scores a variance of 1."""
@@ -60,16 +64,22 @@ class Effects:
 
     @property
     def _own_variance(self) -> float:
-        """Return the variance of a species' own noise plus its intercepts in all levels."""
-        return 1 + len(self.maps) * self.settings.level_sd**2
+        """Return the variance of a species' own noise plus its intercepts, its slopes and its field."""
+        settings = self.settings
+        levels = len(self.maps) * settings.level_sd**2
+        return 1 + levels + len(self.slopes) * settings.slope_sd**2 + settings.field_sd**2
 
     def added(self, rows: slice, scores: np.ndarray, noise: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the standard normal scores and noise of these sites with the effects mixed in, still standard."""
         if self.smooth is not None:
             share = self.settings.spatial_share
             scores = np.sqrt(share) * self.smooth[rows] + np.sqrt(1 - share) * scores
+        if self.own_fields is not None:
+            noise = noise + self.own_fields[rows]
         if not self.units:
-            return scores, noise
+            return scores, noise / np.sqrt(self._own_variance)
+        for index, multipliers, slopes in self.slopes.values():
+            noise = noise + multipliers[rows, None] * slopes[index[rows]]
         for index, unit_scores, intercepts in self.units:
             scores = scores + unit_scores[index[rows]]
             noise = noise + intercepts[index[rows]]
@@ -86,6 +96,11 @@ class Effects:
             rows[name] = {"share": share.mean(), "sd": settings.level_sd}
         if settings.years:
             rows["year"]["range"] = settings.time_range
+        if self.own_fields is not None:
+            sd = settings.field_sd
+            rows[FIELD] = {"share": sd**2 * own.mean(), "sd": sd, "range": settings.spatial_range}
+        for name in self.slopes:
+            rows[name] = {"share": settings.slope_sd**2 * own.mean(), "sd": settings.slope_sd}
         if self.smooth is not None:
             share = settings.spatial_share * (raw**2).sum(axis=1)
             rows["(space)"] = {"share": share.mean(), "range": settings.spatial_range}
@@ -121,6 +136,15 @@ def draw_design(settings: CommunitySettings, random: np.random.Generator) -> Sit
     if settings.spatial_range:
         points = random.uniform(0, SIDE, (plots[-1] + 1, 2)).round(2)[plots]
         structure = dataclasses.replace(structure, coordinates=("x", "y"), origin=tuple(points.min(axis=0).tolist()))
+        if settings.field_sd:
+            structure = dataclasses.replace(structure, own_field=True)
+            units[FIELD] = field_cells(points)
+    if settings.slope_sd and settings.plots:
+        last = settings.covariates - 1 if settings.spatial_range else settings.covariates
+        if last < 2:  # As `draw_covariates` has them, x1 and any smooth last one are constant within a plot.
+            raise InputError("--slope-sd needs a covariate that varies within the plots. Raise --covariates.")
+        slopes = tuple(Slope("plot", f"x{column}", column) for column in range(2, last + 1))
+        structure = dataclasses.replace(structure, slopes=slopes)
     return SiteDesign(structure, Sites((), np.empty((count, 0)), units=units, times=times, points=points))
 
 
@@ -141,12 +165,15 @@ def draw_covariates(settings: CommunitySettings, design: SiteDesign, random: np.
     return covariates.round(4)
 
 
-def draw_effects(settings: CommunitySettings, design: SiteDesign, random: np.random.Generator) -> Effects:
-    """Return random effects for each level's units, and smooth fields over any places."""
+def draw_effects(
+    settings: CommunitySettings, structure: Structure, sites: Sites, random: np.random.Generator
+) -> Effects:
+    """Return random effects for each level's units, and smooth fields over any places, for these placed sites."""
     factors = settings.factors
     maps = {}
     units = []
-    for level in levels_of(design.structure, design.sites):
+    levels = levels_of(structure, sites)
+    for level in (level for level in levels if level.has_factors):
         size = (len(level.units), factors + settings.species)
         require_memory(16 * size[0] * size[1], "This simulation", f"ask for fewer --{level.name}s or --species")
         draws = random.standard_normal(size)
@@ -156,18 +183,27 @@ def draw_effects(settings: CommunitySettings, design: SiteDesign, random: np.ran
         maps[level.name] = random.normal(0.0, settings.level_factor_sd / np.sqrt(max(factors, 1)), (factors, factors))
         units.append((level.index, draws[:, :factors] @ maps[level.name], settings.level_sd * draws[:, factors:]))
     smooth = None
-    if design.sites.points is not None and settings.spatial_range:
-        smooth = _fields(design.sites.points, settings.spatial_range, factors, random)
-    return Effects(settings, maps, units, smooth)
+    own_fields = None
+    if sites.points is not None and settings.spatial_range:
+        smooth = _fields(sites.points, settings.spatial_range, factors, random)
+        if structure.own_field:
+            require_memory(24 * len(sites) * settings.species, "This simulation", "ask for fewer --sites or --species")
+            own_fields = settings.field_sd * _fields(sites.points, settings.spatial_range, settings.species, random, 3)
+    slopes = {}
+    for level in (level for level in levels if level.slope):
+        drawn = random.normal(0.0, settings.slope_sd, (len(level.units), settings.species))
+        slopes[level.name] = (level.index, level.multipliers(sites.design), drawn)
+    return Effects(settings, maps, units, smooth, slopes, own_fields)
 
 
-def _fields(points: np.ndarray, scale: float, count: int, random: np.random.Generator) -> np.ndarray:
-    """Return `count` random fields with covariance exp(-distance / scale), as points by fields.
+def _fields(points: np.ndarray, scale: float, count: int, random: np.random.Generator, degrees: int = 1) -> np.ndarray:
+    """Return `count` random fields of variance 1 and range `scale`, as points by fields.
 
-    They are sums of waves with that covariance's spectrum, the bivariate Cauchy law (Shinozuka and Jan 1972). The cost
-    is linear in places.
+    Their correlation is Matern's with smoothness `degrees` / 2, so by default exp(-distance / scale). They are sums of
+    waves with its spectrum, a bivariate t law of those degrees (Shinozuka and Jan 1972). The cost is linear in places.
     """
-    frequencies = random.standard_normal((2, _WAVES)) / np.abs(random.standard_normal(_WAVES)) / scale
+    frequencies = random.standard_normal((2, _WAVES))
+    frequencies = frequencies / np.sqrt((random.standard_normal((degrees, _WAVES)) ** 2).mean(axis=0)) / scale
     cosines, sines = random.standard_normal((2, _WAVES, count)) / np.sqrt(_WAVES)
     places = places_of(points)
     values = []

@@ -35,6 +35,8 @@ SENTENCES = (
 _NEEDS = {
     "level_sd": ("plots", "observers", "years"),
     "level_factor_sd": ("plots", "observers", "years"),
+    "slope_sd": ("plots",),
+    "field_sd": ("spatial_range",),
     "time_range": ("years",),
     "trait_share": ("traits",),
     "spatial_share": ("spatial_range",),
@@ -60,7 +62,7 @@ class Simulation:
     """Each species' `response`, with its `scale` or cut points. It serves as the `response` of a fit."""
     interactions: pd.DataFrame | None = None
     site_effects: pd.DataFrame | None = None
-    """For each level and for space, the `share`, `sd` and `range` that a fit reports."""
+    """For each level, slope and field, and for space, the `share`, `sd` and `range` that a fit reports."""
     traits: pd.DataFrame | None = None
     trait_effects: pd.DataFrame | None = None
     """Terms by traits."""

@@ -2,11 +2,13 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import stats
+from scipy.spatial.distance import pdist, squareform
 
 import gjamclust as gc
 from gjamclust.cli.main import main
 from gjamclust.data.reading.survey import load_community
 from gjamclust.data.responses import TYPES
+from gjamclust.models.site_layout import field_correlation
 from gjamclust.settings.data import DataSettings
 from gjamclust.simulation.community import simulate_community
 from gjamclust.simulation.design import _fields
@@ -128,3 +130,31 @@ def test_simulated_effects_leave_the_truth_on_the_correlation_scale():
 def test_a_large_simulation_has_loadings_in_place_of_its_correlation():
     large = gc.simulate(3, 2001, factors=2, seed=1)
     assert large.correlation is None and large.loadings.shape == (2001, 2)
+
+
+def residuals_of(made):
+    """The values of continuous species on the latent scale, less the part of the covariates."""
+    terms = made.sites.assign(Intercept=1.0)[made.coefficients.columns]
+    return made.occurrences / made.responses["scale"] - terms @ made.coefficients.T
+
+
+def test_slopes_vary_among_plots_by_their_stated_share():
+    made = gc.simulate(4000, 30, plots=40, slope_sd=0.6, factors=0, response="continuous", seed=1)
+    assert list(made.site_effects.index) == ["plot", "x2|plot"]
+    share, residuals = made.site_effects.loc["x2|plot", "share"], residuals_of(made)
+    assert share == pytest.approx(0.36 / 1.61) and residuals.var().mean() == pytest.approx(1, abs=0.04)
+    slopes = [np.polyfit(plot["x2"], residuals.loc[plot.index], 1)[0] for _, plot in made.sites.groupby("plot")]
+    assert np.var(slopes) == pytest.approx(share + 1 / 1.61 / 100, rel=4 * np.sqrt(2 / 1200))
+    with pytest.raises(gc.InputError, match="varies within the plots"):
+        gc.simulate(40, 3, plots=4, slope_sd=1, spatial_range=100)
+
+
+def test_each_species_has_a_matern_field_of_its_own():
+    made = gc.simulate(300, 400, spatial_range=100, field_sd=2, factors=0, response="continuous", seed=1)
+    assert made.site_effects.loc["(field)"].tolist() == pytest.approx([0.8, 2, 100])
+    assert list(made.sites.columns) == ["x1", "x2", "x", "y"]
+    distances = pdist(made.sites[["x", "y"]])
+    products = squareform(residuals_of(made) @ residuals_of(made).T / 400, checks=False)
+    for low in (10, 50, 100, 200):
+        near = (low < distances) & (distances < low + 20)
+        assert products[near].mean() == pytest.approx(0.8 * field_correlation(distances[near], 100).mean(), abs=0.04)
