@@ -34,7 +34,8 @@ MATES_RHAT = 1.03
 PARTITION_VARIABLES = ("n_clusters", "scatter")
 """These are diagnosed but not judged. K counts stray species, and is the slowest and least useful number of a run."""
 SIGNAL = "phylo_signal"
-SIGNAL_ERROR = 0.01
+ZERO_ERROR = 0.01
+"""The looser limit on the Monte Carlo error of a quantity that is mostly 0. The stricter one is half of it."""
 _CHANGED_SHORTFALL = 2.0
 """By chance alone, half of a run can meet limits that the whole just misses."""
 _NAMED_SPECIES = 5
@@ -108,8 +109,8 @@ class Convergence:
         unjudged = self.partition["quantities"] if self.partition else []
         if loose := [title for title, group in self.groups.items() if group.get("loose") and title not in unjudged]:
             rule += f"; only the looser limits for {', '.join(loose)}"
-        if SIGNAL in self.values:
-            rule += f"; a signal that is mostly 0 needs only a Monte Carlo error of {SIGNAL_ERROR}"
+        if SIGNAL in self.values or "scatter" in self.values:
+            rule += f"; what is mostly 0 needs only a Monte Carlo error of {ZERO_ERROR / 2} and {ZERO_ERROR}"
         if self.partition:
             rule += (
                 f"; none for {' and '.join(self.partition['quantities'])}; the mixture's partition is judged apart, by "
@@ -154,17 +155,21 @@ def _figures(values: np.ndarray) -> dict[str, Any]:
     return figures
 
 
-def _missed(draws: Draws, group: Quantities, rows: np.ndarray) -> tuple[float, np.ndarray]:
-    """Return the shortfall of one kind of quantity, and that of each single one by the strictest limits that apply."""
-    looser = shortfalls(rows, WORST_RHAT, WORST_ESS)
-    strict = looser if group.loose else shortfalls(rows)
-    most = np.quantile(strict[varying_rows(rows)], SHARE, method="inverted_cdf")
-    missed = float(max(most, looser.max()))
-    if group.variable == SIGNAL and 1 < missed < np.inf:
-        signals = np.asarray(draws[SIGNAL][:])
-        if np.mean(signals == 0) > 0.5:  # Its rare visits elsewhere say little by their ranks, and hardly matter.
-            missed = min(missed, float(signals.var() / rows[0, 1] / SIGNAL_ERROR**2))
-    return missed, strict
+def _single_shortfalls(draws: Draws, group: Quantities, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return each quantity's shortfall by the looser limits, and by the strictest that apply to it.
+
+    A signal, or the correlation of a species in the null cluster, can be exactly 0 in most draws. Its rare visits
+    elsewhere say little by their ranks, and it also passes if the Monte Carlo error of its mean is small.
+    """
+    from gjamclust.posterior.diagnostics import zeros_and_variances
+
+    looser, strict = shortfalls(rows, WORST_RHAT, WORST_ESS), shortfalls(rows)
+    can_be_zero = group.variable == SIGNAL or (group.variable == "loadings" and "scatter" in draws)
+    if can_be_zero and strict.max() > 1 and np.isfinite(rows[:, 1]).all():
+        zeros, variances = zeros_and_variances(draws, group)
+        by_error = np.where(zeros > 0.5, variances / rows[:, 1] / ZERO_ERROR**2, np.inf)
+        looser, strict = np.minimum(looser, by_error), np.minimum(strict, by_error * ESS / WORST_ESS)
+    return looser, looser if group.loose else strict
 
 
 def _partition(draws: Draws, titles: list[str], awaited: bool) -> dict[str, Any]:
@@ -200,14 +205,15 @@ class Judge:
             if group.variable not in values:
                 values[group.variable] = self._diagnose(draws, group)
             rows = values[group.variable]
-            missed, strict = _missed(draws, group, rows)
+            looser, strict = _single_shortfalls(draws, group, rows)
+            missed = float(max(looser.max(), np.quantile(strict[varying_rows(rows)], SHARE, method="inverted_cdf")))
             groups[group.title] = {**_figures(rows), "converged": missed <= 1}
             if group.loose:
                 groups[group.title]["loose"] = True
             if group.variable in PARTITION_VARIABLES:
                 continue
             shortfall = max(shortfall, missed)
-            if explain and missed > 1 and (name := self._changed_state(draws, group, rows)):
+            if explain and missed > 1 and (name := self._changed_state(draws, group, looser)):
                 changed.append(name)
             for index in np.argsort(-strict, kind="stable")[:200]:
                 if strict[index] > 1 and not np.isnan(rows[index, 0]):
@@ -239,12 +245,11 @@ class Judge:
         except OSError as error:
             raise WriteError(Path(self.folder or tempfile.gettempdir(), "diagnostics"), error) from error
 
-    def _changed_state(self, draws: Draws, group: Quantities, rows: np.ndarray) -> str | None:
+    def _changed_state(self, draws: Draws, group: Quantities, missed: np.ndarray) -> str | None:
         """Return the name of the worst quantity if all the draws miss the looser limits widely, and the last half not.
 
-        Half of a run that is merely too short does worse than the whole.
+        `missed` has the shortfalls by those limits. Half of a run that is merely too short does worse than the whole.
         """
-        missed = shortfalls(rows, WORST_RHAT, WORST_ESS)
         if missed.max() < _CHANGED_SHORTFALL:
             return None
         later = {group.variable: last_half(draws[group.variable])}

@@ -12,7 +12,7 @@ import numpy as np
 from scipy.special import ndtri
 
 from gjamclust.posterior.clusters.search import similarity
-from gjamclust.posterior.draws import Draws, VariableDraws, gather
+from gjamclust.posterior.draws import Draws, VariableDraws, blocks, gather
 from gjamclust.posterior.quantities import Quantities
 from gjamclust_kernels.summaries import diagnostics as kernels
 
@@ -143,6 +143,17 @@ def diagnose(
 
         with ThreadPoolExecutor(min(jobs, 4)) as pool:
             return np.concatenate(list(pool.map(diagnose_batch, range(0, quantities.size, batch))))
+
+
+def zeros_and_variances(draws: Draws, quantities: Quantities) -> tuple[np.ndarray, np.ndarray]:
+    """Return the share of draws in which each quantity is exactly 0, and its variance, from up to 1,000 draws."""
+    count, sums = 0, np.zeros((3, quantities.size))
+    for block in blocks(draws, [quantities.variable], 1000, max(_BATCH_VALUES // quantities.size, 1)):
+        values = quantity_values(quantities, block[quantities.variable])
+        sums += np.sum([values == 0, values, values**2], axis=1, dtype=float)
+        count += len(values)
+    zeros, means, squares = sums / count
+    return zeros, np.maximum(squares - means**2, 0.0)
 
 
 def monte_carlo_error(draws: Draws, name: str) -> float:

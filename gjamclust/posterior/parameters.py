@@ -9,7 +9,7 @@ import numpy as np
 
 from gjamclust.data.community import Community
 from gjamclust.data.responses import Responses
-from gjamclust.data.sites import Sites
+from gjamclust.data.sites import Sites, levels_of
 from gjamclust.errors import InputError
 from gjamclust.models.sampler import Variable
 from gjamclust.posterior.conditional import Conditioner
@@ -17,7 +17,7 @@ from gjamclust.posterior.draws import BLOCK_BYTES, Draws, blocks
 from gjamclust.posterior.residuals import SiteLaw, residual_model
 from gjamclust.posterior.site_effects.fitted import effects_of
 from gjamclust.posterior.site_effects.law import EffectsLaw, Positions
-from gjamclust.posterior.site_effects.parts import EFFECT_VARIABLES
+from gjamclust.posterior.site_effects.parts import EFFECT_VARIABLES, NewUnitsLaw, ResidualParts
 
 _MARGINAL_VARIABLES = ("beta", "scale", "cutpoints")
 """What `Parameters` reads, besides the residuals."""
@@ -85,6 +85,11 @@ class Posterior:
         if stored == 0:
             raise InputError("The run has no draws yet. Let it go on, or finish it with 'gjamclust resume'.")
         self.effects = effects_of(draws) if effects else None
+        self._slopes = []
+        if community.structure.slopes and "level_sd" in draws:
+            self._slopes = [level for level in levels_of(community.structure, community.fitted_sites) if level.slope]
+        self.standard = not (self.effects or self._slopes)
+        """Whether z has the mean beta x and the variance 1 at every site."""
         self._draws = self.effects.draws if self.effects else draws
         self._usable = self._draws["beta"].shape[0] * self._draws["beta"].shape[1]
         self.wanted = min(limit or self._usable, stored)
@@ -106,7 +111,9 @@ class Posterior:
         if self.effects:
             names += [name for name in EFFECT_VARIABLES if name in self._draws]
             most = _EFFECT_DRAWS
-            joint = True
+        elif self._slopes:
+            names.append("level_sd")
+        joint = joint or not self.standard
         if joint:
             names += self.residual_model.variables
         draw_bytes = sum(8 * int(np.prod(self._draws[name].shape[2:])) for name in names)
@@ -146,6 +153,8 @@ class Posterior:
         if self.effects:
             numbers = (first + np.arange(shape[0])) * self._usable // self.size
             law = EffectsLaw(block, self.effects, numbers, self._positions)
+        elif self._slopes:
+            law = NewUnitsLaw(ResidualParts(block), self._slopes)
         return Parameters(
             first,
             block["beta"],

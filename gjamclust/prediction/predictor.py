@@ -110,7 +110,7 @@ class Predictor:
         `log_score` is the log of the mean probability of the values `scored`.
         """
         presences = self.posterior.responses.binary.all()
-        if presences and given is None and self.posterior.effects is None and quantities in (("mean",), ("presence",)):
+        if presences and given is None and self.posterior.standard and quantities in (("mean",), ("presence",)):
             return {quantities[0]: self._mean_chances(sites)}
 
         def work(rows: np.ndarray, given: np.ndarray | None) -> np.ndarray:

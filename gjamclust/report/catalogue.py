@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 import numpy as np
 import pandas as pd
 
-from gjamclust.data.sites import CELLS, axes_of
+from gjamclust.data.sites import axes_of
 from gjamclust.data.traits import read_groups, read_traits
 from gjamclust.errors import InputError
 from gjamclust.posterior.clusters.count import sensitivity_table
@@ -224,8 +224,7 @@ class RunFigures:
         community, draws = self.shown.posterior
         if not (has_effects(draws) and has_correlations(draws)) or len(self.shown) < 2:
             raise InputError("Correlations by level need factors, and --site-groups, --time or --coordinates.")
-        parts = parts_by_name(community.structure, draws)
-        parts.pop(CELLS, None)
+        parts = parts_by_name(community.structure, draws, correlated=True)
         table = {
             name: species_pairs(draws_of_part(draws, parts[name]), community.species, _PROBABILITY) for name in parts
         }

@@ -12,7 +12,6 @@ import pandas as pd
 from gjamclust.data.community import Community
 from gjamclust.data.reading.grouping import quoted
 from gjamclust.data.reading.levels import has_blanks
-from gjamclust.data.sites import Structure
 from gjamclust.models.registry import Probit
 from gjamclust.models.sampler import Description
 from gjamclust.posterior.dependence import ALARM
@@ -25,15 +24,20 @@ _CELLS_ACROSS = 5
 _NAMED = 4
 
 
-def of_effects(structure: Structure, draws: Draws) -> Description:
+def of_effects(community: Community, draws: Draws) -> Description:
     """Describe the fitted site effects: each level's share, standard deviation and range."""
     if not has_effects(draws):
         return Description()
-    table = sizes_and_ranges(structure, draws, 0.95)
+    table = sizes_and_ranges(community, draws, 0.95)
     sentences = []
-    for level, rows in table.groupby("level", sort=False):
+    slopes = [slope.name for slope in community.structure.slopes]
+    for level, rows in table.drop(index=slopes, level="level").groupby("level", sort=False):
         sizes = [_size_text(str(quantity), row) for quantity, row in rows.droplevel("level").iterrows()]
         sentences.append(f"{level}: {', '.join(sizes)}.")
+    if slopes:
+        sds = table.xs("sd", level="quantity").loc[slopes].sort_values("median", ascending=False)
+        sizes = [f"{name} {_size_text('sd', row)}" for name, row in sds.iterrows()]
+        sentences.append(f"Slopes, for one sd of the term: {first_few(sizes, _NAMED)}.")
     sentences.append("These are medians and 95% intervals. Shares are of the residual variance.")
     return Description({"site_effects": table.reset_index().to_dict("records")}, {"Effects": " ".join(sentences)})
 

@@ -261,7 +261,7 @@ def site_effects(run: RunFigures, items: Items) -> Parts:
         "A share is averaged over the species. An sd is that of the species' own intercepts, beyond what the factors "
         "give them. A range is the distance or time over which the correlation falls to 0.37. Intervals hold 95%."
     )
-    table = sizes_and_ranges(run.fit.community.structure, run.fit.draws, 0.95)
+    table = sizes_and_ranges(run.fit.community, run.fit.draws, 0.95)
     figures = [part for part in items.figures(run.level_correlations, run.spatial_scores) if isinstance(part, Item)]
     return [items.table("site_effects", "Sizes and ranges", caption, table, f"{FIT}.site_effects()"), *figures]
 

@@ -29,7 +29,7 @@ from gjamclust.posterior.ordination import Ordination, ordinate, ordinate_space
 from gjamclust.posterior.parameters import Posterior, refuse_unread_variables
 from gjamclust.posterior.residuals import Factors, residual_model
 from gjamclust.posterior.site_effects import parts
-from gjamclust.posterior.site_effects.fitted import DrawsWithEffects
+from gjamclust.posterior.site_effects.fitted import DrawsWithEffects, effects_of, unit_slopes
 from gjamclust.posterior.traces import worst_and_median_traces
 from gjamclust.posterior.trait_effects import TraitRegression
 from gjamclust.prediction import checks, curves
@@ -227,10 +227,16 @@ class Fit(Run[Probit]):
         return curves.weighted_traits(self.community, traits, self.draws, covariate, _probability(interval), others, by)
 
     def site_effects(self, interval: float = 0.95) -> pd.DataFrame:
-        """Return the `share` of each level and of space, the `sd` of a level's own intercepts, and the ranges."""
+        """Return the `share` of each level and of space, the `sd` of intercepts and slopes, and the ranges."""
         if not parts.has_effects(self.draws):
             raise InputError(f"{self._subject()} has no effects of --site-groups, --time or --coordinates.")
-        return parts.sizes_and_ranges(self.community.structure, self.draws, _probability(interval))
+        return parts.sizes_and_ranges(self.community, self.draws, _probability(interval))
+
+    def unit_slopes(self, interval: float = 0.95) -> pd.DataFrame:
+        """Return each unit's own coefficient of each term whose slope varies, in rows like `coefficients`."""
+        if not self.community.structure.slopes or not (effects := effects_of(self.draws)):
+            raise InputError(f"{self._subject()} has no slopes by level, as (x | plot) in a formula gives.")
+        return unit_slopes(self.community, effects, _probability(interval))
 
     def correlation(self, level: str | None = None, due_to: str = "residuals") -> pd.DataFrame:
         """Return the posterior mean of the residual correlation matrix. For `sdm` it is the identity.
@@ -645,7 +651,7 @@ class Fit(Run[Probit]):
             count = ClusterCount.from_draws(self._draws, self.sampler.prior)
             described |= Description({"n_clusters": count.figures()}, {"Clusters": str(count)})
         if self.community.structure and self._length:
-            described |= of_effects(self.community.structure, self._draws)
+            described |= of_effects(self.community, self._draws)
         return described | self._describe_dependence()
 
     def _describe_dependence(self) -> Description:

@@ -46,6 +46,16 @@ def add_effects(
                 store(inverse_sd, (i, j, lane), 1.0 / sqrt(variance))
 
 
+@lean
+def add_in_lanes(values: np.ndarray, rows: np.ndarray, lanes: np.ndarray, means: np.ndarray) -> None:
+    """Add `values` (site, species, draw) to `means` at these `rows` and `lanes`."""
+    for i in range(rows.size):
+        for j in range(values.shape[1]):
+            own = means[rows[i], j]
+            for draw in range(lanes.size):
+                own[lanes[draw]] += values[i, j, draw]
+
+
 @inline
 def _end_of_run(neighbours: np.ndarray, first: int) -> int:
     """Return the first site after `first` that has other neighbours."""

@@ -24,7 +24,7 @@ NEW = Sites(
         CELLS: ["True", "other", "other", "False", "other", None],
     },
     times=np.array([1.0, 1.7, 2.1, 4.3, -0.4, NAN]),
-    points=np.array([POINTS[4], [2.0, 2.5], [2.2, 2.5], [9.0, 9.0], [9.0, 9.3], [NAN, NAN]]),
+    points=np.array([POINTS[1], [2.0, 2.5], [2.2, 2.5], [9.0, 9.0], [9.0, 9.3], [NAN, NAN]]),
 )
 """Known, new and unnamed units; times at, between and beyond the fitted; places on, among and far from them."""
 
@@ -52,7 +52,8 @@ class MadeUp:
         draws = {name: np.array([[draw[name] for draw in stored]]) for name in stored[0]}
         kept = [np.float32([draw[name] for draw in self.native]) for name in ("unit_factors", "unit_intercepts", "eps")]
         full = FullDraws(np.zeros(len(stored), int), np.arange(len(stored)), *kept)
-        self.draws = DrawsWithEffects(draws, lambda: FittedEffects(self.effects.layout, full, draws))
+        points = self.community.fitted_sites.points
+        self.draws = DrawsWithEffects(draws, lambda: FittedEffects(self.effects.layout, full, draws, points))
 
     def total_sd(self, draw):
         of_levels = ((draw["lambda"] @ draw["level_map"].mT) ** 2).sum(axis=(0, 2))
@@ -64,6 +65,8 @@ class MadeUp:
         stored = {name: draw[name] for name in names}
         if "time_range" in self.effects.variables:
             stored["time_range"] = draw["time_range"][0]
+        if "field_range" in self.effects.variables:
+            stored["field_range"] = self.effects.field_ranges[draw["field_choice"][0]]
         if self.effects.factors:
             total = np.eye(self.effects.factors) + sum(matrix.T @ matrix for matrix in draw["level_map"])
             stored["loadings"] = draw["lambda"] @ linalg.sqrtm(total) / sd[:, None]
@@ -104,7 +107,14 @@ class MadeUp:
             units = slice(*self.effects.starts[number : number + 2])
             of_level = loadings @ draw["level_map"][number].T
             fitted = draw["unit_factors"][units] @ of_level.T + draw["unit_intercepts"][units]
-            shift, covariance = given_first(_level_covariance(level, sites, draw["time_range"]), fitted)
+            if level.kind == "field":
+                shift, covariance = given_first(self._field_covariance(draw, level, sites), fitted)
+            else:
+                shift, covariance = given_first(_level_covariance(level, sites, draw["time_range"]), fitted)
+            if level.slope:
+                term = self.community.design[:, level.slope.column]
+                times = (sites.design[:, level.slope.column] - term.mean()) / term.std()
+                shift, covariance = shift * times[:, None], covariance * np.outer(times, times)
             mean += shift
             shared += np.einsum("ab,ij->aibj", covariance, of_level @ of_level.T)
             own += covariance * draw["level_sd"][number] ** 2
@@ -113,6 +123,20 @@ class MadeUp:
             mean += np.outer(shift, column)
             shared += np.einsum("ab,i,j->aibj", covariance, column, column)
         return mean, shared, np.einsum("ab,ij->aibj", own, np.eye(7))
+
+    def _field_covariance(self, draw, level, sites):
+        """Of the cells, and then the sites. A site at a fitted place is its cell, nugget and all."""
+        fitted = self.community.fitted_sites.points
+        centres = np.array([fitted[level.index == cell].mean(axis=0) for cell in range(len(level.units))])
+        points = np.vstack([centres, np.full((len(sites), 2), NAN) if sites.points is None else sites.points])
+        distances = 3**0.5 * cdist(points, points) / self.effects.field_ranges[draw["field_choice"][0]]
+        covariance = np.nan_to_num(0.9999 * (1 + distances) * np.exp(-distances))
+        np.fill_diagonal(covariance, 1.0)
+        same = np.arange(len(points))
+        for row, point in enumerate(points[len(centres) :]):
+            if (at := np.flatnonzero((fitted == point).all(axis=1))).size:
+                same[len(centres) + row] = level.index[sites.rows[row] if hasattr(sites, "rows") else at[0]]
+        return covariance[np.ix_(same, same)]
 
     def plain_draws(self, sites, row, spatial=None):
         """The draws of a model of independent sites that gives this one site the same law."""
@@ -134,7 +158,7 @@ def _level_covariance(level, sites, time_range):
         times = np.r_[level.units, sites.times]
         covariance = np.nan_to_num(np.exp(-abs(times[:, None] - times) / time_range))
     else:
-        labels = [*level.units, *sites.units[level.name]]
+        labels = [*level.units, *sites.units[level.slope.level if level.slope else level.name]]
         covariance = np.array([[float(a is not None and a == b) for a in labels] for b in labels])
     np.fill_diagonal(covariance, 1.0)
     return covariance

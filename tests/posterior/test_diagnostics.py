@@ -175,3 +175,15 @@ def test_a_signal_that_is_mostly_0_is_judged_by_the_error_of_its_mean(visit, con
     signals[0, 100:200] = np.random.default_rng(0).uniform(0.5, 1.5, 100) * visit
     assert not assess({"x": signals}, scalars("x")).converged
     assert assess({"phylo_signal": signals}, scalars("phylo_signal")).converged == converged
+
+
+@pytest.mark.parametrize(("visit", "converged"), [(0.0, True), (0.05, True), (0.8, False)])
+def test_a_species_that_is_nearly_always_null_stalls_no_run_unless_its_visits_matter(visit, converged):
+    loadings = 0.7 + 0.03 * wandering((4, 400, 4, 1), 0.0)
+    loadings[:, :, 0] = 0
+    loadings[0, 100:200, 0, 0] = visit
+    draws = {"loadings": loadings, "scatter": np.zeros((4, 400))}
+    quantities = quantities_of({"loadings": ["species", "factor"]}, {"species": list("abcd"), "factor": ["1"]})
+    found = assess(draws, quantities)
+    assert found.converged == converged and ("a" in found.worst_species) != converged
+    assert (found.groups["loadings"]["rhat"]["worst"] > 1.05) == bool(visit)

@@ -167,3 +167,9 @@ def test_the_network_keeps_the_strongest_links_among_the_last_clusters():
     known = estimates(posterior(centres, np.arange(22)))
     kept = strongest_then_first(known.partition().strongest(), 3)
     assert kept.tolist() == [0, 20, 21]
+
+
+def test_the_table_has_each_species_probability_of_being_null():
+    draws = posterior(CENTRES, LABELS)
+    draws["loadings"][0, :, 0] = draws["loadings"][0, ::4, 1] = 0
+    assert estimates(draws).partition().table()["p_null"].tolist() == [1, 0.25] + [0] * 9

@@ -285,7 +285,7 @@ BLURRED = arc(48, 2 * np.pi * 47 / 48), MANY[1]
         (FOUR, {"clusters": 6, "converged": False}, "mixture", ""),
         (ALL_IN_ONE, {"clusters": 6}, "guilds", "since the mixture has no group"),
         (ALL_IN_ONE, {"clusters": 6}, "guilds", "--guilds 6 does"),
-        (MOST_IN_ONE, {"clusters": 6}, "guilds", "leaves 85% of the species in a remainder"),
+        (MOST_IN_ONE, {"clusters": 6}, "guilds", "leaves 85% of the species in one cluster that is no group"),
         (MANY, {}, "mixture", "they are distinct, and 6 guilds would carry less"),
         (MANY, {"converged": False}, "guilds", ""),
         (MANY, {"share": 0.4}, "guilds", ""),

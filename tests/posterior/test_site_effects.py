@@ -1,5 +1,7 @@
 """Predictions and summaries with groups, time and space, against dense Gaussian conditioning."""
 
+import dataclasses
+
 import numpy as np
 import pytest
 from scipy.spatial import KDTree
@@ -11,7 +13,7 @@ from gjamclust.posterior.draws import blocks, picked
 from gjamclust.posterior.observed import ObservedValues
 from gjamclust.posterior.parameters import Posterior
 from gjamclust.posterior.site_effects import parts
-from gjamclust.posterior.site_effects.fitted import own_sites
+from gjamclust.posterior.site_effects.fitted import own_sites, unit_slopes
 from gjamclust.posterior.site_effects.parts import SITE, SPACE
 from gjamclust.prediction import communities, loo
 from gjamclust.prediction.predictor import Predictor
@@ -20,8 +22,11 @@ from gjamclust_kernels.prediction.site_effects import krige
 from tests.posterior import quadrature as small
 from tests.posterior.structured import NEW, MadeUp, given_first
 
+VARYING = {"cells": False, "field": True, "slopes": [("plot", 1), ("year", 1)]}
 DESIGNS = {
     "everything": {},
+    "slopes and own fields": VARYING,
+    "those without factors": {**VARYING, "factors": 0},
     "independent species": {"factors": 0},
     "groups": {"time": False, "space": False, "cells": False},
     "space": {"groups": (), "time": False, "cells": False},
@@ -39,8 +44,8 @@ def predictions(community, draws, sites, values, effects=True):
     return exact, [*integrated, loo.log_likelihood(observed, next(posterior.blocks()), posterior.size, (0,), 4096).T]
 
 
-def assert_as_plain(run, sites, values, spatial=None):
-    found = predictions(run.community, run.draws, sites, values)
+def assert_as_plain(run, sites, values, spatial=None, effects=True):
+    found = predictions(run.community, run.draws, sites, values, effects)
     for row in range(6):
         one = slice(row, row + 1)
         expected = predictions(run.community, run.plain_draws(sites, row, spatial), sites.take(one), values[one])
@@ -54,21 +59,82 @@ def test_every_prediction_at_new_sites_has_the_dense_law(design):
     assert_as_plain(MadeUp(**DESIGNS[design]), NEW, small.VALUES)
 
 
-def test_a_fitted_site_with_its_own_values_takes_its_scores_from_the_others():
-    run = MadeUp()
+@pytest.mark.parametrize("design", [{}, VARYING])
+def test_a_fitted_site_with_its_own_values_takes_its_scores_from_the_others(design):
+    run = MadeUp(**design)
     assert_as_plain(run, own_sites(run.community), run.community.values, run.given_other_sites)
     with pytest.raises(AssertionError):
         assert_as_plain(run, run.community.fitted_sites, run.community.values, run.given_other_sites)
 
 
-def test_without_effects_every_site_is_new_and_far_away():
-    run = MadeUp()
+@pytest.mark.parametrize("design", [{}, VARYING])
+def test_without_effects_every_site_is_new_and_far_away(design):
+    run = MadeUp(**design)
     ignored = predictions(run.community, run.draws, NEW, small.VALUES, effects=False)[0]
     unplaced = predictions(run.community, run.draws, Sites(NEW.labels, NEW.design, NEW.effort), small.VALUES)[0]
     placed = predictions(run.community, run.draws, NEW, small.VALUES)[0]
     for first, second, third in zip(ignored, unplaced, placed, strict=True):
         np.testing.assert_allclose(first, second, rtol=2e-4, atol=2e-4)
         assert np.nanmax(abs(first - third)) > 0.05
+
+
+UNPLACED = Sites(NEW.labels, NEW.design * [1, 2], NEW.effort, units={"plot": [None] * 6, "region": [None] * 6})
+
+
+@pytest.mark.parametrize("factors", [0, 2])
+def test_without_effects_a_sites_variance_depends_on_its_terms(factors):
+    run = MadeUp(**VARYING, factors=factors)
+    sites = dataclasses.replace(UNPLACED, times=np.full(6, np.nan), points=np.full((6, 2), np.nan))
+    assert_as_plain(run, sites, small.VALUES, effects=False)
+    run, draw = repeated(2000, **VARYING, factors=factors)
+    model = Predictor(Posterior(run.community, run.draws, effects=False), jobs=1)
+    mean, shared, own = run.law(draw, sites)
+    drawn = communities.communities(model, sites).swapaxes(0, 1).reshape(-1, 42)
+    assert max(abs(z).max() for z in z_of_moments(drawn, mean.ravel(), (shared + own).reshape(42, 42))) < 5
+    assert np.ptp(np.einsum("ijij->ij", own)[:, 0]) > 2
+
+
+def test_presences_without_effects_also_have_the_variance_of_the_slopes():
+    run = MadeUp(**VARYING, types=("presence",) * 7)
+    found, wanted = (
+        Predictor(Posterior(run.community, run.draws, effects=effects)).average(UNPLACED, ("presence",))["presence"]
+        for effects in (False, True)
+    )
+    np.testing.assert_allclose(found, wanted, atol=1e-5)
+
+
+def test_the_kriged_field_is_the_same_in_any_piece_of_the_sites(monkeypatch):
+    run = MadeUp(count=20, **VARYING)
+    model = Predictor(Posterior(run.community, run.draws), jobs=1)
+    whole = model.each_draw(NEW, "site-effects")
+    for draw, native in enumerate(run.native):
+        shift = run.law(native, NEW)[0] - NEW.design @ native["beta"].T
+        np.testing.assert_allclose(whole[:, draw], shift / run.total_sd(native), atol=1e-4)
+    monkeypatch.setattr("gjamclust.prediction.predictor._CACHED_CELLS", 1)
+    np.testing.assert_allclose(model.each_draw(NEW, "site-effects"), whole, atol=1e-6)
+
+
+def test_what_kriging_misses_of_the_own_field_has_the_dense_covariance():
+    run = MadeUp(count=1, **VARYING)
+    effects, (draw,) = run.draws.effects, run.native
+    draw["field_choice"][:] = 7
+    kriged = effects.kriged(NEW, effects.standings(NEW))
+    level, random = effects.levels[effects.field], np.random.default_rng(0)
+    wanted = given_first(run._field_covariance(draw, level, NEW), np.zeros(len(level.units)))[1][1:5, 1:5]
+    errors = [kriged.errors(run.effects.field_ranges[7], 20, random) for _ in range(1000)]
+    products = np.array([one @ one.T / 20 for one in errors]) + 1e-4 * np.eye(4)
+    assert kriged.rows.tolist() == [1, 2, 3, 4]
+    assert abs((products.mean(axis=0) - wanted) / (products.std(axis=0) / np.sqrt(1000))).max() < 4
+
+
+def test_a_units_slope_is_how_its_mean_changes_with_the_term():
+    run = MadeUp(count=1, **VARYING | {"slopes": [("plot", 1)]})
+    (draw,) = run.native
+    table = unit_slopes(run.community, run.draws.effects, 0.95)["mean"]
+    moved = dataclasses.replace(NEW, design=NEW.design + np.array([0, 1]))
+    change = (run.law(draw, moved)[0] - run.law(draw, NEW)[0]) / run.total_sd(draw)
+    for row, plot in [(0, "a"), (4, "g")]:
+        np.testing.assert_allclose(table.xs(plot, level="unit"), change[row], rtol=1e-5)
 
 
 def test_a_result_depends_on_neither_the_other_sites_nor_the_blocks_of_draws():
@@ -164,8 +230,9 @@ def test_joint_draws_given_censored_values_have_the_predicted_means():
     assert abs(z).max() < 4
 
 
-def test_correlations_and_variances_by_part_are_those_of_the_model():
-    run = MadeUp(count=1)
+@pytest.mark.parametrize("design", [{}, VARYING])
+def test_correlations_and_variances_by_part_are_those_of_the_model(design):
+    run = MadeUp(count=1, **design)
     (draw,) = run.native
     sd = run.total_sd(draw)
     loadings, shares = draw["lambda"] / sd[:, None], draw["factor_spatial_share"]

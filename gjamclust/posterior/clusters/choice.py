@@ -133,5 +133,5 @@ def _fault(found: Partition) -> str:
     if not found.n_groups:
         return "has no group"
     if share > 0.5 and found.kinds[sizes.argmax()] != GROUP:
-        return f"leaves {share:.0%} of the species in a remainder"
+        return f"leaves {share:.0%} of the species in one cluster that is no group"
     return ""

@@ -103,6 +103,14 @@ class Partition(Grouping):
         sampled = self.draws[:: max(len(self.draws) // STABILITY_DRAWS, 1)]
         return np.where(self.kinds == GROUP, mean_best_jaccard(self.labels, sampled), np.nan)
 
+    def table(self) -> pd.DataFrame:
+        """Return the table of any grouping, with each species' probability `p_null` of having no loadings at all."""
+        table = super().table()
+        if self.vectors is not None:
+            counts = sum(np.count_nonzero(~block.any(axis=2), axis=0) for block in self.vectors.blocks())
+            table["p_null"] = counts / self.vectors.count
+        return table
+
     def similarity(self, chosen: np.ndarray | slice = slice(None)) -> pd.DataFrame:
         """Return the posterior probability that two species share a cluster, among those at the `chosen` positions."""
         labels, names = self.draws.T[chosen], self.species[chosen]

@@ -4,9 +4,10 @@ import dataclasses
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property, partial
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 from scipy.spatial import KDTree
 from scipy.spatial.distance import squareform
 
@@ -17,8 +18,10 @@ from gjamclust.models.factor import FactorModel
 from gjamclust.models.full_draws import FullDraws, full_draws
 from gjamclust.models.sampler import State, Variable
 from gjamclust.models.site_layout import SiteLayout
-from gjamclust.posterior.draws import MOST_VALUES, Draws, VariableDraws, affordable, gather, picked
-from gjamclust.posterior.site_effects.parts import has_effects
+from gjamclust.posterior.draws import COLUMNS, MOST_VALUES, Draws, VariableDraws, affordable, gather, picked, summarise
+from gjamclust.posterior.site_effects.own_field import FieldCells, KrigedSites
+from gjamclust.posterior.site_effects.parts import ResidualParts, has_effects, part_variables
+from gjamclust.tables.cells import label
 from gjamclust.wording import counted, warn
 
 _KRIGING_NEIGHBOURS = 15
@@ -42,6 +45,13 @@ def own_sites(community: Community) -> OwnSites:
     return OwnSites(**vars(community.fitted_sites), rows=np.arange(len(community.sites)))
 
 
+def unit_labels(level: Level, sites: Sites) -> Any:
+    """Return each site's time or label in a level, or None if they have none. Slopes have those of their units."""
+    if level.kind == "time":
+        return sites.times
+    return sites.units.get(level.slope.level if level.slope else level.name)
+
+
 @dataclass(frozen=True, eq=False)
 class Standing:
     """Where some sites stand in one level. Units count through all the levels."""
@@ -53,7 +63,7 @@ class Standing:
     next_gap: np.ndarray
     """Likewise for the next fitted time."""
     named: np.ndarray
-    """Whether the site has a label or a time at all."""
+    """Whether the site has a label, a time or a point at all."""
 
     @property
     def known(self) -> np.ndarray:
@@ -79,6 +89,8 @@ class FittedEffects:
     full: FullDraws
     draws: Draws
     """The stored variables at the sweeps of the full draws, as one chain."""
+    points: np.ndarray | None = None
+    """Of the fitted sites, if they have any."""
 
     @classmethod
     def read(cls, model: FactorModel, draws: Draws, states: Callable[[], Iterable[State]], discarded: int = 0) -> Self:
@@ -100,7 +112,8 @@ class FittedEffects:
                 f"The run keeps its site effects for only {counted(len(full.draw), 'draw')}, so predictions "
                 "are rough. If it has gone on since it was loaded, load it again. Otherwise, fit more --chains."
             )
-        return cls(layout, full, {name: picked(trace, full.chain, full.draw) for name, trace in draws.items()})
+        kept = {name: picked(trace, full.chain, full.draw) for name, trace in draws.items()}
+        return cls(layout, full, kept, model.community.fitted_sites.points)
 
     def with_species(self, kept: np.ndarray, by_species: Iterable[str]) -> Self:
         """Return the effects of the species at the positions `kept`. Variables `by_species` are cut to them too."""
@@ -120,6 +133,16 @@ class FittedEffects:
     @property
     def places(self) -> Places | None:
         return self.layout.places
+
+    @property
+    def field(self) -> int | None:
+        """The number of the level that is the species' own field, if they have one."""
+        return next((number for number, level in enumerate(self.levels) if level.kind == "field"), None)
+
+    @cached_property
+    def _field_cells(self) -> FieldCells:
+        assert self.field is not None and self.points is not None
+        return FieldCells(self.levels[self.field], self.points)
 
     @cached_property
     def _labels(self) -> list[dict[object, int]]:
@@ -148,14 +171,25 @@ class FittedEffects:
             next_gap = np.where(named, ends[later + 1] - sites.times, np.inf)
             unit = np.maximum(later - 1, 0)
             next_unit = np.minimum(later, len(level.units) - 1)
-        elif level.kind != "time" and level.name in sites.units:
+        elif level.kind == "field" and sites.points is not None:
+            found = level.index[sites.rows] if isinstance(sites, OwnSites) else self._field_cells.cells_at(sites.points)
+            named = ~np.isnan(sites.points[:, 0])
+            gap = np.where(found < 0, np.inf, 0.0)
+            unit = np.maximum(found, 0)
+        elif level.kind in ("groups", "cells") and (labels := unit_labels(level, sites)) is not None:
             fitted = self._labels[number]
-            labels = sites.units[level.name]
             named = np.array([label is not None for label in labels], bool)
             found = np.array([fitted.get(label, -1) for label in labels], np.int64)
             gap = np.where(found < 0, np.inf, 0.0)
             unit = np.maximum(found, 0)
         return Standing(self.starts[number] + unit, gap, self.starts[number] + next_unit, next_gap, named)
+
+    def kriged(self, sites: Sites, standings: list[Standing]) -> KrigedSites | None:
+        """Return the sites that have a point but no cell of the own field, or None if there are none."""
+        if self.field is None or sites.points is None:
+            return None
+        rows = np.flatnonzero(standings[self.field].named & ~standings[self.field].known)
+        return KrigedSites(self._field_cells, sites.points, rows) if rows.size else None
 
     def neighbours(self, sites: Sites) -> Neighbours | None:
         """Return the sites' nearest fitted places, or None if no site has a place in the spatial fields."""
@@ -223,3 +257,24 @@ def draws_of_species(draws: Draws, variables: Mapping[str, Variable], kept: np.n
         return found
     by_species = [name for name in draws if variables[name].dims[:1] == ("species",)]
     return DrawsWithEffects(found, lambda: draws.effects.with_species(kept, by_species))
+
+
+def unit_slopes(community: Community, effects: FittedEffects, probability: float) -> pd.DataFrame:
+    """Return a row for each unit, term and species on that unit's own coefficient: the mean one, plus its departure."""
+    drawn = {name: np.asarray(effects.draws[name][0, :]) for name in part_variables(effects.draws)}
+    scales = np.sqrt(ResidualParts(drawn).noise)
+    tables = []
+    for first, level in zip(effects.starts, effects.levels, strict=False):
+        if not level.slope:
+            continue
+        units = level.units
+        if level.kind == "time" and level.slope.level in community.structure.date_forms:
+            units = pd.to_datetime(units, unit="D").astype(str).to_numpy()
+        summaries = []
+        for unit in range(first, first + len(units)):
+            departures = effects.full.unit_intercepts[:, unit] * scales / level.spread
+            summaries.append(summarise((drawn["beta"][..., level.slope.column] + departures).T.copy(), probability))
+        labels = [[level.slope.level], [level.slope.term], list(map(label, units.tolist())), community.species]
+        index = pd.MultiIndex.from_product(labels, names=["level", "term", "unit", "species"])
+        tables.append(pd.DataFrame(np.concatenate(summaries), index, COLUMNS))
+    return pd.concat(tables)

@@ -1,7 +1,9 @@
 """The residuals at a site, given the effects of the fitted units and places. Each part adds a mean and a variance.
 
 A known unit gives its effects. A new group gives 0 and the prior variance, and a new time the Markov bridge between its
-fitted neighbours. A site with coordinates gets its scores eps kriged from the nearest places.
+fitted neighbours. A site with coordinates gets its scores eps kriged from the nearest places, and each
+species' own field from its cells. A slope's mean is multiplied by the site's standardised term, and its variance by
+the square of that.
 """
 
 import dataclasses
@@ -11,16 +13,17 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from gjamclust.data.sites import Sites
-from gjamclust.models.site_layout import site_conditionals
+from gjamclust.data.sites import Level, Sites
+from gjamclust.models.site_layout import FIELD_NUGGET, site_conditionals
 from gjamclust.posterior.conditional import Cubature, in_lanes, standard_normal
 from gjamclust.posterior.residuals import SiteLaw
-from gjamclust.posterior.site_effects.fitted import FittedEffects, Neighbours, OwnSites, Standing
+from gjamclust.posterior.site_effects.fitted import FittedEffects, Neighbours, OwnSites, Standing, unit_labels
+from gjamclust.posterior.site_effects.own_field import KrigedSites
 from gjamclust.posterior.site_effects.parts import ResidualParts
 from gjamclust_kernels.numerics.random import random_keys
 from gjamclust_kernels.numerics.simd import padded
@@ -36,11 +39,11 @@ class EffectMoments(NamedTuple):
 
     units: np.ndarray
     weights: np.ndarray
-    """The mean effect of the levels is a weighted sum of those of a few fitted units."""
+    """The mean effect of the levels is a weighted sum of those of a few fitted units. A kriged field is apart."""
     scores: np.ndarray
     """The mean of the scores, by factor."""
     unknown: np.ndarray
-    """The share of its prior variance that each level keeps, and then each factor of eps."""
+    """The multiple of its prior variance that each level has, and then each factor of eps."""
 
 
 @dataclass(eq=False)
@@ -49,6 +52,7 @@ class Position:
 
     standings: list[Standing]
     neighbours: Neighbours | None
+    kriged: KrigedSites | None
     last: tuple[int, EffectMoments] | None = None
 
 
@@ -82,7 +86,8 @@ class EffectsLaw(SiteLaw):
         """Return where these sites stand among the fitted units and places. They are looked up only once."""
         if sites not in self.positions:
             neighbours = None if isinstance(sites, OwnSites) else self.effects.neighbours(sites)
-            self.positions[sites] = Position(self.effects.standings(sites), neighbours)
+            standings = self.effects.standings(sites)
+            self.positions[sites] = Position(standings, neighbours, self.effects.kriged(sites, standings))
         return self.positions[sites]
 
     def moments(self, sites: Sites) -> EffectMoments:
@@ -90,31 +95,46 @@ class EffectsLaw(SiteLaw):
         position = self.position(sites)
         last = position.last
         if last is None or last[0] != self.numbers[0]:
-            last = position.last = (int(self.numbers[0]), self._moments(sites, position.standings))
+            last = position.last = (int(self.numbers[0]), self._moments(sites, position))
         return last[1]
 
-    def _moments(self, sites: Sites, standings: list[Standing]) -> EffectMoments:
+    def _moments(self, sites: Sites, position: Position) -> EffectMoments:
+        levels = self.effects.levels
         scores, variances = self.spatial_scores(sites)
-        slots: list[tuple[np.ndarray, np.ndarray]] = []
-        unknown = np.empty((len(sites), len(standings) + scores.shape[1], scores.shape[2]), np.float32)
-        unknown[:, len(standings) :] = variances
-        for number, standing in enumerate(standings):
-            if self.effects.levels[number].kind == "time":
+        slots: list[tuple[Level, np.ndarray, np.ndarray]] = []
+        unknown = np.empty((len(sites), len(levels) + scores.shape[1], scores.shape[2]), np.float32)
+        unknown[:, len(levels) :] = variances
+        for number, (level, standing) in enumerate(zip(levels, position.standings, strict=True)):
+            multipliers = level.multipliers(sites.design)[:, None]
+            weight = standing.known[:, None]
+            left = ~weight
+            if level.kind == "time" and not standing.known.all():
                 ranges = in_lanes(self.block["time_range"])
                 weight, next_weight, left = _bridge(standing.gap[:, None] / ranges, standing.next_gap[:, None] / ranges)
-                slots.append((standing.next_unit, next_weight))
-            else:
-                weight = standing.known[:, None]
-                left = ~weight
-            slots.append((standing.unit, weight))
-            unknown[:, number] = left
+                slots.append((level, standing.next_unit, next_weight * multipliers))
+            if weight.any():
+                slots.append((level, standing.unit, weight * multipliers))
+            unknown[:, number] = left * multipliers**2
+        if kriged := position.kriged:
+            ranges = self.block["field_range"]
+            unknown[kriged.rows, self.effects.field] = in_lanes(np.array([kriged.at(one)[1] for one in ranges]))
         units = np.empty((len(sites), len(slots)), np.int64)
         weights = np.empty((*units.shape, scores.shape[2]), np.float32)
-        for slot, (unit, weight) in enumerate(slots):
+        for slot, (level, unit, weight) in enumerate(slots):
             units[:, slot] = unit
             weights[:, slot] = weight
-            scores += weights[:, slot, None] * self.unit_scores[unit]
+            if level.has_factors:
+                scores += weights[:, slot, None] * self.unit_scores[unit]
         return EffectMoments(units, weights, scores, unknown)
+
+    @cached_property
+    def _field_values(self) -> list[tuple[float, np.ndarray, np.ndarray]]:
+        """Each range of the own field, with the draws that have it and their values as (cell, species, draw)."""
+        field, ranges = self.effects.field, self.block["field_range"]
+        assert field is not None
+        values = self._species_lanes[0][self.effects.starts[field] : self.effects.starts[field + 1]]
+        draws = {float(one): np.flatnonzero(ranges == one) for one in np.unique(ranges)}
+        return [(one, lanes, np.ascontiguousarray(values[..., lanes])) for one, lanes in draws.items()]
 
     def spatial_scores(self, sites: Sites) -> tuple[np.ndarray, np.ndarray]:
         """Return the mean and the variance of the sites' spatial scores eps, as (site, factor, lane)."""
@@ -161,9 +181,10 @@ class EffectsLaw(SiteLaw):
 
     @cached_property
     def unit_scores(self) -> np.ndarray:
-        """What each fitted unit adds to the scores of its sites, L'xi, as (unit, factor, lane)."""
-        scores = self.effects.full.unit_factors[self.numbers]
-        for level, (first, stop) in enumerate(pairwise(self.effects.starts)):
+        """What each fitted unit with factors adds to the scores of its sites, L'xi, as (unit, factor, lane)."""
+        starts = self.effects.starts[: 1 + sum(level.has_factors for level in self.effects.levels)]
+        scores = self.effects.full.unit_factors[self.numbers, : starts[-1]]
+        for level, (first, stop) in enumerate(pairwise(starts)):
             scores[:, first:stop] = scores[:, first:stop] @ self.parts.maps[:, level]
         return in_lanes(scores)
 
@@ -179,6 +200,12 @@ class EffectsLaw(SiteLaw):
     def add_to_lanes(self, sites: Sites, rows: slice, means: np.ndarray) -> np.ndarray:
         inverse_sd = np.empty_like(means)
         kernels.add_effects(*(array[rows] for array in self.moments(sites)), *self._species_lanes, means, inverse_sd)
+        if kriged := self.position(sites).kriged:
+            first, stop, _ = rows.indices(len(sites))
+            among = slice(*np.searchsorted(kriged.rows, [first, stop]))
+            for field_range, lanes, values in self._field_values:
+                shifts = np.tensordot(kriged.at(field_range)[0][among], values, 1)
+                kernels.add_in_lanes(shifts, kriged.rows[among] - first, lanes, means)
         return inverse_sd
 
     def mean(self, sites: Sites, draws: int | slice) -> np.ndarray:
@@ -188,6 +215,10 @@ class EffectsLaw(SiteLaw):
         moments = self.moments(sites)
         intercepts = self.effects.full.unit_intercepts[self.numbers[draws]]
         own = np.einsum("is,isj->ij", moments.weights[..., draws], intercepts[moments.units])
+        if kriged := self.position(sites).kriged:
+            first = self.effects.starts[self.effects.field]
+            weights = kriged.at(float(self.block["field_range"][lanes]))[0]
+            own[kriged.rows] += weights @ intercepts[first : first + weights.shape[1]]
         return np.asarray(
             moments.scores[..., draws] @ self.parts.loadings[draws].T + own * np.sqrt(self.parts.noise[draws])
         )
@@ -196,23 +227,24 @@ class EffectsLaw(SiteLaw):
         return np.asarray(self.moments(sites).scores[..., draw] @ self.parts.whitening[draw])
 
     def unknown(self, sites: Sites, draws: slice) -> np.ndarray:
-        """Return the share of its prior variance that each level and factor keeps, as (draw, site, part)."""
+        """Return the multiple of its prior variance that each level and factor has, as (draw, site, part)."""
         return np.moveaxis(self.moments(sites).unknown[..., : len(self.numbers)][..., draws], -1, 0).copy()
 
     def simulate(self, sites: Sites, draws: slice, key: np.uint64) -> np.ndarray:
         return self.simulate_parts(self.unknown(sites, draws), draws, key)
 
     def simulate_parts(self, unknown: np.ndarray, draws: slice, key: np.uint64) -> np.ndarray:
-        """Draw independent residuals as (draw, site, species), with the shares `unknown` of each part's variance."""
+        """Draw independent residuals as (draw, site, species), with the multiples `unknown` of each part's variance."""
         parts = self.parts
         levels = len(self.effects.levels)
         loadings = parts.loadings[draws].astype(np.float32)
         _, species, factors = loadings.shape
-        noise = standard_normal(key, *unknown.shape[:2], species + (levels + 1) * factors)
-        own, *standard = np.split(noise, species + factors * np.arange(levels + 1), axis=2)
+        linked = sum(level.has_factors for level in self.effects.levels)
+        noise = standard_normal(key, *unknown.shape[:2], species + (linked + 1) * factors)
+        own, *standard = np.split(noise, species + factors * np.arange(linked + 1), axis=2)
         sds = np.sqrt(unknown)
-        scores = standard[levels] * sds[..., levels:]
-        for level in range(levels):
+        scores = standard[linked] * sds[..., levels:]
+        for level in range(linked):
             scores += (standard[level] * sds[..., level, None]) @ parts.maps[draws, level]
         own *= np.sqrt(1.0 + unknown[..., :levels] @ parts.level_sds[draws, :, None] ** 2, dtype=np.float32)
         own *= np.sqrt(parts.noise[draws, None], dtype=np.float32)
@@ -250,13 +282,19 @@ class JointDraws:
         levels = len(law.effects.levels)
         unknown = law.unknown(sites, np.s_[:])
         shared = np.zeros((*unknown.shape[:2], parts.noise.shape[1]), np.float32)
-        for level in range(levels):
-            loadings = parts.loadings_of(level)
-            own_sd = parts.level_sds[:, level, None] * np.sqrt(parts.noise)
-            for rows, effect in self._new_units(sites, level):
+        for number, level in enumerate(law.effects.levels):
+            own_sd = parts.level_sds[:, number, None] * np.sqrt(parts.noise)
+            if level.kind == "field":
+                if kriged := law.position(sites).kriged:
+                    shared[:, kriged.rows] += own_sd[:, None] * self._field_errors(kriged)
+                    unknown[:, kriged.rows, number] = FIELD_NUGGET
+                continue
+            loadings, multipliers = parts.loadings_of(number), level.multipliers(sites.design)
+            for rows, effect in self._new_units(sites, number):
                 factors, intercepts = np.split(effect, [loadings.shape[2]], axis=1)
-                shared[:, rows] += (np.einsum("djk,dk->dj", loadings, factors) + own_sd * intercepts)[:, None]
-                unknown[:, rows, level] = 0.0
+                of_unit = np.einsum("djk,dk->dj", loadings, factors) + own_sd * intercepts
+                shared[:, rows] += of_unit[:, None] * multipliers[rows, None]
+                unknown[:, rows, number] = 0.0
         if near := law.position(sites).neighbours:
             assert sites.points is not None
             shared[:, near.rows] += self._kriging_errors(sites.points[near.rows], near) @ parts.loadings.mT
@@ -267,13 +305,19 @@ class JointDraws:
         """Yield the rows of each named but unfitted unit of a level, with its xi and u / tau less their means."""
         level = self.law.effects.levels[number]
         standing = self.law.position(sites).standings[number]
-        labels: Any = sites.times if level.kind == "time" else sites.units.get(level.name)
+        labels = unit_labels(level, sites)
         members = defaultdict(list)
         for row in np.flatnonzero(standing.named & ~standing.known).tolist():
             members[labels[row]].append(row)
         for label, rows in members.items():
             effect = self._bridged if level.kind == "time" else self._noise
             yield rows, effect(number, label)
+
+    def _field_errors(self, kriged: KrigedSites) -> np.ndarray:
+        """Draw what kriging misses of the species' own fields, in units of their sd, as (draw, site, species)."""
+        random = np.random.default_rng(self._key("own fields"))
+        species = self.law.parts.noise.shape[1]
+        return np.array([kriged.errors(one, species, random) for one in self.law.block["field_range"]])
 
     def _key(self, name: str) -> int:
         """Return a 64-bit random key that depends on the seed and on `name` alone."""

@@ -1,24 +1,34 @@
 """The residuals of a run, divided among its levels, space, the site and each species' own noise.
 
 A run stores the loadings Omega^(1/2) lambda_j / sqrt(V_j), where Omega = I + sum_l L_l'L_l is the covariance of the
-scores and V_j = 1 + lambda_j' Omega lambda_j + sum_l tau_l^2 is the variance of z_j.
+scores and V_j = 1 + lambda_j' Omega lambda_j + sum_l tau_l^2 is the variance of z_j, on average over
+the fitted sites if some of the levels are slopes.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
-from gjamclust.data.sites import CELLS, Structure, level_names
+from gjamclust.data.community import Community
+from gjamclust.data.sites import CELLS, FIELD, Level, Sites, Structure, level_names, levels_of
 from gjamclust.errors import InputError
+from gjamclust.posterior.conditional import Cubature, in_lanes, standard_normal
 from gjamclust.posterior.correlation import mean_correlation
 from gjamclust.posterior.draws import COLUMNS, Derived, Draws, blocks, gather, summarise
-from gjamclust.posterior.residuals import RESIDUAL, Factors
+from gjamclust.posterior.residuals import RESIDUAL, Factors, SiteLaw
 from gjamclust.tables.labels import listed, suggestion
 
-EFFECT_VARIABLES = ("level_sd", "level_map", "time_range", "factor_spatial_share", "factor_spatial_range")
+EFFECT_VARIABLES = (
+    "level_sd",
+    "level_map",
+    "time_range",
+    "field_range",
+    "factor_spatial_share",
+    "factor_spatial_range",
+)
 """What `ResidualParts` and `EffectsLaw` read, besides the coefficients and the loadings."""
 SPACE = "(space)"
 SITE = "(site)"
@@ -38,9 +48,15 @@ def part_variables(draws: Draws) -> list[str]:
     return [name for name in ("beta", "loadings", *EFFECT_VARIABLES) if name in draws]
 
 
-def parts_by_name(structure: Structure, draws: Draws) -> dict[str, Part]:
-    """Return the parts of the run's residuals that have correlations, by the names that a user gives them."""
-    parts: dict[str, Part] = {name: level for level, name in enumerate(level_names(structure))}
+def parts_by_name(structure: Structure, draws: Draws, correlated: bool = False) -> dict[str, Part]:
+    """Return the parts of the run's residuals by the names that a user gives them: all, or those `correlated`.
+
+    Cells, the own field and slopes are independent between species.
+    """
+    names = level_names(structure)
+    if correlated:
+        names = names[: len(structure.groups) + bool(structure.time)]
+    parts: dict[str, Part] = {name: level for level, name in enumerate(names)}
     if "factor_spatial_share" in draws:
         parts[SPACE] = SPACE
     return parts | {SITE: SITE}
@@ -54,9 +70,11 @@ def part_named(structure: Structure, draws: Draws, name: object) -> Part:
     return parts[str(name)]
 
 
-def _part_label(level: str) -> str:
-    """Return a level's name as in a formula, so that it cannot be that of a covariate or of another part."""
-    return level if level == CELLS else f"(1|{level})"
+def _part_labels(structure: Structure) -> list[str]:
+    """Return the levels' names as in a formula, so that none can be that of a covariate or of another part."""
+    slopes = [f"({slope.name})" for slope in structure.slopes]
+    names = level_names(structure)[: len(level_names(structure)) - len(slopes)]
+    return [name if name in (CELLS, FIELD) else f"(1|{name})" for name in names] + slopes
 
 
 @dataclass(frozen=True, eq=False)
@@ -115,19 +133,60 @@ class ResidualParts:
 
     def variance_of(self, part: Part) -> np.ndarray:
         """Return one part's variance as (draw, species). That of a level includes the species' own intercepts."""
-        variance = (self.loadings_of(part) ** 2).sum(axis=2)
-        if isinstance(part, int):
-            variance += self.level_sds[:, part, None] ** 2 * self.noise
+        if not isinstance(part, int):
+            return np.asarray((self.loadings_of(part) ** 2).sum(axis=2))
+        variance = self.level_sds[:, part, None] ** 2 * self.noise
+        if self.maps[:, part].any():
+            variance += (self.loadings_of(part) ** 2).sum(axis=2)
         return np.asarray(variance)
 
     def shares(self, structure: Structure) -> dict[str, np.ndarray]:
         """Return the variance of every part by its name, as (draw, species). They add up to 1."""
-        shares = {_part_label(name): self.variance_of(level) for level, name in enumerate(level_names(structure))}
+        shares = {label: self.variance_of(level) for level, label in enumerate(_part_labels(structure))}
         if self.spatial:
             shares[SPACE] = self.variance_of(SPACE)
         if self.loadings.shape[2]:
             shares[SITE] = self.variance_of(SITE)
         return shares | {RESIDUAL: self.noise}
+
+
+@dataclass(frozen=True, eq=False)
+class NewUnitsLaw(SiteLaw):
+    """The law of the residuals at sites that share no effect with the fitted ones, in a run with slopes by level.
+
+    A new unit's slope adds tau^2 h^2 at a site whose standardised term is h. V_j holds the mean of that, tau^2.
+    """
+
+    parts: ResidualParts
+    slopes: Sequence[Level]
+    """The last of the levels."""
+
+    def _inflations(self, design: np.ndarray) -> np.ndarray:
+        """Return each site's multiple of the variance that the factors leave, as (draw, site)."""
+        variances = self.parts.level_sds**2
+        excess = np.array([level.multipliers(design) ** 2 - 1 for level in self.slopes])
+        return np.asarray(1 + variances[:, -len(self.slopes) :] @ excess / (1 + variances.sum(axis=1, keepdims=True)))
+
+    @cached_property
+    def _own_lanes(self) -> np.ndarray:
+        return in_lanes(self.parts.total.own_variance)
+
+    def add_to_lanes(self, sites: Sites, rows: slice, means: np.ndarray) -> np.ndarray:
+        variances = in_lanes(self._inflations(sites.design[rows]) - 1)[:, None] * self._own_lanes
+        variances += 1
+        return np.asarray(np.reciprocal(np.sqrt(variances, out=variances), out=variances))
+
+    def simulate(self, sites: Sites, draws: slice, key: np.uint64) -> np.ndarray:
+        loadings = self.parts.total.loadings[draws].astype(np.float32)
+        count, species, factors = loadings.shape
+        noise = standard_normal(key, count, len(sites), species + factors)
+        variances = self._inflations(sites.design)[draws, :, None] * self.parts.total.own_variance[draws, None]
+        return noise[..., :species] * np.sqrt(variances, dtype=np.float32) + noise[..., species:] @ loadings.mT
+
+    def conditioner(self, sites: Sites, count: int | None, seed: tuple[int, ...]) -> Cubature:
+        total, inflations = self.parts.total, self._inflations(sites.design)
+        roots = np.tile(np.eye(total.loadings.shape[2]), (len(sites), 1, 1))
+        return Cubature(total.loadings, total.own_variance, count, seed, lambda draw: (roots, inflations[draw]))
 
 
 def draws_of_part(draws: Draws, part: Part) -> Draws:
@@ -142,18 +201,26 @@ def draws_of_part(draws: Draws, part: Part) -> Draws:
     return {"beta": draws["beta"], "loadings": Derived(draws["loadings"].shape, read)}
 
 
-def sizes_and_ranges(structure: Structure, draws: Draws, probability: float) -> pd.DataFrame:
-    """Return a row for each share, sd and range of the levels and of space. Shares are means over the species."""
-    rows = {}
-    for number, name in enumerate(level_names(structure)):
-        rows[name, "share"] = gather(draws, "level_share", part=number), _SHARE
-        rows[name, "sd"] = gather(draws, "level_sd", part=number), "sds of a species' own noise"
-        if name == structure.time and number == len(structure.groups):
-            rows[name, "range"] = gather(draws, "time_range"), _unit(structure, [name])
+def sizes_and_ranges(community: Community, draws: Draws, probability: float) -> pd.DataFrame:
+    """Return a row for each share, sd and range of the levels and of space. Shares are means over the species.
+
+    The `sd` of a slope is for one sd of its term. Its `slope_sd` is on the scale of that term's coefficients.
+    """
+    structure, rows = community.structure, {}
+    distance = "km" if structure.lonlat else _unit(structure, list(structure.coordinates))
+    for number, level in enumerate(levels_of(structure, community.fitted_sites)):
+        shares = gather(draws, "level_share", part=number)
+        rows[level.name, "share"] = shares, _SHARE
+        rows[level.name, "sd"] = gather(draws, "level_sd", part=number), "sds of a species' own noise"
+        if level.slope:
+            rows[level.name, "slope_sd"] = np.sqrt(shares) / level.spread, f"as the coefficients of {level.slope.term}"
+        elif level.kind == "time":
+            rows[level.name, "range"] = gather(draws, "time_range"), _unit(structure, [level.name])
+        elif level.kind == "field":
+            rows[level.name, "range"] = gather(draws, "field_range"), distance
     if "spatial_share" in draws:
         rows[SPACE, "share"] = gather(draws, "spatial_share"), _SHARE
-        unit = "km" if structure.lonlat else _unit(structure, list(structure.coordinates))
-        rows[SPACE, "range"] = gather(draws, "spatial_range"), unit
+        rows[SPACE, "range"] = gather(draws, "spatial_range"), distance
     sampled = np.array([values for values, _ in rows.values()])
     table = pd.DataFrame(
         summarise(sampled, probability), pd.MultiIndex.from_tuples(rows, names=["level", "quantity"]), COLUMNS
@@ -164,7 +231,7 @@ def sizes_and_ranges(structure: Structure, draws: Draws, probability: float) -> 
 
 def _unit(structure: Structure, columns: list[str]) -> str:
     """Return the unit of a range along these columns, in words."""
-    return "days" if columns[0] in structure.date_forms else f"as {' and '.join(columns)}"
+    return "days" if structure.date_forms.keys() & columns else f"as {' and '.join(columns)}"
 
 
 def correlation_of(draws: Draws, part: Part) -> np.ndarray:
