@@ -252,6 +252,36 @@ class Partition(TypedDict, total=False):
     max_clusters: int | None
 
 
+class Plot(TypedDict, total=False):
+    traits: Any
+    trait_groups: Any
+    groups: Any
+    covariate_groups: Any
+    cv: Any
+    loo: Any
+    show_species: Any
+    show_covariates: Any
+    display_names: Any
+    colour_by: str | None
+    sites: Any
+    sets: Any
+    standardised: bool | None
+    others: str | None
+    width: float | None
+    within: str | None
+    effects: str | None
+    scenario: Any
+    coordinates: str | None
+    label_column: str | None
+    effort: Any
+    epsg: int | None
+    grouping: str | None
+    guilds_by: str | None
+    guilds: int | None
+    max_clusters: int | None
+    loss: str | None
+
+
 class Predict(TypedDict, total=False):
     where: str | None
     label_column: str | None
@@ -294,8 +324,6 @@ class PredictOneType(TypedDict, total=False):
 
 
 class Report(TypedDict, total=False):
-    loss: str | None
-    max_clusters: int | None
     traits: Any
     trait_groups: Any
     groups: Any
@@ -307,9 +335,15 @@ class Report(TypedDict, total=False):
     display_names: Any
     colour_by: str | None
     sites: Any
+    sets: Any
     standardised: bool | None
     others: str | None
     width: float | None
+    grouping: str | None
+    guilds_by: str | None
+    guilds: int | None
+    max_clusters: int | None
+    loss: str | None
 
 
 class Resume(TypedDict, total=False):

@@ -70,6 +70,12 @@ def rounded(value: float, digits: int = 3) -> str:
     return f"{value:z,.{min(max(decimals, 0), 12)}f}"
 
 
+def with_interval(estimate: float, lower: float, upper: float) -> str:
+    """Return "1.2 (0.4 to 2.0)", all three rounded to the decimals that give the interval's width two digits."""
+    decimals = len(rounded(upper - lower, 2).partition(".")[2])
+    return "{:z,.{n}f} ({:z,.{n}f} to {:z,.{n}f})".format(estimate, lower, upper, n=decimals)
+
+
 def counted(count: int, noun: str) -> str:
     """Return the count with its noun, which takes an s unless the count is 1."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"

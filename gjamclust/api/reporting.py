@@ -14,13 +14,13 @@ from gjamclust import keywords
 from gjamclust.api import fitting
 from gjamclust.api.stored import Fits, load, load_fits
 from gjamclust.api.tools import simulate
-from gjamclust.report import sections
+from gjamclust.report import catalogue, sections
 from gjamclust.report.catalogue import Comparison
 from gjamclust.report.figures.plot import Plot
 from gjamclust.report.page import check_folder
 from gjamclust.results.fit import Fit
 from gjamclust.settings.declare import split, takes
-from gjamclust.settings.results import DemoSettings, PartitionSettings, ReportSettings
+from gjamclust.settings.results import DemoSettings, FigureSettings, GroupingSettings, ReportSettings
 from gjamclust.simulation.tables import SENTENCES, Simulation, recovery
 from gjamclust.store.naming import check_destination
 from gjamclust.wording import Summary
@@ -30,7 +30,7 @@ _TRUTH: dict[str, Any] = {"sites": 900, "species": 60, "clusters": 6, "scatter":
 _FIT: dict[str, Any] = {"formula": "x1 + x2", "model": "py_c", "max_draws": 1000}
 
 
-@takes(PartitionSettings, ReportSettings)
+@takes(ReportSettings, GroupingSettings)
 def write_report(runs: Fits, out: Any, **settings: Unpack["keywords.Report"]) -> Path:
     """Write `out`/index.html, with each figure also as an SVG and a CSV, and return its path.
 
@@ -39,10 +39,10 @@ def write_report(runs: Fits, out: Any, **settings: Unpack["keywords.Report"]) ->
     return sections.write_report(Comparison.of(load_fits(runs), settings), out)
 
 
-@takes(PartitionSettings, ReportSettings)
-def plot(runs: Fits, name: str, **settings: Unpack["keywords.Report"]) -> Plot:
-    """Return one figure of the report, by the name of its file, with its `figure`, `table` and a way to `save` both."""
-    return Comparison.of(load_fits(runs), settings).plot(name)
+@takes(ReportSettings, FigureSettings, GroupingSettings)
+def plot(runs: Fits, name: str, **settings: Unpack["keywords.Plot"]) -> Plot:
+    """Return the figure of this name, with its `table` and a way to `save` both. An option of no use is refused."""
+    return catalogue.plot(load_fits(runs), name, settings)
 
 
 def sensitivity(runs: Fits, loss: str = "vi", max_clusters: int | None = None) -> pd.DataFrame:
@@ -69,7 +69,7 @@ def demo(out: Any = None, **settings: Unpack["keywords.Demo"]) -> Summary:
         run = {"out": path, "seed": asked.seed, "jobs": asked.jobs, "overwrite": asked.overwrite}
         fit = fitting.fit(tables / "occurrences.csv", tables / "sites.csv", **_FIT, **run)
     page = fit.report(folder, groups=truth.clusters)
-    found = recovery(truth, fit.partition(), fit.correlation_pairs(), fit.coefficients())
+    found = recovery(truth, fit.grouping(), fit.correlation_pairs(), fit.coefficients())
     figures = {**found, "converged": fit.converged, "run": str(path), "report": str(page), "data": str(tables)}
     places = f"Tables and truth: {tables}\nRun:              {path}\nReport:           {page}"
     return Summary(figures, f"{fit.verdict}\n\n{SENTENCES.format(**found)}\n\n{places}")

@@ -46,14 +46,14 @@ def run_clusters(args: argparse.Namespace, as_json: bool) -> None:
 
 
 def add_plot(parser: argparse.ArgumentParser) -> None:
-    from gjamclust.settings.results import PartitionSettings, ReportSettings
+    from gjamclust.settings.results import FigureSettings, GroupingSettings, ReportSettings
 
     parser.add_argument("runs", nargs="+", metavar="RUN.h5", help="One run, or several to compare.")
-    parser.add_argument("name", metavar="NAME", help="The figure, by the name of its file in the report.")
+    parser.add_argument("name", metavar="NAME", help="The figure: map, change, contrasts, or any of the report.")
     parser.add_argument(
         "--out", required=True, metavar="FILE", help="A .pdf, .svg or .png file. Its table goes beside it as a .csv."
     )
-    add_settings(parser, ReportSettings, PartitionSettings)
+    add_settings(parser, ReportSettings, FigureSettings, GroupingSettings)
 
 
 def run_plot(args: argparse.Namespace, as_json: bool) -> None:
@@ -64,11 +64,11 @@ def run_plot(args: argparse.Namespace, as_json: bool) -> None:
 
 
 def add_report(parser: argparse.ArgumentParser) -> None:
-    from gjamclust.settings.results import PartitionSettings, ReportSettings
+    from gjamclust.settings.results import GroupingSettings, ReportSettings
 
     parser.add_argument("runs", nargs="+", metavar="RUN.h5", help="One run, or several to compare.")
     parser.add_argument("--out", required=True, metavar="DIR", help="The folder for index.html and its files.")
-    add_settings(parser, ReportSettings, PartitionSettings)
+    add_settings(parser, ReportSettings, GroupingSettings)
 
 
 def run_report(args: argparse.Namespace, as_json: bool) -> None:

@@ -80,19 +80,22 @@ def totals_check(posterior: Posterior, probability: float = 0.95, seed: int = 0)
     return pd.DataFrame(columns, index)[np.r_[has_zeros, np.ones_like(has_zeros)]]
 
 
-def richness_check(posterior: Posterior, probability: float = 0.95, seed: int = 0) -> pd.DataFrame:
-    """Return how many sites have each richness: `observed`, and the replicates' `mean`, `lower` and `upper`."""
+def richness_check(posterior: Posterior, probability: float = 0.95, seed: int = 0, width: int = 1) -> pd.DataFrame:
+    """Return how many sites have each richness: `observed`, and the replicates' `mean`, `lower` and `upper`.
+
+    A row counts `width` values of richness, from that of its index.
+    """
     counted = with_presences(posterior)
 
     def histogram(found: np.ndarray) -> np.ndarray:
-        return np.bincount(found.sum(axis=1), minlength=counted.sum() + 1)
+        return np.bincount(found.sum(axis=1) // width, minlength=counted.sum() // width + 1)
 
     observed = histogram(ObservedValues.fitted(posterior).values[:, counted] > 0)
     replicated = np.array([histogram(found) for found in _replicated_presences(posterior, seed)])
     _, lower, upper = median_and_range(replicated, probability)
     table = pd.DataFrame({"observed": observed, "mean": replicated.mean(axis=0), "lower": lower, "upper": upper})
     shown = np.flatnonzero(observed + upper)
-    return table.iloc[shown.min() : shown.max() + 1].rename_axis("richness")
+    return table.set_axis(table.index * width).iloc[shown.min() : shown.max() + 1].rename_axis("richness")
 
 
 def cooccurrence_check(posterior: Posterior, seed: int = 0) -> pd.DataFrame:

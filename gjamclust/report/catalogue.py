@@ -2,10 +2,9 @@
 
 import dataclasses
 import functools
-import inspect
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -14,6 +13,8 @@ from gjamclust.data.sites import axes_of
 from gjamclust.data.traits import read_groups, read_traits
 from gjamclust.errors import InputError
 from gjamclust.posterior.clusters.count import sensitivity_table
+from gjamclust.posterior.clusters.grouping import Grouping
+from gjamclust.posterior.clusters.guilds import Guilds
 from gjamclust.posterior.clusters.partition import Partition
 from gjamclust.posterior.clusters.profiles import cluster_profiles
 from gjamclust.posterior.clusters.trait_ratios import TraitRatios, grouped_traits, trait_ratios
@@ -22,28 +23,53 @@ from gjamclust.posterior.correlation import as_factor_model, cluster_pairs, has_
 from gjamclust.posterior.ordination import ordinate_space
 from gjamclust.posterior.parameters import Posterior
 from gjamclust.posterior.site_effects.parts import draws_of_part, has_effects, parts_by_name
-from gjamclust.prediction.checks import cooccurrence_check
-from gjamclust.prediction.curves import response_curves, richness_curves, weighs_amounts
-from gjamclust.report.figures import checks, clusters, curves, effects, ordination, pairs, traits
+from gjamclust.prediction.checks import cooccurrence_check, richness_check
+from gjamclust.prediction.curves import (
+    covariate_levels,
+    interacting_category,
+    response_curves,
+    richness_curves,
+    weighs_amounts,
+)
+from gjamclust.report import mapping
+from gjamclust.report.figures import checks, clusters, contrasts, curves, effects, maps, ordination, pairs, traits
 from gjamclust.report.figures.plot import Plot
 from gjamclust.report.figures.style import Look, display_name, styled
-from gjamclust.report.selection import MOST_SHOWN, CheckedSites, Choice, Shown, look_of, site_colours
+from gjamclust.report.selection import MOST_SHOWN, CheckedSites, Choice, Shown, look_of, main_taxa, site_colours
 from gjamclust.settings.config import files_of, read_covariate_groups
-from gjamclust.settings.declare import split
-from gjamclust.settings.results import PartitionSettings, ReportSettings
+from gjamclust.settings.declare import option, split
+from gjamclust.settings.results import FigureSettings, GroupingSettings, ReportSettings
+from gjamclust.tables.labels import listed
 from gjamclust.tables.reader import read_table
 
 if TYPE_CHECKING:
     from gjamclust.results.fit import Fit
 
-_PROBABILITY = 0.95
+PROBABILITY = 0.95
 _REPLICATED_CELLS = 40_000_000
+_GROUPING = tuple(GroupingSettings.specs())
+_SHOWN = ("show_species", "show_covariates")
+_ALONG = ("show_covariates", "others")
+_NEW_SITES = ("sites", "coordinates", "label_column", "effort", "epsg", "effects", "show_species")
+
+OPTIONS: dict[str, tuple[str, ...]] = {}
+"""The name of each figure, and the options that it takes."""
+Draw = TypeVar("Draw", bound=Callable[..., Plot])
+
+
+def figure(*options: str) -> Callable[[Draw], Draw]:
+    """Register a method as a figure that takes these options, and also --width and --display-names."""
+
+    def register(method: Draw) -> Draw:
+        OPTIONS[method.__name__] = (*options, "display_names", "width")
+        return method
+
+    return register
 
 
 def figure_names(owner: type) -> list[str]:
-    """Return the names of a class's figures: its methods that take no argument and return a `Plot`."""
-    methods = {name: inspect.signature(one) for name, one in vars(owner).items() if inspect.isfunction(one)}
-    return [name for name, form in methods.items() if form.return_annotation is Plot and len(form.parameters) == 1]
+    """Return the names of the figures that a class draws."""
+    return [name for name in vars(owner) if name in OPTIONS]
 
 
 class RunFigures:
@@ -51,10 +77,10 @@ class RunFigures:
 
     PERMUTATIONS: ClassVar = 999
 
-    def __init__(self, fit: "Fit", search: PartitionSettings, extras: ReportSettings) -> None:
+    def __init__(self, fit: "Fit", search: GroupingSettings, extras: ReportSettings, own: FigureSettings) -> None:
         """Read the user's tables now, so that a fault in one stops the report before any work."""
-        self.fit, self.search, species = fit, search, fit.community.species
-        self.clustered = "cluster" in fit.draws
+        self.fit, self.search, self.extras, self._own = fit, search, extras, own
+        species = fit.community.species
         self._trait_table = fit.community.traits and fit.community.traits.table
         if extras.traits is not None:
             self._trait_table = read_traits(extras.traits, species)
@@ -64,172 +90,243 @@ class RunFigures:
         self.groups = None if extras.groups is None else read_groups(extras.groups, species)
         self.choice = Choice(fit.community, extras)
         self._colours = site_colours(fit.community, extras, fit.inputs)
-        self.shown = Shown(fit, self.choice, (lambda: self.partition) if self.clustered else None)
-        self._standardise = extras.standardised
-        self._others = extras.others
-        self._covariate_groups = extras.covariate_groups
+        self._grouped = fit.has_grouping or search != GroupingSettings()
+        self.shown = Shown(fit, self.choice, (lambda: self.grouping) if self._grouped else None)
         if extras.covariate_groups is not None:
             group_of(fit.community, read_covariate_groups(extras.covariate_groups))
         self.checked = CheckedSites(fit.community, fit.draws, self._replicates)
+        self.lines_by = extras.colour_by or "auto"
+        """The category for each of whose levels a curve has a line."""
+
+    @functools.cached_property
+    def grouping(self) -> Grouping:
+        """The guilds or clusters that the figures follow."""
+        return self.fit.grouping(**vars(self.search))
+
+    @property
+    def niche_guilds(self) -> Grouping:
+        """The guilds by the responses to the covariates: the `grouping` itself, if that is what it is."""
+        if isinstance(self.grouping, Guilds) and self.grouping.by == "niche":
+            return self.grouping
+        return self.fit.grouping(guilds_by="niche", max_clusters=self.search.max_clusters)
 
     @property
     def partition(self) -> Partition:
-        return self.fit.partition(**vars(self.search))
+        """The mixture's clusters, whatever the `grouping`."""
+        return self.fit.partition(self.search.loss or "vi", self.search.max_clusters)
 
     @functools.cached_property
     def ratios(self) -> TraitRatios:
+        """How alike the traits are within the groups."""
         if self.traits is None:
             raise InputError("Trait ratios need a table of traits. Pass it as --traits.")
-        return trait_ratios(self.traits, self.partition.labels, self.PERMUTATIONS, seed=0)
+        return trait_ratios(self.traits, self.grouping.separate_labels, self.PERMUTATIONS, seed=0)
 
+    @functools.cached_property
+    def standardised(self) -> pd.DataFrame:
+        """The standardised coefficients."""
+        return standardised_coefficients(self.fit.community, self.fit.draws, PROBABILITY)
+
+    @functools.cached_property
+    def shares(self) -> pd.DataFrame:
+        """Each species' shares of the variance."""
+        return self.fit.variance_shares(None, self.extras.covariate_groups, False)
+
+    @property
+    def sets(self) -> dict[str, Any]:
+        """The keywords by which a method of `Fit` gets the --sets, if there are any."""
+        if isinstance(self.extras.sets, str) and self.extras.sets == "clusters":
+            groups = pd.Series(self.grouping.groups, self.fit.species, name=self.grouping.noun)
+            return {"sets": groups[groups > 0]}
+        return {} if self.extras.sets is None else {"sets": self.extras.sets, "traits": self.extras.traits}
+
+    @functools.cached_property
+    def sets_means(self) -> pd.DataFrame | None:
+        """The mean standardised coefficients of the --sets, or else of the taxa of any taxonomy."""
+        community = self.fit.community
+        if self.sets:
+            return self.fit.mean_response(PROBABILITY, standardised=True, **self.sets)
+        taxa = main_taxa(community.phylogeny, community.species)
+        return None if taxa is None else self.fit.mean_response(PROBABILITY, taxa, standardised=True)
+
+    @functools.cached_property
     def profiles(self) -> pd.DataFrame:
-        return cluster_profiles(self.fit.community, self.partition, self.fit.draws, self._trait_table)
+        """The table of `Fit.cluster_profiles`, with any traits that the user gave."""
+        return cluster_profiles(self.fit.community, self.grouping, self.fit.draws, self._trait_table)
 
-    def traces(self) -> Plot:
-        return checks.traces(self.fit.traces())
+    @figure(*_SHOWN, "others", "colour_by")
+    def response_curves(self) -> Plot:
+        community, draws = self.shown.posterior
+        table = self._along(lambda name: response_curves(community, draws, name, *self._curve_options))
+        drawn = curves.response_curves(table, self._conditions, self.choice.covariates, self._asked)
+        return self.shown.noted(drawn, "response_curves")
 
-    def cluster_count(self) -> Plot:
-        return clusters.cluster_counts({self.fit.model: self.fit.cluster_count().table()})
+    @figure(*_ALONG, "colour_by", *_GROUPING)
+    def richness_curves(self) -> Plot:
+        community, draws = self.fit.community, self.fit.draws
+        found = self.grouping if self._grouped else None
+        labels = found.labels + 1 if found else None
+        table = self._along(lambda name: richness_curves(community, draws, labels, name, *self._curve_options))
+        return curves.richness_curves(table, self._conditions, found)
 
-    def cluster_tree(self) -> Plot:
-        found = self.fit.estimates.optimal(self.search.loss)
-        if found.n_clusters == 1:
-            raise InputError("The estimate is one cluster, so there is no tree.")
-        return clusters.cluster_tree(*self.fit.estimates.merges(found.loss), found.names(display_name), found.n_groups)
+    @figure(*_ALONG, "guilds_by", "guilds", "max_clusters")
+    def niche_curves(self) -> Plot:
+        community, draws, others = self.fit.community, self.fit.draws, self.extras.others
+        if not (found := self.niche_guilds).n_groups:
+            raise InputError("No two species clearly share a response to the covariates, so there is no niche guild.")
+        table = self._along(lambda name: richness_curves(community, draws, found.labels + 1, name, PROBABILITY, others))
+        return curves.niche_curves(table, curves.Conditions(community, others, None), found)
 
-    def similarity(self) -> Plot:
-        found, ordered = self.partition, self.shown.positions[self.shown.order]
-        pictured = np.isin(self.shown.order, self.shown.pictured)
-        drawn = clusters.similarity(found.similarity(ordered), found.groups[ordered], pictured)
-        return self.shown.noted_map(drawn, "similarity")
+    @figure(*_SHOWN, "within", "sets", "traits", "effects", *_GROUPING)
+    def contrasts(self) -> Plot:
+        community = self.fit.community
+        if len(names := self.choice.covariates or list(community.covariates)) != 1:
+            raise InputError(f"Contrasts are of one covariate. Name it as --show-covariates: {listed(names, 30)}.")
+        within = self._own.within or interacting_category(community, names[0])
+        if within == "none" and within not in community.covariates:
+            within = None
+        return self.draw_contrasts(self.fit.contrasts(names[0], within, effects=self._own.effects, **self.sets))
 
+    def draw_contrasts(self, table: pd.DataFrame) -> Plot:
+        """Draw a table of `Fit.contrasts`, with any species that were asked for."""
+        return contrasts.contrasts(table, self._asked)
+
+    @figure(*_SHOWN, "standardised")
+    def coefficients(self) -> Plot:
+        choice, standardised = self.choice, self.extras.standardised
+        table = self.standardised if standardised else self.fit.coefficients()
+        drawn = effects.coefficients(table, choice.species, choice.terms, not self._asked, standardised)
+        return drawn.noting(choice.note())
+
+    @figure(*_SHOWN)
+    def coefficient_grid(self) -> Plot:
+        choice = self.choice
+        drawn = effects.coefficient_grid(self.standardised, choice.species, choice.terms, not self._asked)
+        return drawn.noting(choice.note())
+
+    @figure(*_SHOWN, "covariate_groups")
+    def variance_shares(self) -> Plot:
+        choice = self.choice
+        drawn = effects.variance_shares(self.shares, choice.species, choice.covariates, not self._asked)
+        return drawn.noting(choice.note())
+
+    @figure(*_NEW_SITES)
+    def map(self) -> Plot:
+        community, draws = self.shown.posterior if self._asked else (self.fit.community, self.fit.draws)
+        return maps.predicted(mapping.predicted(community, draws, self.extras.sites, self._own, self._asked))
+
+    @figure(*_NEW_SITES, "scenario")
+    def change(self) -> Plot:
+        found, mapped = mapping.changed(self.fit.change, self.fit.community, self.extras.sites, self._own)
+        return maps.change(found.species, found.unit, mapped, self._asked)
+
+    @figure("show_species", *_GROUPING)
     def correlation(self) -> Plot:
         drawn = pairs.correlation(self._pairs, self.shown.species, self.shown.pictured, self.shown.groups)
         return self.shown.noted_map(drawn)
 
+    @figure("show_species", *_GROUPING)
     def shared_responses(self) -> Plot:
         community, draws = self.shown.posterior
         if len(self.shown) < 2:
             raise InputError("Shared responses need two species or more.")
-        table = species_pairs(as_factor_model(community, draws), community.species, _PROBABILITY)
+        table = species_pairs(as_factor_model(community, draws), community.species, PROBABILITY)
         drawn = pairs.shared_responses(table, self.shown.species, self.shown.pictured, self.shown.groups)
         return self.shown.noted_map(drawn)
 
+    @figure("show_species", *_GROUPING)
     def network(self) -> Plot:
-        if not self.clustered or not self.partition.n_groups:
-            drawn = pairs.species_network(self._pairs, self.shown.species)
-            return self.shown.noted(drawn, "correlation_pairs")
-        found = self.partition
+        """Draw the links between the groups, or between the species if some were asked for or the groups are few."""
+        if self._asked or not has_correlations(self.fit.draws) or self.grouping.n_groups < 2:
+            return self.shown.noted(pairs.species_network(self._pairs, self.shown.species), "correlation_pairs")
+        found = self.grouping
         kept = pairs.strongest_then_first(found.strongest(), MOST_SHOWN)
-        table = cluster_pairs(self.fit.draws, found.labels, _PROBABILITY, kept)
-        drawn = pairs.cluster_network(table, found.names(display_name)[kept], np.bincount(found.labels)[kept])
+        table = cluster_pairs(self.fit.draws, found.labels, PROBABILITY, kept)
+        drawn = pairs.cluster_network(
+            table, found.names(display_name)[kept], np.bincount(found.labels)[kept], found.noun
+        )
         if kept.size == found.n_clusters:
             return drawn
         note = f"The CSV has {kept.size} of the clusters, chosen likewise. In Python, fit.cluster_network() has all."
         return drawn.noting(note)
 
+    @figure("show_species", "colour_by", "sites", *_GROUPING)
     def ordination(self) -> Plot:
-        groups = self.partition.groups if self.clustered else None
-        return ordination.ordination(self.fit.ordination(), groups, self._colours, self._asked)
+        self._refuse_idle_sites()
+        axes, found = self.fit.ordination(), self.grouping
+        return ordination.ordination(axes, found.groups, self._colours, self._asked, found.noun)
 
+    @figure("guilds_by", "guilds", "max_clusters")
+    def guild_path(self) -> Plot:
+        found = self.fit.grouping(**vars(dataclasses.replace(self.search, grouping="guilds")))
+        assert isinstance(found, Guilds)
+        if len(found.path) < 2:
+            raise InputError("Too few species go together to compare numbers of guilds.")
+        return clusters.guild_path(found.path, found.by)
+
+    @figure("traits", "trait_groups", *_GROUPING)
     def trait_ratios(self) -> Plot:
         if not self.ratios.summary["species"].any():
-            raise InputError("No two species with traits share a cluster, so there is no trait ratio.")
+            raise InputError("No two species with traits share a group, so there is no trait ratio.")
         return clusters.trait_ratios(self.ratios.species, self.ratios.summary)
 
+    @figure()
+    def cluster_count(self) -> Plot:
+        return clusters.cluster_counts({self.fit.model: self.fit.cluster_count().table()})
+
+    @figure("loss")
+    def cluster_tree(self) -> Plot:
+        found = self.fit.estimates.optimal(self.search.loss or "vi")
+        if found.n_clusters == 1:
+            raise InputError("The estimate is one cluster, so there is no tree.")
+        return clusters.cluster_tree(*self.fit.estimates.merges(found.loss), found.names(display_name), found.n_groups)
+
+    @figure("show_species", "loss", "max_clusters")
+    def similarity(self) -> Plot:
+        found = self.partition
+        shown = Shown(self.fit, self.choice, lambda: found)
+        ordered, pictured = shown.positions[shown.order], np.isin(shown.order, shown.pictured)
+        drawn = clusters.similarity(found.similarity(ordered), found.groups[ordered], pictured)
+        return shown.noted_map(drawn, "similarity")
+
+    @figure("show_covariates")
     def fourth_corner(self) -> Plot:
         table = self.fit.trait_effects(standardised=True)
         if table.index.unique("trait").size == 1:
             raise InputError("The run has no traits. Fit it with --traits and --trait-formula.")
         return traits.fourth_corner(table, self.choice.terms, self.fit.community.responses)
 
+    @figure(*_SHOWN)
     def tree_responses(self) -> Plot:
         signal = self.fit.phylo_signal()
         community = self.fit.community
         assert community.phylogeny is not None
-        pruned = community.phylogeny.pruned(self._asked or community.species)
-        return traits.tree_responses(pruned, self._standardised, self.choice.terms, signal)
+        species = self._asked or community.species
+        taxa = main_taxa(community.phylogeny, species)
+        return traits.tree_responses(
+            community.phylogeny.pruned(species), self.standardised, self.choice.terms, signal, taxa
+        )
 
+    @figure(*_ALONG)
     def weighted_traits(self) -> Plot:
-        names = self._curve_covariates
-        table = pd.concat(self.fit.weighted_traits(name, _PROBABILITY, self._others) for name in names)
+        table = self._along(lambda name: self.fit.weighted_traits(name, PROBABILITY, self.extras.others))
         community = self.fit.community
         assert community.traits is not None
-        return traits.weighted_traits(table, community.traits.measures().std(), weighs_amounts(community))
+        drawn = traits.weighted_traits(table, community.traits.measures().std(), weighs_amounts(community))
+        return drawn.noting(curves.Conditions(community, self.extras.others, None).sentence(table))
 
-    def coefficients(self) -> Plot:
-        table, choice = self._standardised if self._standardise else self.fit.coefficients(), self.choice
-        return self._of_chosen(
-            effects.coefficients(table, choice.species, choice.terms, not self._asked, self._standardise)
-        )
-
-    def coefficient_grid(self) -> Plot:
-        choice = self.choice
-        return self._of_chosen(
-            effects.coefficient_grid(self._standardised, choice.species, choice.terms, not self._asked)
-        )
-
-    def response_curves(self) -> Plot:
-        community, draws = self.shown.posterior
-        covariates = self.choice.covariates
-        table = pd.concat(
-            response_curves(community, draws, name, _PROBABILITY, self._others) for name in self._curve_covariates
-        )
-        drawn = curves.response_curves(table, community, covariates, self._asked, self._others)
-        return self.shown.noted(drawn, "response_curves")
-
-    def richness_curves(self) -> Plot:
-        community, draws = self.fit.community, self.fit.draws
-        labels = self.partition.labels + 1 if self.clustered else None
-        names = self._curve_covariates
-        table = pd.concat(richness_curves(community, draws, labels, name, _PROBABILITY, self._others) for name in names)
-        numbers = range(1, self.partition.n_groups + 1) if self.clustered else ()
-        groups = {f"cluster {number}": self.partition.groups == number for number in numbers}
-        return curves.richness_curves(table, community, groups, self._others)
-
-    def variance_shares(self) -> Plot:
-        table, choice = self.fit.variance_shares(None, self._covariate_groups, False), self.choice
-        return self._of_chosen(effects.variance_shares(table, choice.species, choice.covariates, not self._asked))
-
-    def mean_shares(self) -> pd.DataFrame:
-        """Return each part's share of the variance, averaged over the species, with its interval."""
-        shares = self.fit.variance_shares(_PROBABILITY, self._covariate_groups, True)
-        return shares.droplevel("species").T.rename_axis(index="part", columns=None)
-
-    def residuals(self) -> Plot:
-        return checks.distribution(self.checked.residuals(), self.fit.community.responses).noting(self.checked.note)
-
-    def residual_trends(self) -> Plot:
-        drawn = checks.trends(self.checked.trends(*self.shown.posterior), self.choice.covariates)
-        return self.shown.noted(drawn.noting(self.checked.note), "check_residuals")
-
-    def calibration(self) -> Plot:
-        return checks.calibration(self.checked.calibration(_PROBABILITY)).noting(self.checked.note)
-
-    def totals_check(self) -> Plot:
-        return checks.totals(self.fit.check_totals(draws=self._replicates))
-
-    def richness_check(self) -> Plot:
-        return checks.richness(self.fit.check_richness(draws=self._replicates))
-
-    def cooccurrence_check(self) -> Plot:
-        if (table := cooccurrence_check(Posterior(*self.shown.posterior, self._replicates))).empty:
-            raise InputError("There is no pair of species whose co-occurrence could be checked.")
-        return self.shown.noted(checks.cooccurrence(table), "check_cooccurrence")
-
-    def autocorrelation(self) -> Plot:
-        return checks.autocorrelation(self.fit.autocorrelation())
-
+    @figure("show_species", *_GROUPING)
     def level_correlations(self) -> Plot:
         community, draws = self.shown.posterior
         if not (has_effects(draws) and has_correlations(draws)) or len(self.shown) < 2:
             raise InputError("Correlations by level need factors, and --site-groups, --time or --coordinates.")
         parts = parts_by_name(community.structure, draws, correlated=True)
-        table = {
-            name: species_pairs(draws_of_part(draws, parts[name]), community.species, _PROBABILITY) for name in parts
+        tables = {
+            name: species_pairs(draws_of_part(draws, parts[name]), community.species, PROBABILITY) for name in parts
         }
-        return self.shown.noted_map(ordination.level_correlations(table, self.shown.pictured))
+        return self.shown.noted_map(ordination.level_correlations(tables, self.shown.pictured))
 
+    @figure()
     def spatial_scores(self) -> Plot:
         community = self.fit.community
         scores = ordinate_space(community, self.fit.draws)
@@ -237,30 +334,90 @@ class RunFigures:
         coordinates = axes_of(community.structure, community.fitted_sites.points)
         return ordination.spatial_scores(scores, community.structure, coordinates)
 
+    @figure()
+    def traces(self) -> Plot:
+        return checks.traces(self.fit.traces())
+
+    @figure()
+    def autocorrelation(self) -> Plot:
+        return checks.autocorrelation(self.fit.autocorrelation())
+
+    @figure()
+    def calibration(self) -> Plot:
+        return checks.calibration(self.checked.calibration(PROBABILITY)).noting(self.checked.note)
+
+    @figure()
+    def residuals(self) -> Plot:
+        return checks.distribution(self.checked.residuals(), self.fit.community.responses).noting(self.checked.note)
+
+    @figure(*_SHOWN)
+    def residual_trends(self) -> Plot:
+        drawn = checks.trends(self.checked.trends(*self.shown.posterior), self.choice.covariates)
+        return self.shown.noted(drawn.noting(self.checked.note), "check_residuals")
+
+    @figure()
+    def totals_check(self) -> Plot:
+        return checks.totals(self.fit.check_totals(draws=self._replicates))
+
+    @figure()
+    def richness_check(self) -> Plot:
+        community = self.fit.community
+        width = checks.richness_step((community.values > 0).sum(axis=1))
+        posterior = Posterior(community, self.fit.draws, self._replicates)
+        return checks.richness(richness_check(posterior, PROBABILITY, width=width), width)
+
+    @figure("show_species")
+    def cooccurrence_check(self) -> Plot:
+        if (table := cooccurrence_check(Posterior(*self.shown.posterior, self._replicates))).empty:
+            raise InputError("There is no pair of species whose co-occurrence could be checked.")
+        return self.shown.noted(checks.cooccurrence(table), "check_cooccurrence")
+
+    def check_for_report(self) -> None:
+        """Refuse, before any work, an option that no part of the report could use.
+
+        A --colour-by that is no category of the formula is left to the ordination.
+        """
+        self._refuse_idle_sites()
+        name, community = self.extras.colour_by, self.fit.community
+        if name is not None and not (name in community.covariates and covariate_levels(community, name)):
+            self.lines_by = "auto"
+            if "loadings" not in self.fit.draws:
+                raise InputError(f"--colour-by {name} is no category of the formula, and the run has no ordination.")
+        if self._grouped or self.groups is not None or self.extras.traits is not None:
+            _ = self.grouping
+        if self.extras.sets is not None:
+            _ = self.sets_means
+
+    def _refuse_idle_sites(self) -> None:
+        if self.extras.sites is not None and self.extras.colour_by is None:
+            raise InputError("--sites holds the column that colours the sites. Name it with --colour-by.")
+
+    def _along(self, curves_of: Callable[[str | None], pd.DataFrame]) -> pd.DataFrame:
+        """Return the curves along the covariates that were asked for, or else along all: `curves_of(None)`."""
+        table = pd.concat([curves_of(name) for name in self.choice.covariates or ()] or [curves_of(None)])
+        return table.fillna({"level": ""})
+
     @property
-    def _curve_covariates(self) -> list[str | None]:
-        """The covariates that were asked for, or one None, which stands for all."""
-        return [*(self.choice.covariates or ())] or [None]
+    def _curve_options(self) -> tuple[float, str, str]:
+        return PROBABILITY, self.extras.others, self.lines_by
+
+    @property
+    def _conditions(self) -> curves.Conditions:
+        return curves.Conditions(self.fit.community, self.extras.others, self.lines_by)
 
     @property
     def _replicates(self) -> int:
         """The number of draws that the checks use: fewer for a larger table."""
         return int(np.clip(_REPLICATED_CELLS // self.fit.community.values.size, 40, 400))
 
-    @functools.cached_property
-    def _standardised(self) -> pd.DataFrame:
-        return standardised_coefficients(self.fit.community, self.fit.draws, _PROBABILITY)
-
     @property
     def _asked(self) -> list[str] | None:
         """The names of --show-species, if it was given."""
         return None if self.choice.asked_species is None else self.choice.species
 
-    def _of_chosen(self, drawn: Plot) -> Plot:
-        return drawn.noting(self.choice.note())
-
     @functools.cached_property
     def _pairs(self) -> pd.DataFrame:
+        """The residual correlations of the species that are `shown`."""
         if not has_correlations(self.fit.draws) or len(self.fit.species) < 2:
             raise InputError(
                 f"This {self.fit.model} model of {len(self.fit.species)} species has no residual correlations."
@@ -268,7 +425,7 @@ class RunFigures:
         if len(self.shown) < 2:
             raise InputError("A figure of pairs needs two species or more in --show-species.")
         community, draws = self.shown.posterior
-        return species_pairs(draws, community.species, _PROBABILITY)
+        return species_pairs(draws, community.species, PROBABILITY)
 
 
 @dataclass(frozen=True)
@@ -276,70 +433,84 @@ class Comparison:
     """The figures that span runs, or that need more than a run."""
 
     fits: Mapping[str, "Fit"]
-    search: PartitionSettings
+    search: GroupingSettings
     extras: ReportSettings
+    own: FigureSettings = FigureSettings()
 
     @classmethod
     def of(cls, fits: Mapping[str, "Fit"], settings: Mapping[str, Any]) -> Self:
-        return cls(fits, *split(settings, PartitionSettings, ReportSettings))
+        """Take the keywords of a report."""
+        return cls(fits, *split(settings, GroupingSettings, ReportSettings))
 
-    def plot(self, name: str) -> Plot:
-        """Draw the figure of this name: one that spans the runs, or one of the only run."""
-        with styled(self.look):
-            return dataclasses.replace(getattr(self._owner(name), name)(), inputs=self.inputs)
+    def figures_of(self, fit: "Fit") -> RunFigures:
+        return RunFigures(fit, self.search, self.extras, self.own)
 
     @functools.cached_property
     def look(self) -> Look:
         return look_of(self.extras, [fit.community for fit in self.fits.values()])
 
-    def _owner(self, name: str) -> Self | RunFigures:
-        """Return the object whose method draws the figure of this name, or refuse the name."""
-        of_one, of_several = figure_names(RunFigures), figure_names(Comparison)
-        if name in of_several:
-            return self
-        if name not in of_one:
-            raise InputError(f"There is no figure {name!r}. Choose from: {', '.join(of_one + of_several)}.")
-        if len(self.fits) > 1:
-            raise InputError(f"The figure {name!r} shows one run. Those of several are: {', '.join(of_several)}.")
-        (fit,) = self.fits.values()
-        return RunFigures(fit, self.search, self.extras)
-
     @property
     def inputs(self) -> list[object]:
         """The files behind the runs and the figures."""
-        return [*files_of(self.extras).values(), *(one for fit in self.fits.values() for one in fit.inputs)]
+        given = files_of(self.extras, self.own).values()
+        return [*given, *(one for fit in self.fits.values() for one in fit.inputs)]
 
     @property
     def clustered(self) -> dict[str, "Fit"]:
+        """The runs of a mixture model."""
         found = {name: fit for name, fit in self.fits.items() if "cluster" in fit.draws}
         if not found:
             raise InputError("None of the runs has clusters to compare. The models dp, dp_c and py_c do.")
         return found
 
-    def partitions(self) -> dict[str, Partition]:
-        return {name: fit.partition(**vars(self.search)) for name, fit in self.clustered.items()}
-
     def table(self) -> pd.DataFrame:
         """Return a row for each clustered run: its numbers of clusters, and whether it has converged."""
-        found = self.partitions()
-        runs = {name: (fit.model, fit.cluster_count(), found[name]) for name, fit in self.clustered.items()}
+        search = self.search.loss or "vi", self.search.max_clusters
+        runs = {
+            name: (fit.model, fit.cluster_count(), fit.estimates.partition(*search))
+            for name, fit in self.clustered.items()
+        }
         judged = [self.fits[name].diagnostics for name in runs]
         return sensitivity_table(runs).assign(
-            converged=[check.overall_shortfall <= 1 for check in judged],
+            converged=[bool(check.converged and check.partition_converged) for check in judged],
             too_few_factors=[check.too_few_factors for check in judged],
         )
 
+    @figure()
     def cluster_counts(self) -> Plot:
         return clusters.cluster_counts({name: fit.cluster_count().table() for name, fit in self.clustered.items()})
 
+    @figure("loss", "max_clusters")
     def sensitivity(self) -> Plot:
         return clusters.sensitivity(self.table())
 
+    @figure("cv")
     def cross_validation(self) -> Plot:
         return checks.cross_validation(_scores(getattr(self.extras.cv, "scores", self.extras.cv), "cv", "log_score"))
 
+    @figure("loo")
     def loo(self) -> Plot:
         return checks.loo(_scores(self.extras.loo, "loo", "elpd_loo"))
+
+
+def plot(fits: Mapping[str, "Fit"], name: str, settings: Mapping[str, Any]) -> Plot:
+    """Draw the figure of this name, of the runs or of the only one. Refuse an option that it would not use."""
+    runs = Comparison(fits, *split(settings, GroupingSettings, ReportSettings, FigureSettings))
+    if name not in OPTIONS:
+        raise InputError(f"There is no figure {name!r}. Choose from: {', '.join(OPTIONS)}.")
+    given = [key for key, value in settings.items() if value is not None and value is not False]
+    if unused := [option(key) for key in given if key not in OPTIONS[name]]:
+        taken = ", ".join(map(option, OPTIONS[name]))
+        raise InputError(f"The figure {name!r} has no use for {', '.join(unused)}. It takes: {taken}.")
+    owner: Comparison | RunFigures = runs
+    if name not in figure_names(Comparison):
+        if len(fits) > 1:
+            several = ", ".join(figure_names(Comparison))
+            raise InputError(f"The figure {name!r} shows one run. Those of several are: {several}.")
+        owner = runs.figures_of(*fits.values())
+    with styled(runs.look):
+        drawn: Plot = getattr(owner, name)()
+    return dataclasses.replace(drawn, inputs=runs.inputs)
 
 
 def _scores(source: Any, command: str, column: str) -> pd.DataFrame:

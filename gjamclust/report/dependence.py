@@ -32,23 +32,23 @@ def of_effects(community: Community, draws: Draws) -> Description:
     sentences = []
     slopes = [slope.name for slope in community.structure.slopes]
     for level, rows in table.drop(index=slopes, level="level").groupby("level", sort=False):
-        sizes = [_size_text(str(quantity), row) for quantity, row in rows.droplevel("level").iterrows()]
+        sizes = [f"{quantity} {size_text(str(quantity), row)}" for quantity, row in rows.droplevel("level").iterrows()]
         sentences.append(f"{level}: {', '.join(sizes)}.")
     if slopes:
         sds = table.xs("sd", level="quantity").loc[slopes].sort_values("median", ascending=False)
-        sizes = [f"{name} {_size_text('sd', row)}" for name, row in sds.iterrows()]
+        sizes = [f"{name} sd {size_text('sd', row)}" for name, row in sds.iterrows()]
         sentences.append(f"Slopes, for one sd of the term: {first_few(sizes, _NAMED)}.")
     sentences.append("These are medians and 95% intervals. Shares are of the residual variance.")
     return Description({"site_effects": table.reset_index().to_dict("records")}, {"Effects": " ".join(sentences)})
 
 
-def _size_text(quantity: str, row: pd.Series) -> str:
-    """Return a row of `sizes_and_ranges` as its median and interval, such as "share 45% (31% to 57%)"."""
+def size_text(quantity: str, row: pd.Series) -> str:
+    """Return a row of `sizes_and_ranges` as its median and interval, such as "45% (31% to 57%)"."""
     form: Callable[[float], str] = "{:.0%}".format if quantity == "share" else functools.partial(rounded, digits=2)
     unit = ""
     if quantity == "range":
         unit = " " + row["unit"].replace("as ", "units of ", 1)
-    return f"{quantity} {form(row['median'])} ({form(row['lower'])} to {form(row['upper'])}){unit}"
+    return f"{form(row['median'])} ({form(row['lower'])} to {form(row['upper'])}){unit}"
 
 
 def of_dependence(tests: pd.DataFrame, sampler: Probit, run: str | None) -> Description:

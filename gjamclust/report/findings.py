@@ -1,53 +1,77 @@
-"""A run in sentences: its main findings, and a paragraph of methods."""
+"""The head of a run's report: its verdict in one line with one remedy, and its main findings."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import pandas as pd
-from scipy.special import bdtrc
+from scipy.special import bdtrc, ndtri
 
 from gjamclust.formula.formula import INTERCEPT
-from gjamclust.posterior.associations import SUPPORT
-from gjamclust.posterior.clusters.partition import Partition
+from gjamclust.posterior.clusters.grouping import NO_GROUPS, Grouping
 from gjamclust.posterior.correlation import excludes_zero
+from gjamclust.prediction.contrasts import ALL_SITES, RICHNESS
 from gjamclust.report.catalogue import RunFigures
 from gjamclust.report.figures.effects import is_residual
-from gjamclust.report.figures.style import display_name
+from gjamclust.report.figures.style import cut, display_name
 from gjamclust.report.figures.traits import intercepts_compare
-from gjamclust.wording import counted, joined_by_and
+from gjamclust.report.page import Verdict
+from gjamclust.report.summary import more_factors, next_command
+from gjamclust.wording import counted, joined_by_and, with_interval
 
 _BY_CHANCE = 0.05
 """The share of 95% intervals that may exclude 0 where there is no effect."""
 _NAMED = 3
-_LOSSES = {"vi": "variation of information", "binder": "Binder loss"}
+_LONGEST_NAME = 40
+_LEAST_SIGNAL = 0.95
+"""A phylogenetic signal is claimed if it has this probability of not being 0."""
+
+
+def verdict_of(name: str, run: RunFigures, summary: Mapping[str, Any], tables: Mapping[str, pd.DataFrame]) -> Verdict:
+    """Return the head of a run's report. A report is passed on, so the remedy names no folder."""
+    fit, found = run.fit, run.fit.diagnostics
+    problems, options = [], []
+    if not found.converged:
+        problems.append("the chains have not converged")
+    elif found.overall_shortfall > 1:
+        problems.append("the chains disagree on the clusters")
+    if "options" in (summary["dependence"] or {}):
+        problems.append("the model leaves out dependence between the sites")
+        options.append(summary["dependence"]["options"])
+    if found.too_few_factors:
+        problems.append("the factors may be too few")
+        options.append(more_factors(fit.store))
+    headline = "The chains have converged, and no check has found a problem."
+    if problems:
+        only_groups = found.converged and not options
+        headline = f"{'The groups' if only_groups else 'These results'} are provisional: {joined_by_and(problems)}."
+    remedy = None
+    if options:  # A new fit replaces this one, so more draws of it would be wasted.
+        remedy = "Fit it again with", " ".join(options)
+    elif command := next_command(fit.store, found, fit.path.name if fit.path else None):
+        remedy = (
+            "Look at the traces under Diagnostics, and then run" if found.changed_state else "Continue with",
+            command,
+        )
+    subject = f"{len(fit.species):,} species at {counted(len(fit.community.sites), 'site')}"
+    return Verdict(name, subject, headline, bool(problems), remedy, findings(run, tables))
 
 
 def findings(run: RunFigures, tables: Mapping[str, pd.DataFrame]) -> list[str]:
-    """Return a sentence for each main result, read from the `tables` of the report's items, by name."""
+    """Return a sentence or two for each main result, read from the `tables` of the report's items, by name."""
     community = run.fit.community
     readers: dict[str, Callable[[pd.DataFrame], str]] = {
-        "fitted_scores": lambda scores: _scores(scores, run.checked.which),
         "variance_shares": _shares,
+        "changes": _richness,
+        "contrasts": _interaction,
         "coefficient_grid": _effects,
+        "all_species": lambda _: _groups(run.grouping) if run.fit.has_grouping else "",
+        "correlation": lambda pairs: _correlations(pairs, len(run.shown), len(community.species)),
         "fourth_corner": lambda table: _trait_effects(table, intercepts_compare(community.responses)),
         "phylo_signal": _signal,
-        "correlation": lambda pairs: _correlations(pairs, len(run.shown), len(community.species)),
+        "site_effects": _design,
+        "cross_validation": _held_out,
     }
-    sentences = [f"The run has {len(community.species):,} species at {counted(len(community.sites), 'site')}."]
-    sentences += [read(tables[name]) for name, read in readers.items() if name in tables]
-    if run.clustered:
-        sentences.append(str(run.partition.summary()))
-    return [sentence for sentence in sentences if sentence]
-
-
-def _scores(scores: pd.DataFrame, sites: str) -> str:
-    """Return the finding on the scores at the fitted sites, which `sites` names."""
-    if not scores["auc"].count():
-        return ""
-    return (
-        f"At {sites}, the mean AUC is {scores['auc'].mean():.2f} and the mean Tjur R² is "
-        f"{scores['tjur_r2'].mean():.2f}; at new sites they would be lower."
-    )
+    return [sentence for name, read in readers.items() if name in tables and (sentence := read(tables[name]))]
 
 
 def _shares(table: pd.DataFrame) -> str:
@@ -56,27 +80,81 @@ def _shares(table: pd.DataFrame) -> str:
     covariates = means[[not is_residual(part) for part in means.index]]
     if covariates.empty:
         return ""
-    sentence = f"On average the covariates explain {covariates.sum():.0%} of a species' latent variance"
+    sentence = (
+        f"For the average species, the covariates explain {covariates.sum():.0%} of the variance on the model's scale"
+    )
     largest = covariates[covariates >= 0.01].nlargest(_NAMED)
     if len(covariates) > 1 and len(largest):
         sentence += ", most of all " + joined_by_and([f"{display_name(name)} ({x:.0%})" for name, x in largest.items()])
     return f"{sentence}."
 
 
+def _richness(table: pd.DataFrame) -> str:
+    """Return the finding on the clearest contrast of richness, if one is clearer than chance would make it."""
+    interacts = list(table.index.unique("within")) != [ALL_SITES]  # One average would then hide too much.
+    if interacts or RICHNESS not in table.index.unique("species"):
+        return ""
+    rows = table.xs(RICHNESS, level="species").query("sd > 0")
+    scores = rows["mean"].abs() / rows["sd"]
+    if rows.empty or scores.max() < -ndtri(_BY_CHANCE / 2 / len(rows)):
+        return ""
+    row = rows.iloc[scores.argmax()]
+    covariate, contrast, _ = map(display_name, rows.index[scores.argmax()])
+    step = (
+        f"for one unit more of {covariate}"
+        if contrast == covariate
+        else f"from the reference {covariate} to {contrast}"
+    )
+    change = with_interval(row["mean"], row["lower"], row["upper"])
+    return f"Averaged over the sites, richness changes by {change} species {step}."
+
+
+def _interaction(table: pd.DataFrame) -> str:
+    """Return the finding on the level of a category at which a covariate's contrasts most often differ."""
+    covariate, category = display_name(table.attrs["covariate"]), display_name(table.attrs["within"])
+    labels = table.index.unique("within")
+    count = (len(labels) + 1) // 2  # The levels come first, and then their differences from the first.
+    rows = table.drop(table.attrs["summed"], level="species").drop(labels[:count], level="within")
+    clear = excludes_zero(rows).groupby(["contrast", "within"], sort=False).sum()
+    species = len(rows) // len(clear)
+    if bdtrc(clear.max() - 1, species, _BY_CHANCE) * len(clear) > _BY_CHANCE:
+        return f"There is no good evidence that the effect of {covariate} differs between the levels of {category}."
+    level = labels[labels.get_indexer([clear.index[clear.argmax()][1]])[0] - count + 1]
+    return (
+        f"The effect of {covariate} depends on {category}. In the data's units, it differs most often between "
+        f"{display_name(level)} and {display_name(labels[0])}: clearly so for {clear.max():,} of {species:,} species."
+    )
+
+
+def _groups(found: Grouping) -> str:
+    """Return the finding on the guilds or clusters."""
+    summary = found.summary()
+    if found.n_groups < 2 or summary["clarity"] == NO_GROUPS:
+        return str(summary)
+    alike = "respond alike" if summary["guilds_by"] == "niche" else "occur together"
+    return (
+        f"The species form {found.n_groups:,} {found.noun}s, whose members {alike}. These hold "
+        f"{summary['grouped']:,} of the {len(found.species):,}, and are {summary['clarity']}."
+    )
+
+
 def _effects(table: pd.DataFrame) -> str:
-    """Return the finding on the term with the most clear coefficients."""
+    """Return the finding on the term with the most clear standardised coefficients."""
     clear = excludes_zero(table).groupby("term", sort=False).sum()
     term, species = clear.idxmax(), len(table) // len(clear)
-    if not clear[term]:
-        return "No term has a clear effect on any species: every 95% interval includes 0."
-    rows = table.xs(term, level="term")
-    sentence = (
-        f"The term with the most clear effects (95% intervals that exclude 0) is {display_name(term)}: positive for "
-        f"{(rows['lower'] > 0).sum():,} species and negative for {(rows['upper'] < 0).sum():,}."
-    )
     if bdtrc(clear[term] - 1, species, _BY_CHANCE) * len(clear) > _BY_CHANCE:
-        sentence += " So few could arise by chance."
-    return sentence
+        if not clear[term]:
+            return "No covariate has a clear effect on any species: every 95% interval includes 0."
+        return (
+            f"The evidence for any effect of the covariates is weak. The clearest term, {display_name(term)}, has a "
+            f"95% interval that excludes 0 for {clear[term]:,} of {species:,} species, which chance alone could give."
+        )
+    rows = table.xs(term, level="term")
+    return (
+        f"The clearest term is {display_name(term)}. Its standardised coefficient is positive for "
+        f"{(rows['lower'] > 0).sum():,} species and negative for {(rows['upper'] < 0).sum():,}, by 95% intervals that "
+        "exclude 0."
+    )
 
 
 def _trait_effects(table: pd.DataFrame, with_intercepts: bool) -> str:
@@ -89,22 +167,43 @@ def _trait_effects(table: pd.DataFrame, with_intercepts: bool) -> str:
     clear = effects[excludes_zero(effects)]
     if clear.empty:
         return "No trait has a clear effect on any response."
+    count = f"{len(clear):,} of their {counted(len(effects), 'effect')} {'is' if len(clear) == 1 else 'are'} clear"
+    if bdtrc(len(clear) - 1, len(effects), _BY_CHANCE) > _BY_CHANCE:
+        return f"The evidence that the traits matter is weak: {count}, which chance alone could give."
     strongest = clear["mean"].abs().argmax()
     term, trait = map(display_name, clear.index[strongest])
     direction = "rises" if clear["mean"].iloc[strongest] > 0 else "falls"
     subject = "how common a species is" if clear.index[strongest][0] == INTERCEPT else f"the response to {term}"
-    sentence = (
-        f"Traits have {counted(len(clear), 'clear effect')} out of {len(effects):,}. "
-        f"The strongest is that {subject} {direction} with {trait}."
-    )
-    if bdtrc(len(clear) - 1, len(effects), _BY_CHANCE) > _BY_CHANCE:
-        sentence += " So few could arise by chance."
-    return sentence
+    return f"The traits matter: {count}. The strongest is that {subject} {direction} with {trait}."
 
 
 def _signal(table: pd.DataFrame) -> str:
+    """Return the finding on the phylogenetic signal."""
     signal = table.iloc[0]
-    return f"The phylogenetic signal is {signal['mean']:.2f} ({signal['lower']:.2f} to {signal['upper']:.2f})."
+    claim = "Relatives tend to respond alike"
+    if signal["p_positive"] < _LEAST_SIGNAL:
+        claim = "There is no clear sign that relatives respond alike"
+    return (
+        f"{claim}: the phylogenetic signal is {signal['mean']:.2f} ({signal['lower']:.2f} to {signal['upper']:.2f}), "
+        "on a scale from 0 to 1."
+    )
+
+
+def _design(table: pd.DataFrame) -> str:
+    """Return the finding on the shares of the units, of time and of space."""
+    shares = table.xs("share", level=1)["median"].sort_values(ascending=False)
+    names = {"(space)": "space", "(field)": "the species' own patches"}
+    names |= {level: "the slopes of {} by {}".format(*level.rsplit("|", 1)) for level in shares.index if "|" in level}
+    parts = [f"{share:.0%} to {names.get(level, level)}" for level, share in shares.head(_NAMED).items()]
+    return f"Of the variance that the covariates leave, the model puts {joined_by_and(parts)}."
+
+
+def _held_out(scores: pd.DataFrame) -> str:
+    """Return the finding on the best model of a cross-validation."""
+    best = scores["log_score"].idxmax()
+    if "auc" not in scores or pd.isna(auc := scores["auc"][best]):
+        return ""
+    return f"At held-out sites, the best model compared ({best}) has a mean AUC of {auc:.2f}, where 0.5 is chance."
 
 
 def _correlations(pairs: pd.DataFrame, shown: int, species: int) -> str:
@@ -112,40 +211,11 @@ def _correlations(pairs: pd.DataFrame, shown: int, species: int) -> str:
     supported = pairs.loc[pairs["supported"], "mean"]
     among = f" among {shown:,} of the species" if shown < species else ""
     if supported.empty:
-        return f"No residual correlation is supported{among}."
+        return f"No pair{among} clearly occurs together more, or less, than the covariates explain."
     strongest = supported.abs().argmax()
-    first, second = map(display_name, supported.index[strongest])
+    first, second = (cut(display_name(name), _LONGEST_NAME) for name in supported.index[strongest])
     return (
-        f"Of {counted(len(pairs), 'pair')}{among}, {(supported > 0).sum():,} occur together more than the "
-        f"covariates explain, and {(supported < 0).sum():,} less. The strongest residual correlation is that of "
-        f"{first} and {second} ({supported.iloc[strongest]:.2f}); it need not mean that they interact."
+        f"Of {counted(len(pairs), 'pair')}{among}, the species occur together more than the covariates explain in "
+        f"{(supported > 0).sum():,}, and less in {(supported < 0).sum():,}. The strongest residual correlation is that "
+        f"of {first} and {second} ({supported.iloc[strongest]:.2f}); it need not mean that they interact."
     )
-
-
-def methods(model: Sequence[str], summary: Mapping[str, Any], found: Partition | None) -> str:
-    """Return the methods paragraph: the `model`'s own sentences, how it was run, and any partition `found`."""
-    versions = ", ".join(dict.fromkeys(str(environment["gjamclust"]) for environment in summary["environments"]))
-    text = [
-        *model,
-        f"We ran {counted(summary['chains'], 'MCMC chain')} in gjamclust {versions} (seed {summary['seed']}), "
-        f"discarded {summary['warmup']:,} sweeps of each, and then stored one sweep in {summary['thin']:,}, for "
-        f"{summary['draws']:,} draws a chain.",
-        f"The run {'met' if summary['converged'] else 'did NOT meet'} the convergence rule: "
-        f"{summary['convergence']['rule']} (rank-normalised; Vehtari et al. 2021).",
-    ]
-    if summary["too_few_factors"]:
-        text.append("All the factors were in use, so they may have been TOO FEW.")
-    if found:
-        text.append(f"The partition {'met' if summary['partition_converged'] else 'did NOT meet'} its own limits.")
-        text.append(
-            f"The reported partition is the one with the least posterior expected {_LOSSES[found.loss]} that a local "
-            f"search found (Wade and Ghahramani 2018)."
-        )
-        if found.merged:
-            text.append(
-                f"Its clusters were then joined into {found.n_clusters}, by Ward's method on the species' mean "
-                "residual correlations."
-            )
-    if summary["model"] != "sdm":
-        text.append(f"A correlation counts as supported if {SUPPORT}.")
-    return " ".join([*text, "Coefficients are on the correlation scale, and intervals are central 95% intervals."])

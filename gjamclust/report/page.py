@@ -1,12 +1,13 @@
-"""The HTML page, its references, and the files beside it. The page embeds its figures, so it can be sent alone."""
+"""The HTML page, and the files beside it. The page holds its figures and small tables, so it can be sent alone."""
 
 import base64
 import functools
+import io
 import logging
-import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import jinja2
 import numpy as np
@@ -14,150 +15,62 @@ import pandas as pd
 
 from gjamclust import __version__
 from gjamclust.errors import InputError
-from gjamclust.report.figures.plot import Plot
 from gjamclust.tables.labels import listed
-from gjamclust.tables.writing import (
-    ResultFolder,
-    output_folder,
-    replacing,
-    write_csv,
-    write_text,
-)
+from gjamclust.tables.writing import ResultFolder, output_folder, put_csv, replacing, write_csv, write_text
+from gjamclust.wording import rounded
+
+log = logging.getLogger(__name__)
 
 MOST_BYTES = 50_000_000
 """Of the page and its files together."""
+MOST_EMBEDDED = 400_000
+"""The largest table, by `csv_bytes`, whose CSV the page itself holds."""
 FLOAT_FORMAT = "%.8g"
 _FLOAT_BYTES = len(FLOAT_FORMAT % -1.2345678e-300)
-_SOURCES = (
-    ("Binder loss", "Binder, D. A. (1978). Bayesian cluster analysis. Biometrika 65, 31-38."),
-    (
-        "Bystrova et al. 2021",
-        "Bystrova, D., Poggiato, G., Bektaş, B., Arbel, J., Clark, J. S., Guglielmi, A. and Thuiller, W. (2021). "
-        "Clustering species with residual covariance matrix in joint species distribution models. Frontiers in "
-        "Ecology and Evolution 9, 601384.",
-    ),
-    (
-        "multivariate probit",
-        "Chib, S. and Greenberg, E. (1998). Analysis of multivariate probit models. Biometrika 85, 347-361.",
-    ),
-    (
-        "joint species distribution model",
-        "Clark, J. S., Nemergut, D., Seyednasrollah, B., Turner, P. J. and Zhang, S. (2017). Generalized joint "
-        "attribute modeling for biodiversity analysis: median-zero, multivariate, multifarious data. Ecological "
-        "Monographs 87, 34-56.",
-    ),
-    (
-        "Dunn and Smyth 1996",
-        "Dunn, P. K. and Smyth, G. K. (1996). Randomized quantile residuals. Journal of Computational and Graphical "
-        "Statistics 5, 236-244.",
-    ),
-    ("Procrustes", "Gower, J. C. (1975). Generalized Procrustes analysis. Psychometrika 40, 33-51."),
-    (
-        "Vecchia 1988",
-        "Guinness, J. (2018). Permutation and grouping methods for sharpening Gaussian process approximations. "
-        "Technometrics 60, 415-429.",
-    ),
-    ("adjusted Rand", "Hubert, L. and Arabie, P. (1985). Comparing partitions. Journal of Classification 2, 193-218."),
-    (
-        "Kowal and Canale 2020",
-        "Kowal, D. R. and Canale, A. (2020). Simultaneous transformation and rounding (STAR) models for "
-        "integer-valued data. Electronic Journal of Statistics 14, 1744-1772.",
-    ),
-    (
-        "Lijoi et al. 2020",
-        "Lijoi, A., Prünster, I. and Rigon, T. (2020). The Pitman-Yor multinomial process for mixture modelling. "
-        "Biometrika 107, 891-906.",
-    ),
-    (
-        "variation of information",
-        "Meilă, M. (2007). Comparing clusterings: an information based distance. Journal of Multivariate Analysis "
-        "98, 873-895.",
-    ),
-    ("Moran's I", "Moran, P. A. P. (1950). Notes on continuous stochastic phenomena. Biometrika 37, 17-23."),
-    (
-        "Ovaskainen et al. 2017",
-        "Ovaskainen, O., Tikhonov, G., Norberg, A., Blanchet, F. G., Duan, L., Dunson, D., Roslin, T. and Abrego, N. "
-        "(2017). How to make more out of community data? A conceptual framework and its implementation as models "
-        "and software. Ecology Letters 20, 561-576.",
-    ),
-    (
-        "Pollock et al. 2014",
-        "Pollock, L. J., Tingley, R., Morris, W. K., Golding, N., O'Hara, R. B., Parris, K. M., Vesk, P. A. and "
-        "McCarthy, M. A. (2014). Understanding co-occurrence by modelling species simultaneously with a joint "
-        "species distribution model (JSDM). Methods in Ecology and Evolution 5, 397-406.",
-    ),
-    (
-        "Bystrova et al. 2021",
-        "Taylor-Rodríguez, D., Kaufeld, K., Schliep, E. M., Clark, J. S. and Gelfand, A. E. (2017). Joint species "
-        "distribution modeling: dimension reduction using Dirichlet processes. Bayesian Analysis 12, 939-967.",
-    ),
-    (
-        "Tjur",
-        "Tjur, T. (2009). Coefficients of determination in logistic regression models. A new proposal: the "
-        "coefficient of discrimination. The American Statistician 63, 366-372.",
-    ),
-    (
-        "Vecchia 1988",
-        "Vecchia, A. V. (1988). Estimation and model identification for continuous spatial processes. Journal of the "
-        "Royal Statistical Society B 50, 297-312.",
-    ),
-    (
-        "PSIS-LOO",
-        "Vehtari, A., Gelman, A. and Gabry, J. (2017). Practical Bayesian model evaluation using leave-one-out "
-        "cross-validation and WAIC. Statistics and Computing 27, 1413-1432.",
-    ),
-    (
-        "Vehtari et al. 2021",
-        "Vehtari, A., Gelman, A., Simpson, D., Carpenter, B. and Bürkner, P.-C. (2021). Rank-normalization, folding, "
-        "and localization: an improved R-hat for assessing convergence of MCMC. Bayesian Analysis 16, 667-718.",
-    ),
-    (
-        "Wade and Ghahramani 2018",
-        "Wade, S. and Ghahramani, Z. (2018). Bayesian cluster analysis: point estimation and credible balls. "
-        "Bayesian Analysis 13, 559-626.",
-    ),
-    (
-        "Ward's method",
-        "Ward, J. H. (1963). Hierarchical grouping to optimize an objective function. Journal of the American "
-        "Statistical Association 58, 236-244.",
-    ),
-)
-log = logging.getLogger(__name__)
 _LIMIT = f"{MOST_BYTES // 10**6} MB"
 _LINK_BYTES = 500
 """Allowed for the markup that goes with a file."""
 _SIGNATURE = b'<meta name="generator" content="gjamclust'
 
-
-def smallest_that_fit(sizes: Mapping[str, int], taken: int) -> set[str]:
-    """Return the names of the most files that fit within `MOST_BYTES`, beside the bytes already `taken`."""
-    names = sorted(sizes, key=sizes.__getitem__)
-    totals = taken + np.cumsum([sizes[name] for name in names])
-    return {name for name, total in zip(names, totals, strict=True) if total < MOST_BYTES}
+Cell = tuple[str, bool]
+"""A cell's text, and whether it is in bold."""
 
 
-def csv_bytes(table: pd.DataFrame) -> int:
-    """Return an upper bound on a table's size as CSV, without formatting its numbers."""
-    header = pd.Series([*table.index.names, *table.columns], dtype=object)
-    labels = [table.index.get_level_values(level) for level in range(table.index.nlevels)]
-    return sum(map(_column_bytes, [header, *labels, *(column for _, column in table.items())]))
+@dataclass(frozen=True, eq=False)
+class Printed:
+    """A table as the page prints it, with its index as the first columns."""
+
+    table: pd.DataFrame
+    forms: Mapping[str, str] = field(default_factory=dict)
+    """The format of some columns, such as "z.0%". Other numbers get three significant digits."""
+    bold: pd.DataFrame | None = None
+    """For some columns, whether each cell is in bold."""
+    heading: str = ""
+    """What the fold is called, if the table lies under a figure."""
+
+    def cells(self) -> tuple[list[str], list[bool], list[tuple[Cell, ...]]]:
+        """Return the headings, whether each column holds numbers, and the rows."""
+        table = self.table.reset_index(allow_duplicates=True)
+        columns = []
+        for name, values in table.items():
+            bold = [False] * len(table)
+            if self.bold is not None and name in self.bold:
+                bold = self.bold[name].tolist()
+            form = self.forms.get(str(name))
+            columns.append([(_cell(value, form), flag) for value, flag in zip(values.tolist(), bold, strict=True)])
+        numeric = [dtype.kind in "iuf" for dtype in table.dtypes]
+        return list(map(str, table.columns)), numeric, list(zip(*columns, strict=True))
 
 
-def _column_bytes(column: pd.Series | pd.Index) -> int:
-    """Return an upper bound on a column's size as CSV, with separators, quotes and a guard for text."""
-    if column.dtype.kind == "f":
-        return len(column) * (_FLOAT_BYTES + 1)
-    texts = [(str(cell), count) for cell, count in column.value_counts(dropna=False).items()]
-    return sum((len(text.encode()) + text.count('"') + 4) * int(count) for text, count in texts)
-
-
-def references(texts: Iterable[str]) -> list[str]:
-    """Return the sources whose cue occurs in any of the texts, in alphabetical order.
-
-    Brackets and case do not count.
-    """
-    text = re.sub(r"[()]", "", " ".join(texts)).casefold()
-    return [source for cue, source in _SOURCES if re.search(rf"\b{re.escape(cue.casefold())}\b", text)]
+def _cell(value: Any, form: str | None) -> str:
+    """Return a value as the page's tables print it: a number in this format, and never with an exponent."""
+    if pd.isna(value):
+        return ""
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if not isinstance(value, float):
+        return str(value)
+    return format(value, form) if form else rounded(value)
 
 
 @dataclass(frozen=True, eq=False)
@@ -171,41 +84,48 @@ class Item:
     recipe: str
     """The Python that makes it, for a reader of a report that had no room for it."""
     image: bytes | None = None
-    shown: pd.DataFrame | None = None
+    shown: Printed | None = None
     """What the page prints in place of an image, or folds away under it."""
-    listing: str = ""
-    """The heading of that fold."""
-
-    @classmethod
-    def of_plot(cls, name: str, plot: Plot, recipe: str) -> "Item":
-        return cls(name, plot.title, plot.caption, plot.table, recipe, plot.image())
 
     def sizes(self) -> dict[str, int]:
-        """Return the most bytes that each of its files adds to the report. An image is in the page too."""
-        sizes = {f"{self.name}.csv": csv_bytes(self.table) + _LINK_BYTES}
+        """Return the most bytes that each of its files adds to the report, with its copy in the page."""
+        sizes = {f"{self.name}.csv": self._table_bytes + len(self.table_url) + _LINK_BYTES}
         if self.image:
-            sizes[f"{self.name}.svg"] = len(self.image) + len(self.source) + _LINK_BYTES
+            sizes[f"{self.name}.svg"] = len(self.image) + len(self.image_url) + _LINK_BYTES
         return sizes
 
-    @functools.cached_property
-    def cells(self) -> tuple[list[str], list[bool], list[list[str]]]:
-        """The headings of what is `shown`, whether each column holds numbers, and the rows as text."""
-        assert self.shown is not None
-        table = self.shown.reset_index(allow_duplicates=True)
-        rows = [list(map(_cell, row)) for row in table.itertuples(index=False, name=None)]
-        return list(map(str, table.columns)), [dtype.kind in "iuf" for dtype in table.dtypes], rows
-
     @property
-    def source(self) -> str:
+    def image_url(self) -> str:
         """The image as a data URL."""
         return "data:image/svg+xml;base64," + base64.b64encode(self.image or b"").decode()
+
+    @functools.cached_property
+    def table_url(self) -> str:
+        """The CSV as a data URL, or nothing if it is too large for the page."""
+        if self._table_bytes > MOST_EMBEDDED:
+            return ""
+        put_csv(self.table, buffer := io.BytesIO(), float_format=FLOAT_FORMAT)
+        return "data:text/csv;base64," + base64.b64encode(buffer.getvalue()).decode()
+
+    @functools.cached_property
+    def _table_bytes(self) -> int:
+        return csv_bytes(self.table)
 
 
 @dataclass(frozen=True)
 class Section:
+    """A heading in the menu, and what stands under it. Text is a paragraph."""
+
     title: str
     parts: Sequence[str | Item]
-    """Text is a paragraph."""
+    folded: Sequence[str | Item] = ()
+    """What the reader must unfold to see."""
+
+    @property
+    def fold_heading(self) -> str:
+        """The titles of what is folded away."""
+        titles = [part.title for part in self.folded if isinstance(part, Item)]
+        return f"More: {' · '.join(titles)}" if titles else "More"
 
 
 @dataclass(frozen=True)
@@ -213,11 +133,13 @@ class Chapter:
     """The sections on one run, or on the comparison of several."""
 
     title: str
-    sections: Sequence[Section] = field(default_factory=list)
+    sections: Sequence[Section]
 
     @property
     def items(self) -> list[Item]:
-        return [part for part in _parts([self]) if isinstance(part, Item)]
+        return [
+            part for section in self.sections for part in (*section.parts, *section.folded) if isinstance(part, Item)
+        ]
 
 
 @dataclass(frozen=True)
@@ -225,9 +147,11 @@ class Verdict:
     """The head of a run's report: whether it can be relied on, and its findings."""
 
     run: str
-    provisional: str
-    """Which findings are in doubt. It is empty for a sound run."""
-    text: str
+    subject: str
+    headline: str
+    provisional: bool
+    remedy: tuple[str, str] | None
+    """What to do next: a few words, and a command or its options."""
     findings: Sequence[str]
 
 
@@ -252,18 +176,23 @@ def _earlier_files(page: Path) -> list[str]:
 
 
 def write_page(
-    folder: Path, verdicts: Sequence[Verdict], chapters: Sequence[Chapter], inputs: Iterable[object] = ()
+    folder: Path,
+    verdicts: Sequence[Verdict],
+    chapters: Sequence[Chapter],
+    references: Sequence[str],
+    inputs: Iterable[object] = (),
 ) -> Path:
     """Write the page and its files in place of an earlier report, and return the page's path. `inputs` are kept."""
+    templates = jinja2.Environment(loader=jinja2.PackageLoader("gjamclust.report", ""), autoescape=True)
+    contents = {"verdicts": verdicts, "chapters": chapters, "references": references}
+    render = functools.partial(templates.get_template("page.html").render, contents, version=__version__, limit=_LIMIT)
     items = [item for chapter in chapters for item in chapter.items]
     sizes = {name: size for item in items for name, size in item.sizes().items()}
-    text_bytes = len(_render(verdicts, chapters, [], list(sizes)).encode())
-    names = sorted(smallest_that_fit(sizes, text_bytes))
+    names = sorted(smallest_that_fit(sizes, len(render(files=[], left_out=list(sizes)).encode())))
     left_out = [name for name in sizes if name not in names]
     page = folder / "index.html"
-    html = _render(verdicts, chapters, names, left_out)
     with ResultFolder(folder, "report", inputs=inputs, listed=_earlier_files(page)).writing([page.name, *names]):
-        write_text(html, page)
+        write_text(render(files=names, left_out=left_out), page)
         for item in items:
             if f"{item.name}.csv" in names:
                 write_csv(item.table, folder / f"{item.name}.csv", float_format=FLOAT_FORMAT)
@@ -275,30 +204,23 @@ def write_page(
     return page
 
 
-def _parts(chapters: Sequence[Chapter]) -> list[str | Item]:
-    return [part for chapter in chapters for section in chapter.sections for part in section.parts]
+def smallest_that_fit(sizes: Mapping[str, int], taken: int) -> set[str]:
+    """Return the names of the most files that fit within `MOST_BYTES`, beside the bytes already `taken`."""
+    names = sorted(sizes, key=sizes.__getitem__)
+    totals = taken + np.cumsum([sizes[name] for name in names])
+    return {name for name, total in zip(names, totals, strict=True) if total < MOST_BYTES}
 
 
-def _render(verdicts: Sequence[Verdict], chapters: Sequence[Chapter], files: list[str], left_out: list[str]) -> str:
-    """Return the page's HTML, which links to `files`, and says how to get those `left_out`."""
-    templates = jinja2.Environment(loader=jinja2.PackageLoader("gjamclust.report", ""), autoescape=True)
-    parts = _parts(chapters)
-    texts = [part if isinstance(part, str) else part.caption for part in parts]
-    return templates.get_template("page.html").render(
-        version=__version__,
-        files=files,
-        left_out=left_out,
-        limit=_LIMIT,
-        verdicts=verdicts,
-        chapters=chapters,
-        references=references(texts),
-    )
+def csv_bytes(table: pd.DataFrame) -> int:
+    """Return an upper bound on a table's size as CSV, without formatting its numbers."""
+    header = pd.Series([*table.index.names, *table.columns], dtype=object)
+    labels = [table.index.get_level_values(level) for level in range(table.index.nlevels)]
+    return sum(map(_column_bytes, [header, *labels, *(column for _, column in table.items())]))
 
 
-def _cell(value: object) -> str:
-    """Return a value as the page's tables print it."""
-    if pd.isna(value):
-        return ""
-    if isinstance(value, bool):
-        return "yes" if value else "no"
-    return (f"{value:,.0f}" if abs(value) >= 100 else f"{value:.4g}") if isinstance(value, float) else str(value)
+def _column_bytes(column: pd.Series | pd.Index) -> int:
+    """Return an upper bound on a column's size as CSV, with separators, quotes and a guard for text."""
+    if column.dtype.kind == "f":
+        return len(column) * (_FLOAT_BYTES + 1)
+    texts = [(str(cell), count) for cell, count in column.value_counts(dropna=False).items()]
+    return sum((len(text.encode()) + text.count('"') + 4) * int(count) for text, count in texts)

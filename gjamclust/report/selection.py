@@ -10,13 +10,14 @@ import numpy as np
 import pandas as pd
 
 from gjamclust.data.community import Community
+from gjamclust.data.phylogeny import Phylogeny
+from gjamclust.data.reading.records import read_site_column
 from gjamclust.data.reading.values import count_presences
-from gjamclust.data.traits import spaced
+from gjamclust.data.traits import spaced, species_positions
 from gjamclust.decoding import file_and_part
 from gjamclust.errors import InputError
 from gjamclust.formula.formula import Formula
-from gjamclust.posterior.clusters.grouping import seriate
-from gjamclust.posterior.clusters.partition import Partition
+from gjamclust.posterior.clusters.grouping import Grouping, seriate
 from gjamclust.posterior.correlation import mean_correlation
 from gjamclust.posterior.draws import Draws
 from gjamclust.posterior.parameters import Posterior
@@ -43,6 +44,7 @@ MOST_SHOWN = 500
 SELECTED = 40
 """The species that a figure shows when it cannot name all."""
 MOST_CELLS = 2_000_000
+_MOST_TAXA = 30
 
 
 class Choice:
@@ -128,13 +130,13 @@ def _positions(asked: Any, setting: str, noun: str, known: Sequence[str]) -> np.
 class Shown:
     """The species in a run's tables of pairs and of curves, which hold at most `MOST_SHOWN`."""
 
-    def __init__(self, fit: "Fit", choice: Choice, partition: Callable[[], Partition] | None) -> None:
-        """`partition` is None for a run without clusters. It is searched for only if it is needed."""
+    def __init__(self, fit: "Fit", choice: Choice, grouping: Callable[[], Grouping] | None) -> None:
+        """Take a function for the `grouping`, or None if the run has none. It is searched for only if it is needed."""
         self._fit = fit
         self._choice = choice
-        self._partition = partition
+        self._grouping = grouping
         self._asked = choice.asked_species is not None
-        self._rule = "the commonest of each group, and of those in none" if partition else "the commonest"
+        self._rule = "the commonest of each group, and of those in none" if grouping else "the commonest"
 
     @functools.cached_property
     def positions(self) -> np.ndarray:
@@ -161,13 +163,13 @@ class Shown:
 
     @property
     def groups(self) -> np.ndarray | None:
-        return self._partition().groups[self.positions] if self._partition else None
+        return self._grouping().groups[self.positions] if self._grouping else None
 
     @functools.cached_property
     def order(self) -> np.ndarray:
         """An order of the `positions` in which alike species are side by side."""
         correlation = mean_correlation(self.posterior[1])
-        return self._partition().order(self.positions, correlation) if self._partition else seriate(correlation)
+        return self._grouping().order(self.positions, correlation) if self._grouping else seriate(correlation)
 
     @functools.cached_property
     def pictured(self) -> np.ndarray:
@@ -189,7 +191,19 @@ class Shown:
 
     @functools.cached_property
     def _ranked(self) -> np.ndarray:
-        return self._choice.across_groups(self._partition().groups) if self._partition else self._choice.commonest
+        return self._choice.across_groups(self._grouping().groups) if self._grouping else self._choice.commonest
+
+
+def main_taxa(phylogeny: Phylogeny | None, species: Sequence[str]) -> pd.Series | None:
+    """Return each species' taxon, or "", at a taxonomy's lowest rank that has from 2 to 30 taxa, if any does."""
+    if phylogeny is None:
+        return None
+    tips = species_positions(species, phylogeny.tips).tolist()
+    for rank, names in reversed(list(phylogeny.ranks.items())):
+        taxa = pd.Series([names[tip] if tip >= 0 else "" for tip in tips], list(species), name=rank)
+        if 1 < taxa[taxa != ""].nunique() <= min(_MOST_TAXA, len(species) // 2):
+            return taxa
+    return None
 
 
 class CheckedSites:
@@ -238,7 +252,7 @@ def site_colours(community: Community, asked: ReportSettings, inputs: Sequence[o
             f"--colour-by: the run has no column {column!r}.{suggestion([column], kept)} Pass a table of the sites "
             "that has it as --sites."
         )
-    table = read_table(source, "sites").rows_for(community.sites, "fitted sites")
+    table = read_site_column(source, community.reading.site_label, column).rows_for(community.sites, "fitted sites")
     values = table.numbers(column) if table.is_numeric(column) else [text or None for text in table.levels(column)]
     return pd.Series(values, community.sites, name=column)
 

@@ -54,7 +54,10 @@ def judgement(store: Store, found: Convergence) -> str:
     """Return whether the coefficients and correlations have converged, and then the factors and the partition."""
     sentences = [_verdict_on_parameters(store, found)]
     if found.too_few_factors:
-        sentences.append(_more_factors(store))
+        sentences.append(
+            "All factors are in use, so some correlations may be missed, and another seed may miss others. "
+            f"Try {more_factors(store)}."
+        )
     if found.converged and found.awaits_partition:
         sentences.append(_verdict_on_partition(store, found))
     if found.converged and not store.outcome:
@@ -95,13 +98,12 @@ def _verdict_on_parameters(store: Store, found: Convergence) -> str:
     return f"{heading}: {ends.get(store.outcome, 'the run has')} {length}, {why}.{worst}"
 
 
-def _more_factors(store: Store) -> str:
-    """Return the warning that all factors are in use, with the option to try next."""
+def more_factors(store: Store) -> str:
+    """Return the option to try if all the factors are in use."""
     factors = len(store.coords["factor"])
     most = min(len(store.coords["species"]) - 1, ModelSettings.specs()["factors"].high)
     more = min(max(2 * factors, 10), most)
-    advice = f"Try more: --factors {more:g}." if more > factors else "Try --model full."
-    return f"All factors are in use, so some correlations may be missed, and another seed may miss others. {advice}"
+    return f"--factors {more:g}" if more > factors else "--model full"
 
 
 def _verdict_on_partition(store: Store, found: Convergence) -> str:

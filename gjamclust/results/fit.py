@@ -47,7 +47,7 @@ from gjamclust.results.run import Run
 from gjamclust.settings.config import files_of, read_covariate_groups
 from gjamclust.settings.declare import Spec, split, takes
 from gjamclust.settings.prediction import ChangeSettings, DrawSettings, PredictSettings, ReadingSettings
-from gjamclust.settings.results import GroupingSettings, PartitionSettings, ReportSettings
+from gjamclust.settings.results import FigureSettings, GroupingSettings, PartitionSettings, ReportSettings
 from gjamclust.store.reader import chain_states
 from gjamclust.tables.rasters import is_layers, names_geotiff
 from gjamclust.tables.writing import StoredInput, check_output, write_csv, write_numbers
@@ -528,14 +528,14 @@ class Fit(Run[Probit]):
         """Return the draws of the worst-mixing and of a typical quantity of each kind, indexed by chain and draw."""
         return worst_and_median_traces(self.draws, self.store.quantities, self.diagnostics)
 
-    @takes(PartitionSettings, ReportSettings)
-    def plot(self, name: str, **settings: Unpack["keywords.Report"]) -> "Plot":
+    @takes(ReportSettings, FigureSettings, GroupingSettings)
+    def plot(self, name: str, **settings: Unpack["keywords.Plot"]) -> "Plot":
         """Draw one figure of the report, by the name of its file. The keywords are those of `report`."""
-        from gjamclust.report.catalogue import Comparison
+        from gjamclust.report.catalogue import plot
 
-        return Comparison.of({run_name(self): self}, settings).plot(name)
+        return plot({run_name(self): self}, name, settings)
 
-    @takes(PartitionSettings, ReportSettings)
+    @takes(ReportSettings, GroupingSettings)
     def report(self, out: Any, **settings: Unpack["keywords.Report"]) -> Path:
         """Write the report into the folder `out`, and return the path of its page. See `write_report`."""
         from gjamclust.report.catalogue import Comparison

@@ -5,6 +5,7 @@ from typing import Any
 
 from gjamclust.errors import InputError
 from gjamclust.settings.declare import Settings, jobs_setting, option, setting
+from gjamclust.settings.prediction import DrawSettings, SiteSettings
 
 
 @dataclass(frozen=True)
@@ -80,7 +81,7 @@ class GroupingSettings(Settings):
 
 @dataclass(frozen=True)
 class ReportSettings(Settings):
-    """Further results."""
+    """What is shown."""
 
     traits: Any = setting(
         None,
@@ -113,9 +114,25 @@ class ReportSettings(Settings):
         metavar="FILE",
         path=True,
     )
-    colour_by: str | None = setting(None, str, "A column that colours the sites of the ordination.", metavar="COLUMN")
+    colour_by: str | None = setting(
+        None,
+        str,
+        "A category with a line for each level in the curves, or any column that colours the ordination's sites. "
+        "Default: in the curves, any category that interacts.",
+        metavar="COLUMN",
+    )
     sites: Any = setting(
-        None, None, "Table with the column for --colour-by. Default: the run's own sites.", metavar="FILE", path=True
+        None,
+        None,
+        "Table with the column for --colour-by, or the layers or table for `map` and `change`. Default: the run's own.",
+        metavar="FILE",
+        path=True,
+    )
+    sets: Any = setting(
+        None,
+        None,
+        "Sets of species for mean responses and contrasts: a taxonomic rank, a column of the traits, or clusters.",
+        metavar="COLUMN",
     )
     standardised: bool = setting(False, bool, "Draw `coefficients` for one standard deviation of each term.")
     others: str = setting(
@@ -128,10 +145,25 @@ class ReportSettings(Settings):
         None, float, "Width of the figures in mm. Default: as suits each, up to 180.", metavar="MM", low=80, high=600
     )
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.sites is not None and self.colour_by is None:
-            raise InputError("--sites holds the column that colours the sites. Name it with --colour-by.")
+
+@dataclass(frozen=True)
+class FigureSettings(Settings):
+    """For the figures contrasts, map and change."""
+
+    within: str | None = setting(
+        None,
+        str,
+        "Give the contrasts at each level of this category. Default: any that interacts.",
+        metavar="COLUMN|none",
+    )
+    effects: str = DrawSettings.reused("effects")
+    scenario: Any = setting(None, None, "The places of --sites, with other covariates.", metavar="FILE", path=True)
+    coordinates: str | None = setting(
+        None, str, "The columns that place the rows of --sites. Default: those of the fit.", metavar="X,Y"
+    )
+    label_column: str | None = SiteSettings.reused("label_column")
+    effort: Any = SiteSettings.reused("effort")
+    epsg: int | None = SiteSettings.reused("epsg")
 
 
 @dataclass(frozen=True)

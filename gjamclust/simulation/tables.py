@@ -14,7 +14,7 @@ from gjamclust.data.community import Community
 from gjamclust.data.phylogeny import as_dendropy
 from gjamclust.data.responses import ResponseTypes
 from gjamclust.errors import InputError
-from gjamclust.posterior.clusters.partition import Partition
+from gjamclust.posterior.clusters.grouping import Grouping
 from gjamclust.posterior.clusters.search import adjusted_rand
 from gjamclust.settings.declare import option, split
 from gjamclust.settings.run import chosen_seed
@@ -157,14 +157,14 @@ def as_tables(community: Community, truth: Truth, seed: int) -> Simulation:
     )
 
 
-def recovery(truth: Simulation, found: Partition, pairs: pd.DataFrame, coefficients: pd.DataFrame) -> dict[str, float]:
+def recovery(truth: Simulation, found: Grouping, pairs: pd.DataFrame, coefficients: pd.DataFrame) -> dict[str, float]:
     """Return figures on how well a fit's partition, correlations and coefficients match the simulated truth."""
     assert truth.clusters is not None and truth.correlation is not None
     labels, species = truth.clusters["cluster"].loc[found.species], found.species
     figures = {
         "n_clusters": found.n_clusters,
         "true_clusters": labels.nunique(),
-        "adjusted_rand": adjusted_rand(labels.to_numpy(), found.labels),
+        "adjusted_rand": adjusted_rand(labels.to_numpy(), found.separate_labels),
     }
     for name, table, values in (
         ("correlation", pairs, squareform(truth.correlation.loc[species, species].to_numpy(), checks=False)),

@@ -27,7 +27,8 @@ SHORT = {"formula": "x1", "chains": 2, "warmup": 100, "draws": 30, "thin": 1, "s
 def fits():
     truth = gc.simulate(80, 14, clusters=5, response="mixed", seed=2)
     data = truth.occurrences, truth.sites
-    return {model: gc.fit(*data, response=truth.responses, model=model, **SHORT) for model in ("py_c", "full")}
+    models = {"py_c": {"factors": 2, "scatter": 0}, "full": {}}
+    return {name: gc.fit(*data, response=truth.responses, model=name, **SHORT, **own) for name, own in models.items()}
 
 
 @pytest.mark.parametrize("model", ["py_c", "full"])
@@ -52,16 +53,16 @@ def test_a_bad_choice_of_species_is_named(fits, asked, message):
 def test_a_large_report_says_what_it_leaves_out_and_its_recipes_work(fits, tmp_path, monkeypatch):
     for module in (catalogue, selection):
         monkeypatch.setattr(module, "MOST_SHOWN", 6)
-    monkeypatch.setattr(budget, "MOST_BYTES", 200_000)
+    monkeypatch.setattr(budget, "MOST_BYTES", 400_000)
     monkeypatch.chdir(tmp_path)
     fit, folder = fits["py_c"], tmp_path / "report"
     page = html.unescape(fit.report(folder).read_text("utf-8"))
-    assert 100_000 < sum(path.stat().st_size for path in folder.iterdir()) < 200_000
-    assert page.count("has 6 of the 14 species: the commonest") == 6 + (fit.partition().n_groups == 0)
+    assert 200_000 < sum(path.stat().st_size for path in folder.iterdir()) < 400_000
+    assert page.count("has 6 of the 14 species: the commonest") >= 6
     similarity = pd.read_csv(folder / "similarity.csv", index_col=0)
     np.testing.assert_allclose(similarity, fit.similarity().loc[similarity.index, similarity.columns], atol=1e-7)
-    assert similarity.shape == (6, 6) and len(pd.read_csv(folder / "partition.csv")) == 14
-    assert set(re.findall(r'href="(\w+\.\w+)"', page)) == {path.name for path in folder.glob("*.???")}
+    assert similarity.shape == (6, 6) and len(pd.read_csv(folder / "all_species.csv")) == 14
+    assert set(re.findall(r'download="(\w+\.\w+)"', page)) <= {path.name for path in folder.glob("*.???")}
     name, recipe = re.search(r"MB:</strong> (\w+\.svg).*?<code>(.*?)</code>", page, re.DOTALL).groups()
     eval(recipe, {"gjamclust": gc, "RUN": fit})
     assert (tmp_path / name).exists() and not (folder / name).exists()
@@ -74,6 +75,16 @@ def test_no_csv_is_larger_than_its_bound(tmp_path_factory, rows):
     path = tmp_path_factory.mktemp("bound") / "table.csv"
     write_csv(table, path, float_format=budget.FLOAT_FORMAT)
     assert path.stat().st_size <= budget.csv_bytes(table)
+
+
+def test_the_check_of_richness_keeps_its_band_for_many_species():
+    fit = gc.fit(
+        gc.simulate(40, 600, factors=1, clusters=1, seed=1).occurrences, model="sdm", **SHORT | {"formula": "1"}
+    )
+    drawn = fit.plot("richness_check")
+    width, richness = drawn.table.index[1] - drawn.table.index[0], fit.community.values.sum(axis=1)
+    assert width > 1 and "95% range" in [text.get_text() for text in drawn.figure.legends[0].texts]
+    assert drawn.table["observed"].tolist() == [np.sum(richness // width * width == low) for low in drawn.table.index]
 
 
 def test_an_image_does_not_grow_with_the_species():

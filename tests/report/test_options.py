@@ -30,7 +30,9 @@ def folder(tmp_path_factory):
     extra = {"soil": ["clay", "loam", "sand"] * 30, "grazed": [0, 1] * 45, "depth": np.arange(90.0), "who": "Ann"}
     truth.sites.assign(**extra).to_csv(folder / "sites.csv")
     formula = "x1 + I(x1**2) + x2 + soil + grazed"
-    gc.fit(folder / "y.csv", folder / "sites.csv", formula=formula, model="lvm", out=folder / "run.h5", **SHORT)
+    gc.fit(
+        folder / "y.csv", folder / "sites.csv", formula=formula, model="lvm", factors=2, out=folder / "run.h5", **SHORT
+    )
     return folder
 
 
@@ -112,7 +114,7 @@ def test_letters_that_the_font_lacks_get_a_warning_unless_the_file_keeps_them(fi
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ({"show_covariates": "Soil"}, "'soil' for 'Soil'"),
+        ({"show_covariates": "soil"}, "has no use for --show-covariates. It takes: --show-species, --colour-by"),
         ({"show_species": []}, "is empty"),
         ({"colour_by": "dept"}, "'depth' for 'dept'"),
         ({"sites": "sites.csv"}, "--colour-by"),
@@ -123,6 +125,75 @@ def test_letters_that_the_font_lacks_get_a_warning_unless_the_file_keeps_them(fi
 def test_a_bad_option_is_named(fit, settings, message):
     with pytest.raises(gc.InputError, match=message):
         fit.plot("ordination", **settings)
+
+
+def test_curves_refuse_a_misspelt_covariate_and_colours_by_a_measurement(fit):
+    with pytest.raises(gc.InputError, match="'soil' for 'Soil'"):
+        fit.plot("response_curves", show_covariates="Soil")
+    with pytest.raises(gc.InputError, match="x2 is a measurement"):
+        fit.plot("richness_curves", colour_by="x2")
+
+
+@pytest.fixture(scope="module")
+def experiment():
+    """Equally many sites of each treatment. Only under heat, which is first in the alphabet, do the species rise."""
+    random = np.random.default_rng(0)
+    sites = pd.DataFrame(
+        {"t": random.normal(size=300), "treatment": ["heat", "none", "water"] * 100, "depth": range(300)}
+    )
+    latent = random.normal(size=(300, 4)) + (1.5 * sites["t"] * (sites["treatment"] == "heat")).to_numpy()[:, None]
+    return gc.fit(
+        pd.DataFrame(latent > 0).add_prefix("sp"),
+        sites,
+        formula="depth + t * C(treatment, ref='none')",
+        model="sdm",
+        **SHORT,
+    )
+
+
+@pytest.mark.parametrize("name", ["richness_curves", "response_curves"])
+def test_curves_have_a_line_for_each_level_that_interacts(experiment, name):
+    drawn = experiment.plot(name, show_covariates="t")
+    curves = [line.get_ydata() for line in drawn.figure.axes[0].lines if line.get_linestyle() == "-"]
+    rises = [(curve[-1] - curve[0]) / curve.max() for curve in curves]
+    assert [text.get_text() for text in drawn.figure.legends[0].texts] == ["none", "heat", "water"]
+    assert rises[1] > 0.9 and max(abs(rises[0]), abs(rises[2])) < 0.7
+    assert "held: depth at 149." in drawn.caption and "a line for each level of treatment" in drawn.caption
+
+
+def test_a_caption_names_the_level_that_is_held_and_colour_by_frees_it(experiment):
+    assert "treatment at none" in experiment.plot("richness_curves", show_covariates="depth").caption
+    drawn = experiment.plot("richness_curves", show_covariates="depth", colour_by="treatment")
+    assert set(drawn.table["level"]) == {"none", "heat", "water"} and "treatment at" not in drawn.caption
+
+
+def test_contrasts_are_drawn_within_the_category_that_interacts(experiment):
+    drawn = experiment.plot("contrasts", show_covariates="t")
+    pd.testing.assert_frame_equal(drawn.table, experiment.contrasts("t", "treatment"))
+    assert "heat - none" in texts(drawn)
+    assert experiment.plot("contrasts", show_covariates="t", within="none").table.attrs["within"] is None
+    with pytest.raises(gc.InputError, match="one covariate"):
+        experiment.plot("contrasts")
+
+
+def test_the_figures_of_groups_follow_the_grouping():
+    truth = gc.simulate(300, 16, clusters=4, factors=3, scatter=0.02, seed=1)
+    fit = gc.fit(truth.occurrences, truth.sites, formula="x1 + x2", factors=3, **SHORT | {"warmup": 200})
+    for asked in ({"guilds": 2}, {"guilds_by": "niche"}, {"grouping": "mixture"}):
+        found = fit.grouping(**asked)
+        order = [text.get_text() for text in fit.plot("correlation", **asked).figure.axes[0].get_yticklabels()]
+        groups = pd.Series(found.groups, fit.species)[order]
+        assert (groups != groups.shift())[groups > 0].sum() == found.n_groups
+        assert f"1: {np.sum(found.groups == 1)} species" in texts(fit.plot("network", **asked))
+        assert len(fit.plot("ordination", **asked).figure.axes[1].collections[0].get_offsets()) == np.sum(
+            found.groups == 1
+        )
+    path = fit.plot("guild_path", guilds=2).table
+    assert list(path.index[path["chosen"]]) == [2]
+    members = fit.species[fit.grouping(guilds_by="niche").groups == 1]
+    means = fit.response_curves("x1").loc["x1"].loc[members].groupby("value")["mean"].mean()
+    curve = fit.plot("niche_curves", show_covariates="x1").figure.axes[0].lines[0]
+    np.testing.assert_allclose(curve.get_ydata(), means, atol=1e-4)
 
 
 def test_a_selection_has_the_small_groups_too():

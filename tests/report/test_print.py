@@ -5,16 +5,15 @@ import pandas as pd
 import pytest
 
 import gjamclust as gc
-from gjamclust.report.catalogue import Comparison, RunFigures, figure_names
+from gjamclust.report.catalogue import OPTIONS, Comparison, RunFigures, figure_names
 from gjamclust.report.figures.pairs import network
-from gjamclust.report.figures.style import MM, Look, new_figure, styled
-from gjamclust.settings.results import PartitionSettings, ReportSettings
+from gjamclust.report.figures.style import MM, Look, new_figure, plain, styled, wrapped
 from tests.report.printing import drawn_texts, faults
 
 SHORT = {"chains": 2, "warmup": 60, "draws": 50, "thin": 1, "seed": 1, "jobs": 1, "factors": 2}
 LONG = "Pseudotsuga menziesii subsp. glauca $_$ {}"
 COVARIATE = "Mean_temperature_of_the_warmest_quarter_in_degrees"
-ROWS = ["similarity", "correlation", "coefficients", "coefficient_grid", "variance_shares"]
+ROWS = ["correlation", "coefficients", "coefficient_grid", "variance_shares"]
 
 
 @pytest.fixture(scope="module")
@@ -38,7 +37,7 @@ def run():
         taxonomy=taxonomy,
         **SHORT,
     )
-    return RunFigures(fit, PartitionSettings(), ReportSettings(traits=traits.set_axis(species), colour_by="soil"))
+    return Comparison.of({}, {"colour_by": "soil"}).figures_of(fit)
 
 
 @pytest.fixture(scope="module")
@@ -49,11 +48,21 @@ def comparison():
     return Comparison.of(runs, {"cv": gc.cv(*data, model="sdm,lvm", folds=2, **short), "loo": gc.loo(runs)})
 
 
-@pytest.mark.parametrize("name", figure_names(RunFigures) + figure_names(Comparison))
+@pytest.mark.parametrize("name", OPTIONS)
 def test_a_figure_fits_a_page_and_a_column(run, comparison, name):
-    draw = getattr(run if name in figure_names(RunFigures) else comparison, name)
+    owner = run if name in figure_names(RunFigures) else comparison
+    present = pd.DataFrame(run.fit.community.covariates).assign(x=np.arange(80) % 9, y=np.arange(80) // 9)
+    options = {
+        "contrasts": {"show_covariates": "x1", "within": "soil"},
+        "change": {"sites": present, "scenario": present.assign(x1=present["x1"] + 1), "effects": "none"},
+    }
+
+    def draw():
+        return run.fit.plot(name, width=width, **options[name]) if name in options else getattr(owner, name)()
+
+    width = None
     assert faults(draw().figure) == []
-    with styled(Look(width=85 * MM)):
+    with styled(Look(width=(width := 85) * MM)):
         narrow = draw().figure
     assert narrow.get_figwidth() == 85 * MM and faults(narrow, 85, np.inf) == []
 
@@ -66,6 +75,30 @@ def test_all_the_species_of_a_figure_are_named(run, name, asked):
     numbers = {text.rpartition(" ")[2] for text, _, _ in drawn_texts(drawn.figure) if text.startswith("Pseudo")}
     assert len(numbers) == (asked or 40) and f"{asked or 40} of the {len(species)} species" in drawn.caption
     assert asked is None or faults(drawn.figure) == []
+
+
+@pytest.mark.parametrize(
+    ("name", "letters", "text"),
+    [
+        ("Otu0412_Arthropoda_Insecta_Diptera_Culex_pipiens_size=20817_n=912", 30, "Otu0412…Diptera_Culex_pipiens"),
+        ("Otu0412_Arthropoda_Insecta_Diptera_Culex_pipiens_size=20817_n=912", 16, "Otu0412…Culex_p…"),
+        ("ASV7;Fungi;Ascomycota;Helotiales;unclassified;NA;NA", 24, "ASV7…Helotiales"),
+        ("Pseudotsuga menziesii subsp. glauca", 24, "Pseudotsuga men…. glauca"),
+    ],
+)
+def test_a_long_name_keeps_its_code_and_its_lowest_taxon(name, letters, text):
+    assert plain(name, letters) == text
+
+
+def test_a_title_breaks_only_between_words():
+    assert wrapped("t:C(treatment)[PNW]", 0.9, 7).split("\n") == ["t:C(treatment)", "[PNW]"]
+    assert wrapped("Mean_temperature_warmest", 0.8, 7).split("\n") == ["Mean_", "temperature_", "warmest"]
+
+
+def test_a_taxonomy_of_many_species_names_its_families(run):
+    assert {f"Family {number}" for number in range(1, 5)} <= {
+        text for text, _, _ in drawn_texts(run.tree_responses().figure)
+    }
 
 
 def test_a_network_of_too_many_names_its_most_linked_nodes():

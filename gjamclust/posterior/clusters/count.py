@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from gjamclust.posterior.clusters.grouping import Grouping
 from gjamclust.posterior.clusters.partition import Partition
 from gjamclust.posterior.clusters.search import adjusted_rand
 from gjamclust.posterior.diagnostics import monte_carlo_error
@@ -96,7 +97,9 @@ def sensitivity_table(runs: Mapping[str, tuple[str, ClusterCount, Partition]]) -
     return pd.DataFrame.from_dict(rows, orient="index").rename_axis("run")
 
 
-def agreement(partitions: Mapping[str, Partition]) -> pd.DataFrame:
+def agreement(partitions: Mapping[str, Grouping]) -> pd.DataFrame:
     """Return the adjusted Rand index between each two runs' partitions, over the species that both have."""
-    labels: Any = pd.DataFrame({name: pd.Series(found.labels, found.species) for name, found in partitions.items()})
+    labels: Any = pd.DataFrame(
+        {name: pd.Series(found.separate_labels, found.species) for name, found in partitions.items()}
+    )
     return labels.corr(adjusted_rand, min_periods=2).rename_axis("run")

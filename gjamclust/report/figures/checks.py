@@ -17,7 +17,7 @@ from gjamclust.report.figures.plot import Plot
 from gjamclust.report.figures.style import legend, new_figure, panel_width, panels, plain, shortened, styled, wrapped
 from gjamclust.wording import counted
 
-_MOST_BARS = 100
+_MOST_BARS = 40
 _MOST_PAIRS = 20_000
 _TAILS = np.array([0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.15, 0.2, 0.3, 0.4])
 _FALSE_DISCOVERIES = 0.05
@@ -26,26 +26,31 @@ _MOST_NAMED = 5
 _MOST_CHAINS = 8
 
 
+def richness_step(observed: np.ndarray) -> int:
+    """Return how many values of richness share a step of the figure, given the `observed` richness of each site."""
+    span = int(np.ptp(observed)) + 1
+    return 1 if span <= _MOST_BARS else -(-2 * span // _MOST_BARS)
+
+
 @styled()
-def richness(table: pd.DataFrame) -> Plot:
-    """Draw the table of `Fit.check_richness`: the sites with each richness, observed and replicated."""
+def richness(table: pd.DataFrame, width: int) -> Plot:
+    """Draw the table of `richness_check`, whose rows each count the sites with `width` values of richness."""
     figure = new_figure(6.0, 3.4)
-    width = 1 if len(table) <= _MOST_BARS else len(table) // 20
-    bars = table.groupby(table.index // width * width).sum()
-    axes, edges = figure.subplots(), np.r_[bars.index, bars.index[-1] + width] - 0.5
+    axes, edges = figure.subplots(), np.r_[table.index, table.index[-1] + width] - 0.5
+    lower = table["lower"].to_numpy()
     keys = {
-        "Observed": axes.scatter(edges[1:] - width / 2, bars["observed"], 12, style.BLACK, linewidths=0, zorder=3),
-        "Replicates: mean": axes.stairs(bars["mean"], edges, baseline=None, color=style.BLUE, zorder=2),
+        "Observed": axes.scatter(edges[1:] - width / 2, table["observed"], 12, style.BLACK, linewidths=0, zorder=3),
+        "Replicates: mean": axes.stairs(table["mean"], edges, baseline=None, color=style.BLUE, zorder=2),
+        "95% range": axes.stairs(table["upper"], edges, baseline=lower, fill=True, color=style.SKY, alpha=0.4),
     }
-    if width == 1:  # Ranges do not add up.
-        lower = bars["lower"].to_numpy()
-        keys["95% range"] = axes.stairs(bars["upper"], edges, baseline=lower, fill=True, color=style.SKY, alpha=0.4)
     axes.set(xlabel="Species at a site", ylabel="Sites")
     axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True))
     legend(figure, keys)
-    caption = "The fitted table against replicates drawn from the posterior. " + (
-        "Runs of points outside the band are misfit." if width == 1 else f"Each step spans {width} species."
+    caption = (
+        "The fitted table against replicates drawn from the posterior. Runs of points outside the band are misfit."
     )
+    if width > 1:
+        caption += f" Each step spans {width} species."
     return Plot(figure, table, "Predictive check of richness", caption)
 
 
@@ -118,7 +123,7 @@ def distribution(residuals: np.ndarray, responses: tuple[str, ...]) -> Plot:
     right.set(xlabel="Normal quantile", ylabel="Residual, as a normal score")
     legend(figure, keys)
     caption = (
-        "Randomised quantile residuals (Dunn and Smyth 1996) of the fitted cells, by type of response. They follow the "
+        "Randomised quantile residuals of the fitted cells, by type of response. They follow the "
         "grey lines if the model has the right distribution. With few sites they are a little too narrow, as the "
         "model has seen them. Those of presences look right even under a poor model."
     )

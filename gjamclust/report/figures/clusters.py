@@ -7,12 +7,33 @@ import numpy as np
 import pandas as pd
 from matplotlib.ticker import FixedLocator, MaxNLocator, NullLocator, ScalarFormatter
 
+from gjamclust.posterior.clusters.guilds import PRICE
 from gjamclust.report.figures import style
 from gjamclust.report.figures.pairs import heatmap
 from gjamclust.report.figures.plot import Plot
 from gjamclust.report.figures.style import legend, new_figure, panels, plain, shortened, styled
 
 MOST_LEAVES = 60
+
+
+@styled()
+def guild_path(path: pd.DataFrame, by: str) -> Plot:
+    """Draw the cohesion against the number of guilds, from the `path` of guilds that were made `by` this."""
+    figure = new_figure(4.5, 2.8)
+    axes, chosen = figure.subplots(), path[path["chosen"]]
+    keys: dict[str, Any] = {
+        "Cohesion": axes.plot(path["cohesion"], "o-", markersize=3)[0],
+        f"Less {PRICE:g} for each guild": axes.plot(path["score"], "s--", markersize=3, color=style.GREY)[0],
+        "Chosen": axes.scatter(chosen.index, chosen["cohesion"], 80, "none", edgecolors=style.VERMILION, zorder=3),
+    }
+    axes.set(xlabel=f"Number of guilds by {by}", ylabel="Cohesion")
+    axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True))
+    legend(figure, keys)
+    caption = (
+        "Cohesion is 1 if the species of each guild are exactly alike. By default, the number of guilds is where the "
+        "dashed line peaks. A sharp bend shows distinct guilds. Without one, other numbers would serve too."
+    )
+    return Plot(figure, path, "How many guilds", caption)
 
 
 @styled()
@@ -80,11 +101,11 @@ def trait_ratios(ratios: pd.DataFrame, summary: pd.DataFrame) -> Plot:
     axes.set(xlabel="Grouped-trait ratio", xlim=(0, None), ylim=(len(rows) - 0.5, -0.5))
     legend(figure, keys)
     caption = (
-        "A species' mean trait distance to its cluster mates, over that to all other species: below 1, its cluster "
-        "is alike in these traits. Species alone in their cluster have no ratio. The p-value is the share of random "
+        "A species' mean trait distance to the others of its group, over that to all other species: below 1, its group "
+        "is alike in these traits. Species that are alone have no ratio. The p-value is the share of random "
         "reassignments of the species whose mean is as low."
     )
-    return Plot(figure, ratios, "Traits within clusters", caption)
+    return Plot(figure, ratios, "Traits within the groups", caption)
 
 
 @styled()

@@ -9,8 +9,7 @@ from matplotlib.lines import Line2D
 
 from gjamclust.prediction.contrasts import RICHNESS, TOTAL
 from gjamclust.report.figures import style
-from gjamclust.report.figures.effects import _SIGNS as SIGNS
-from gjamclust.report.figures.effects import _draw_intervals as draw_intervals
+from gjamclust.report.figures.effects import SIGNS, draw_intervals
 from gjamclust.report.figures.plot import Plot
 
 _MOST_PANELS = 12

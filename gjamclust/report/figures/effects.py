@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
-from matplotlib.ticker import MaxNLocator, PercentFormatter
+from matplotlib.ticker import PercentFormatter
 
 from gjamclust.formula.formula import INTERCEPT
 from gjamclust.posterior.correlation import excludes_zero
@@ -29,15 +29,15 @@ _MOST_PANELS = 12
 _MOST_COLUMNS = 24
 _MOST_COVARIATES = 6
 _NARROWEST_PANEL = 0.85
-_SIGNS = {"Positive": style.POSITIVE, "Negative": style.NEGATIVE, "Interval includes 0": style.GREY}
+SIGNS = {"Positive": style.POSITIVE, "Negative": style.NEGATIVE, "Interval includes 0": style.GREY}
 _UNITS = "in residual standard deviations for each unit of the term"
 _STANDARD_UNITS = (
-    "in residual standard deviations for one standard deviation of the term. A square or an interaction counts only "
-    "for what it adds to simpler terms"
+    "standardised: for one standard deviation of the term, in standard deviations of what the covariates leave. A "
+    "square or an interaction counts only for what it adds to simpler terms"
 )
 
 
-def _terms(table: pd.DataFrame, asked: Sequence[str] | None, most: int) -> tuple[list[str], str]:
+def chosen_terms(table: pd.DataFrame, asked: Sequence[str] | None, most: int) -> tuple[list[str], str]:
     """Return the terms `asked` for, or the `most` with the most clear effects, and a sentence on any left out."""
     if asked is not None:
         return list(asked), ""
@@ -49,9 +49,9 @@ def _terms(table: pd.DataFrame, asked: Sequence[str] | None, most: int) -> tuple
     return list(clearest), note
 
 
-def _by_term(values: pd.Series, species: Sequence[str], terms: Sequence[str]) -> pd.DataFrame:
+def by_term(values: pd.Series, species: Sequence[str] | pd.Index, terms: Sequence[str]) -> pd.DataFrame:
     """Return values that are indexed by species and term as a table of these species by these terms."""
-    cells = values.reindex(pd.MultiIndex.from_product([species, terms])).to_numpy()
+    cells = values.reindex(pd.MultiIndex.from_product([list(species), terms])).to_numpy()
     return pd.DataFrame(cells.reshape(len(species), -1), list(species), list(terms))
 
 
@@ -64,30 +64,30 @@ def coefficients(
     beside = style.names_width(species, height) + 0.1
     columns = max(int((figure_width() - beside) / _NARROWEST_PANEL), 1)
     bands = max(int((style.PAGE_HEIGHT - 0.4) / (height + 0.9)), 1)
-    drawn, note = _terms(table, terms, min(columns * bands, _MOST_PANELS))
+    drawn, note = chosen_terms(table, terms, min(columns * bands, _MOST_PANELS))
     bands = -(-len(drawn) // columns)
     columns = -(-len(drawn) // bands)
     if sort:
-        species = list(_by_term(table["mean"], species, drawn[:1]).sort_values(drawn[0], ascending=False).index)
-    means, lower, upper = (_by_term(table[column], species, drawn) for column in ("mean", "lower", "upper"))
+        species = list(by_term(table["mean"], species, drawn[:1]).sort_values(drawn[0], ascending=False).index)
+    means, lower, upper = (by_term(table[column], species, drawn) for column in ("mean", "lower", "upper"))
 
     figure = new_figure(max(beside + 1.8 * columns, 4.0), bands * (height + 0.9) + 0.4)
     grid = figure.subplots(bands, columns, squeeze=False, sharex=standardised).ravel()
     room = (figure.get_figwidth() - beside) / columns - 0.1
     for axes, term in zip(grid, drawn, strict=False):
-        _draw_intervals(axes, means[term], lower[term], upper[term])
+        draw_intervals(axes, means[term], lower[term], upper[term])
         axes.set_title(wrapped(term, room, style.SMALLEST_TYPE), size=style.SMALLEST_TYPE)
         if axes.get_subplotspec().is_first_col():
             name_ticks(axes.yaxis, species, height)
     for unused in grid[len(drawn) :]:
         unused.remove()
-    keys = {name: Line2D([], [], color=colour, marker=".") for name, colour in _SIGNS.items()}
+    keys = {name: Line2D([], [], color=colour, marker=".") for name, colour in SIGNS.items()}
     legend(figure, keys, "Standardised coefficient" if standardised else "Coefficient")
     caption = f"Posterior means and 95% intervals, {_STANDARD_UNITS if standardised else _UNITS}.{note}"
     return Plot(figure, table, "Coefficients", caption)
 
 
-def _draw_intervals(axes: Axes, means: pd.Series, lower: pd.Series, upper: pd.Series) -> None:
+def draw_intervals(axes: Axes, means: pd.Series, lower: pd.Series, upper: pd.Series) -> None:
     """Draw a row for each mean and its interval, coloured by its sign if the interval excludes 0."""
     rows = np.arange(len(means))
     colours = list(np.select([lower > 0, upper < 0], [style.POSITIVE, style.NEGATIVE], style.GREY))
@@ -98,21 +98,21 @@ def _draw_intervals(axes: Axes, means: pd.Series, lower: pd.Series, upper: pd.Se
     axes.set(yticks=[], ylim=(len(rows) - 0.5, -0.5))
     axes.spines["left"].set_visible(False)
     axes.use_sticky_edges = False
-    axes.xaxis.set_major_locator(MaxNLocator(3, steps=[1, 2, 5, 10], min_n_ticks=2))
-    axes.ticklabel_format(axis="x", scilimits=(-2, 4))
+    axes.xaxis.set_major_locator(style.SpacedTicks())
+    axes.ticklabel_format(axis="x", scilimits=(-4, 5))
     axes.tick_params(labelbottom=True)
 
 
 @styled()
 def coefficient_grid(table: pd.DataFrame, species: Sequence[str], terms: Sequence[str] | None, sort: bool) -> Plot:
     """Draw standardised coefficients as a heat map of species by terms. `sort` puts alike species together."""
-    drawn, note = _terms(table, terms, round(_MOST_COLUMNS * min(figure_width() / style.PAGE_WIDTH, 1) ** 1.5))
-    means = _by_term(table["mean"], species, drawn)
+    drawn, note = chosen_terms(table, terms, round(_MOST_COLUMNS * min(figure_width() / style.PAGE_WIDTH, 1) ** 1.5))
+    means = by_term(table["mean"], species, drawn)
     if sort:
         centred = (means - means.mean()).to_numpy()
         direction = np.linalg.svd(centred, full_matrices=False)[2][0]
         means = means.iloc[np.argsort(-centred @ direction * np.sign(direction.sum()), kind="stable")]
-    clear = _by_term(excludes_zero(table), list(means.index), drawn).to_numpy()
+    clear = by_term(excludes_zero(table), list(means.index), drawn).to_numpy()
     reach = max(float(np.quantile(means.abs(), 0.98, method="higher")), LEAST_REACH)
     figure = heatmap(means, "Standardised coefficient", (-reach, reach), marks=clear)
     caption = f"Posterior means, {_STANDARD_UNITS}. A dot marks a 95% interval that excludes 0.{note}"

@@ -19,7 +19,6 @@ from gjamclust.tables.labels import natural_key
 
 _MOST_NAMED = 14
 _MOST_AVOIDED = 2000
-_COLOURS = (*style.PALETTE[:7], "#882255", "#999933", "#332288", "#44AA99", "#661100", "#AA4499", "#117733")
 _OTHERS = "0.65"
 _NAME: dict[str, Any] = {"size": style.SMALLEST_TYPE, "ha": "center", "va": "center"}
 _BACKING = {"facecolor": "white", "edgecolor": "none", "pad": 0}
@@ -34,7 +33,11 @@ _LEAST_SCORE = 2.0
 
 @styled()
 def ordination(
-    axes_of: Ordination, groups: np.ndarray | None, colours: pd.Series | None, asked: Sequence[str] | None
+    axes_of: Ordination,
+    groups: np.ndarray | None,
+    colours: pd.Series | None,
+    asked: Sequence[str] | None,
+    noun: str = "group",
 ) -> Plot:
     """Draw the sites and species on the first two axes, naming the species `asked` for or else outlying ones.
 
@@ -47,7 +50,7 @@ def ordination(
     if groups is None or not groups.any():
         right.scatter(species[:, 0], species[:, 1], size, linewidths=0)
     else:
-        _draw_levels(right, species, size, groups, [group for group in range(1, 8) if group in groups], "Group")
+        _draw_levels(right, species, size, groups, [group for group in range(1, 15) if group in groups], noun.title())
     names = [f"Axis {number + 1} ({share:.0%})" for number, share in enumerate(axes_of.shares[:2])]
     for axes, title in ((left, "Sites"), (right, "Species")):
         axes.set(title=title, xlabel=names[0], ylabel=names[1] if names[1:] else "Rank on axis 1")
@@ -66,9 +69,8 @@ def ordination(
     if colours is not None:
         frames["site"] = frames["site"].assign(colour=colours.to_numpy())
     caption = (
-        "Posterior means of the site scores and loadings, after turning every draw onto common axes by Procrustes "
-        "analysis. A species is more likely than the covariates predict at the sites that lie in its direction from "
-        "the centre. "
+        "Sites and species on the two main axes of what the covariates leave. A species is more likely than the "
+        "covariates predict at the sites that lie in its direction from the centre. "
         f"{'Outlying species' if asked is None else 'The species asked for'} are named, where there is room."
     )
     return Plot(figure, pd.concat(frames, names=["kind"]), "Ordination of the residuals", caption)
@@ -93,7 +95,7 @@ def _draw_sites(axes: Axes, points: np.ndarray, colours: pd.Series | None) -> No
         bar.ax.locator_params(nbins=4)
     else:
         levels = colours.map(style.level_name, na_action="ignore")
-        commonest = sorted(levels.value_counts().index[: len(_COLOURS)], key=natural_key)
+        commonest = sorted(levels.value_counts().index[: len(style.LEVEL_COLOURS)], key=natural_key)
         _draw_levels(axes, points, size, levels.to_numpy(), commonest, colours.name)
 
 
@@ -103,7 +105,10 @@ def _draw_levels(
     """Draw points with a colour and shape for each `named` level, the rest in grey, and a key under the panel."""
     keys, others = {}, np.ones(len(points), dtype=bool)
     for number, level in enumerate(named):
-        marking: dict[str, Any] = {"color": _COLOURS[number], "marker": style.MARKERS[(number + number // 7) % 7]}
+        marking: dict[str, Any] = {
+            "color": style.LEVEL_COLOURS[number],
+            "marker": style.MARKERS[(number + number // 7) % 7],
+        }
         x, y = points[levels == level].T
         keys[level] = axes.scatter(x, y, size, linewidths=0, zorder=2 - number / 20, **marking)
         others &= levels != level

@@ -205,16 +205,21 @@ def _draw_edges(figure: Figure, axes: Axes, places: np.ndarray, values: np.ndarr
 def correlation(pairs: pd.DataFrame, species: pd.Index, order: np.ndarray, groups: np.ndarray | None) -> Plot:
     """Draw the map of the residual correlations. The arguments are those of `_map_of_pairs`."""
     figure, reading = _map_of_pairs(pairs, species, order, groups, "Residual correlation")
-    boxes = "Alike species are side by side" if groups is None else "Boxes are the groups"
-    return Plot(figure, pairs, "Residual correlations", f"{reading} {boxes}. {CAUTION}")
+    boxes = "Alike species are side by side" if groups is None or not groups.any() else "Boxes are the groups"
+    return Plot(
+        figure,
+        pairs,
+        "Residual correlations",
+        f"Red pairs occur together more than the covariates explain, and blue ones less. {reading} {boxes}.",
+    )
 
 
 def shared_responses(pairs: pd.DataFrame, species: pd.Index, order: np.ndarray, groups: np.ndarray | None) -> Plot:
     """Draw the map of the correlations that the covariates cause. The arguments are those of `_map_of_pairs`."""
     figure, reading = _map_of_pairs(pairs, species, order, groups, "Correlation due to the covariates")
     caption = (
-        "The correlation over the fitted sites between what the covariates add to two species' latent values (Pollock "
-        f"et al. 2014), in the order of any residual correlations. {reading} It tells how alike the responses are, and "
+        "The correlation over the fitted sites between what the covariates add to two species' latent values, "
+        f"in the order of any residual correlations. {reading} It tells how alike the responses are, and "
         "not how strong: with a single term, every draw is 1 or -1."
     )
     return Plot(figure, pairs, "Correlations due to shared responses", caption)
@@ -236,19 +241,19 @@ def _map_of_pairs(
     return figure, reading
 
 
-def cluster_network(pairs: pd.DataFrame, names: pd.Index, sizes: np.ndarray) -> Plot:
+def cluster_network(pairs: pd.DataFrame, names: pd.Index, sizes: np.ndarray, noun: str) -> Plot:
     """Draw the supported correlations between clusters, which have these `names` and `sizes`, the groups first."""
     links = _links(pairs, names)
     kept = strongest_then_first(links.abs().max().to_numpy(), _MOST_NODES)
     figure = network(links.iloc[kept, kept], "Mean correlation", sizes=sizes[kept])
-    which = "a cluster"
+    which = f"a {noun}, or a set of the species in none"
     if kept.size < len(names):
-        which = f"one of {kept.size} clusters: those with the strongest links, then the largest groups"
+        which = f"one of {kept.size} {noun}s: those with the strongest links, then the largest groups"
     caption = (
-        f"Each node is {which}. A link is the mean residual correlation between the species of two clusters, drawn "
+        f"Each node is {which}. A link is the mean residual correlation between the species of two nodes, drawn "
         f"if {SUPPORT}. {CAUTION}"
     )
-    return Plot(figure, pairs, "Network of the clusters", caption)
+    return Plot(figure, pairs, f"Network of the {noun}s", caption)
 
 
 def strongest_then_first(strongest_links: np.ndarray, most: int) -> np.ndarray:

@@ -21,6 +21,7 @@ from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.font_manager import findfont, get_font
 from matplotlib.rcsetup import cycler
+from matplotlib.ticker import MaxNLocator
 
 # The colours of Okabe and Ito, which stay distinct under colour blindness.
 BLUE, VERMILION, GREEN, ORANGE = "#0072B2", "#D55E00", "#009E73", "#E69F00"
@@ -120,9 +121,14 @@ def level_name(level: str | float) -> str:
 def plain(label: object, width: int = 32) -> str:
     """Return a user's name as figure text: no mathtext, on one line, and cut to `width` letters."""
     text = re.sub(r"[\x00-\x1f\x7f\ufffe\uffff]", " ", display_name(label))
-    if len(text) > width:
-        text = _cut_lineage(text, width) or f"{text[: width - 1 - width // 3]}…{text[-(width // 3) :]}"
-    return text.replace("$", r"\$")
+    return cut(text, width).replace("$", r"\$")
+
+
+def cut(name: str, width: int) -> str:
+    """Return a name in at most `width` letters: a sequence's code and lowest taxa, or else its start and its end."""
+    if len(name) <= width:
+        return name
+    return _cut_lineage(name, width) or f"{name[: width - 1 - width // 3]}…{name[-(width // 3) :]}"
 
 
 def _cut_lineage(name: str, width: int) -> str:
@@ -214,6 +220,24 @@ def legend(figure: Figure, keys: Mapping[Any, Any], title: str | None = None) ->
     rows, columns = legend_shape(names, room, 0.48)
     figure.set_figheight(figure.get_figheight() + 0.15 * (rows - 1))
     figure.legend(list(keys.values()), names, loc="outside lower center", ncols=columns, title=title)
+
+
+class SpacedTicks(MaxNLocator):
+    """Round ticks along the bottom of a panel, as few as it takes for their numbers not to touch."""
+
+    def __init__(self) -> None:
+        super().__init__(4, steps=[1, 2, 5, 10], min_n_ticks=1)
+
+    def tick_values(self, vmin: float, vmax: float) -> Any:
+        assert isinstance(self.axis, Axis)
+        inches = self.axis.axes.bbox.width / self.axis.axes.figure.dpi
+        for bins in (4, 3, 2, 1):
+            self.set_params(nbins=bins)
+            ticks = super().tick_values(vmin, vmax)
+            widest = max(text_width(f"{tick:.6g}0") for tick in ticks)
+            if (ticks[1] - ticks[0]) / abs(vmax - vmin) * inches > widest + 0.04:
+                return ticks
+        return [min(ticks, key=lambda tick: (not vmin <= tick <= vmax, tick == 0, abs(tick)))]
 
 
 def largest(sizes: pd.Series, most: int) -> pd.Index:

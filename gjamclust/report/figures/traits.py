@@ -21,6 +21,7 @@ from gjamclust.report.figures.style import largest, legend, name_ticks, names_wi
 _MOST_TERMS = 24
 _MOST_COVARIATES = 4
 _MOST_TRAITS = 6
+_LONGEST_TAXON = 1.1
 _LONGEST_LEVEL = 0.5
 """In inches. Longer names would squeeze the low panels."""
 _SIGNS = {"Negative": style.NEGATIVE, "Interval includes 0": "0.94", "Positive": style.POSITIVE}
@@ -56,22 +57,30 @@ def fourth_corner(table: pd.DataFrame, asked: Sequence[str] | None, responses: S
     if intercepts_compare(responses):
         intercepts = "Under Intercept, it means that they are commoner at an average site"
     caption = (
-        "How each trait (rows) changes the response to each term (columns), given the other traits, after Ovaskainen "
-        "et al. (2017). Red means that species with more of the trait respond more positively. "
+        "How each trait (rows) changes the response to each term (columns), given the other traits, both "
+        "standardised. Red means that species with more of the trait respond more positively. "
         f"{intercepts}. Dots mark 95% intervals that exclude 0.{note}"
     )
     return Plot(figure, table, "Traits and responses (the fourth corner)", caption)
 
 
 @styled()
-def tree_responses(tree: Phylogeny, table: pd.DataFrame, asked: Sequence[str] | None, signal: pd.Series) -> Plot:
-    """Draw the tree beside the signs of its tips' coefficients in `table`, for any terms that were `asked` for."""
+def tree_responses(
+    tree: Phylogeny, table: pd.DataFrame, asked: Sequence[str] | None, signal: pd.Series, taxa: pd.Series | None
+) -> Plot:
+    """Draw the tree beside the signs of its tips' coefficients in `table`, for any terms that were `asked` for.
+
+    Any `taxa` of the tips are named too, and in place of species that are too many to name.
+    """
     rows = _rows(tree)
     species = [tree.tips[tip] for tip in np.argsort(rows[: len(tree.tips)])]
     signs = _grid(np.sign(table["mean"]) * excludes_zero(table)).loc[species]
     terms, note = _terms(signs.abs(), asked)
     height = style.rows_height(len(species))
-    beside = names_width(species, height)
+    named = taxa is None or len(species) <= style.MOST_LABELS
+    beside = names_width(species, height) if named else 0.0
+    if taxa is not None:
+        beside += min(max(style.text_width(style.plain(name)) for name in taxa.unique()), _LONGEST_TAXON) + 0.1
     width = style.figure_width(beside + 2.2 + 0.3 * len(terms))
     across = min(0.3 * len(terms), 0.65 * (width - beside))
     figure = style.new_figure(width, height + names_width(terms, across) + 0.4)
@@ -84,7 +93,9 @@ def tree_responses(tree: Phylogeny, table: pd.DataFrame, asked: Sequence[str] | 
     cells.spines[:].set_visible(False)
     cells.yaxis.tick_right()
     cells.yaxis.set_label_position("right")
-    name_ticks(cells.yaxis, species, height)
+    name_ticks(cells.yaxis, species if named else [], height)
+    if taxa is not None:
+        _name_taxa(branches, cells, taxa[species].to_numpy(), height)
     name_ticks(cells.xaxis, terms, across, "terms")
     legend(figure, {name: Patch(color=colour) for name, colour in _SIGNS.items()})
     caption = (
@@ -125,7 +136,22 @@ def _draw_branches(axes: Axes, tree: Phylogeny, rows: np.ndarray) -> None:
     axes.add_collection(LineCollection(corners, colors="0.15", linewidths=float(np.clip(80 / tips, 0.15, 0.8))))
     axes.hlines(rows[:tips], depths[:tips], depths.max(), "0.8", linewidth=0.3)
     axes.set(xlim=(-0.01 * depths.max(), depths.max()), ylim=(tips - 0.5, -0.5))
-    axes.set_axis_off()
+    axes.set(xticks=[], yticks=[], frame_on=False)
+
+
+def _name_taxa(branches: Axes, cells: Axes, taxa: np.ndarray, height: float) -> None:
+    """Part the runs of rows that share a taxon, and name the largest that have room, left of the tree."""
+    edges = np.flatnonzero(np.r_[True, taxa[1:] != taxa[:-1], True]) - 0.5
+    middles, gap = (edges[1:] + edges[:-1]) / 2, style.LINE * len(taxa) / height
+    places: list[float] = []
+    for run in np.argsort(-np.diff(edges), kind="stable"):
+        if taxa[int(middles[run])] and all(abs(middles[run] - place) >= gap for place in places):
+            places.append(middles[run])
+    branches.set_yticks(places, [style.shortened(taxa[int(place)], _LONGEST_TAXON) for place in places])
+    branches.tick_params(length=0)
+    for top, bottom in zip(edges[:-1:2], edges[1::2], strict=False):
+        branches.axhspan(top, bottom, color="0.92", linewidth=0, zorder=0)
+    cells.hlines(edges[1:-1], 0, 1, "black", linewidth=0.4, transform=cells.get_yaxis_transform())
 
 
 @styled()
