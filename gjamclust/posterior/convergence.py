@@ -35,7 +35,7 @@ PARTITION_VARIABLES = ("n_clusters", "scatter")
 """These are diagnosed but not judged. K counts stray species, and is the slowest and least useful number of a run."""
 SIGNAL = "phylo_signal"
 ZERO_ERROR = 0.01
-"""The looser limit on the Monte Carlo error of a quantity that is mostly 0. The stricter one is half of it."""
+"""The limit on the Monte Carlo error of the mean of a quantity that is mostly 0."""
 _CHANGED_SHORTFALL = 2.0
 """By chance alone, half of a run can meet limits that the whole just misses."""
 _NAMED_SPECIES = 5
@@ -110,7 +110,7 @@ class Convergence:
         if loose := [title for title, group in self.groups.items() if group.get("loose") and title not in unjudged]:
             rule += f"; only the looser limits for {', '.join(loose)}"
         if SIGNAL in self.values or "scatter" in self.values:
-            rule += f"; what is mostly 0 needs only a Monte Carlo error of {ZERO_ERROR / 2} and {ZERO_ERROR}"
+            rule += f"; what is mostly 0 needs only a Monte Carlo error of {ZERO_ERROR}"
         if self.partition:
             rule += (
                 f"; none for {' and '.join(self.partition['quantities'])}; the mixture's partition is judged apart, by "
@@ -155,21 +155,27 @@ def _figures(values: np.ndarray) -> dict[str, Any]:
     return figures
 
 
-def _single_shortfalls(draws: Draws, group: Quantities, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return each quantity's shortfall by the looser limits, and by the strictest that apply to it.
+def _missed(draws: Draws, group: Quantities, rows: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
+    """Return the shortfall of a kind of quantity, and that of each one by the looser and by its own strictest limits.
 
-    A signal, or the correlation of a species in the null cluster, can be exactly 0 in most draws. Its rare visits
-    elsewhere say little by their ranks, and it also passes if the Monte Carlo error of its mean is small.
+    A signal, or a correlation of a species in the null cluster, can be exactly 0 in most draws. Its rare visits
+    elsewhere say little by their ranks, so it also passes if the Monte Carlo error of its mean is small. Like a
+    constant, it does not count towards the share that must meet the stricter limits.
     """
     from gjamclust.posterior.diagnostics import zeros_and_variances
 
-    looser, strict = shortfalls(rows, WORST_RHAT, WORST_ESS), shortfalls(rows)
+    looser = shortfalls(rows, WORST_RHAT, WORST_ESS)
+    strict = looser if group.loose else shortfalls(rows)
+    counted = varying_rows(rows)
     can_be_zero = group.variable == SIGNAL or (group.variable == "loadings" and "scatter" in draws)
     if can_be_zero and strict.max() > 1 and np.isfinite(rows[:, 1]).all():
         zeros, variances = zeros_and_variances(draws, group)
-        by_error = np.where(zeros > 0.5, variances / rows[:, 1] / ZERO_ERROR**2, np.inf)
-        looser, strict = np.minimum(looser, by_error), np.minimum(strict, by_error * ESS / WORST_ESS)
-    return looser, looser if group.loose else strict
+        mostly_zero = zeros > 0.5
+        looser = np.where(mostly_zero, np.minimum(looser, variances / rows[:, 1] / ZERO_ERROR**2), looser)
+        strict = np.where(mostly_zero, looser, strict)
+        counted = counted[~mostly_zero[counted]]
+    most = np.quantile(strict[counted], SHARE, method="inverted_cdf") if counted.size else 0.0
+    return float(max(most, looser.max())), looser, strict
 
 
 def _partition(draws: Draws, titles: list[str], awaited: bool) -> dict[str, Any]:
@@ -205,8 +211,7 @@ class Judge:
             if group.variable not in values:
                 values[group.variable] = self._diagnose(draws, group)
             rows = values[group.variable]
-            looser, strict = _single_shortfalls(draws, group, rows)
-            missed = float(max(looser.max(), np.quantile(strict[varying_rows(rows)], SHARE, method="inverted_cdf")))
+            missed, looser, strict = _missed(draws, group, rows)
             groups[group.title] = {**_figures(rows), "converged": missed <= 1}
             if group.loose:
                 groups[group.title]["loose"] = True

@@ -187,3 +187,13 @@ def test_a_species_that_is_nearly_always_null_stalls_no_run_unless_its_visits_ma
     found = assess(draws, quantities)
     assert found.converged == converged and ("a" in found.worst_species) != converged
     assert (found.groups["loadings"]["rhat"]["worst"] > 1.05) == bool(visit)
+
+
+def test_null_species_do_not_make_up_the_share_that_the_rule_asks_for():
+    loadings = np.zeros((4, 500, 11, 1))
+    loadings[:, ::50] = 0.1
+    loadings[:, :, :2] = 0.7 + 0.03 * wandering((4, 500, 2, 1), 0.75)
+    coords = {"species": list("abcdefghijk"), "factor": ["1"]}
+    draws = {"loadings": loadings, "scatter": np.zeros((4, 500))}
+    found = assess(draws, quantities_of({"loadings": ["species", "factor"]}, coords))
+    assert 100 < found.groups["loadings"]["ess_bulk"]["worst"] < 400 and not found.converged

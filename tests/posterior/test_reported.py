@@ -32,7 +32,7 @@ def survey():
 
 @pytest.mark.parametrize("model", ["sdm", "lvm", "dp", "dp_c", "py_c", "full", "fiedler"])
 def test_every_model_has_guilds(survey, model):
-    fit = gc.fit(*survey, model=model, **SHORT)
+    fit = gc.fit(*survey, model=model, **SHORT | {"chains": 2})  # One chain cannot show that its labels are stuck.
     by_niche = np.arange(15) % 3
     assert adjusted_rand(fit.clusters(guilds_by="niche")["cluster"], by_niche) == 1
     assert adjusted_rand(fit.clusters()["cluster"], by_niche if model == "sdm" else LABELS) == 1
