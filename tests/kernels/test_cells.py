@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import special, stats
 
+from gjamclust_kernels.factor import state
 from gjamclust_kernels.numerics import normal, products
-from gjamclust_kernels.numerics.vectors import gather_levels
 from gjamclust_kernels.probit.latent import mirror, refresh
 from gjamclust_kernels.probit.likelihood import expand
 from gjamclust_kernels.probit.observations import CLASSES, SCALED, TWO_CLASSES, Cells
@@ -111,12 +111,28 @@ def test_products_match_numpy(count, height, vectors):
     np.testing.assert_allclose(combined, left[0] + left[0, :count] @ rows, atol=1e-4)
 
 
-@pytest.mark.parametrize("skip", [-1, 1])
-def test_gathered_levels_are_sums_of_the_units_rows(skip):
-    rng = np.random.default_rng(1)
-    indices = rng.integers(9, size=(3, 2, 48)).astype(np.uint32)
-    table = rng.normal(size=(9, 32)).astype(np.float32)
+def three_levels(rng):
+    """Two tiles of 48 sites in nine units. The last level holds slopes of the second."""
+    units = rng.integers(9, size=(3, 2, 48)).astype(np.uint32)
+    multipliers = rng.normal(size=units.shape).astype(np.float32)
+    intercepts, unused = rng.normal(size=(9, 32)).astype(np.float32), np.zeros(0)
+    return state.SiteTiles(unused, unused, units, multipliers, 0, np.array([0, 1, 1]), intercepts, unused)
+
+
+@pytest.mark.parametrize(("skip", "levels"), [(-1, [0, 1, 2]), (1, [0])])
+def test_gathered_levels_are_sums_of_the_units_rows_times_the_multipliers(skip, levels):
+    sites = three_levels(np.random.default_rng(1))
     out, square = np.zeros((16, 48), np.float32), np.zeros((16, 16), np.float32)
-    alone(gather_levels)(out, indices, 1, skip, table, 16, square)
-    expected = sum(table[indices[level, 1], 16:] for level in range(3) if level != skip)
-    np.testing.assert_allclose(out, expected.T, atol=1e-6)
+    alone(state.gather_levels)(sites, 1, skip, 16, square, out)
+    expected = sum(sites.intercepts[sites.units[level, 1], 16:].T * sites.multipliers[level, 1] for level in levels)
+    np.testing.assert_allclose(out, expected, atol=1e-5)
+
+
+def test_a_familys_sums_by_unit_are_weighted_by_its_multipliers():
+    rng = np.random.default_rng(2)
+    sites, rows = three_levels(rng), rng.normal(size=(5, 48)).astype(np.float32)
+    table, expected = np.zeros((2, 9, 32))
+    alone(state.sum_family)(sites, 1, 1, rows, np.ones((2, 16, 16), np.float32), table, 16)
+    for level in (1, 2):
+        np.add.at(expected[:, 16:21], sites.units[level, 1], (rows * sites.multipliers[level, 1]).T)
+    np.testing.assert_allclose(table, expected, atol=1e-5)
