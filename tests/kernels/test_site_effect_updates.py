@@ -7,14 +7,33 @@ import numpy as np
 import pytest
 from scipy import linalg
 
+from gjamclust.models import factor_sweep
 from gjamclust_kernels.factor import effects, scores, terms
 from gjamclust_kernels.factor.basis import new_basis
-from gjamclust_kernels.factor.site_effects import field, field_scores, intercepts, pairs, regression, spatial_map, units
+from gjamclust_kernels.factor.site_effects import (
+    field,
+    field_scores,
+    intercepts,
+    pairs,
+    regression,
+    roots,
+    spatial_map,
+    units,
+)
+from gjamclust_kernels.factor.site_effects.levels import set_precision
 from gjamclust_kernels.factor.state import Columns
 from gjamclust_kernels.probit.observations import SCALED
 from tests.kernels.site_effect_joint import FACTORS, LINKED, PLOT, SPECIES, TERMS, TIME, TREND_VARIANCE, Joint
 from tests.kernels.updates import alone, lattice, misfit, normal_misfit, repeated, tally_row
-from tests.models.site_effect_prior import SITES, level_covariance, site_precision
+from tests.models.factor_prior import small_model
+from tests.models.site_effect_prior import (
+    SITES,
+    field_covariance,
+    level_covariance,
+    multipliers,
+    site_precision,
+    structured,
+)
 
 LIMIT = 4.5
 SIZE = TERMS + FACTORS
@@ -159,8 +178,8 @@ def set_sums(s, level):
     sums.products[:, :SIZE] = rest.T @ predictors
     sums.products[:, SIZE] = np.sum(rest**2, axis=0)
     sums.gram[:, :SIZE] = predictors.T @ predictors
-    work.sums[:-1] = member.T @ rest
-    work.predictor_sums[:-1] = member.T @ predictors
+    work.sums[:-1, :SPECIES] = member.T @ rest
+    work.predictor_sums[:-1, :SIZE] = member.T @ predictors
     return predictors, rest
 
 
@@ -208,6 +227,38 @@ def test_the_adjusted_sums_are_those_of_generalised_least_squares():
     np.testing.assert_allclose(sums.gram[:, :SIZE], predictors.T @ weight @ predictors, atol=1e-3)
     np.testing.assert_allclose(sums.products[:, : SIZE + 1], np.c_[rest.T @ weight @ predictors, squares], atol=1e-3)
     assert power == SITES + len(others)
+
+
+@pytest.mark.parametrize("family", [0, 1, 2])
+def test_the_root_of_a_family_is_that_of_its_dense_precision(family):
+    """Plots and years have two slopes each, and the last family is the own field."""
+    slopes = [(level, column) for level in ("plot", "year") for column in (1, 2)]
+    change = functools.partial(structured, groups=("plot",), field=True, slopes=slopes)
+    model = small_model({"model": "sdm"}, sites=SITES, terms=3, change=change)
+    own, state = model.site_effects, model.init(1, 0)
+    levels = own.unpack(state, factor_sweep.unpack(state, None, "urn"), model.empty_draws(0)[0])[1].levels
+    members = np.flatnonzero(levels.families == family)
+    rows = np.concatenate([np.arange(*own.starts[[member, member + 1]]) for member in members])
+    first = own.levels[family]
+    between = level_covariance(first, state["time_range"])
+    if first.kind == "field":
+        between = field_covariance(own, first, own.field_ranges[state["field_choice"][0]])
+    unit = np.eye(len(first.units))[first.index]
+    design = np.hstack([(unit.T * multipliers(own, own.levels[member])).T for member in members])
+    precision = design.T @ design + np.kron(np.diag(levels.sds[members] ** -2), np.linalg.inv(between))
+    root = roots.new_root(levels)
+    alone(set_precision)(levels, family)
+    alone(roots.factorise)(levels, family, root)
+
+    def matrix_of(product):
+        out = np.zeros((own.starts[-1], own.starts[-1]))
+        alone(product)(levels, family, root, np.eye(len(out)), out)
+        return out[np.ix_(rows, rows)]
+
+    transposed = matrix_of(roots.standardise)
+    np.testing.assert_allclose(transposed.T @ transposed, precision, rtol=1e-6, atol=1e-5)
+    np.testing.assert_allclose(matrix_of(roots.whiten) @ transposed.T, np.eye(len(rows)), atol=1e-8)
+    np.testing.assert_allclose(matrix_of(roots.restore) @ transposed, np.eye(len(rows)), atol=1e-8)
 
 
 def test_restored_intercepts_follow_a_stretch():

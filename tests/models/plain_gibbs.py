@@ -56,12 +56,12 @@ def plain_gibbs(rng, y, x, factors, hyper, trend_variance, sweeps, atoms=None, a
         rows = gaussian(rng, system, (inputs.T * weights @ beta @ precision).ravel()).reshape(-1, terms)
         mean, trend, rest = rows[0], rows[1:].T, beta - inputs @ rows
         precision = wishart(rng, terms + hyper.degrees + species, np.diag(scales) + rest.T * weights @ rest)
-        for own, floor, mean in (
+        for own, floor, excess in (
             (np.s_[:1], hyper.intercept_floor, hyper.intercept_mean),
             (np.s_[1:], hyper.scale / terms, hyper.scale_mean),
         ):
             diagonal = precision.diagonal()[own]
-            trial = rng.gamma(1 + len(diagonal) * (terms + hyper.degrees) / 2) / (1 / mean + diagonal.sum() / 2)
+            trial = rng.gamma(1 + len(diagonal) * (terms + hyper.degrees) / 2) / (1 / excess + diagonal.sum() / 2)
             if trial > floor:
                 scales[own] = trial
         weights = rng.gamma((hyper.tail + terms) / 2, 2 / (hyper.tail + np.sum(rest @ precision * rest, axis=1)))

@@ -13,6 +13,7 @@ from gjamclust.posterior.parameters import Posterior
 from gjamclust.prediction.predictor import Predictor
 from gjamclust.settings.model import ModelSettings
 from gjamclust.simulation.community import simulate_community
+from gjamclust.store import upgrade
 
 
 def counts(power, **settings):
@@ -90,7 +91,7 @@ def test_a_record_without_a_power_has_the_log_and_its_tangent():
     model = registry.build(counts(0.4)[0], ModelSettings(model="sdm"))
     record = model.to_record()
     del record["community"]["count_link"], record["settings"]["count_power"]
-    old = registry.restore("factor", record)
+    old = registry.restore("factor", upgrade.model("factor", record))
     assert model.settings.count_power > 0 == old.settings.count_power
     draws = {"beta": np.zeros((1, 1, 20, 3))}
     assert np.isfinite(Posterior(old.community, draws).responses.ceilings).all()

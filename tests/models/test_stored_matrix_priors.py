@@ -31,7 +31,8 @@ def new_model(name):
 def defaults():
     """Each default of a prior, with a model that uses it."""
     for field in probit.CONSTANTS._fields:
-        yield "full", probit, "CONSTANTS", field
+        if field != "no_signal":  # It needs a tree, as the factor models' test has.
+            yield "full", probit, "CONSTANTS", field
     for field in matrix.MATRIX_CONSTANTS._fields:
         yield "full", matrix, "MATRIX_CONSTANTS", field
     for field in matrix.BLOCK_CONSTANTS._fields:
