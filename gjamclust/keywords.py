@@ -58,12 +58,13 @@ class CrossValidation(TypedDict, total=False):
     empty_cells: str | None
     unrecorded_sites: str | None
     site_groups: Any
+    slopes: str | None
     time: str | None
     date_order: str | None
     coordinates: Any
     lonlat: bool | None
     planar: bool | None
-    cell_size: float | None
+    cell_size: float | str | None
     neighbours: int | None
     traits: Any
     trait_formula: str | None
@@ -141,12 +142,13 @@ class Fit(TypedDict, total=False):
     empty_cells: str | None
     unrecorded_sites: str | None
     site_groups: Any
+    slopes: str | None
     time: str | None
     date_order: str | None
     coordinates: Any
     lonlat: bool | None
     planar: bool | None
-    cell_size: float | None
+    cell_size: float | str | None
     neighbours: int | None
     traits: Any
     trait_formula: str | None

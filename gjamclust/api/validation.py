@@ -13,8 +13,8 @@ from gjamclust import keywords
 from gjamclust.api.fitting import FIT_SETTINGS, sample_all
 from gjamclust.api.stored import Fits, load_fits
 from gjamclust.data.community import Community
-from gjamclust.data.reading.levels import with_shared_levels
 from gjamclust.data.reading.overview import tell_overview
+from gjamclust.data.reading.search import with_shared_levels
 from gjamclust.data.reading.survey import load_with_sites
 from gjamclust.errors import InputError
 from gjamclust.models import registry
@@ -119,7 +119,7 @@ def _load_each(data: DataSettings, texts: Sequence[str | None]) -> tuple[list[Co
     communities = [community for community, _ in loaded]
     kept = folding.common_sites(communities)
     shared = with_shared_levels([community.take(rows) for community, rows in zip(communities, kept, strict=True)])
-    if shared[0].structure.found != first.structure.found:
+    if shared[0].structure.notes() != first.structure.notes():
         for note in shared[0].structure.notes():
             tell(note)
     return shared, table.take(kept[0])

@@ -187,9 +187,15 @@ class Community:
         )
 
     def with_terms(self, kept: Sequence[int]) -> Self:
-        """Return the community with these columns of the design alone."""
+        """Return the community with these columns of the design alone, and only their slopes by level."""
         sites = dataclasses.replace(self.fitted_sites, design=self.design.take(kept, axis=1))
-        return dataclasses.replace(self, fitted_sites=sites, terms=tuple(self.terms[term] for term in kept))
+        moved = {old: new for new, old in enumerate(kept)}
+        slopes = (
+            slope._replace(column=moved[slope.column]) for slope in self.structure.slopes if slope.column in moved
+        )
+        structure = dataclasses.replace(self.structure, slopes=tuple(slopes))
+        terms = tuple(self.terms[term] for term in kept)
+        return dataclasses.replace(self, fitted_sites=sites, terms=terms, structure=structure)
 
     def to_record(self) -> Record:
         return {

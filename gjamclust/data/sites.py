@@ -11,6 +11,7 @@ import numpy as np
 from gjamclust.errors import InputError
 from gjamclust.record import Record
 from gjamclust.tables.table import Table
+from gjamclust.wording import joined_by_and
 
 Rows = slice | np.ndarray
 """A slice, positions, or a mask."""
@@ -48,7 +49,7 @@ class Sites:
     points: np.ndarray | None = None
     """Sites by axes, float64. Distances between them are Euclidean, in the unit in which ranges are reported."""
     suspects: Mapping[str, Mapping[str, np.ndarray]] = field(default_factory=dict)
-    """At fitted sites, the groupings and coordinates that the model leaves out. See `reading/levels.py`."""
+    """At fitted sites, the groupings and coordinates that the model leaves out. See `reading/search.py`."""
 
     def __len__(self) -> int:
         return len(self.design)
@@ -105,8 +106,10 @@ class Structure:
     origin: tuple[float, ...] = ()
     """A corner of the grid of squares, in the user's coordinates."""
     found: Mapping[str, str] = field(default_factory=dict)
-    """The levels that nobody asked for, each with a covariate that was measured once in each of its units."""
-
+    """The levels of groups that nobody asked for. If one is beyond doubt, a covariate that is constant in each of its
+    units stands beside it, and else "". A level that is made of a covariate's ties has no columns in `joined`."""
+    unasked: tuple[str, ...] = ()
+    """Those of `time`, `coordinates` and `slopes` that nobody asked for."""
     own_field: bool = False
     """With this, `Sites.units` has the level `FIELD` too, as `field_cells` gives it."""
     slopes: tuple[Slope, ...] = ()
@@ -127,12 +130,22 @@ class Structure:
         return list(dict.fromkeys([*grouping, *filter(None, [self.time]), *self.coordinates]))
 
     def notes(self) -> list[str]:
-        """Return a sentence on each level that nobody asked for."""
-        return [
-            f"Took {level} as a level, since {covariate} is constant within each {level}. "
-            "--site-groups none takes the sites as independent."
-            for level, covariate in self.found.items()
-        ]
+        """Return a sentence on the parts that nobody asked for, and the options that undo them, or no sentence."""
+        taken = {}
+        if self.found:
+            kept = ",".join([*(name for name in self.groups if name not in self.found), "none"])
+            taken[f"--site-groups {kept}"] = (
+                f"{', '.join(self.found)} as {'levels' if len(self.found) > 1 else 'a level'}"
+            )
+        if "time" in self.unasked:
+            taken["--time none"] = f"{self.time} as the time"
+        if "coordinates" in self.unasked:
+            taken["--coordinates none"] = f"{','.join(self.coordinates)} as coordinates"
+        if "slopes" in self.unasked and self.slopes:
+            taken["--slopes none"] = "slopes to vary by unit"
+        if not taken:
+            return []
+        return [f"Took {joined_by_and(list(taken.values()))}. To undo that, pass {' '.join(taken)}."]
 
     def to_record(self) -> Record:
         return dataclasses.asdict(self)

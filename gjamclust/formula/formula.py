@@ -63,6 +63,18 @@ class Formula:
         return tuple(tuple(dict.fromkeys(name for f, _ in product for name in used[f])) for product in self.products)
 
     @property
+    def whole_terms(self) -> dict[frozenset[str], list[int]]:
+        """The design's columns for each term as it is written, such as all those of a category or of `poly(x, 2)`.
+
+        A key has an entry for each factor of the term. It is the same however the term is spaced or ordered.
+        """
+        keys = [repr((factor["tree"], factor.get("basis"))) for factor in self.factors]
+        terms: dict[frozenset[str], list[int]] = {}
+        for column, product in enumerate(self.products[1:], 1):
+            terms.setdefault(frozenset(keys[f] for f, _ in product), []).append(column)
+        return terms
+
+    @property
     def covariates(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(itertools.chain.from_iterable(self.term_covariates)))
 

@@ -41,7 +41,9 @@ def load_presences(settings: DataSettings) -> Community:
     """Read the presences and covariates for a Markov network, whose sites are independent."""
     if groups := split_groups(settings.formula or "1")[1]:
         raise InputError(f"A Markov network takes the sites as independent. Remove {groups[0]} from the formula.")
-    community = load_community(dataclasses.replace(settings, site_groups="none"), _refuse_cells)
+    community = load_community(
+        dataclasses.replace(settings, site_groups="none", time="none", coordinates="none"), _refuse_cells
+    )
     if len(community.species) < 2:
         raise InputError(
             f"A network needs two species or more, but only {community.species[0]!r} is left to fit. "

@@ -3,6 +3,7 @@
 import dataclasses
 
 from gjamclust.data.community import Community
+from gjamclust.data.reading.search import as_independent
 from gjamclust.data.responses import ResponseTypes
 from gjamclust.data.sites import Structure
 from gjamclust.errors import InputError
@@ -11,7 +12,7 @@ from gjamclust.models.factor import FactorModel
 from gjamclust.models.matrix import FiedlerModel, FullModel
 from gjamclust.record import Record
 from gjamclust.settings.model import ModelSettings
-from gjamclust.wording import warn
+from gjamclust.wording import tell, warn
 
 Probit = FactorModel | FullModel | FiedlerModel
 PROBIT: dict[str, type[Probit]] = {model.kind: model for model in (FactorModel, FullModel, FiedlerModel)}
@@ -25,26 +26,33 @@ def build(community: Community, settings: ModelSettings, quiet: bool = False) ->
     kind = PROBIT.get(settings.model, FactorModel)
     structure = community.structure
     if structure and kind is not FactorModel:
-        raise _refusal(structure, settings.model)
-    if settings.model == "sdm" and structure.coordinates and not structure.cell_size and not quiet:
-        warn("--model sdm has no factors, so --coordinates does nothing without --cell-size.")
+        _refuse_site_effects(structure, settings.model)
+        community = as_independent(community)
+        if not quiet:
+            tell(f"--model {settings.model} takes the sites as independent, so it has none of these site effects.")
+    elif (
+        settings.model == "sdm" and structure.coordinates and not (structure.cell_size or structure.own_field or quiet)
+    ):
+        warn("--model sdm has no factors, so --coordinates does nothing with --cell-size none.")
     if not ResponseTypes(community.responses).counted.any() and isinstance(settings.count_power, float) and not quiet:
         warn("--count-power does nothing, as no species is fitted as a count.")
     community = dataclasses.replace(community, count_link=count_link(community, settings.count_power))
     return kind.build(community, dataclasses.replace(settings, count_power=community.count_power))
 
 
-def _refusal(structure: Structure, model: str) -> InputError:
-    """Return the error for a model that takes sites as independent, where the survey has a design."""
+def _refuse_site_effects(structure: Structure, model: str) -> None:
+    """Refuse, for a model that takes sites as independent, a site effect that was asked for or is beyond doubt."""
     cause = f"--model {model} takes the sites as independent"
     remedy = "Choose a model with factors, such as lvm, or"
-    if structure.found and not (structure.time or structure.coordinates):
-        level, covariate = next(iter(structure.found.items()))
-        return InputError(
-            f"{cause}, but {covariate} is constant within each {level}, so its intervals would be too narrow. "
-            f"{remedy} pass --site-groups none to go on regardless."
-        )
-    return InputError(f"{cause}, so it has no groups, --time or --coordinates. {remedy} leave these out.")
+    axes = {name for name in ("time", "coordinates") if getattr(structure, name)}
+    if set(structure.groups).difference(structure.found) or axes.difference(structure.unasked):
+        raise InputError(f"{cause}, so it has no --site-groups, --time or --coordinates. {remedy} leave these out.")
+    for level, covariate in structure.found.items():
+        if covariate:
+            raise InputError(
+                f"{cause}, but {covariate} is constant within each {level}, so its intervals would be too narrow. "
+                f"{remedy} pass --site-groups none to go on regardless."
+            )
 
 
 def restore(kind: str, record: Record) -> Probit:

@@ -184,20 +184,24 @@ class SiteEffects:
     def describe(self) -> Description:
         """Return the design's row of the summary, and its sentences of the methods."""
         structure = self.community.structure
-        parts = [_sized(level, structure) for level in self.levels]
+        parts = [_sized(level, structure) for level in self.levels if not level.slope]
         places = len(self.neighbours)
         if places:
             parts.append(f"space by {' and '.join(structure.coordinates)} ({counted(places, 'place')})")
         figures = {
             "levels": {level.name: len(level.units) for level in self.levels},
             "found": dict(structure.found),
+            "slopes": [slope.name for slope in structure.slopes],
             "time": structure.time,
             "coordinates": list(structure.coordinates),
             "places": places,
         }
-        row = " ".join([f"{', '.join(parts)}.", *structure.notes()])
+        row = ", ".join(parts)
+        if structure.slopes:
+            row += f"; slopes of {_slopes_by_level(structure)}"
+        row = " ".join([f"{row}.", *structure.notes()])
         scale = "Coefficients and correlations refer to a new site that shares no effect with the fitted ones."
-        described = _of_levels(self) | _of_time(self) | _of_space(self)
+        described = _of_levels(self) | _of_slopes(self) | _of_time(self) | _of_space(self) | _of_field(self)
         return described | Description({"design": figures}, {"Design": row}, details=(scale,))
 
     @property
@@ -364,16 +368,27 @@ def _sized(level: Level, structure: Structure) -> str:
     size = counted(len(level.units), _UNITS[level.kind])
     if level.kind == "cells":
         return f"cells ({size} of side {structure.cell_size:g}{' km' if structure.lonlat else ''})"
+    if level.kind == "field":
+        return f"each species' own field ({size})"
     return f"{level.name} ({size})"
+
+
+def _slopes_by_level(structure: Structure) -> str:
+    """Return which slopes vary, as in "x and w by plot, and x by year". Levels with the same terms stand together."""
+    levels: dict[str, list[str]] = {}
+    for level in dict.fromkeys(slope.level for slope in structure.slopes):
+        terms = joined_by_and([slope.term for slope in structure.slopes if slope.level == level])
+        levels.setdefault(terms, []).append(level)
+    return ", and of ".join(f"{terms} by {joined_by_and(names)}" for terms, names in levels.items())
 
 
 def _of_levels(effects: SiteEffects) -> Description:
     """Describe the random effects of the design's levels."""
-    if not effects.levels:
-        return Description()
     structure = effects.community.structure
-    levels = joined_by_and([_sized(level, structure) for level in effects.levels])
-    method = f"Each species had random intercepts for {levels}."
+    levels = [_sized(level, structure) for level in effects.levels if level.kind != "field" and not level.slope]
+    if not levels:
+        return Description()
+    method = f"Each species had random intercepts for {joined_by_and(levels)}."
     details = [
         "The random intercepts were normal, with one standard deviation for each level, which had a half-normal prior "
         f"of scale {effects.prior.level_sd:g}."
@@ -385,8 +400,36 @@ def _of_levels(effects: SiteEffects) -> Description:
             f"scores; the size of that matrix had a half-normal prior of scale {effects.prior.map_sd:g}."
         )
     for level, covariate in structure.found.items():
-        details.append(f"We included {level} because {covariate} was constant within its units.")
+        if covariate:
+            details.append(f"We included {level} because {covariate} was constant within its units.")
     return Description(methods=(method,), details=tuple(details))
+
+
+def _of_slopes(effects: SiteEffects) -> Description:
+    """Describe the slopes that vary among units."""
+    structure = effects.community.structure
+    if not structure.slopes:
+        return Description()
+    detail = (
+        "The random slopes, of terms scaled to unit variance, were normal and independent of the intercepts, with one "
+        f"standard deviation for each term and level, with a half-normal prior of scale {effects.prior.level_sd:g}."
+    )
+    return Description(
+        methods=(f"Each species had random slopes of {_slopes_by_level(structure)}.",), details=(detail,)
+    )
+
+
+def _of_field(effects: SiteEffects) -> Description:
+    """Describe the smooth field that each species has of its own."""
+    cells = [len(level.units) for level in effects.levels if level.kind == "field"]
+    if not cells:
+        return Description()
+    method = f"Each species had its own spatial field over {cells[0]} cells, with a Matérn correlation of order 3/2."
+    detail = (
+        f"The fields shared a standard deviation, with a half-normal prior of scale {effects.prior.level_sd:g}, and a "
+        f"range, which was uniform on {len(effects.field_ranges)} values between the cells' spacing and extent."
+    )
+    return Description(methods=(method,), details=(detail,))
 
 
 def _of_time(effects: SiteEffects) -> Description:

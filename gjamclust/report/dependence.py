@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 
 from gjamclust.data.community import Community
-from gjamclust.data.reading.grouping import quoted
-from gjamclust.data.reading.levels import has_blanks
+from gjamclust.data.reading.grouping import quoted, without_none
+from gjamclust.data.reading.search import has_blanks
 from gjamclust.models.registry import Probit
 from gjamclust.models.sampler import Description
 from gjamclust.posterior.dependence import ALARM
@@ -75,6 +75,11 @@ def of_dependence(tests: pd.DataFrame, sampler: Probit, run: str | None) -> Desc
         f"The residuals are alike among {_related_sites(alarming)}. The intervals may be too narrow, most of all "
         "for covariates that such sites share."
     )
+    if "site_groups" in changes:
+        figures["problem"] += (
+            " If such a column was derived from the species, as a vegetation type is, leave it out: as a level it "
+            "would shrink the slopes."
+        )
     return Description({"dependence": figures}, warnings=(f"{figures['problem']} Mend it with: {figures['command']}",))
 
 
@@ -100,7 +105,9 @@ def _mending_settings(alarming: pd.DataFrame, sampler: Probit) -> dict[str, Any]
     """
     community = sampler.community
     structure = community.structure
-    groups = [":".join(map(quoted, structure.columns_of(level))) for level in structure.groups]
+    groups = [
+        ":".join(map(quoted, structure.columns_of(level))) for level in structure.groups if level not in structure.found
+    ]
     changes: dict[str, Any] = {}
     named: list[str] = []
     for rank, (name, kind) in enumerate(zip(alarming.index, alarming["kind"], strict=True)):
@@ -108,16 +115,18 @@ def _mending_settings(alarming: pd.DataFrame, sampler: Probit) -> dict[str, Any]
             changes["time"] = name
             named.append(name)
         elif kind == "groups" or (kind == "numbers" and rank == 0):
-            groups.append(quoted(name))
+            groups.append(quoted(name) if name in community.reading.site_columns else name)  # Or a pair, as a:b.
             changes["site_groups"] = ",".join(groups)
-            named += [name, *structure.found]
+            named.append(name)
         elif kind == "cells":
             changes["cell_size"] = _cell_size(community)
         elif kind in ("coordinates", "lonlat") and "coordinates" not in changes:
             changes |= {"coordinates": name, "lonlat": kind == "lonlat"}
             named.append(name)
+    if "site_groups" in changes and without_none(community.reading.settings.site_groups)[1]:
+        changes["site_groups"] += ",none"
     changes["drop_incomplete_sites"] = any(has_blanks(community.fitted_sites, name) for name in named)
-    if sampler.kind != "factor" or ("coordinates" in changes and sampler.settings.model == "sdm"):
+    if sampler.kind != "factor":
         changes["model"] = "lvm"
     return {name: value for name, value in changes.items() if value}
 

@@ -29,6 +29,8 @@ from gjamclust.tables.labels import listed
 from gjamclust.tables.writing import sha256
 from gjamclust.wording import warn
 
+_SEARCHED = ("site_groups", "time", "coordinates", "slopes", "cell_size")
+"""The settings whose defaults the data decide, so that two runs are compared by what those became."""
 _CHAIN_SETTINGS = ("chains", "warmup", "thin", "seed")
 log = logging.getLogger(__name__)
 
@@ -88,7 +90,10 @@ def _choices(sampler: Probit) -> dict[tuple[str, ...], Any]:
     del record["community"]
     if record.pop("factor_choice", "given") != "given":  # The pilot of a new fit has not run.
         record["settings"]["factors"] = "auto"
-    return {("site_groups",): sampler.community.structure.groups, **dict(_stored_choices(record))}
+    structure = sampler.community.structure
+    cells = structure.cell_size, structure.own_field
+    effects = structure.groups, structure.time, structure.coordinates, structure.slopes, cells
+    return {**{(name,): part for name, part in zip(_SEARCHED, effects, strict=True)}, **dict(_stored_choices(record))}
 
 
 def _differences(stored: Probit, fresh: Probit) -> list[str]:
@@ -154,7 +159,7 @@ class Batch:
         # A newly given setting changes nothing if the run had that value by default.
         had = vars(stored.community.reading.settings) | vars(store.plan)
         asked = vars(fresh.community.reading.settings) | vars(member.run)
-        unlike = {name for name in had.keys() & asked.keys() - {"site_groups"} if had[name] != asked[name]}
+        unlike = {name for name in had.keys() & asked.keys() - set(_SEARCHED) if had[name] != asked[name]}
         return [name for name in newly_given if name in unlike or name in differences]
 
     def _as_asked(self, member: BatchFit, store: Store | None) -> Store | None:

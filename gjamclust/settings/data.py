@@ -11,7 +11,7 @@ WRITTEN_RESPONSES = (*RESPONSES, "percent")
 """A percentage becomes a fraction as it is read."""
 LAYOUTS = ("wide", "long", "transposed")
 _OF_COORDINATES = ("lonlat", "planar", "cell_size", "neighbours")
-DESIGN = ("site_groups", "time", "coordinates", *_OF_COORDINATES)
+DESIGN = ("site_groups", "slopes", "time", "coordinates", *_OF_COORDINATES)
 """The settings that say how sites depend on one another."""
 NICHES = ("traits", "trait_formula", "tree", "taxonomy", "missing_tips")
 """The settings that describe the species."""
@@ -105,11 +105,21 @@ class DataSettings(Settings):
         None,
         None,
         "Sites that share a value share an effect, as with plot or observer. 'a:b' joins two columns, and 'a/b' means "
-        "a and a:b. '(1|a)' in the formula is the same. Default: the units within which a covariate is constant.",
+        "a and a:b. Unless the list has 'none', the sites table is searched for more.",
         metavar="COLUMN,...|none",
     )
+    slopes: str = setting(
+        "auto",
+        str,
+        "Whether each level has slopes for the terms that vary within its units. '(x + w | plot)' in the formula names "
+        "one level's slopes, and '(1 | plot)' gives it none.",
+        choices=("auto", "none"),
+    )
     time: str | None = setting(
-        None, str, "Years or dates, evenly spaced or not. Near times have similar effects.", metavar="COLUMN|none"
+        None,
+        str,
+        "Years or dates, evenly spaced or not. Near times have similar effects. Default: a column named year or date.",
+        metavar="COLUMN|none",
     )
     date_order: str | None = setting(
         None,
@@ -119,15 +129,20 @@ class DataSettings(Settings):
         choices=("ymd", "dmy", "mdy", "ym", "my", "none"),
     )
     coordinates: Any = setting(
-        None, None, "Near sites have similar scores. Coordinates may repeat.", metavar="X[,Y]|none"
+        None,
+        None,
+        "Near sites have similar scores, and each species a smooth field. Coordinates may repeat. Default: columns "
+        "named like x and y, if near sites are alike.",
+        metavar="X[,Y]|none",
     )
     lonlat: bool = setting(False, bool, "The coordinates are longitude and latitude, in degrees. Distances are in km.")
     planar: bool = setting(False, bool, "The coordinates are distances on a map, although they look like degrees.")
-    cell_size: float | None = setting(
+    cell_size: float | str | None = setting(
         None,
         float,
-        "Also give each species its own effect in each square of this side.",
-        metavar="D",
+        "In place of its smooth field, give each species its own effect in each square of this side, or neither.",
+        metavar="D|none",
+        choices=("none",),
         low=0,
         exclusive=True,
     )
@@ -152,10 +167,8 @@ class DataSettings(Settings):
         super().__post_init__()
         for name in ("site_groups", "coordinates", "species_columns", "record_columns"):
             object.__setattr__(self, name, _column_list(name, getattr(self, name)))
-        if self.time == "none":
-            object.__setattr__(self, "time", None)
         if self.coordinates == "none":  # It undoes a config file's, with all that goes with them.
-            for name in ("coordinates", *_OF_COORDINATES):
+            for name in _OF_COORDINATES:
                 object.__setattr__(self, name, getattr(DataSettings, name))
         if self.species_columns and (self.record_columns or self.layout not in (None, "wide")):
             raise InputError("--species-columns is for a wide table, with a row for each site. Leave it out.")
@@ -164,7 +177,7 @@ class DataSettings(Settings):
         if self.lonlat and self.planar:
             raise InputError("--lonlat and --planar contradict each other. Pass one of them.")
         for name in _OF_COORDINATES:
-            if self.coordinates is None and getattr(self, name) != getattr(DataSettings, name):
+            if self.coordinates is None and getattr(self, name) not in (getattr(DataSettings, name), "none"):
                 raise InputError(f"{option(name)} needs --coordinates, which names their columns.")
         if self.trait_formula is not None and self.traits is None:
             raise InputError("--trait-formula names columns of the traits table. Pass --traits too.")

@@ -123,6 +123,9 @@ def header(stored: Record, read_model: Callable[[], Record]) -> Record:
     if stored.get("request") and "given" not in stored:
         request = stored["request"].items()
         upgraded["given"] = [name for name, value in request if value != _FORMAT_1_DEFAULTS.get(name)]
+    for name in {"time", "coordinates"}.intersection(upgraded.get("given") or ()):
+        if upgraded["request"][name] is None:  # Release 0.2.0 stored the word so.
+            upgraded["request"] = upgraded["request"] | {name: "none"}
     return upgraded
 
 

@@ -74,7 +74,8 @@ def test_the_command_takes_several_formulas_and_writes_the_importance(tmp_path, 
 
 
 def test_a_small_tree_is_warned_of_once_for_all_formulas(tmp_path, caplog):
+    caplog.set_level("INFO", "gjamclust")
     made = gjamclust.simulate(60, 8, phylo_signal=0.5, seed=1, out=tmp_path)
     with pytest.raises(InputError, match="99 folds"):
         gjamclust.cv(made.occurrences, made.sites, formula=["x1", "x2"], tree=tmp_path / "tree.nwk", folds=99)
-    assert caplog.text.count("with only 8 species") == 1
+    assert caplog.text.count("With only 8 species") == 1

@@ -14,6 +14,7 @@ from tests.report.printing import faults
 
 SPECIES = 12
 DESIGN = {"formula": "moisture", "site_groups": "plot", "time": "year", "coordinates": "x,y", "planar": True}
+DESIGN |= {"slopes": "none", "cell_size": "none"}
 SHORT = {"model": "lvm", "factors": 2, "warmup": 100, "thin": 1, "seed": 1, "jobs": 1}
 
 
@@ -124,7 +125,7 @@ def test_each_kind_of_fold_answers_its_own_question(survey):
     with pytest.raises(InputError, match="2 folds need as many squares of side 500"):
         validate(fold_blocks=500)
     with pytest.raises(InputError, match="--fold-blocks needs --coordinates"):
-        gc.cv(*survey, formula="moisture", fold_blocks=50)
+        gc.cv(*survey, formula="moisture", coordinates="none", fold_blocks=50)
 
 
 def test_a_run_predicts_alike_when_it_has_been_extended_or_copied(survey, fit, tmp_path):

@@ -12,14 +12,11 @@ from hypothesis import strategies as st
 
 import gjamclust as gc
 from gjamclust.data.community import Community
-from gjamclust.data.reading.levels import has_blanks, with_shared_levels
 from gjamclust.data.reading.new_sites import read_new_sites
 from gjamclust.data.reading.survey import load_community
 from gjamclust.data.sites import CELLS, axes_of
 from gjamclust.errors import InputError
-from gjamclust.settings.config import read_config
 from gjamclust.settings.data import DataSettings
-from gjamclust.settings.model import ModelSettings
 from gjamclust.settings.prediction import SiteSettings
 from gjamclust.tables.dates import read_dates
 from gjamclust.tables.reader import read_table
@@ -47,6 +44,10 @@ SITES = pd.DataFrame(
 
 
 def load(sites=SITES, formula="light", **settings):
+    """Load with only the parts that are named: without the columns that the search would take."""
+    named = " ".join(map(str, [formula, *settings.values()])).casefold()
+    if sites is not None:
+        sites = sites.drop(columns=[name for name in ("plot", "year") if name in sites and name not in named])
     return load_community(DataSettings(PRESENCES, sites, formula, **settings))
 
 
@@ -70,8 +71,9 @@ def changed(column, value):
     [
         ({"site_groups": "plot, year"}, {"plot": 6, "year": 6}),
         ({"site_groups": ["PLOT", "year"]}, {"plot": 6, "year": 6}),
-        ({"site_groups": "plot:corner"}, {"plot:corner": 12}),
+        ({"site_groups": "plot:corner, none"}, {"plot:corner": 12}),
         ({"site_groups": "region/plot/corner"}, {"region": 2, "region:plot": 6, "region:plot:corner": 12}),
+        ({"formula": "light + (1|plot:corner)", "site_groups": "none"}, {"plot:corner": 12}),
         ({"formula": "(1|plot) + light + (1 | year)"}, {"plot": 6, "year": 6}),
         ({"formula": "~ light + (1|plot/corner)", "site_groups": "plot"}, {"plot": 6, "plot:corner": 12}),
     ],
@@ -88,76 +90,11 @@ def test_marks_in_names_and_labels_join_nothing():
     assert len(set(load(sites, site_groups="`a/b`:`c,d`").fitted_sites.units["a/b:c,d"])) == 2
 
 
-@pytest.mark.parametrize(
-    ("columns", "formula", "settings", "found"),
-    [
-        ({}, "rain", {}, {"plot": "rain"}),
-        ({}, "light + I(rain^2)", {}, {"plot": "rain"}),
-        ({}, "region", {}, {"plot": "region"}),
-        ({"twin": ROW // 4 * 7 % 6}, "rain", {}, {"plot": "rain"}),
-        ({"plot": ROW // 4}, "rain", {}, {"plot": "rain"}),
-        ({}, "light", {}, {}),
-        ({}, "rain", {"site_groups": "none"}, {}),
-        ({}, "rain", {"site_groups": "year"}, {}),
-        ({}, "rain + (1|year)", {}, {}),
-        ({"plot": ROW // 4 + 0.5}, "rain", {}, {}),
-        ({"plot": -10 * SITES["rain"]}, "rain", {}, {}),
-        ({"soil": SITES["plot"] + "x"}, "soil", {}, {}),
-        ({"plot": ROW // 6, "rain": ROW // 6 % 2}, "rain", {}, {}),
-        ({"plot": ROW // 4 + 2000}, "rain", {"time": "plot"}, {}),
-    ],
-)
-def test_a_covariate_that_was_measured_once_a_group_makes_a_level(columns, formula, settings, found):
-    sites = SITES[["light", "rain", "plot", "region", "year"]].assign(**columns)
-    assert load(sites, formula, **settings).structure.found == found
-
-
-def test_a_blank_in_a_found_column_is_a_unit_of_its_own():
-    units = load(changed("plot", "").drop(columns="east"), "rain").fitted_sites.units["plot"]
-    assert len(set(units)) == 7 and units.count(units[5]) == 1
-
-
-def test_the_default_on_real_surveys(shared):
-    found = {}
-    for config in CONFIGS.glob("*.toml"):
-        name = config.stem
-        if not (path := shared / "data" / name / "sites.csv").exists():
-            continue
-        formula = read_config(config, DataSettings, ModelSettings).get("formula", "1")
-        sites = pd.read_csv(path, index_col=0)
-        occurrences = pd.DataFrame({"a": np.arange(len(sites)) % 2}, sites.index)
-        found[name] = load_community(DataSettings(occurrences, path, formula)).structure.groups
-    assert {name: groups for name, groups in found.items() if groups} == {
-        "beech_fungi": ("RESERVE",),
-        "microbial": ("Site",),
-    }
-    assert "birds" in found
-
-
-def test_the_default_is_said_and_the_matrix_models_refuse_it():
-    sites = SITES[["rain", "plot"]]
-    checked = gc.check(PRESENCES, sites, formula="rain")
-    assert str(checked).count("--site-groups none") == 1 and checked["design"]["levels"] == {"plot": 6}
-    for model in ("full", "fiedler"):
-        with pytest.raises(InputError, match="rain is constant within each plot.*--site-groups none"):
-            gc.check(PRESENCES, sites, formula="rain", model=model)
-        with pytest.raises(InputError, match="no groups, --time or --coordinates"):
-            gc.check(PRESENCES, SITES, formula="light", model=model, time="year")
-        assert "plot" not in str(gc.check(PRESENCES, sites, formula="rain", model=model, site_groups="none"))
-
-
 def test_markov_takes_no_levels():
     with_plots, without = (gc.markov(PRESENCES, sites, formula="rain") for sites in (SITES, SITES[["rain"]]))
     pd.testing.assert_frame_equal(with_plots.interactions(), without.interactions())
     with pytest.raises(InputError, match=r"Remove \(1\|plot\)"):
         gc.markov(PRESENCES, SITES, formula="rain + (1|plot)")
-
-
-def test_formulas_that_are_compared_share_their_levels():
-    sites = SITES[["light", "rain", "plot"]]
-    shared = with_shared_levels([load(sites, formula) for formula in ("light", "rain", "light + (1|plot)")])
-    assert [community.structure.groups for community in shared] == [("plot",)] * 3
-    assert shared[0].fitted_sites.units == shared[1].fitted_sites.units
 
 
 @pytest.mark.parametrize(
@@ -181,8 +118,6 @@ def test_formulas_that_are_compared_share_their_levels():
         (SITES, {"site_groups": "plott"}, "no column 'plott'"),
         (SITES, {"site_groups": ""}, "pass none"),
         (SITES, {"cell_size": 3}, "--cell-size needs --coordinates"),
-        (SITES, {"formula": "light + (1|plot)", "site_groups": "none"}, "Remove one of the two"),
-        (SITES, {"formula": "light + (light|plot)"}, "only intercepts vary"),
         (None, {"formula": "(1|plot)"}, "--sites"),
     ],
 )
@@ -201,12 +136,9 @@ def test_doubtful_designs_get_a_warning(caplog):
     with caplog.at_level(logging.WARNING):
         load(formula="year", site_groups="region", time="year")
         load(changed("plot", "P1"), site_groups="plot")
-        gc.check(PRESENCES, SITES, formula="light", model="sdm", coordinates="east,north")
-    for words in ("only 2 units", "'P1' and 'p1'", "does nothing without --cell-size"):
+        gc.check(PRESENCES, SITES, formula="light", model="sdm", coordinates="east,north", cell_size="none")
+    for words in ("only 2 units", "'P1' and 'p1'", "does nothing with --cell-size none"):
         assert words in caplog.text
-    assert "both a level" not in caplog.text
-    load(formula="year", site_groups="year")
-    assert "both a level" in caplog.text
 
 
 def test_none_undoes_time_and_coordinates():
@@ -293,24 +225,10 @@ def test_a_fitted_unit_in_another_format_is_not_a_new_one():
         new(community, region=["North"], corner=[1])
 
 
-def test_a_run_keeps_the_columns_that_it_may_have_to_test():
-    suspects = load(formula="light + year").fitted_sites.suspects
-    names = {kind: list(columns) for kind, columns in suspects.items()}
-    assert names == {"groups": ["plot"], "numbers": ["east", "north"], "time": ["year"], "lonlat": ["lon,lat"]}
-    assert load(SITES[["light", "rain", "plot"]], site_groups="plot").fitted_sites.suspects == {}
-
-
-def test_unused_columns_may_hold_anything():
-    sites = SITES[["rain"]].assign(tags=[[1], [2]] * 12, x=np.r_[np.inf, ROW[1:]], y=1.0, year="soon")
-    assert np.isnan(load(sites, "rain").fitted_sites.suspects["coordinates"]["x,y"]).sum() == 2
-    assert load(sites.assign(x=np.nan), "rain").fitted_sites.suspects == {}
-
-
 @pytest.mark.parametrize(
     ("sites", "settings", "message"),
     [
-        (SITES, {"formula": "light + (1|YEAR)", "time": "year"}, "'year' is both the time and another level"),
-        (SITES, {"formula": "light + (light + rain | plot)"}, r"only intercepts vary by unit. Write \(1\|plot\)"),
+        (SITES, {"site_groups": "YEAR", "time": "year"}, "'year' is both the time and another level"),
         (SITES.rename(columns={"plot": "(site)"}), {"site_groups": "(site)"}, "Rename that column"),
         (SITES.assign(x=ROW * 1e-200), {"coordinates": "x"}, "span only 2e-199"),
         (SITES.assign(x=ROW // 4 * 1e-200), {"time": "x"}, "span only 5e-200"),
@@ -329,10 +247,3 @@ def test_places_that_differ_by_rounding_are_one_and_near_repeats_are_warned_of(c
     assert (len(np.unique(fitted.points, axis=0)), len(np.unique(fitted.times))) == (places, 6)
     np.testing.assert_allclose(fitted.points, sites[["east", "north"]], atol=1e-3)
     assert ("nearly repeat" in caplog.text) == warned
-
-
-def test_a_run_knows_which_columns_have_blanks_that_an_option_would_refuse():
-    gaps = SITES.assign(plot=SITES["plot"].where(ROW != 5), lon=SITES["lon"].where(ROW != 5))
-    for formula in ("light", "rain"):  # The plots are a suspect, and then a level that was found.
-        assert [has_blanks(load(table, formula).fitted_sites, "plot") for table in (gaps, SITES)] == [True, False]
-    assert [has_blanks(load(table).fitted_sites, "lon,lat") for table in (gaps, SITES)] == [True, False]

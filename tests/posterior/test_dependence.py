@@ -14,6 +14,7 @@ from gjamclust.models.count_power import truncated_mean
 from gjamclust.posterior.dependence import ALARM, group_pairs, moran, near_pairs
 
 SHORT = {"model": "lvm", "factors": 2, "chains": 1, "warmup": 100, "draws": 40, "thin": 2, "seed": 1, "jobs": 1}
+UNSEARCHED = {"site_groups": "none", "time": "none", "coordinates": "none"}
 NOTHING = {"level_sd": 0, "level_factor_sd": 0}
 
 
@@ -47,7 +48,7 @@ def test_z_is_standard_for_independent_sites(pair):
     assert abs(np.mean(z)) < 0.25 and abs(np.std(z) - 1) < 0.15
 
 
-@pytest.mark.parametrize("settings", [{"site_groups": "none"}, {"site_groups": "plot", "time": "year"}])
+@pytest.mark.parametrize("settings", [UNSEARCHED, {"site_groups": "plot,none", "time": "year"}])
 def test_nothing_is_found_where_there_is_nothing(settings):
     survey = simulated(plots=40, regions=8, observers=5, years=6, response="mixed", missing=0.1, **NOTHING)
     points = np.random.default_rng(1).uniform(0, 100, (400, 2))
@@ -60,7 +61,7 @@ def test_nothing_is_found_where_there_is_nothing(settings):
 
 def test_what_is_left_beside_the_fitted_levels_is_found():
     survey = simulated(plots=80, regions=8, observers=5, years=6, level_sd=0.7, time_range=1)
-    fit = fitted(survey, site_groups="plot")
+    fit = fitted(survey, site_groups="plot,none", time="none")
     assert alarms(fit) == {"region", "observer", "year"} and fit.dependence().loc["region", "among"] == "plot"
     command = fit.summary()["dependence"]["command"]
     assert "time='year'" in command and "site_groups='plot," in command
@@ -68,14 +69,16 @@ def test_what_is_left_beside_the_fitted_levels_is_found():
 
 
 def test_space_is_found_among_plots_whose_effects_take_it_up():
-    fit = fitted(simulated(plots=100, spatial_range=300, **NOTHING))
+    fit = fitted(simulated(plots=100, spatial_range=300, **NOTHING), coordinates="none")
     assert fit.community.structure.groups == ("plot",) and alarms(fit) == {"x,y"}
 
 
 def test_the_command_that_the_summary_leads_with_mends_the_fit(tmp_path, monkeypatch, capsys, caplog):
     monkeypatch.chdir(tmp_path)
     simulated(spatial_range=150, out="my data")
-    fit = gc.fit("my data/occurrences.csv", "my data/sites.csv", formula="x1 + x2", out="run.h5", **SHORT)
+    fit = gc.fit(
+        "my data/occurrences.csv", "my data/sites.csv", formula="x1 + x2", coordinates="none", out="run.h5", **SHORT
+    )
     summary = fit.summary()
     assert str(summary).startswith("Warning: The residuals are alike among nearby sites")
     assert summary["warnings"][0] in caplog.text
@@ -104,8 +107,9 @@ def test_the_summary_gives_sds_and_ranges_in_the_users_units():
         assert found[key]["lower"] / 1.5 < truth < found[key]["upper"] * 1.5
     assert "Took plot as a level" in str(summary) and summary["design"]["places"] == 40
     methods = " ".join(fit.sampler.describe().methods + fit.sampler.describe().details)
-    assert "plot (40 units) and day (8 times)" in methods and "Vecchia" in methods and "independent" not in methods
-    assert re.search(r"Effects plot: share .* days\. \(space\): share .* km\.", " ".join(str(summary).split()))
+    assert "plot (40 units) and day (8 times)" in methods and "Vecchia" in methods and "as independent" not in methods
+    assert "random slopes of" in methods and "own spatial field over 40 cells" in methods
+    assert re.search(r"Effects plot: share .* days\..* \(space\): share .* km\.", " ".join(str(summary).split()))
 
 
 def test_a_batch_keeps_the_levels_that_its_runs_were_begun_with(tmp_path):

@@ -33,7 +33,9 @@ def experiment(response, formula, **options):
 @pytest.fixture(scope="module")
 def mixed():
     """One species of each response type."""
-    return experiment("mixed", "(year + log(dose)) * treatment + fenced + I(year^2)", site_groups="plot", time="year")
+    return experiment(
+        "mixed", "(year + log(dose)) * treatment + fenced + I(year^2)", site_groups="plot", time="year", slopes="none"
+    )
 
 
 @pytest.fixture(scope="module")

@@ -89,4 +89,4 @@ def test_the_mending_command_runs_though_its_column_has_a_blank(tmp_path, monkey
     truth.sites[["x2", "plot"]].to_csv("sites.csv")
     fit = gc.fit("y.csv", "sites.csv", formula="x2", site_groups="none", **SHORT)
     words = shlex.split(fit.summary()["dependence"]["command"])[2:]
-    assert "plot" in words and main(["check", *words]) == 0
+    assert "plot,none" in words and main(["check", *words]) == 0

@@ -8,6 +8,7 @@ import numpy as np
 
 from gjamclust.data.community import Community
 from gjamclust.data.reading.codes import code_message, first_code
+from gjamclust.data.reading.levels import excused
 from gjamclust.data.reading.new_sites import Chunk, SiteMaker
 from gjamclust.data.sites import axes_of, wrapped
 from gjamclust.errors import InputError
@@ -115,7 +116,8 @@ class GridSites:
         self.grid = Grid.of(layers.first.dataset)
         self._points = GridPoints(community, self.grid, request.epsg, layers.name) if from_grid else None
         if self._points and placed:
-            self._points.refuse_far()
+            with excused("the coordinates", "coordinates" in community.structure.unasked, set()):
+                self._points.refuse_far()  # If it is excused, the cells lie too far away for any effect.
         self._codes = {name: self._fitted_codes(name, levels) for name, levels in self._maker.formula.levels.items()}
         self._unfitted: dict[str, set[float]] = {name: set() for name in self._codes}
         for level in community.structure.groups:
@@ -125,7 +127,8 @@ class GridSites:
                     units = set(community.fitted_sites.units[level])
                     if len(columns) > 1:
                         units = {unit.split(":")[position] for unit in units}
-                    self._fitted_codes(name, units)
+                    with excused(level, level in community.structure.found, set()):
+                        self._fitted_codes(name, units)
 
     def _fitted_codes(self, name: str, levels: Collection[str]) -> list[float]:
         """Return the numbers of the layer `name` that stand for fitted `levels`. Refuse a layer without any."""

@@ -1,8 +1,7 @@
-"""Levels of groups: those that the user names, and those that the design shows."""
+"""Name the columns that make a level, and number its units."""
 
 import re
-from collections import Counter
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -33,6 +32,13 @@ def quoted(column: str) -> str:
     return f"`{column}`" if column == "none" or re.search("[,:/]", column) else column
 
 
+def without_none(text: str | None) -> tuple[str, bool]:
+    """Return the list of --site-groups without the word none, and whether it had that word, which stops the search."""
+    parts = re.findall("(?:`[^`]*`|[^,])+", text or "")
+    named = [part for part in parts if part.strip() != "none"]
+    return ",".join(named), len(named) < len(parts)
+
+
 def named_levels(lists: Sequence[str], columns: Sequence[str]) -> dict[str, tuple[str, ...]]:
     """Return the columns of each level in these lists, by its name. `a:b` joins two, and `a/b` is `a` and `a:b`."""
     levels = {}
@@ -60,56 +66,3 @@ def codes_of(values: Any) -> np.ndarray:
     blank = codes < 0
     codes[blank] = -1 - np.flatnonzero(blank)
     return pd.factorize(codes)[0].astype(np.int32)
-
-
-def groupings(table: Table, fewest: int, excluded: Collection[str]) -> Iterator[tuple[str, np.ndarray]]:
-    """Yield each column that has from `fewest` values to half as many as there are sites, with its `codes_of`."""
-    names = Counter(table.columns)
-    for column, cells in zip(table.columns, table.cells.T, strict=True):
-        if column in excluded or names[column] > 1:
-            continue
-        distinct = set(map(str, cells)) if cells.dtype == object else pd.unique(cells)
-        if not fewest <= len(distinct) <= 0.75 * len(table):  # Spares most columns the reading of their labels.
-            continue
-        codes = codes_of(unit_labels(table, [column]))
-        if fewest <= codes.max() + 1 <= len(table) / 2:
-            yield column, codes
-
-
-def found_levels(table: Table, covariates: Mapping[str, Any], taken: Sequence[Any] = ()) -> dict[str, str]:
-    """Return the columns within whose groups a covariate was measured once, each with such a covariate.
-
-    A column that only recodes a covariate is passed over, as is one that groups the sites like any of `taken`.
-    """
-    if not covariates:
-        return {}
-    values = {name: _comparable(column) for name, column in covariates.items()}
-    categories = [name for name, column in covariates.items() if not isinstance(column, np.ndarray)]
-    seen = {codes_of(column).tobytes() for column in [*taken, *(covariates[name] for name in categories)]}
-    found = {}
-    for column, codes in groupings(table, FEW_UNITS, covariates):
-        first = np.unique(codes, return_index=True)[1]
-        constant = [name for name, value in values.items() if np.array_equal(value[first][codes], value)]
-        if not constant or codes.tobytes() in seen:
-            continue
-        if table.number_share(column) == 1:
-            numbers = table.take(first).numbers(column)
-            if (numbers > np.floor(numbers)).any():
-                continue
-            constant = [name for name in constant if name in categories or not _monotone(numbers, values[name][first])]
-        if constant:
-            found[column] = constant[0]
-            seen.add(codes.tobytes())
-    return found
-
-
-def _comparable(column: Any) -> np.ndarray:
-    """Return a covariate as an array: its numbers, or the codes of its levels."""
-    return column if isinstance(column, np.ndarray) else codes_of(column)
-
-
-def _monotone(numbers: np.ndarray, values: np.ndarray) -> bool:
-    """Return whether the values only rise, or only fall, as the numbers rise."""
-    known = ~np.isnan(numbers)
-    steps = np.diff(values[known][np.argsort(numbers[known])])
-    return bool((steps > 0).all() or (steps < 0).all())

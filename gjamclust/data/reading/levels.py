@@ -1,26 +1,25 @@
-"""Put fitted and new sites in their groups, times and places.
+"""Put fitted and new sites in the units, times and places that a `Structure` names."""
 
-A run also keeps its suspects: the columns that it does not use, but along which its residuals may be alike.
-"""
-
+import contextlib
 import dataclasses
 import re
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from gjamclust.data.community import Community
 from gjamclust.data.reading import grouping
 from gjamclust.data.sites import (
     CELLS,
+    FIELD,
     LATITUDE,
     LONGITUDE,
     Level,
     Sites,
     Structure,
     check_degrees,
+    field_cells,
     levels_of,
     looks_like_degrees,
     on_sphere,
@@ -43,44 +42,25 @@ _ROUNDING = 1e-6
 """Times or places that differ by less than this share of their span are one."""
 _NEARLY_REPEATED = 1e-3
 """The share of an even spacing below which a place nearly repeats another."""
-_BLANK_UNIT = "(site "
-"""Starts the label of the unit that a site gets for a blank in a level that was found."""
-_MOST_SUSPECTS = 20
-_FEWEST_UNITS = 3
-_TIME = re.compile(r"(.*[\W_]|sampling|sample|survey|event)?(year|yr|date|time|day|doy)([\W_].*)?", re.IGNORECASE)
-_AXIS = r"(.*[\W_]|coord|utm|point)?({})([\W_].*|coord|utm)?|utm_?{}"
-_PAIRS = (
-    (re.compile(_AXIS.format("x|easting", "e"), re.I), re.compile(_AXIS.format("y|northing", "n"), re.I)),
-    (LONGITUDE, LATITUDE),
-)
-
-Suspects = dict[str, dict[str, np.ndarray]]
 
 
 def asked_structure(settings: DataSettings, table: Table) -> Structure:
     """Return the levels and coordinates that the options and the formula name, before any cell is read."""
-    lists = []
-    for term in split_groups(settings.formula or "1")[1]:
-        if term.varying != "1":
-            raise InputError(f"The formula has {term}, but only intercepts vary by unit. Write (1|{term.level}).")
-        if settings.site_groups == "none":
-            raise InputError(f"The formula has {term}, but --site-groups is none. Remove one of the two.")
-        lists.append(term.level)
-    if settings.site_groups not in (None, "none"):
-        lists.insert(0, settings.site_groups)
-
-    def spelt(column: str) -> str:
-        return find(column, table.columns) or column
-
-    named = [tuple(map(spelt, columns)) for columns in grouping.named_levels(lists, table.columns).values()]
-    levels = {":".join(columns): columns for columns in named}
+    time = None if settings.time in (None, "none") else find(settings.time, table.columns) or settings.time
+    levels = grouping.named_levels([grouping.without_none(settings.site_groups)[0]], table.columns)
+    in_formula = grouping.named_levels([term.level for term in split_groups(settings.formula or "1")[1]], table.columns)
+    levels |= {name: columns for name, columns in in_formula.items() if name != time}
+    axes = []
+    if settings.coordinates not in (None, "none"):
+        axes = grouping.column_names(settings.coordinates, table.columns)
+        _check_axes(axes, settings.lonlat)
     structure = Structure(
         groups=tuple(levels),
         joined={name: list(columns) for name, columns in levels.items() if len(columns) > 1},
-        time=settings.time and spelt(settings.time),
-        coordinates=tuple(map(spelt, grouping.column_names(settings.coordinates or "", table.columns))),
+        time=time,
+        coordinates=tuple(axes),
         lonlat=settings.lonlat,
-        cell_size=settings.cell_size,
+        cell_size=None if isinstance(settings.cell_size, str) else settings.cell_size,
         neighbours=settings.neighbours,
     )
     if structure and settings.sites is None:
@@ -90,8 +70,6 @@ def asked_structure(settings: DataSettings, table: Table) -> Structure:
             f"{structure.time!r} is both the time and another level. Keep --time if near times are alike, or the "
             "level if they are independent."
         )
-    if settings.coordinates:
-        _check_axes(structure.coordinates, settings.lonlat)
     return structure
 
 
@@ -104,56 +82,35 @@ def _check_axes(columns: Sequence[str], lonlat: bool) -> None:
         raise InputError(f"With --lonlat the longitude comes first: pass --coordinates {columns[1]},{columns[0]}.")
 
 
-def place_fitted(structure: Structure, settings: DataSettings, table: Table, sites: Sites) -> tuple[Structure, Sites]:
-    """Read the fitted sites' units, times and points from their rows of `table`, and search it for levels.
+def placed(structure: Structure, settings: DataSettings, table: Table, sites: Sites) -> tuple[Structure, Sites]:
+    """Return the fitted sites with the units, times and points in their rows of `table`, or refuse these.
 
-    Return `structure` with what was found, and `sites` with their places and their suspects.
+    The structure comes back with what was learnt on the way: the form of any dates, the origin and the own field.
     """
     for column in structure.columns:
         table.filled(column)
     forms: dict[str, str] = {}
-    times = None
+    units: dict[str, Any] = {name: grouping.unit_labels(table, structure.columns_of(name)) for name in structure.groups}
+    times = points = None
     if structure.time:
-        times = _fitted_axis(table, structure.time, forms, settings.date_order)
-        times = _without_rounding(times[:, None], [structure.time], table.name)[:, 0]
-    points = None
+        times = fitted_times(table, structure.time, forms, settings.date_order)
     if structure.coordinates:
-        points = _fitted_points(structure, table, forms, settings)
-        structure = dataclasses.replace(structure, origin=origin_of(structure, points))
-    structure = dataclasses.replace(structure, date_forms=forms)
-    if settings.site_groups is None and not structure.groups:
-        found = grouping.found_levels(table, sites.covariates, [] if times is None else [times])
-        structure = dataclasses.replace(structure, groups=tuple(found), found=found)
-    units: dict[str, Any] = {}
-    for name in structure.groups:
-        labels = zip(grouping.unit_labels(table, structure.columns_of(name)), table.labels, strict=True)
-        units[name] = [unit or f"{_BLANK_UNIT}{site})" for unit, site in labels]
-    if points is not None and structure.cell_size:
-        units[CELLS] = squares(structure, points, structure.cell_size)
+        points = fitted_points(structure, table, forms, settings)
+        _warn_if_nearly_repeated(np.unique(points, axis=0), structure.coordinates, table.name)
+        own_field = settings.cell_size is None
+        structure = dataclasses.replace(structure, origin=origin_of(structure, points), own_field=own_field)
+        if structure.cell_size:
+            units[CELLS] = squares(structure, points, structure.cell_size)
+        if structure.own_field:
+            units[FIELD] = field_cells(points)
     sites = dataclasses.replace(sites, units=units, times=times, points=points)
-    _check_levels(levels_of(structure, sites), sites, table.name)
-    return structure, dataclasses.replace(sites, suspects=_suspects(table, structure, sites, settings.effort))
+    _check_levels(levels_of(structure, sites), table.name)
+    return dataclasses.replace(structure, date_forms=forms), sites
 
 
-def with_shared_levels(communities: Sequence[Community]) -> list[Community]:
-    """Return these fits of the same sites under several formulas, each with the levels found for any of them."""
-    donors = {name: community for community in communities for name in community.structure.found}
-    shared = []
-    for community in communities:
-        found = dict(community.structure.found)
-        groups = list(community.structure.groups)
-        units = dict(community.fitted_sites.units)
-        for name, donor in donors.items():
-            labels = donor.fitted_sites.units[name]
-            codes = grouping.codes_of(labels)
-            if not any(np.array_equal(codes, grouping.codes_of(units[own])) for own in groups):
-                groups.append(name)
-                units[name] = labels
-                found[name] = donor.structure.found[name]
-        structure = dataclasses.replace(community.structure, groups=tuple(groups), found=found)
-        sites = dataclasses.replace(community.fitted_sites, units=units)
-        shared.append(dataclasses.replace(community, fitted_sites=sites, structure=structure))
-    return shared
+def fitted_times(table: Table, column: str, forms: dict[str, str], date_order: str | None) -> np.ndarray:
+    """Return the time of each fitted site. Add the form of any dates to `forms`."""
+    return _without_rounding(_fitted_axis(table, column, forms, date_order)[:, None], [column], table.name)[:, 0]
 
 
 def _fitted_axis(table: Table, column: str, forms: dict[str, str], date_order: str | None) -> np.ndarray:
@@ -164,7 +121,7 @@ def _fitted_axis(table: Table, column: str, forms: dict[str, str], date_order: s
     return days
 
 
-def _fitted_points(structure: Structure, table: Table, forms: dict[str, str], settings: DataSettings) -> np.ndarray:
+def fitted_points(structure: Structure, table: Table, forms: dict[str, str], settings: DataSettings) -> np.ndarray:
     """Return the checked points of the fitted sites (site, axis). Add the form of any dates to `forms`."""
     columns = structure.coordinates
     if len(columns) == 1:
@@ -182,7 +139,6 @@ def _fitted_points(structure: Structure, table: Table, forms: dict[str, str], se
     points = _without_rounding(points, columns, table.name)
     if (points == points[0]).all():
         raise InputError(f"{table.name}: all sites have the same {listed(columns)}. Leave out --coordinates.")
-    _warn_if_nearly_repeated(np.unique(points, axis=0), columns, table.name)
     return points
 
 
@@ -217,8 +173,9 @@ def _warn_if_nearly_repeated(places: np.ndarray, columns: Sequence[str], source:
         )
 
 
-def _check_levels(levels: Sequence[Level], sites: Sites, source: str) -> None:
+def _check_levels(levels: Sequence[Level], source: str) -> None:
     """Refuse too many levels, or two that are the same, and warn of doubtful ones. `source` names the table."""
+    levels = [level for level in levels if level.kind != "field"]
     if len(levels) > MAX_LEVELS:
         raise InputError(
             f"{source}: the levels {listed((level.name for level in levels), 20)} are more than the limit of "
@@ -229,15 +186,10 @@ def _check_levels(levels: Sequence[Level], sites: Sites, source: str) -> None:
         _check_size(level, source)
         if level.kind != "groups":
             continue
-        if re.fullmatch(r"\((cells|space|site|residual)\)", level.name):
+        if re.fullmatch(r"\((cells|field|space|site|residual)\)", level.name):
             raise InputError(f"{source}: the results use the name {level.name!r} themselves. Rename that column.")
         if (twin := first.setdefault(grouping.codes_of(level.index).tobytes(), level.name)) != level.name:
             raise InputError(f"{source}: {twin!r} and {level.name!r} have the same units. Keep one as a level.")
-        if level.name in sites.covariates:
-            warn(
-                f"{level.name} is both a level and a covariate of the formula, so the two share one effect. "
-                "Keep both only for a trend with departures from it."
-            )
         if pair := two_spellings(level.units.tolist()):
             warn(f"{pair[0]!r} and {pair[1]!r} in {level.name} are taken as two units.")
 
@@ -260,12 +212,32 @@ def _check_size(level: Level, source: str) -> None:
         warn(f"{name} has only {count} units, so the prior sets much of its variance.")
 
 
+@contextlib.contextmanager
+def excused(part: str, unasked: bool, warned: set[str]) -> Iterator[None]:
+    """Turn a refusal of new sites in a `with` block into a warning, if the fit took this part unasked.
+
+    The part joins the set `warned`, and is not warned of if it is there already.
+    """
+    try:
+        yield
+    except InputError as error:
+        if not unasked:
+            raise
+        if part not in warned:
+            warn(f"Going on without the effects of {part}, which the fit took unasked. {error}")
+        warned.add(part)
+
+
 class Placer:
-    """Places new sites as the fitted ones were. A column that is absent, or a blank cell, leaves that part unknown."""
+    """Places new sites as the fitted ones were. A column that is absent, or a blank cell, leaves that part unknown.
+
+    So does a fault in a part that the fit took unasked: it is warned of, once, and not refused.
+    """
 
     def __init__(self, structure: Structure, fitted: Sites) -> None:
         self._structure = structure
         self._units = {name: _KnownUnits(name, fitted.units[name]) for name in structure.groups}
+        self._warned: set[str] = set()
 
     def __call__(self, table: Table, sites: Sites) -> Sites:
         """Return `sites` with the units, times and points in their rows of `table`."""
@@ -277,21 +249,29 @@ class Placer:
         units: dict[str, Any] = {}
         for name in structure.groups:
             columns = structure.columns_of(name)
-            if present.issuperset(columns):
-                units[name] = self._units[name].matched(grouping.unit_labels(table, columns), table)
-        times = None
+            if columns and present.issuperset(columns):
+                with excused(name, name in structure.found, self._warned):
+                    units[name] = self._units[name].matched(grouping.unit_labels(table, columns), table)
+        times = points = None
         if structure.time and structure.time in present:
-            times = self._axis(table, structure.time)
-        points = None
+            with excused(structure.time, "time" in structure.unasked, self._warned):
+                times = self._axis(table, structure.time)
         if present.intersection(structure.coordinates):
-            points = np.column_stack([self._axis(table, column) for column in structure.coordinates])
-            points[np.isnan(points).any(axis=1)] = np.nan
-            if structure.lonlat:
-                check_degrees(table, structure.coordinates, points)
-                points = on_sphere(points)
-            if structure.cell_size:
-                units[CELLS] = squares(structure, points, structure.cell_size)
+            with excused("the coordinates", "coordinates" in structure.unasked, self._warned):
+                points = self._points(table)
+        if points is not None and structure.cell_size:
+            units[CELLS] = squares(structure, points, structure.cell_size)
         return dataclasses.replace(sites, units=units, times=times, points=points)
+
+    def _points(self, table: Table) -> np.ndarray:
+        """Return the point of each site, which is NaN if any of its coordinates is blank."""
+        columns = self._structure.coordinates
+        points = np.column_stack([self._axis(table, column) for column in columns])
+        points[np.isnan(points).any(axis=1)] = np.nan
+        if not self._structure.lonlat:
+            return points
+        check_degrees(table, columns, points)
+        return on_sphere(points)
 
     def _axis(self, table: Table, column: str) -> np.ndarray:
         """Return a time or coordinate, read as at the fit: numbers, or dates as days."""
@@ -333,79 +313,3 @@ class _KnownUnits:
                 )
             fitted[unit] = alike[0]
         return [fitted.get(unit, unit) for unit in labels]
-
-
-def _suspects(table: Table, structure: Structure, sites: Sites, effort: str | None) -> Suspects:
-    """Return the unused columns that could group or place the sites, by kind and then by name as in an option.
-
-    `groups` (text), `numbers` and `time` have a code for each site, and a blank has a negative one of its own.
-    `coordinates` and `lonlat` have a point for each site, or NaN.
-    """
-    suspects: Suspects = {kind: {} for kind in ("groups", "numbers", "time", "coordinates", "lonlat")}
-    axes = _coordinate_columns(table)
-    if axes and not structure.coordinates:
-        suspects |= _of_points(table, axes)
-    times = _time_columns(table, structure.columns)
-    trends = [column for column in times if isinstance(sites.covariates.get(column), np.ndarray)]
-    excluded = {*sites.covariates, *axes, *structure.coordinates, effort or ""}.difference(trends)
-    categories = [column for column in sites.covariates.values() if not isinstance(column, np.ndarray)]
-    fitted = [level.index for level in levels_of(structure, sites)]
-    seen = {grouping.codes_of(column).tobytes() for column in categories + fitted}
-    found = dict(grouping.groupings(table, _FEWEST_UNITS, excluded))
-    kinds = {column: "numbers" if table.number_share(column) == 1 else "groups" for column in found}
-    kinds |= {column: "time" for column in times if column in found and not structure.time}
-    for column in sorted(found, key=lambda column: kinds[column] == "numbers"):
-        if found[column].tobytes() not in seen and len(seen) < len(categories + fitted) + _MOST_SUSPECTS:
-            seen.add(found[column].tobytes())
-            blank = np.array(table.texts(column)) == ""
-            suspects[kinds[column]][column] = np.where(blank, -1 - found[column], found[column])
-    for column, values in times.items():
-        if 2 * len(np.unique(values)) > len(table) and not structure.coordinates:
-            suspects["coordinates"][grouping.quoted(column)] = values[:, None]
-    return {kind: columns for kind, columns in suspects.items() if columns}
-
-
-def _of_points(table: Table, axes: list[str]) -> Suspects:
-    """Return the suspect that two columns of coordinates make, or none if they do not vary."""
-    points = np.column_stack([table.numbers(column) for column in axes])
-    usable = np.isfinite(points).all(axis=1)
-    points[~usable] = np.nan
-    known = points[usable]
-    if (known == known[:1]).all():
-        return {}
-    degrees = looks_like_degrees(axes, known) and np.abs(known[:, 1]).max() <= 90
-    return {"lonlat" if degrees else "coordinates": {",".join(map(grouping.quoted, axes)): points}}
-
-
-def _coordinate_columns(table: Table) -> list[str]:
-    """Return the first two columns of numbers that are named like x and y, or like longitude and latitude."""
-    for patterns in _PAIRS:
-        named = [[column for column in table.columns if pattern.fullmatch(column)] for pattern in patterns]
-        axes = [columns[0] for columns in named if columns and table.columns.count(columns[0]) == 1]
-        if len(set(axes)) == 2 and all(table.number_share(column) == 1 for column in axes):
-            return axes
-    return []
-
-
-def _time_columns(table: Table, used: Collection[str]) -> dict[str, np.ndarray]:
-    """Return the values of each column outside `used` that is named like a time, and that `--time` could read."""
-    times = {}
-    for column in filter(_TIME.fullmatch, table.columns):
-        try:
-            values = read_dates(table, column)[0] if holds_dates(table, column) else table.numbers(column)
-        except InputError:
-            continue
-        if column not in used and np.isfinite(values).all():
-            times[column] = values
-    return times
-
-
-def has_blanks(sites: Sites, name: str) -> bool:
-    """Return whether a suspect or a found level has a blank, which an option that named it would refuse."""
-    if name in sites.units:
-        return any(unit.startswith(_BLANK_UNIT) for unit in sites.units[name])
-    for columns in sites.suspects.values():
-        if name in columns:
-            values = columns[name]
-            return bool((values < 0).any() if values.ndim == 1 else np.isnan(values).any())
-    return False

@@ -13,7 +13,7 @@ import numpy as np
 from gjamclust.data.community import Community
 from gjamclust.data.reading.codes import refuse_codes
 from gjamclust.data.reading.layout import Known, open_table
-from gjamclust.data.reading.levels import Placer
+from gjamclust.data.reading.levels import Placer, excused
 from gjamclust.data.reading.occurrences import LABEL_ADVICE, Occurrences, read_occurrences
 from gjamclust.data.reading.survey import effort_column, read_effort, read_survey, settle_empty_cells
 from gjamclust.data.reading.values import as_fractions, binarized, check_values, count_missing, decode
@@ -239,9 +239,14 @@ class _SiteTable:
         """Make the sites read their dates in the form of the whole table, which one chunk may not show."""
         structure, order = self._community.structure, self._community.reading.settings.date_order
         forms = dict(structure.date_forms)
+        unread: set[str] = set()
         for column, fitted in forms.items():
             if find(column, header):
-                forms[column] = date_form((c.keyed_by(None) for c in self._chunks(self._rows)), column, fitted, order)
+                with excused(column, column == structure.time and "time" in structure.unasked, unread):
+                    chunks = (chunk.keyed_by(None) for chunk in self._chunks(self._rows))
+                    forms[column] = date_form(chunks, column, fitted, order)
+        if unread:
+            structure = dataclasses.replace(structure, time=None)
         self.maker.placer = Placer(dataclasses.replace(structure, date_forms=forms), self._community.fitted_sites)
 
 

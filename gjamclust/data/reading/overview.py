@@ -95,12 +95,16 @@ def _design(community: Community) -> list[str]:
     sites = community.fitted_sites
     lines = []
     for level in levels_of(structure, sites):
+        if level.slope or level.kind == "field":
+            continue
         units = listed(level.units.tolist(), 3)
         if level.kind == "time":
             units = _axis_span(structure, level.name, level.units)
         sizes = np.bincount(level.index)
         size = _span(sizes) if np.ptp(sizes) else sizes[0]
         lines.append(f"{level.name}: {len(level.units):,} units of {size} sites, {units}")
+        if terms := [slope.term for slope in structure.slopes if slope.level == level.name]:
+            lines[-1] += f"; slopes of {', '.join(terms)}"
     if sites.points is not None:
         axes = zip(structure.coordinates, axes_of(structure, sites.points).T, strict=True)
         spans = ", ".join(f"{name} {_axis_span(structure, name, values)}" for name, values in axes)

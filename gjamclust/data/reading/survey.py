@@ -14,8 +14,9 @@ from gjamclust.data.reading import values as checks
 from gjamclust.data.reading.codes import refuse_codes
 from gjamclust.data.reading.grouping import column_names, named_levels
 from gjamclust.data.reading.layout import Known, layout_of, open_table
-from gjamclust.data.reading.levels import asked_structure, place_fitted
+from gjamclust.data.reading.levels import asked_structure
 from gjamclust.data.reading.occurrences import LABEL_ADVICE, Occurrences, read_occurrences
+from gjamclust.data.reading.search import place_fitted
 from gjamclust.data.reading.standards import EBIRD_LISTS, parent_events, refuse_incomplete_lists, shared_lists
 from gjamclust.data.responses import Percent, Presence, ResponseTypes
 from gjamclust.data.sites import Sites
@@ -314,9 +315,9 @@ def load_with_sites(settings: DataSettings, screen: Screen | None = None) -> tup
     if settings.effort is not None:
         effort = read_effort(survey, settings.effort, ResponseTypes(responses).counted, rows)
     fitted = Sites(tuple(sites.labels), design, effort, formula.values(sites))
-    structure, fitted = place_fitted(structure, settings, sites, fitted)
-
     values = table.values if len(rows) == len(table.values) else table.values[rows]
+    structure, fitted, notes = place_fitted(structure, settings, sites, fitted, formula, values)
+
     dropped = _dropped_species(table, values, responses, settings.min_presences)
     kept = [column for column, name in enumerate(table.species) if name not in dropped]
     name, species = table.name, tuple(table.species[column] for column in kept)
@@ -333,7 +334,7 @@ def load_with_sites(settings: DataSettings, screen: Screen | None = None) -> tup
         species_everywhere=[] if screen else [species[j] for j in np.flatnonzero(checks.everywhere(values, responses))],
     )
     community = Community(fitted, species, values, responses, formula.terms, formula.to_record(), reading, structure)
-    return _with_traits_and_tree(community, settings), sites
+    return _with_traits_and_tree(dataclasses.replace(community, notes=notes), settings), sites
 
 
 def _with_values(survey: Survey, settings: DataSettings, written: tuple[str, ...], screen: Screen | None) -> Survey:

@@ -300,6 +300,16 @@ def test_a_table_far_from_the_fitted_sites_gets_a_warning(spatial, survey, caplo
     assert "10 of 150 sites lie far from every fitted site" in caplog.text and "'s140' is at" in caplog.text
 
 
+def test_coordinates_that_were_taken_unasked_do_not_refuse_a_map_far_away(tmp_path, caplog):
+    simulated = gc.simulate(200, 6, covariates=1, spatial_range=300, seed=1)
+    fit = gc.fit(simulated.occurrences, simulated.sites, formula="x1", factors=2, **SHORT)
+    assert fit.community.structure.unasked == ("coordinates",)
+    profile = {"crs": "EPSG:32618", "transform": from_origin(500_000, 4_500_000, 900, 900)}
+    folder = save_folder(tmp_path / "layers", {"x1": np.zeros((2, 3))}, **profile)
+    assert_same(mapped(fit, folder), fit.predict(as_table({"x1": np.zeros(6)})), 2e-3)
+    assert "Going on without the effects of the coordinates" in caplog.text
+
+
 def test_coordinates_that_are_covariates_keep_the_fits_longitudes_in_any_region(survey, tmp_path):
     latent, sites = survey
     sites = sites.assign(lon=np.linspace(284, 286, 150), lat=40 + np.arange(150) % 7 / 7)
