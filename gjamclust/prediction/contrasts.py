@@ -3,7 +3,7 @@
 These are average predictive comparisons (Gelman and Pardoe 2007). Under each draw, every fitted site is predicted with
 one covariate changed and all else as it was: the other covariates, the effort, and the effects of its units, time and
 place. `within` a category, every site is also given each level in turn. All levels are thus compared on the same sites,
-and differences between their plots do not pass for an effect.
+and differences between their plots do not pass for an effect. Slopes that vary by unit move with their terms.
 """
 
 import dataclasses
@@ -15,7 +15,6 @@ import pandas as pd
 
 from gjamclust.data.community import Community
 from gjamclust.data.responses import ResponseTypes
-from gjamclust.data.sites import level_names
 from gjamclust.data.terms import whiten
 from gjamclust.errors import InputError
 from gjamclust.formula.expressions import columns_of
@@ -23,6 +22,7 @@ from gjamclust.formula.formula import Formula
 from gjamclust.posterior.draws import COLUMNS, Draws, summarise
 from gjamclust.prediction.curves import covariate_levels, covariate_named, weighs_amounts
 from gjamclust.prediction.predictor import Predictor, predictor_for
+from gjamclust.prediction.request import unit_levels
 from gjamclust.prediction.sets import Sets
 from gjamclust.settings.prediction import DrawSettings
 from gjamclust.tables.cells import label
@@ -222,9 +222,10 @@ def _question(predictor: Predictor, asked: Mapping[str, Any], has_sets: bool) ->
         text += ", and richness in species"
     if has_sets:
         text += f". A set has {_set_measure(community)}"
-    parts = [*level_names(structure), *(["place"] if structure.coordinates else [])]
+    parts = [*unit_levels(structure), *(["place"] if structure.coordinates else [])]
     if predictor.posterior.effects:
-        text += f". Each site keeps its fitted {joined_by_and(parts)}; --effects none asks about new ones"
+        varying = ", with their own slopes" if structure.slopes else ""
+        text += f". Each site keeps its fitted {joined_by_and(parts)}{varying}; --effects none asks about new ones"
     elif parts:
         text += f". Each site is taken to be in a new {joined_by_and(parts)}"
     return f"{text}."

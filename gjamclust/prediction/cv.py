@@ -16,6 +16,7 @@ from gjamclust.errors import InputError
 from gjamclust.formula.formula import Formula
 from gjamclust.posterior.convergence import PARTITION_VARIABLES, Convergence
 from gjamclust.posterior.draws import Draws
+from gjamclust.prediction.request import unit_levels
 from gjamclust.prediction.scores import QUANTITIES, overall, scored_predictions, species_scores
 from gjamclust.settings.prediction import DrawSettings, FoldSettings
 from gjamclust.tables.labels import listed
@@ -103,6 +104,8 @@ def question(community: Community, settings: FoldSettings, folds: np.ndarray) ->
     structure = community.structure
     known = []
     for level in levels_of(structure, community.fitted_sites):
+        if level.name not in unit_levels(structure):
+            continue
         counts = pd.crosstab(level.index, folds).to_numpy()
         if share := counts[counts < counts.sum(axis=1, keepdims=True)].sum() / len(folds):
             known.append(f"{share:.0%} of the held-out sites are in a fitted {level.name}")
@@ -113,7 +116,7 @@ def question(community: Community, settings: FoldSettings, folds: np.ndarray) ->
     else:
         text = "The scores are for one more site among the fitted ones."
         if structure:
-            text += " Random folds reward interpolation: --fold-by tests new groups, and --fold-blocks new areas."
+            text += " Random folds reward interpolation: --fold-by tests new units, and --fold-blocks new areas."
     if known:
         text += f" {'; '.join(known)}."
     if settings.fold_blocks or settings.fold_by:

@@ -10,12 +10,12 @@ from scipy.special import logsumexp
 
 from gjamclust.data.community import Community
 from gjamclust.data.responses import TYPES
-from gjamclust.data.sites import level_names
 from gjamclust.errors import InputError
 from gjamclust.machine import in_parallel, slices
 from gjamclust.posterior.conditional import Bounds
 from gjamclust.posterior.observed import ObservedValues
 from gjamclust.posterior.parameters import Parameters, Posterior
+from gjamclust.prediction.request import unit_levels
 from gjamclust.wording import warn
 
 MIN_DRAWS = 100
@@ -65,7 +65,7 @@ def site_criteria(
     """
     if posterior.size < MIN_DRAWS <= posterior.wanted:
         raise InputError(
-            f"PSIS-LOO needs at least {MIN_DRAWS} draws, but the run keeps the effects of its groups and places for "
+            f"PSIS-LOO needs at least {MIN_DRAWS} draws, but the run keeps the effects of its units and places for "
             f"{posterior.size}. Fit more --chains, or compare the models with 'gjamclust cv'."
         )
     if posterior.size < MIN_DRAWS:
@@ -104,13 +104,13 @@ def site_criteria(
 def question(communities: Iterable[Community]) -> str:
     """Return the sentences that tell a user what LOO measures for these designs."""
     structures = [community.structure for community in communities]
-    levels = dict.fromkeys(name for structure in structures for name in level_names(structure))
+    levels = dict.fromkeys(name for structure in structures for name in unit_levels(structure))
     setting = [f"in a fitted {' and '.join(levels)}"] if levels else []
     if any(structure.coordinates for structure in structures):
         setting.append("among the fitted places")
     return (
         f"LOO asks how well one more site is predicted, {', '.join(setting) or 'like the fitted ones'}. "
-        "For new groups or areas, use 'gjamclust cv' with --fold-by or --fold-blocks."
+        "For new units or areas, use 'gjamclust cv' with --fold-by or --fold-blocks."
     )
 
 

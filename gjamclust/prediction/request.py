@@ -12,7 +12,7 @@ from gjamclust.data.community import Community
 from gjamclust.data.reading.grid import extent
 from gjamclust.data.reading.new_sites import Chunk, read_given, read_new_sites
 from gjamclust.data.responses import ResponseTypes
-from gjamclust.data.sites import Sites, axes_of
+from gjamclust.data.sites import FIELD, Sites, Structure, axes_of, level_names
 from gjamclust.errors import InputError
 from gjamclust.posterior.site_effects.fitted import FittedEffects, own_sites
 from gjamclust.settings.prediction import PredictSettings, SiteSettings
@@ -90,12 +90,18 @@ def requested_sites(community: Community, table: Any, request: PredictSettings, 
         yield chunk
 
 
+def unit_levels(structure: Structure) -> list[str]:
+    """Return the names of the levels whose units a user knows: not those of slopes, nor the species' own field."""
+    return [name for name in level_names(dataclasses.replace(structure, slopes=())) if name != FIELD]
+
+
 class KnownCount:
     """Counts the predicted sites that share a unit with the fitted ones, or lie near them. Silent without `effects`."""
 
     def __init__(self, community: Community, effects: FittedEffects | None) -> None:
         self._structure = community.structure
         self._effects = effects
+        self._fitted_points = community.fitted_sites.points
         self._far = 0
         self._far_example = ""
         self._sites = 0
@@ -117,9 +123,8 @@ class KnownCount:
 
     def _add_far(self, sites: Sites, points: np.ndarray) -> None:
         """Count the points that lie beyond the fitted places by more than the extent of those."""
-        if not (self._effects and self._effects.places):
-            return
-        fitted = self._effects.places.points
+        fitted = self._fitted_points
+        assert fitted is not None
         reach = np.ptp(fitted, axis=0).max()
         far = ((points < fitted.min(axis=0) - reach) | (points > fitted.max(axis=0) + reach)).any(axis=1)
         if far.any() and not self._far:
@@ -134,13 +139,15 @@ class KnownCount:
         if self._effects is None:
             return
         for level, known, unnamed in zip(self._effects.levels, self._known, self._unnamed, strict=True):
+            if level.name not in unit_levels(self._structure):
+                continue
             text = f"{level.name}: {known:,} of {self._sites:,} sites are in a fitted unit"
             if new := self._sites - known - unnamed:
                 text += f"; {new:,} are in a new one"
             if unnamed:
                 text += f"; {unnamed:,} have no value, and each counts as a new one"
             tell(f"{text}.")
-        if self._effects.places:
+        if self._structure.coordinates:
             text = f"Space: {self._with_points:,} of {self._sites:,} sites have coordinates"
             if self._with_points < self._sites:
                 text += "; the others count as far from every fitted site"
