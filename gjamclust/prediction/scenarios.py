@@ -137,7 +137,7 @@ def _filled(own: np.ndarray | None, other: np.ndarray | None) -> np.ndarray | No
 
 
 def _count_moved(before: Sites, after: Sites) -> int:
-    """Return how many of these sites, which are placed like each other, get another group, time or place."""
+    """Return how many of these sites, which are placed like each other, get another unit, time or place."""
     moved = np.zeros(len(before), bool)
     for level, labels in before.units.items():
         moved |= np.array(labels, object) != np.array(after.units[level], object)
@@ -251,7 +251,7 @@ class _Comparison:
         self.known.report()
         if self.moved:
             warn(
-                f"The scenario gives {counted(self.moved, self.noun)} another group, time or place, so the "
+                f"The scenario gives {counted(self.moved, self.noun)} another unit, time or place, so the "
                 "change includes that of their effects. For the covariates' part alone, leave those out of it."
             )
         counts = {"before": self.before.figures(), "after": self.after.figures()}

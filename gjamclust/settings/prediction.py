@@ -76,7 +76,7 @@ class PredictSettings(SiteSettings):
         str,
         "The expected value, the probability of presence, the range of a new observation, species richness, "
         "joint draws of whole communities, the missing cells of the fitted table, the sum of the probabilities, "
-        "the effects of groups, time and space, or how far each covariate lies outside its fitted range.",
+        "the effects of units, time and space, or how far each covariate lies outside its fitted range.",
         choices=TYPES,
     )
     interval: float | None = interval_setting(None, "Add a central interval with this probability, such as 0.95.")
@@ -164,7 +164,7 @@ class DrawSettings(Settings):
     effects: str = setting(
         "all",
         str,
-        "Use the fitted groups, times and places, or take each site as in new groups and far from the others.",
+        "Use the fitted units, times and places, or take each site as in new units and far from the others.",
         choices=("all", "none"),
     )
     particles: int | None = setting(
@@ -179,7 +179,7 @@ class FoldSettings(Settings):
     """Cross-validation."""
 
     folds: int | None = setting(
-        None, int, "Number of folds. Default: 5, fewer if the groups are too few.", metavar="K", low=2
+        None, int, "Number of folds. Default: 5, fewer if the units are too few.", metavar="K", low=2
     )
     fold_by: str | None = setting(
         None, str, "Hold out together the sites that share a value in this column.", metavar="COLUMN"

@@ -345,7 +345,7 @@ def test_blank_groups_times_and_places_on_one_side_are_no_change(survey, caplog)
     for pair in ((sites, holes), (holes, sites), (sites[["temp"]], sites)):
         caplog.clear()
         pd.testing.assert_frame_equal(fit.change(*pair).sites, expected)
-        assert "plot: 150 of 150 sites are in a fitted unit" in caplog.text and "another group" not in caplog.text
+        assert "plot: 150 of 150 sites are in a fitted unit" in caplog.text and "another unit" not in caplog.text
     moved = sites.copy()
     moved.loc["s0", "plot"], moved.loc["s1", "year"], moved.loc["s2", "x"] = 5, 2050, 1e4
-    assert (fit.change(sites, moved).sites["turnover"] > 0).sum() == 3 and "gives 3 sites another group" in caplog.text
+    assert (fit.change(sites, moved).sites["turnover"] > 0).sum() == 3 and "gives 3 sites another unit" in caplog.text
