@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, NoReturn, Self
 
 import numpy as np
 
-from gjamclust.data.reading.taxonomy import read_ranks, refuse_distances
+from gjamclust.data.reading.taxonomy import read_ranks, refuse_distances, with_first_row
 from gjamclust.data.traits import lacking_species, spaced, species_positions, species_table
 from gjamclust.decoding import read_text
 from gjamclust.errors import InputError
@@ -375,7 +375,7 @@ def _checked_lengths(given: list[float | None], tips: Sequence[str], name: str) 
 
 def _read_taxonomy(source: Any, species: Sequence[str]) -> Phylogeny:
     """Return the tree in which each rank adds a branch of length 1, as does the species. A group is its whole path."""
-    table = species_table(source, "taxonomy", species)
+    table = with_first_row(species_table(source, "taxonomy", species))
     ranks = read_ranks(table)
     above: dict[tuple[str | None, ...], tuple[str | None, ...]] = {}
     lowest = []

@@ -25,7 +25,7 @@ from gjamclust.tables.cells import label
 
 _NUMBERS = re.compile(r'^(?:"")?(?P<separator>[;,\t])(?:"")?(?P=separator)? *"?\d+"? *(?P=separator)', re.MULTILINE)
 """The start of the line that numbers the relevés."""
-_COUNT = re.compile(r"Number of relev\S{1,3}s:", re.IGNORECASE)
+_COUNT = re.compile(r"Number of relev\S{1,3}s: *(\d{0,9})", re.IGNORECASE)
 _HEAD = "Table head:"
 _LONGEST_TITLE = 2000
 
@@ -43,7 +43,8 @@ class Juice(NamedTuple):
 def read_juice(text: str, name: str) -> Juice | None:
     """Return the tables in the text of the file `name`, or None if it is not in JUICE's format."""
     numbers = _NUMBERS.search(text[:_LONGEST_TITLE].replace("\r", "\n"))
-    if not numbers or not (_COUNT.search(text, 0, numbers.start()) or _HEAD in text):
+    count = _COUNT.search(text, 0, numbers.start()) if numbers else None
+    if not numbers or not (count or _HEAD in text):
         return None
     before = len(text[: numbers.start()].splitlines())
     lines = io.StringIO(text[numbers.start() :], newline="")
@@ -56,6 +57,11 @@ def read_juice(text: str, name: str) -> Juice | None:
     (line, header), *body = _same_width(rows[:end], name)
     headings = ["species"] if header[1] else ["species", "layer"]
     releves = header[len(headings) :]
+    if count and count[1] and int(count[1]) != len(releves):
+        raise InputError(
+            f"{name}, line {line}: there are {len(releves)} relevés, but the title counts {count[1]}. Export the table "
+            "again, or correct that number."
+        )
     species = [(line, [*headings, *releves])]
     species += [(line, [row[0], *("0" if cell == "." else cell for cell in row[1:])]) for line, row in body]
     return Juice(species, _labelled_by_releve(_same_width(rows[end + 1 :], name), releves, name))

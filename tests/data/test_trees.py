@@ -180,6 +180,7 @@ def test_a_taxonomy_is_its_own_newick(tmp_path):
         (TAXONOMY.set_axis(list("xyz"), axis=1).assign(status=list("xyxyxyx")), "'status' do not lie within"),
         (pd.DataFrame({"lineage": ["G;F;O", "H;F;O", "I;F;O"]}), "must start at its highest rank"),
         (pd.DataFrame({"taxon_1": ["O;F", "O;E"], "taxon_2": ["O;F", "O;F"]}), "all look like lineages"),
+        (pd.DataFrame({"lineage": ["A/B/C", "A/B/C", "A/B/D"]}), "no semicolons between ranks"),
         (pd.DataFrame({"lineage": ["k__;p__", "unknown;"]}), "no lineage in 'lineage' names a taxon"),
         (pd.DataFrame({"lineage": ["a;" * 60, "a;b"]}), "60 ranks. The limit is 50"),
         (TAXONOMY.replace("E", "f"), "two spellings"),
@@ -204,6 +205,9 @@ def test_columns_that_are_no_nested_ranks_are_refused(table, message):
             "Unassigned",
             "Unassigned",
         ],
+        ["d:A,p:B,g:C", "d:A(0.9),p:B,g:C", "d:A,p:B,g:D", "d:A", "d:A,p:", "", ""],
+        ["A > B > C", "A > B > C", "A > B > D", "A", "A", "", ""],
+        ["k__A;p__B;g__C", "k__A;g__C", "k__A;p__B;g__D", "k__A", "k__A;g__E", "", ""],
         ["A(100);B(99);C(80);", "A(100);B(97);C(95);", "A;B;D;", *["A(9);A_unclassified(9);"] * 2, *["unknown;"] * 2],
     ],
 )
@@ -216,6 +220,7 @@ def test_a_lineage_in_one_cell_is_split_and_unnamed_ranks_join_nobody(tmp_path, 
 @pytest.mark.parametrize(
     ("table", "ranks"),
     [
+        (TAXONOMY.assign(status=list("xxxxxxy")).iloc[:, [3, 0, 1, 2]], ["order", "family", "genus"]),
         (TAXONOMY.iloc[:, ::-1].assign(habit=list("xxxxxxy")), ["order", "family", "genus"]),
         (TAXONOMY.iloc[:, [1, 2, 0]].assign(habit=list("xyxyxyx"), mass=range(7)), ["order", "family", "genus"]),
         (TAXONOMY.assign(author=list("LMNNOPQ"), foods=["a;b", "b;c"] * 3 + ["a"]), ["order", "family", "genus"]),
@@ -229,3 +234,9 @@ def test_ranks_are_found_in_any_order_and_among_other_columns(table, ranks):
     assert list(phylogeny.ranks) == ranks
     assert list(phylogeny.ranks.values())[1] == ["F", "F", "F", "E", "", "", "D"]
     np.testing.assert_allclose(covariance(phylogeny, "abcdefg"), covariance(read_phylogeny(None, TAXONOMY), "abcdefg"))
+
+
+def test_lineages_without_a_header_keep_their_first_row(tmp_path):
+    (tmp_path / "otus.tax").write_text("a\tA;B;C;\nb\tA;B;C;\nc\tA;D;E;\n")
+    phylogeny = read_phylogeny(None, tmp_path / "otus.tax", list("abc"))
+    assert phylogeny.tips == list("abc") and phylogeny.ranks["rank 2"] == list("BBD")

@@ -72,6 +72,8 @@ def check_values(table: Occurrences, responses: Sequence[str], fitted: bool = Fa
             remedy += f", or pass --response {' or '.join(suitable)}"
         if kind.binary and value > 0:
             remedy += ", or --binarize to keep only presences"
+        elif table.repeats and value > kind.highest:
+            remedy += ". If it is a sum of repeated records or layers, --repeats max takes the largest"
         if kind.counted and 0 < value < kind.highest:
             cells = sum(int((block > np.floor(block)).sum()) for _, block in row_blocks(table.values))
             remedy = (

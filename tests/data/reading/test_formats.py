@@ -149,6 +149,7 @@ def test_juice_without_a_head_has_no_sites_table(tmp_path):
     [
         (SPECIES.replace(";7", "") + HEAD, "line 9: the row has 5 cells, but its header has 6"),
         (SPECIES.replace("; 4 ;", "; 9 ;") + HEAD, "line 13: no one column of the table head"),
+        (SPECIES.replace(": 4", ": 5"), "there are 4 relevés, but the title counts 5"),
         (SPECIES.replace("Carex", '"Carex') + HEAD, "not a readable row"),
     ],
 )
@@ -156,3 +157,9 @@ def test_a_faulty_juice_file_is_refused(tmp_path, text, message):
     (tmp_path / "export.txt").write_text(text, "utf-8")
     with pytest.raises(InputError, match=message):
         load(tmp_path / "export.txt", repeats="sum")
+
+
+def test_layers_that_add_up_past_full_cover_are_refused_as_a_sum(tmp_path):
+    (tmp_path / "export.txt").write_text(SPECIES.replace(";3;1", ";60;1").replace(";1;.", ";70;."), "utf-8")
+    with pytest.raises(InputError, match="the value is 130.*--repeats max"):
+        load(tmp_path / "export.txt", response="percent", repeats="sum")
