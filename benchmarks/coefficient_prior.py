@@ -9,7 +9,7 @@ import numpy as np
 from scipy.special import ndtr
 from sklearn.metrics import log_loss, roc_auc_score
 
-from benchmarks.common import SETS, table
+from benchmarks.common import INDEPENDENT, SETS, table
 from gjamclust.api.fitting import FIT_SETTINGS
 from gjamclust.data.community import Community
 from gjamclust.data.reading.survey import load_community
@@ -51,7 +51,7 @@ def main(argv: Sequence[str] | None = ()) -> dict[str, Any]:
     for name in args.sets:
         settings = read_config(SETS[name], *FIT_SETTINGS)
         settings |= {"binarize": True, "response": "presence", "effort": None}
-        settings |= {"site_groups": "none", "time": "none", "coordinates": "none"}
+        settings |= INDEPENDENT
         community = load_community(split(settings, *FIT_SETTINGS)[0])
         fold = np.random.default_rng(0).permutation(len(community.sites)) % 3
         folds = range(3 if len(community.sites) < 500 else 1)  # One third of a large set is enough.

@@ -18,6 +18,8 @@ DATA = ROOT.parent / "shared" / "data"
 CONFIGS = ROOT / "configs"
 SETS = {path.stem: path for path in sorted((CONFIGS / "sets").glob("*.toml"))}
 """The config of each real data set."""
+INDEPENDENT = {"site_groups": "none", "time": "none", "coordinates": "none"}
+"""The settings under which no design is looked for."""
 
 # A child's peak memory starts at its parent's, so a small process in between does the measuring.
 _METER = """

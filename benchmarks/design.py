@@ -15,7 +15,7 @@ import pandas as pd
 from scipy.spatial.distance import squareform
 
 import gjamclust
-from benchmarks.common import DATA, SETS, table
+from benchmarks.common import DATA, INDEPENDENT, SETS, table
 from gjamclust.api.fitting import FIT_SETTINGS
 from gjamclust.posterior.correlation import excludes_zero
 from gjamclust.settings.config import read_config
@@ -23,7 +23,6 @@ from gjamclust.simulation.tables import Simulation
 
 CASES = ("plots", "smooth", "idle", "alarms", "placebos")
 CHAINS: dict[str, Any] = {"chains": 1, "warmup": 200, "draws": 400, "thin": 1, "jobs": 1}
-INDEPENDENT = {"site_groups": "none"}
 Row = dict[str, Any]
 
 

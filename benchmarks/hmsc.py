@@ -39,6 +39,8 @@ from gjamclust.posterior.trait_effects import TraitRegression
 PAIRS = 500
 WARMUP = 1000
 ONE_THREAD = {**os.environ, "OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
+NO_DESIGN = "--site-groups", "none", "--time", "none", "--coordinates", "none", "--slopes", "none"
+"""Hmsc is given no part that a problem's own options do not name."""
 
 
 class Problem(NamedTuple):
@@ -48,26 +50,26 @@ class Problem(NamedTuple):
     sweeps: int = 24_000
     models: tuple[str, ...] = ("py_c",)
     factors: int = 5
-    options: tuple[str, ...] = ("--site-groups", "none")
+    options: tuple[str, ...] = ()
 
 
 PROBLEMS = {
     "bauges": Problem(CONFIGS / "bauges.toml", 6_000, 60_000, models=("lvm", "py_c")),
     "bauges_10": Problem(CONFIGS / "bauges.toml", 4_000, 30_000, factors=10),
-    "bauges_space": Problem(CONFIGS / "bauges.toml", 4_000, 16_000, options=("--coordinates", "x,y")),
+    "bauges_space": Problem(
+        CONFIGS / "bauges.toml", 4_000, 16_000, options=("--coordinates", "x,y", "--cell-size", "none")
+    ),
     "beech_reserves": Problem(
         CONFIGS / "sets" / "beech_fungi.toml",
         3_000,
         12_000,
-        options=("--site-groups", "RESERVE", "--min-presences", "20"),
+        options=("--site-groups", "RESERVE,none", "--min-presences", "20"),
     ),
     "swiss_birds": Problem(CONFIGS / "swiss_birds.toml", 1_500),
     "eucalypts": Problem(CONFIGS / "sets" / "eucalypts.toml", 12_000, 100_000),
     "beech_fungi": Problem(CONFIGS / "sets" / "beech_fungi.toml", 3_000, 12_000),
     "madagascar": Problem(CONFIGS / "sets" / "madagascar.toml", 3_000, 12_000),
-    "beetle": Problem(
-        CONFIGS / "sets" / "beetle.toml", 12_000, options=("--site-groups", "none", "--count-power", "0")
-    ),
+    "beetle": Problem(CONFIGS / "sets" / "beetle.toml", 12_000, options=("--count-power", "0")),
     "simulated_300x40": Problem((300, 40), 8_000, 50_000),
     "simulated_3000x50": Problem((3000, 50), 3_000),
 }
@@ -155,7 +157,7 @@ def compare(name: str, rscript: str, seed: int, thin: int, folder: Path) -> list
         sites, species = problem.source
         command("simulate", "--sites", sites, "--species", species, "--seed", sites, "--out", folder / name)
         data = folder / name / "occurrences.csv", "--sites", folder / name / "sites.csv", "--formula", "x1 + x2"
-    options = *data, *problem.options, "--factors", problem.factors, "--seed", seed
+    options = *data, *NO_DESIGN, *problem.options, "--factors", problem.factors, "--seed", seed
     rows = [
         {"sampler": model} | run_ours((*options, "--model", model), problem.sweeps, thin, run)
         for model in problem.models

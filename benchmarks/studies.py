@@ -156,6 +156,7 @@ def metabarcoding(args: argparse.Namespace, folder: Path) -> Rows:
     reads = random.multinomial(depths, abundance / abundance.sum(axis=1, keepdims=True))
     settings = {"occurrences": pd.DataFrame(reads > 0).astype(int).add_prefix("otu"), "formula": "pH + log(depth)"}
     settings["sites"] = pd.DataFrame({"pH": scores[:, 0], "depth": depths})
+    settings["max_draws"] = 600
     fits = [_fitted(folder / f"reads {seed}.h5", args, **settings, seed=seed) for seed in (1, 2)]
     for way in ("associations", "mixture"):
         groupings = [fit.grouping(**WAYS[way]) for fit, _ in fits]

@@ -16,7 +16,7 @@ import pandas as pd
 from sklearn.metrics import log_loss, roc_auc_score
 
 import gjamclust
-from benchmarks.common import CONFIGS, DATA, SETS, table
+from benchmarks.common import CONFIGS, DATA, INDEPENDENT, SETS, table
 from gjamclust.api.fitting import fit_settings
 from gjamclust.data.community import Community
 from gjamclust.data.reading.survey import load_community
@@ -33,7 +33,6 @@ from gjamclust.simulation.community import Truth, simulate_community
 from gjamclust_kernels.probit.trait_prior import update_trait_prior
 
 Rows = list[dict[str, Any]]
-INDEPENDENT = {"site_groups": "none", "time": "none", "coordinates": "none"}
 REAL: dict[str, dict[str, Any]] = {
     "aravo": {
         "config": SETS["aravo"],
