@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 from arviz_stats.base import array_stats
+from scipy.linalg import block_diag
 from scipy.spatial.distance import squareform
 
 import gjamclust as gc
@@ -29,12 +30,17 @@ PARTS = ("recovery", "eucalypts", "bauges")
 def simulated(
     truth: str, response: str, sites: int, species: int, seed: int
 ) -> tuple[Community, np.ndarray, np.ndarray]:
-    """A community, its coefficients and its correlations, which come from a few factors or from a Wishart draw."""
+    """A community, its coefficients and its correlations, from a few factors, a Wishart draw or a few pairs.
+
+    There are three pairs, each correlated 0.6.
+    """
     community, parameters = simulate_community(sites=sites, species=species, response=response, seed=seed)
     correlation = parameters.correlation
-    if truth == "wishart":
+    if truth != "factors":
         rng = np.random.default_rng(seed)
         correlation = np.corrcoef(rng.normal(size=(species, 2 * species)))
+        if truth == "pairs":
+            correlation = block_diag(*[[[1, 0.6], [0.6, 1]]] * 3, np.eye(species - 6))
         noise = rng.multivariate_normal(np.zeros(species), correlation, sites, method="cholesky")
         community = dataclasses.replace(community, values=np.float32(community.design @ parameters.beta.T + noise > 0))
     return community, parameters.beta, squareform(correlation, checks=False)
@@ -53,8 +59,11 @@ def recovery(truth: str, response: str, sites: int, species: int, seeds: int, sw
         model = build(community, ModelSettings(model="full"))
         _, draws = model.advance(model.init(seed, 0), sweeps, Schedule(sweeps // 6, 5))
         slope = np.polyfit(pairs, draws["correlation"].mean(axis=0), 1)[0]
-        rows.append((slope, _covered(draws["correlation"], pairs), _covered(draws["beta"], beta)))
-    return dict(zip(("slope", "coverage", "beta_coverage"), np.mean(rows, axis=0).tolist(), strict=True))
+        largest = draws["correlation"][:, np.argsort(pairs)[-3:]].mean()
+        rows.append((slope, largest, _covered(draws["correlation"], pairs), _covered(draws["beta"], beta)))
+    return dict(
+        zip(("slope", "three_largest", "coverage", "beta_coverage"), np.mean(rows, axis=0).tolist(), strict=True)
+    )
 
 
 def default_fit(**options: Any) -> dict[str, Any]:
@@ -89,6 +98,7 @@ def main(argv: Sequence[str] | None = ()) -> dict[str, Any]:
     if "recovery" in args.parts:
         cases = [("factors", "presence"), ("wishart", "presence"), ("factors", "mixed")]
         results["recovery"] = {", ".join(case): recovery(*case, 900, 30, seeds=5, sweeps=6000) for case in cases}
+        results["recovery"]["three pairs"] = recovery("pairs", "presence", 500, 30, seeds=20, sweeps=3000)
         print(table([{"truth": case} | row for case, row in results["recovery"].items()]), end="\n\n")
     surveys: dict[str, dict[str, Any]] = {
         "eucalypts": {"formula": "Rockiness + Sandiness + VallyBotFlat + PPTann + Loaminess + cvTemp + T0"},

@@ -25,7 +25,9 @@ from gjamclust_kernels.matrix.precision import Precision
 from gjamclust_kernels.matrix.species import species_rows
 from gjamclust_kernels.numerics.simd import padded
 
-MATRIX_CONSTANTS = sweep.MatrixConstants(gamma_shape=2.0, gamma_rate=0.05, ridge_mean=2.0)
+MATRIX_CONSTANTS = sweep.MatrixConstants(
+    gamma_shape=2.0, gamma_rate=0.05, ridge_mean=2.0, strong_partners=0.5, strong_sd=0.4
+)
 """The constants of a new run."""
 MAX_SPECIES = 500
 _ALL_PAIRS = "A residual correlation was estimated for every pair of species."
@@ -160,16 +162,23 @@ class MatrixModel(ProbitModel):
 
 
 class FullModel(MatrixModel):
-    """An unrestricted correlation matrix. `precision.draw_ridge` in the kernels states its prior."""
+    """An unrestricted correlation matrix. `precision.draw_strong_pairs` in the kernels states its prior."""
 
     kind = "full"
 
     def describe_prior(self) -> str:
-        mean = self.matrix_constants.ridge_mean * len(self.community.species)
-        return (
+        constants = self.matrix_constants
+        species = len(self.community.species)
+        sentence = (
             "The residual correlation matrix was unrestricted, with a normal prior on the partial correlations whose "
-            f"precision was exponential with mean {mean:g}."
+            f"precision was exponential with mean {constants.ridge_mean * species:g}."
         )
+        if constants.strong_partners:
+            sentence += (
+                f" With probability {constants.strong_partners / (species - 1):.2g}, a pair's normal prior instead "
+                f"had a standard deviation of {constants.strong_sd:g}."
+            )
+        return sentence
 
     def starting_prior(self, chain: int, generator: np.random.Generator) -> State:
         """Return a random ridge near 4 S. With a smaller one, few matrices would be positive definite."""

@@ -62,7 +62,13 @@ _BLOCKS_LACKS: Record = {
 _MATRIX_LACKS: Record = {
     **_PROBIT_LACKS,
     **_BLOCKS_LACKS,
-    "matrix_constants": {"gamma_shape": 2.0, "gamma_rate": 0.05, "ridge_mean": 2.0},
+    "matrix_constants": {
+        "gamma_shape": 2.0,
+        "gamma_rate": 0.05,
+        "ridge_mean": 2.0,
+        "strong_partners": 0.0,
+        "strong_sd": 0.4,
+    },
 }
 _FACTOR_LACKS: Record = {
     **_PROBIT_LACKS,

@@ -1,7 +1,7 @@
 """Updates of a positive-definite matrix Omega with unit diagonal, and of its inverse C.
 
-The target is det(Omega)^(n/2) exp(-sum_{i<j} [S_ij omega_ij + r_ij |omega_ij| + ridge omega_ij^2 / 2]), where S is
-the scatter matrix of n rows that are N(0, C). It is log-concave along every entry.
+The target is det(Omega)^(n/2) exp(-sum_{i<j} [S_ij omega_ij + r_ij |omega_ij| + ridge_ij omega_ij^2 / 2]), where S
+is the scatter matrix of n rows that are N(0, C). It is log-concave along every entry.
 """
 
 import math
@@ -31,11 +31,10 @@ class Target(NamedTuple):
     rates: np.ndarray
     """r_ij."""
     ridge: np.ndarray
-    """One number."""
 
 
 def new_target(size: int, n: float) -> Target:
-    return Target(float(n), np.zeros((size, size)), np.zeros((size, size)), np.zeros(1))
+    return Target(float(n), np.zeros((size, size)), np.zeros((size, size)), np.zeros((size, size)))
 
 
 class InverseWork(NamedTuple):
@@ -165,7 +164,6 @@ def update_row(stream: np.ndarray, matrix: Precision, target: Target, j: int, wo
     omega = matrix.omega
     g = work.g
     half_n = 0.5 * target.n
-    ridge = target.ridge[0]
     s = _remove_variable(matrix.covariance, j, g)
     for k in range(g.size):
         work.order[k] = k
@@ -177,6 +175,7 @@ def update_row(stream: np.ndarray, matrix: Precision, target: Target, j: int, wo
         over_s = 1.0 / s
         linear = target.scatter[j, i]
         rate = target.rates[j, i]
+        ridge = target.ridge[j, i]
         step = _slice_step(stream, omega[j, i], row_of_a[i] * over_s, g[i] * over_s, half_n, linear, rate, ridge)
         omega[j, i] += step
         omega[i, j] = omega[j, i]
@@ -197,16 +196,37 @@ def record_correlation(matrix: np.ndarray, sign: float, out: np.ndarray) -> None
 
 
 @lean
-def draw_ridge(stream: np.ndarray, omega: np.ndarray, mean_per_species: float) -> float:
-    """Return a Gibbs draw of delta, the precision of the partial correlations in the model `full`.
+def draw_strong_pairs(
+    stream: np.ndarray, omega: np.ndarray, delta: float, partners: float, sd: float, strong: np.ndarray, out: np.ndarray
+) -> None:
+    """Draw which pairs are `strong` in the model `full`, and write the precision of each entry's prior into `out`.
 
-    p(Omega, delta) is proportional to p(delta) 1[Omega > 0] prod_{i<j} N(omega_ij; 0, 1 / delta), and p(delta) is
-    exponential. The truncation applies to the joint density, so no unknown constant enters (as in Wang 2012).
+    A pair is strong with the chance that gives a species this many strong `partners`. Its entry is then N(0, sd^2),
+    and else N(0, 1 / delta) (George and McCulloch 1993). So the many pairs near 0 do not shrink the few that are not.
+    """
+    chance = partners / (len(omega) - 1)
+    log_odds_at_0 = math.log(chance / (1.0 - chance) / (sd * math.sqrt(delta)))
+    for j in range(len(omega)):
+        for k in range(j):
+            log_odds = log_odds_at_0 + 0.5 * (delta - sd**-2) * omega[j, k] ** 2
+            strong[j, k] = uniform(stream) * (1.0 + math.exp(-log_odds)) < 1.0
+            out[j, k] = sd**-2 if strong[j, k] else delta
+            out[k, j] = out[j, k]
+
+
+@lean
+def draw_ridge(stream: np.ndarray, omega: np.ndarray, strong: np.ndarray, mean_per_species: float) -> float:
+    """Return a Gibbs draw of delta, the precision of the partial correlations of `full` that are not `strong`.
+
+    p(delta) is exponential. Omega is kept positive definite by truncating the joint density of all the parameters, so
+    no unknown constant enters (as in Wang 2012).
     """
     species = len(omega)
-    pairs = species * (species - 1) // 2
+    shape = 1.0
     rate = 1.0 / (mean_per_species * species)
     for j in range(species):
         for k in range(j):
-            rate += 0.5 * omega[j, k] ** 2
-    return gamma(stream, 1.0 + 0.5 * pairs) / rate
+            if not strong[j, k]:
+                shape += 0.5
+                rate += 0.5 * omega[j, k] ** 2
+    return gamma(stream, shape) / rate

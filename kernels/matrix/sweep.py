@@ -10,7 +10,7 @@ import numpy as np
 
 from gjamclust_kernels.jit import inner, lean
 from gjamclust_kernels.matrix import correlated, fiedler, precision
-from gjamclust_kernels.matrix.precision import draw_ridge
+from gjamclust_kernels.matrix.precision import draw_ridge, draw_strong_pairs
 from gjamclust_kernels.matrix.shift import ShiftWork, new_shift_work, shift_beta
 from gjamclust_kernels.matrix.species import (
     BetaWork,
@@ -47,6 +47,9 @@ class MatrixConstants(NamedTuple):
     """1 / v, the precision of each term's correlated part, is Gamma."""
     ridge_mean: float
     """In `full`, the prior mean of delta over the number of species."""
+    strong_partners: float
+    strong_sd: float
+    """In `full`, how many strong pairs a species is expected to be in, and the sd of their partial correlations."""
 
 
 class MatrixPriors(NamedTuple):
@@ -77,6 +80,8 @@ class MatrixWork(NamedTuple):
     gram: np.ndarray
     """float32: the residuals' cross products, with columns to spare."""
     target: precision.Target
+    strong: np.ndarray
+    """In `full`, the lower triangle says which pairs are strong."""
     inverse: precision.InverseWork
     row: precision.RowWork
     blocks: fiedler.BlockWork
@@ -92,7 +97,8 @@ def new_matrix_work(chain: MatrixChain, sites: int) -> MatrixWork:
         marginal_prior=correlated.new_marginal_prior(terms),
         beta=new_beta_work(terms, length),
         gram=aligned_zeros((species, padded(species + 8))),
-        target=precision.new_target(species, sites + terms)._replace(ridge=chain.ridge),
+        target=precision.new_target(species, sites + terms),
+        strong=np.zeros((species, species), np.bool_),
         inverse=precision.new_inverse_work(species),
         row=precision.new_row_work(species),
         blocks=fiedler.new_block_work(species),
@@ -177,6 +183,9 @@ def run(
         correlated.add_to_scatter(work.target.scatter, part)
         if has_blocks:
             fiedler.set_block_rates(blocks, work.target.rates)
+        else:
+            partners, sd = priors.matrix.strong_partners, priors.matrix.strong_sd
+            draw_strong_pairs(stream, omega, ridge[0], partners, sd, work.strong, work.target.ridge)
         for j in range(species):
             precision.update_row(stream, matrix, work.target, j, work.row)
 
@@ -186,7 +195,7 @@ def run(
                 fiedler.update_labels(stream, omega, blocks, priors.blocks, work.blocks)
                 fiedler.update_penalties(stream, omega, blocks, priors.blocks, tally[_PENALTIES])
             else:
-                ridge[0] = draw_ridge(stream, omega, priors.matrix.ridge_mean)
+                ridge[0] = draw_ridge(stream, omega, work.strong, priors.matrix.ridge_mean)
 
         # 7. All coefficients together.
         shift_beta(

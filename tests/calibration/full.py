@@ -24,7 +24,8 @@ def ridge_prior(rng: np.random.Generator, size: int) -> dict[str, np.ndarray]:
     """Omega and delta, by rejection from the untruncated prior."""
     while True:
         ridge = rng.exponential(MATRIX_CONSTANTS.ridge_mean * size, 1)
-        omega = definite(rng.normal(scale=ridge**-0.5, size=size * (size - 1) // 2))
+        strong = rng.random(size * (size - 1) // 2) < MATRIX_CONSTANTS.strong_partners / (size - 1)
+        omega = definite(rng.normal(scale=np.where(strong, MATRIX_CONSTANTS.strong_sd, ridge**-0.5)))
         if omega is not None:
             return {"omega": omega, "ridge": ridge}
 

@@ -7,7 +7,7 @@ from scipy.linalg import block_diag
 
 from gjamclust.models.probit import CONSTANTS, prepare
 from gjamclust_kernels.matrix import correlated, fiedler, regression, shift, species
-from gjamclust_kernels.matrix.precision import Precision, draw_ridge
+from gjamclust_kernels.matrix.precision import Precision, draw_ridge, draw_strong_pairs
 from gjamclust_kernels.matrix.regression import TauTarget, update_tau
 from gjamclust_kernels.numerics.simd import aligned_zeros
 from gjamclust_kernels.probit.coefficient_prior import CoefficientPrior
@@ -53,11 +53,17 @@ def test_levels(stream):
     assert accepted[HITS] == np.count_nonzero(np.diff(draws, axis=0, prepend=[[1.0, 4.0]]))
 
 
-def test_ridge(stream):
-    draws, points = np.array([[draw_ridge(stream, OMEGA, 0.7)] for _ in range(6000)]), np.arange(0.01, 80, 0.01)
-    log_likelihood = stats.norm.logpdf(OMEGA[PAIRS], scale=points[:, None] ** -0.5).sum(axis=1)
-    right, wrong = (log_likelihood + stats.expon.logpdf(points, scale=mean) for mean in (3 * 0.7, 3 * 2.0))
-    assert misfit(draws, points, right) < 4 < misfit(draws, points, wrong)
+def test_the_ridge_with_its_strong_pairs(stream):
+    strong, ridges, draws = np.zeros((3, 3), bool), np.zeros((3, 3)), [[1.0]]
+    for _ in range(12_000):
+        draw_strong_pairs(stream, OMEGA, draws[-1][0], 0.8, 0.5, strong, ridges)
+        draws.append([draw_ridge(stream, OMEGA, strong, 7.0)])
+    points = np.arange(0.01, 400, 0.02)
+    weak = stats.norm.pdf(OMEGA[PAIRS], scale=points[:, None] ** -0.5)
+    for chance in (0.4, 0.2):
+        mixture = (1 - chance) * weak + chance * stats.norm.pdf(OMEGA[PAIRS], scale=0.5)
+        log_density = np.log(mixture).sum(axis=1) + stats.expon.logpdf(points, scale=3 * 7.0)
+        assert (misfit(np.array(draws), points, log_density) < 4) == (chance == 0.4)
 
 
 def test_tau(stream):
