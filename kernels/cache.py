@@ -82,7 +82,7 @@ class _Files:
         return self.folder / f"{self.name}-{digest[:24]}{_SUFFIX}"
 
     def has(self, key: Any) -> bool:
-        return self._path(key).exists()
+        return os.path.exists(self._path(key))  # Unlike `Path.exists`, this does not raise for a closed folder.
 
     def load(self, key: Any) -> Any:
         """Return the stored code for a key, or None if it is damaged or another key's."""

@@ -181,7 +181,7 @@ def of_factors(settings: ModelSettings, constants: FactorConstants, choice: str)
         details.append(f"The share of the loadings' prior variance that lay within clusters {share}.")
         if constants.null_weight:
             details.append(
-                "A species could instead have loadings of 0, with a probability that all species shared and that had "
+                "A species could instead be null, with loadings of 0, with a probability that all species shared and that had "
                 f"a Beta({constants.null_weight:g}, 1) prior."
             )
         row += " and learned scatter" if settings.scatter == "learn" else f" and scatter {settings.scatter}"
@@ -204,8 +204,8 @@ def of_trends(constants: FactorConstants) -> Description:
     return Description(details=(sentence,))
 
 
-def of_partition(prior: PartitionPrior) -> Description:
-    """Describe the prior of the partition."""
+def of_partition(prior: PartitionPrior, has_null: bool) -> Description:
+    """Describe the prior of the partition. With a null cluster, the stated law of K is that when it is empty."""
     family = "a Dirichlet-multinomial prior"
     if prior.alpha is None:
         parameters = f"a Gamma(shape {prior.alpha_shape:.4g}, rate {prior.alpha_rate:.4g}) prior on its concentration"
@@ -214,9 +214,12 @@ def of_partition(prior: PartitionPrior) -> Description:
     if prior.discount:
         family = "a Pitman-Yor multinomial prior (Lijoi et al. 2020)"
         parameters += f" and discount {prior.discount:.3g}"
+    given = " when no species is null" if has_null else ""
     sentence = (
         f"The clusters had {family} on {prior.atoms:,} atoms with {parameters}, which gives their number a prior mean "
-        f"of {prior.mean:.4g} and a standard deviation of {prior.variance**0.5:.3g}."
+        f"of {prior.mean:.4g} and a standard deviation of {prior.variance**0.5:.3g}{given}."
     )
     figures = {"prior": {**prior.to_record(), "mean": prior.mean, "variance": prior.variance}}
-    return Description(figures, {"Prior": str(prior).replace("\n", " ")}, details=(sentence,))
+    return Description(
+        figures, {"Prior": str(prior).replace("\n", " ").removesuffix(".") + f"{given}."}, details=(sentence,)
+    )

@@ -252,7 +252,7 @@ class FactorModel(ProbitModel):
         parts = description.of_probit(self.community, self.settings)
         parts |= description.of_factors(self.settings, self.factor_constants, self.factor_choice)
         if self.prior:
-            parts |= description.of_partition(self.prior)
+            parts |= description.of_partition(self.prior, bool(self.factor_constants.null_weight))
         parts |= description.of_coefficients(self.constants)
         if self.factors:
             parts |= description.of_trends(self.factor_constants)
@@ -329,9 +329,13 @@ class FactorModel(ProbitModel):
             return Context(self.given, chain, work, trace, new_thread_work(columns, tiles, length), member)
 
         def run(thread: int, threads: int) -> None:
-            if thread < tiles:
+            if thread >= tiles:
+                return
+            try:
                 context = context_of(thread, threads)
                 steps.run(self.calls, context, arrays, planned, state["rate_counts"], rates, context.member)
+            finally:  # If this thread fails, the others must not wait for it for ever.
+                arrivals[SPACING * thread] = np.iinfo(np.int64).max
 
         if sweeps == 0:
             team(functools.partial(compile_share, steps.uncompiled(self.calls, context_of(0, 1), arrays)))

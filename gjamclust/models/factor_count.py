@@ -31,7 +31,7 @@ def pilot_loadings(pilot: Sampler, team: Team | None) -> np.ndarray:
     state = pilot.init(_SEED, 0)
     pilot.advance(state, 0, _SCHEDULE, team)
     total = _SCHEDULE.sweeps_for(_DRAWS)
-    stretch = max(int(0.3 / pilot.cost.sweep_seconds), 1)  # A signal is heeded only between calls.
+    stretch = max(int(0.3 / pilot.cost.sweep_seconds), 1)  # A stopped fit waits for one call of its team.
     pieces = []
     for done in range(0, total, stretch):
         state, draws = pilot.advance(state, min(stretch, total - done), _SCHEDULE, team)

@@ -232,7 +232,7 @@ class Judge:
         if "loadings" in draws and length:
             factors = factor_use(draws)
             if self.model.get("factor_choice") == "chosen" and draws["loadings"].shape[3] < MOST_CHOSEN:
-                factors["too_few"] = False  # The pilot had more, and found no use for them.
+                factors["too_few"] = False  # The pilot would have grown if its last factor had been large.
         found = shortfall, groups, names[:_NAMED_SPECIES], values, partition, factors
         return Convergence(self.discarded + length, *found, changed, self.discarded)
 

@@ -52,7 +52,10 @@ class TraitRegression:
     """Gamma: (draw, term of the traits, term of the sites), with both intercepts."""
     signals: np.ndarray
     shares: np.ndarray
-    """What the traits explain of the variance among species: of all slopes together, and then of each term."""
+    """What the traits explain of the variance among species: of all slopes together, and then of each term.
+
+    The terms are standardised, so the intercept is that at the mean site.
+    """
     departures: np.ndarray
     """(draw, new species, term): how far each lies from what its traits predict."""
 
@@ -61,6 +64,7 @@ class TraitRegression:
         """Regress evenly spaced draws of the coefficients. The `new` species join as tips without data."""
         candidates = trait_prior.candidates_of(community)
         to_terms = whiten(community.design)
+        to_centred = to_terms @ _centring(Formula.from_record(community.formula), community.design)
         to_traits = whiten(candidates.means).T
         traits = candidates.design @ to_traits
         parts = []
@@ -68,7 +72,7 @@ class TraitRegression:
         limit = affordable(draws, "beta", max(MOST_VALUES // cells, FEWEST_DRAWS))
         for beta, found in _regressions(community, draws["beta"], constants, seed, new, limit):
             residuals = beta - traits[found.chosen] @ found.effects
-            shares = 1 - _variances(residuals, to_terms) / _variances(beta, to_terms)
+            shares = 1 - _variances(residuals, to_centred) / _variances(beta, to_centred)
             parts.append((to_traits @ found.effects @ to_terms, found.signals, shares, found.departures @ to_terms))
         return cls(*map(np.concatenate, zip(*parts, strict=True)))
 

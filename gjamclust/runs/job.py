@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import logging
 import os
 from collections.abc import Callable, Iterable, Iterator
@@ -165,7 +166,7 @@ def start(
         lock.enter_context(locked(out))
         if isinstance(sampler, Piloted):
             with _announcing_compilation():
-                sampler = sampler.after_pilot(workers.team(0, 1))
+                sampler = interruptibly(functools.partial(sampler.after_pilot, workers.team(0, 1)))
         create(out, new_header(sampler, plan) | {"inputs": files} | (request or {}), sampler, settings.overwrite)
         return Job(Writer(Store(out, scratch)), sampler, workers, lock)
 

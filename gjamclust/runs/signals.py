@@ -57,14 +57,15 @@ def raising_on_signals() -> contextlib.AbstractContextManager[None]:
     return _handling([number for number in SIGNALS if number not in nohup], unwind)
 
 
-def interruptibly(work: Callable[[], None]) -> None:
-    """Do work that cannot heed a signal, such as compiling, on a thread that a signal may leave behind."""
+def interruptibly(work: Callable[[], Any]) -> Any:
+    """Return the result of work that cannot heed a signal, such as compiling. A signal leaves its thread behind."""
+    results = []
     errors: list[BaseException] = []
     done = threading.Event()
 
     def attempt() -> None:
         try:
-            work()
+            results.append(work())
         except BaseException as error:
             errors.append(error)
         finally:
@@ -80,6 +81,7 @@ def interruptibly(work: Callable[[], None]) -> None:
         raise
     if errors:
         raise errors[0]
+    return results[0]
 
 
 class Stop:

@@ -1,5 +1,8 @@
 """The factor model as the runner sees it, and at the edges of its input."""
 
+from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -7,6 +10,7 @@ from hypothesis import strategies as st
 
 from gjamclust.data.terms import whiten
 from gjamclust.errors import InputError
+from gjamclust.models import factor
 from gjamclust.models.factor import FactorModel
 from gjamclust.models.sampler import Schedule
 from gjamclust.settings.model import ModelSettings
@@ -133,3 +137,11 @@ def test_settings_that_do_not_fit_the_model_are_refused(settings, message):
 def test_a_setting_meant_for_another_model_is_named_and_set_aside(model, name, caplog):
     assert ModelSettings(model=model, **{name: 1}) == ModelSettings(model=model)
     assert f"--model {model} ignores --{name}" in caplog.text
+
+
+def test_a_thread_that_fails_leaves_no_other_waiting(monkeypatch):
+    model, allocate = FactorModel.build(survey(1100, 4, 2), ModelSettings(factors=1)), factor.new_thread_work
+    attempts = iter([allocate, mock.Mock(side_effect=MemoryError)])
+    monkeypatch.setattr(factor, "new_thread_work", lambda *given: next(attempts)(*given))
+    with ThreadPoolExecutor(2) as pool, pytest.raises(MemoryError):
+        model.advance(model.init(1, 0), 2, Schedule(0, 1), lambda work: list(pool.map(work, [0, 1], [2, 2])))

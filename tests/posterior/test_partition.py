@@ -87,3 +87,12 @@ def test_conflict_with_the_prior_is_named(sampled, words):
     count = ClusterCount.from_draws({"n_clusters": np.full((2, 5), sampled)}, calibrate("py_c", 111, 16))
     assert words in str(count)
     assert count.table().loc[sampled, "posterior"] == 1
+
+
+def test_the_prior_of_k_is_that_of_the_species_that_are_not_null():
+    prior, loadings = calibrate("py_c", 82, 16), np.ones((1, 5, 82, 2))
+    loadings[:, :, 12:] = 0
+    draws = {"n_clusters": np.full((1, 5), 3), "scatter": np.ones((1, 5)), "loadings": loadings}
+    count = ClusterCount.from_draws(draws, prior)
+    assert prior.interval()[0] > 3 and not count.contradicts_prior
+    assert "for the 12 species" in str(count) and count.table()["prior"].iloc[:12].sum() == pytest.approx(1)

@@ -1,5 +1,6 @@
 """The number of clusters K before and after seeing the data, and how the clusters differ between runs."""
 
+import dataclasses
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -14,16 +15,21 @@ from gjamclust.posterior.diagnostics import monte_carlo_error
 from gjamclust.posterior.draws import Draws, blocks
 from gjamclust.priors.partition import PartitionPrior
 
+_NULL_DRAWS = 100
+
 
 @dataclass(frozen=True, eq=False)
 class ClusterCount:
     """The posterior of K beside its exact prior, if the model has one of known law."""
 
     prior: PartitionPrior | None
+    """Where some species are null, that of as many species as typically are not."""
     pmf: np.ndarray
     """P(K = 1), P(K = 2), ... given the data."""
     error: float = np.nan
     """The Monte Carlo error of the posterior mean. No run waits for it to be small."""
+    nulls: int = 0
+    """The posterior median of the number of species in the null cluster, which K does not count."""
 
     @classmethod
     def from_draws(cls, draws: Draws, prior: PartitionPrior | None) -> "ClusterCount":
@@ -32,7 +38,12 @@ class ClusterCount:
         counts = np.zeros(most + 1)
         for block in blocks(draws, ["n_clusters"]):
             counts += np.bincount(block["n_clusters"].astype(np.int64), minlength=most + 1)
-        return cls(prior, counts[1:] / counts.sum(), monte_carlo_error(draws, "n_clusters"))
+        nulls = 0
+        if prior and "scatter" in draws:
+            some = blocks(draws, ["loadings"], _NULL_DRAWS)
+            nulls = int(np.median(np.concatenate([np.sum(~block["loadings"].any(axis=2), axis=1) for block in some])))
+            prior = dataclasses.replace(prior, species=prior.species - nulls) if nulls else prior
+        return cls(prior, counts[1:] / counts.sum(), monte_carlo_error(draws, "n_clusters"), nulls)
 
     @property
     def mean(self) -> float:
@@ -52,7 +63,9 @@ class ClusterCount:
 
     def table(self) -> pd.DataFrame:
         """Return the prior and the posterior probability of each K."""
-        columns = {"prior": np.nan if self.prior is None else self.prior.pmf, "posterior": self.pmf}
+        columns = {"prior": np.full(self.pmf.size, np.nan), "posterior": self.pmf}
+        if self.prior:
+            columns["prior"] = np.pad(self.prior.pmf, (0, self.pmf.size - self.prior.pmf.size))
         return pd.DataFrame(columns, pd.RangeIndex(1, self.pmf.size + 1, name="n_clusters"))
 
     def figures(self) -> dict[str, float]:
@@ -71,7 +84,8 @@ class ClusterCount:
         if self.prior is None:
             return f"{text}."
         (low, high), median = self.prior.interval(), self.quantile(0.5)
-        text += f"; the prior mean is {self.prior.mean:.1f} ({low} to {high})."
+        among = f" for the {self.prior.species:,} species that are associated with any" if self.nulls else ""
+        text += f"; the prior mean{among} is {self.prior.mean:.1f} ({low} to {high})."
         if not self.contradicts_prior:
             return f"{text} The data do not contradict the prior."
         side, tail = "fewer", self.prior.pmf[:median]

@@ -106,7 +106,10 @@ class Guilds(Grouping):
 
     @cached_property
     def memberships(self) -> Memberships:
-        """The probability that a species' own centre is the nearest, and the other guild that most often is."""
+        """The probability that a species' own centre is the nearest, and the other guild that most often is.
+
+        A species that is associated with nothing has no such runner-up.
+        """
         nearest, count = self.closeness.nearest, self.labels.size
         certainty = np.full(count, np.nan)
         placed = np.flatnonzero(self.groups)
@@ -116,7 +119,8 @@ class Guilds(Grouping):
         ranks = nearest + self.closeness.projections / (4 * self.vectors.count)  # The projections only break ties.
         ranks[placed, self.labels[placed]] = -np.inf
         rivals = ranks.argmax(axis=1)
-        return Memberships(certainty, rivals, nearest[np.arange(count), rivals])
+        chances = nearest[np.arange(count), rivals]
+        return Memberships(certainty, np.where(self.species_kinds == UNASSOCIATED, -1, rivals), chances)
 
     @cached_property
     def stability(self) -> np.ndarray:
@@ -149,20 +153,20 @@ class Guilds(Grouping):
         left_out = f" That leaves {joined_by_and(rest)}." if rest else ""
         if found.border is None:
             return "one gradient", (
-                f"One guild {made} holds {held}, and carries {found.captured:.0%} of {carried}.{left_out} "
-                "Its species lie along one gradient, and differ more in strength than in kind."
+                f"One guild {made} holds {held}, and carries {found.captured:.0%} of {carried}. "
+                f"Its species lie along one gradient, and differ more in strength than in kind.{left_out}"
             )
         word = next(word for limit, word in _CLARITY.items() if found.border <= limit)
         text = (
             f"{counted(self.n_groups, 'guild')} {made} hold {held}, and carry {found.captured:.0%} of {carried} "
-            f"(one guild: {found.captured_by_one:.0%}).{left_out} "
+            f"(one guild: {found.captured_by_one:.0%}). "
             f"They are {word}: {found.border:.0%} of their species lie midway between two."
         )
         if word == _CLARITY[1.0]:
             text += " Few sites can also blur true clusters."
         elif self.by != "associations":
             text += " Even so, they may be the ends of a gradient."
-        return word, text
+        return word, text + left_out
 
 
 def best_centres(points: np.ndarray, count: int, starts: int = _STARTS) -> tuple[np.ndarray, float]:

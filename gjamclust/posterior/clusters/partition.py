@@ -162,6 +162,8 @@ class Partition(Grouping):
 
     def _clarity(self) -> tuple[str, str]:
         word, sentence = self._how_clear()
+        if self.n_clusters == 1:
+            return word, sentence
         counts = np.bincount(self.species_kinds, minlength=UNASSOCIATED + 1)
         names = {
             GROUP: f"species in {counted(self.n_groups, 'group')}",

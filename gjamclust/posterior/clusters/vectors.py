@@ -115,8 +115,8 @@ class SpeciesVectors:
         for block in self.blocks():
             for some in slices(len(block), max(_BLOCK_VALUES // nearest.size, 1)):
                 onto, shares_by_draw = _project(block[some], members, placed, own)
-                for choices in onto.argmax(axis=2):
-                    nearest[np.arange(groups.size), choices] += 1
+                for choices, has_direction in zip(onto.argmax(axis=2), block[some].any(axis=2), strict=True):
+                    nearest[has_direction, choices[has_direction]] += 1
                 projections += onto.sum(axis=0)
                 shares += shares_by_draw.sum(axis=1)
         captured, captured_by_one, border = (shares / self.count).tolist()
