@@ -181,8 +181,8 @@ def of_factors(settings: ModelSettings, constants: FactorConstants, choice: str)
         details.append(f"The share of the loadings' prior variance that lay within clusters {share}.")
         if constants.null_weight:
             details.append(
-                "A species could instead be null, with loadings of 0, with a probability that all species shared and that had "
-                f"a Beta({constants.null_weight:g}, 1) prior."
+                "A species could instead be null, with loadings of 0. The probability of that was shared by all, and "
+                f"had a Beta({constants.null_weight:g}, 1) prior."
             )
         row += " and learned scatter" if settings.scatter == "learn" else f" and scatter {settings.scatter}"
     scale = f"{constants.atom_scale:g}"

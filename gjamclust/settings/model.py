@@ -56,7 +56,7 @@ class ModelSettings(Settings):
     clusters: float | None = setting(
         None,
         float,
-        "Prior mean K* of the number of clusters, if no species is independent of all others. Default: round(sqrt(species)).",
+        "Prior mean K* of the number of clusters, if every species has associations. Default: round(sqrt(species)).",
         metavar="K",
         low=1,
     )

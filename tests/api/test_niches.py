@@ -61,7 +61,9 @@ def test_the_effects_the_signal_and_the_shares_are_recovered(fit):
 def test_the_units_of_traits_and_covariates_change_only_the_units_of_the_effects():
     plain = fitted(traits=TRUTH.traits, trait_formula="t1", formula="x1")
     moved = fitted(traits=TRUTH.traits, trait_formula="I(10 * t1 + 50)", formula="I(1000 * x1 + 1e6)")
-    assert moved.trait_effects()["mean"].iloc[3] * 1e4 == pytest.approx(plain.trait_effects()["mean"].iloc[3], 0.02)
+    mean, sd = plain.trait_effects()[["mean", "sd"]].iloc[3]
+    error = sd * np.sqrt(2 / 100)  # Rounding parts the two chains, each of which has about 100 effective draws.
+    assert moved.trait_effects()["mean"].iloc[3] * 1e4 == pytest.approx(mean, abs=3 * error)
     standardised = [one.trait_effects(standardised=True)["mean"] for one in (plain, moved)]
     np.testing.assert_allclose(*standardised, atol=0.015)
 
@@ -152,7 +154,7 @@ def test_a_resumed_run_has_the_same_draws(fit, tmp_path):
 
 def test_the_report_needs_no_file_and_its_figures_fit_the_page(fit, tmp_path):
     text = fit.report(tmp_path).read_text(encoding="utf-8")
-    assert "The phylogenetic signal is 0." in text and "clear effects out of 6" in text
+    assert "the phylogenetic signal is 0." in text and "clear effects out of 6" in text
     for name in ("fourth_corner", "tree_responses", "weighted_traits"):
         assert (tmp_path / f"{name}.svg").exists() and not faults(fit.plot(name).figure), name
 

@@ -150,8 +150,8 @@ def test_the_figures_equal_dense_ones(monkeypatch, streamed):
     np.testing.assert_allclose(table["strength"][:14], strengths[:14], atol=1e-5)
     np.testing.assert_allclose([summary[name] for name in ("captured", "captured_by_one", "border")], shares, atol=1e-5)
     wins[np.arange(14), found.labels[:14]] = -1
-    np.testing.assert_allclose(table["next_similarity"], wins.max(axis=1), atol=1e-6)
-    np.testing.assert_allclose(wins[np.arange(16), table["next_cluster"].to_numpy(int) - 1], wins.max(axis=1))
+    np.testing.assert_allclose(table["next_similarity"], [*wins[:14].max(axis=1), np.nan, np.nan], atol=1e-6)
+    np.testing.assert_allclose(wins[range(14), table["next_cluster"][:14].to_numpy(int) - 1], wins[:14].max(axis=1))
     assert table["certainty"].min() < 0.8 and table[["certainty", "strength"]][14:].isna().all(axis=None)
 
 
@@ -280,7 +280,7 @@ BLURRED = arc(48, 2 * np.pi * 47 / 48), MANY[1]
         (FOUR, {}, "guilds", ""),
         ((FOUR[0], None), {"model": "lvm"}, "guilds", "by associations"),
         ((FOUR[0], None), {"model": "sdm"}, "guilds", "by niche"),
-        (ALL_IN_ONE, {"scatter": 0}, "mixture", "20 species in a remainder"),
+        (ALL_IN_ONE, {"scatter": 0}, "mixture", "all species in one cluster"),
         (FOUR, {"clusters": 6}, "mixture", "20 species in 4 groups"),
         (FOUR, {"clusters": 6, "converged": False}, "mixture", ""),
         (ALL_IN_ONE, {"clusters": 6}, "guilds", "since the mixture has no group"),

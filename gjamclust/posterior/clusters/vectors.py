@@ -115,7 +115,8 @@ class SpeciesVectors:
         for block in self.blocks():
             for some in slices(len(block), max(_BLOCK_VALUES // nearest.size, 1)):
                 onto, shares_by_draw = _project(block[some], members, placed, own)
-                for choices, has_direction in zip(onto.argmax(axis=2), block[some].any(axis=2), strict=True):
+                for choices, vectors in zip(onto.argmax(axis=2), block[some], strict=True):
+                    has_direction = vectors.any(axis=1)
                     nearest[has_direction, choices[has_direction]] += 1
                 projections += onto.sum(axis=0)
                 shares += shares_by_draw.sum(axis=1)
