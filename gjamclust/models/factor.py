@@ -85,8 +85,6 @@ class FactorModel(ProbitModel):
         constants = FACTOR_CONSTANTS
         if settings.model == "sdm" or settings.scatter == 0:
             constants = constants._replace(atom_scale_mean=0.0)
-        if settings.model not in CLUSTERED or settings.scatter == 0:
-            constants = constants._replace(null_weight=0.0)
         factors, choice = _first_factors(settings, species)
         settings = dataclasses.replace(settings, factors=factors or None)
         prior = None
@@ -96,6 +94,8 @@ class FactorModel(ProbitModel):
             belief = (settings.clusters, settings.clusters_sd, settings.discount, settings.atoms)
             prior = calibrate(settings.model, species, *belief)
         site_effects = SiteEffects.build(community, factors, cls.count_tiles(community))
+        if site_effects or not settings.scatter:  # Step 4 holds the site effects, so species would seldom switch.
+            constants = constants._replace(null_weight=0.0)
         return cls(community, settings, prior, constants, site_effects, choice)
 
     def after_pilot(self, team: Team | None = None) -> Self:

@@ -37,7 +37,8 @@ def change(monkeypatch, module, name, field):
 @pytest.mark.parametrize(("module", "name", "field"), DEFAULTS)
 def test_a_changed_default_reaches_new_runs_but_not_stored_ones(monkeypatch, module, name, field):
     def build():
-        return FactorModel.build(with_traits_and_tree(structured(survey(30, 6, 2))), ModelSettings(factors=2))
+        community = survey(30, 6, 2) if field == "null_weight" else structured(survey(30, 6, 2))
+        return FactorModel.build(with_traits_and_tree(community), ModelSettings(factors=2))
 
     def draws(model):
         return model.advance(model.init(1, 0), 60, Schedule(0, 20))[1]["beta"]
