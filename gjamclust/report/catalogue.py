@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable, Mapping
+from concurrent.futures import Executor, Future
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar
 
@@ -20,7 +21,6 @@ from gjamclust.posterior.clusters.profiles import cluster_profiles
 from gjamclust.posterior.clusters.trait_ratios import TraitRatios, grouped_traits, trait_ratios
 from gjamclust.posterior.coefficients import group_of, standardised_coefficients
 from gjamclust.posterior.correlation import as_factor_model, cluster_pairs, has_correlations, species_pairs
-from gjamclust.posterior.ordination import ordinate_space
 from gjamclust.posterior.parameters import Posterior
 from gjamclust.posterior.site_effects.parts import draws_of_part, has_effects, parts_by_name
 from gjamclust.prediction.checks import cooccurrence_check, richness_check
@@ -34,7 +34,7 @@ from gjamclust.prediction.curves import (
 from gjamclust.report import mapping
 from gjamclust.report.figures import checks, clusters, contrasts, curves, effects, maps, ordination, pairs, traits
 from gjamclust.report.figures.plot import Plot
-from gjamclust.report.figures.style import Look, display_name, styled
+from gjamclust.report.figures.style import MOST_LABELS, Look, display_name, styled
 from gjamclust.report.selection import MOST_SHOWN, CheckedSites, Choice, Shown, look_of, main_taxa, site_colours
 from gjamclust.settings.config import files_of, read_covariate_groups
 from gjamclust.settings.declare import option, split
@@ -47,6 +47,7 @@ if TYPE_CHECKING:
 
 PROBABILITY = 0.95
 _REPLICATED_CELLS = 40_000_000
+_SLOW_RESULTS = ("ordination", "spatial_scores", "autocorrelation")
 _GROUPING = tuple(GroupingSettings.specs())
 _SHOWN = ("show_species", "show_covariates")
 _ALONG = ("show_covariates", "others")
@@ -92,6 +93,9 @@ class RunFigures:
         self._colours = site_colours(fit.community, extras, fit.inputs)
         self._grouped = fit.has_grouping or search != GroupingSettings()
         self.shown = Shown(fit, self.choice, (lambda: self.grouping) if self._grouped else None)
+        self._fewer = self.shown
+        """The species of the figures of pairs that a report folds away."""
+        self._started: dict[str, Future[Any]] = {}
         if extras.covariate_groups is not None:
             group_of(fit.community, read_covariate_groups(extras.covariate_groups))
         self.checked = CheckedSites(fit.community, fit.draws, self._replicates)
@@ -227,12 +231,12 @@ class RunFigures:
 
     @figure("show_species", *_GROUPING)
     def shared_responses(self) -> Plot:
-        community, draws = self.shown.posterior
-        if len(self.shown) < 2:
+        community, draws = self._fewer.posterior
+        if len(self._fewer) < 2:
             raise InputError("Shared responses need two species or more.")
         table = species_pairs(as_factor_model(community, draws), community.species, PROBABILITY)
-        drawn = pairs.shared_responses(table, self.shown.species, self.shown.pictured, self.shown.groups)
-        return self.shown.noted_map(drawn)
+        drawn = pairs.shared_responses(table, self._fewer.species, self._fewer.pictured, self._fewer.groups)
+        return self._fewer.noted_map(drawn)
 
     @figure("show_species", *_GROUPING)
     def network(self) -> Plot:
@@ -253,7 +257,7 @@ class RunFigures:
     @figure("show_species", "colour_by", "sites", *_GROUPING)
     def ordination(self) -> Plot:
         self._refuse_idle_sites()
-        axes, found = self.fit.ordination(), self.grouping
+        axes, found = self._result("ordination"), self.grouping
         return ordination.ordination(axes, found.groups, self._colours, self._asked, found.noun)
 
     @figure("guilds_by", "guilds", "max_clusters")
@@ -317,19 +321,19 @@ class RunFigures:
 
     @figure("show_species", *_GROUPING)
     def level_correlations(self) -> Plot:
-        community, draws = self.shown.posterior
-        if not (has_effects(draws) and has_correlations(draws)) or len(self.shown) < 2:
+        community, draws = self._fewer.posterior
+        if not (has_effects(draws) and has_correlations(draws)) or len(self._fewer) < 2:
             raise InputError("Correlations by level need factors, and --site-groups, --time or --coordinates.")
         parts = parts_by_name(community.structure, draws, correlated=True)
         tables = {
             name: species_pairs(draws_of_part(draws, parts[name]), community.species, PROBABILITY) for name in parts
         }
-        return self.shown.noted_map(ordination.level_correlations(tables, self.shown.pictured))
+        return self._fewer.noted_map(ordination.level_correlations(tables, self._fewer.pictured))
 
     @figure()
     def spatial_scores(self) -> Plot:
         community = self.fit.community
-        scores = ordinate_space(community, self.fit.draws)
+        scores = self._result("spatial_scores")
         assert community.fitted_sites.points is not None
         coordinates = axes_of(community.structure, community.fitted_sites.points)
         return ordination.spatial_scores(scores, community.structure, coordinates)
@@ -340,7 +344,7 @@ class RunFigures:
 
     @figure()
     def autocorrelation(self) -> Plot:
-        return checks.autocorrelation(self.fit.autocorrelation())
+        return checks.autocorrelation(self._result("autocorrelation"))
 
     @figure()
     def calibration(self) -> Plot:
@@ -368,15 +372,16 @@ class RunFigures:
 
     @figure("show_species")
     def cooccurrence_check(self) -> Plot:
-        if (table := cooccurrence_check(Posterior(*self.shown.posterior, self._replicates))).empty:
+        if (table := cooccurrence_check(Posterior(*self._fewer.posterior, self._replicates))).empty:
             raise InputError("There is no pair of species whose co-occurrence could be checked.")
-        return self.shown.noted(checks.cooccurrence(table), "check_cooccurrence")
+        return self._fewer.noted(checks.cooccurrence(table), "check_cooccurrence")
 
-    def check_for_report(self) -> None:
-        """Refuse, before any work, an option that no part of the report could use.
+    def prepare_report(self) -> None:
+        """Refuse, before any work, an option that no part of the report could use, and settle those that parts share.
 
         A --colour-by that is no category of the formula is left to the ordination.
         """
+        self._fewer = Shown(self.fit, self.choice, (lambda: self.grouping) if self._grouped else None, MOST_LABELS)
         self._refuse_idle_sites()
         name, community = self.extras.colour_by, self.fit.community
         if name is not None and not (name in community.covariates and covariate_levels(community, name)):
@@ -388,7 +393,16 @@ class RunFigures:
         if self.extras.sets is not None:
             _ = self.sets_means
 
+    def start_slow_results(self, pool: Executor) -> None:
+        """Have the pool work out the slowest results, while this thread draws other figures."""
+        self._started = {name: pool.submit(getattr(self.fit, name)) for name in _SLOW_RESULTS}
+
+    def _result(self, name: str) -> Any:
+        """Return what the fit's method of this name gives, which may have been started earlier."""
+        return self._started[name].result() if name in self._started else getattr(self.fit, name)()
+
     def _refuse_idle_sites(self) -> None:
+        """Refuse --sites where it could only serve a --colour-by that is not given."""
         if self.extras.sites is not None and self.extras.colour_by is None:
             raise InputError("--sites holds the column that colours the sites. Name it with --colour-by.")
 

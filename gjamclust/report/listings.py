@@ -27,10 +27,11 @@ _GROUP_TERMS = 4
 _GROUP_TRAITS = 2
 _NAMED_MEMBERS = 3
 _LONGEST_NAME = 32
-_MOST_CONTRASTED = 4
+_MOST_CONTRASTED = 6
 _MOST_CASES = 64
 """The most combinations of levels for which the report predicts the fitted sites."""
-_CONTRAST_CELLS = 1 << 27
+_CONTRAST_CELLS = 200_000_000
+"""A larger table gets contrasts of fewer covariates and draws, to predict about this many cells."""
 _FEWEST_DRAWS = 100
 
 
@@ -99,7 +100,8 @@ def contrasts(run: RunFigures) -> dict[str, pd.DataFrame]:
     if names is None:
         shares = run.shares.mean().reindex(list(community.covariates), fill_value=0)
         interacts = pd.Series({name: interacting_category(community, name) is not None for name in shares.index})
-        names = list(shares.mask(interacts, shares + 1).nlargest(_MOST_CONTRASTED).index)
+        affordable = int(np.clip(_CONTRAST_CELLS // (_FEWEST_DRAWS * community.values.size), 1, _MOST_CONTRASTED))
+        names = list(shares.mask(interacts, shares + 1).nlargest(affordable).index)
     tables = {}
     for name in names:
         within = interacting_category(community, name)
@@ -107,7 +109,7 @@ def contrasts(run: RunFigures) -> dict[str, pd.DataFrame]:
         if within:
             cases *= len(covariate_levels(community, within))
         if cases <= _MOST_CASES:
-            draws = int(np.clip(_CONTRAST_CELLS // (cases * community.values.size), _FEWEST_DRAWS, 1000))
+            draws = int(np.clip(_CONTRAST_CELLS // (2 * cases * community.values.size), _FEWEST_DRAWS, 1000))
             tables[name] = run.fit.contrasts(name, within, draws=draws, **run.sets)
     return tables
 

@@ -10,6 +10,7 @@ import pandas as pd
 from gjamclust.data.phylogeny import FEW_SPECIES
 from gjamclust.data.responses import ResponseTypes
 from gjamclust.errors import InputError
+from gjamclust.machine import thread_pool
 from gjamclust.posterior.clusters.count import agreement
 from gjamclust.posterior.clusters.guilds import Guilds
 from gjamclust.posterior.clusters.trait_ratios import MOST_TESTED, group_agreement
@@ -46,14 +47,15 @@ def write_report(runs: Comparison, out: Any) -> Path:
     folder = check_folder(out)
     figures = {name: runs.figures_of(fit) for name, fit in runs.fits.items()}
     for run in figures.values():
-        run.check_for_report()
+        run.prepare_report()
     chapters, verdicts, cited = [], [], []
-    with styled(runs.look):
+    with styled(runs.look), thread_pool(1) as pool:
         compared = _comparison(runs)
         scores = {item.name: item.table for item in Chapter("", compared).items}
         for number, (name, run) in enumerate(figures.items(), 1):
             items = _Items(f"run{number}_" if len(figures) > 1 else "", "RUN")
             summary = run.fit.summary()
+            run.start_slow_results(pool)
             sections = [make(run, items) for make in (_responses, _groups, _species, _traits, _design)]
             sections += compared if len(figures) == 1 else []
             sections.append(_diagnostics(run, items, summary["dependence"]))
@@ -119,6 +121,8 @@ def _responses(run: RunFigures, items: _Items) -> Section:
             "fitted sites, with 95% intervals. Richness is in species, and a total in the units of the data. "
             f"{_BOLD} The CSV has each species."
         )
+        if len(contrasts) < len(run.fit.community.covariates):
+            caption += " For other covariates, use --show-covariates or 'gjamclust table RUN.h5 contrasts'."
         summed = listings.summed_contrasts(table, {name: one.attrs["reference"] for name, one in contrasts.items()})
         parts.append(items.table("changes", "Changes in the data's units", caption, table, "contrasts(NAME)", summed))
     table, shown = listings.mean_responses(run)

@@ -44,6 +44,8 @@ MOST_SHOWN = 500
 SELECTED = 40
 """The species that a figure shows when it cannot name all."""
 MOST_CELLS = 2_000_000
+_ENOUGH_CELLS = 300_000
+_ENOUGH_SITES = 1000
 _MOST_TAXA = 30
 
 
@@ -128,10 +130,13 @@ def _positions(asked: Any, setting: str, noun: str, known: Sequence[str]) -> np.
 
 
 class Shown:
-    """The species in a run's tables of pairs and of curves, which hold at most `MOST_SHOWN`."""
+    """The species in a run's tables of pairs and of curves, which cannot hold all of many."""
 
-    def __init__(self, fit: "Fit", choice: Choice, grouping: Callable[[], Grouping] | None) -> None:
-        """Take a function for the `grouping`, or None if the run has none. It is searched for only if it is needed."""
+    def __init__(
+        self, fit: "Fit", choice: Choice, grouping: Callable[[], Grouping] | None, most: int | None = None
+    ) -> None:
+        """Keep at `most` so many species. `grouping` is called only if needed, and may be None."""
+        self._most = min(most or MOST_SHOWN, MOST_SHOWN)
         self._fit = fit
         self._choice = choice
         self._grouping = grouping
@@ -144,7 +149,7 @@ class Shown:
         if self._asked:
             return np.sort(self._choice.selection())
         count = len(self._fit.species)
-        return np.arange(count) if count <= MOST_SHOWN else np.sort(self._ranked[:MOST_SHOWN])
+        return np.arange(count) if count <= self._most else np.sort(self._ranked[: self._most])
 
     @property
     def species(self) -> pd.Index:
@@ -207,14 +212,15 @@ def main_taxa(phylogeny: Phylogeny | None, species: Sequence[str]) -> pd.Series 
 
 
 class CheckedSites:
-    """Scores and residuals at the fitted sites, or at a sample of them in a table of over `MOST_CELLS` cells."""
+    """Scores and residuals at the fitted sites, or in a large table at a sample of them."""
 
     def __init__(self, community: Community, draws: Draws, draw_count: int) -> None:
         self._community = community
         self._draws = draws
         self._draw_count = draw_count
         sites = len(community.sites)
-        count = min(MOST_CELLS // len(community.species), sites)
+        species = len(community.species)
+        count = min(sites, MOST_CELLS // species, max(_ENOUGH_CELLS // species, _ENOUGH_SITES))
         self._rows = np.sort(np.random.default_rng(0).choice(sites, count, replace=False))
         self.which = f"the {sites:,} fitted sites"
         self.note = ""

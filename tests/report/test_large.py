@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy.stats import false_discovery_control
 
 import gjamclust as gc
 from gjamclust.posterior import draws as intervals
@@ -17,6 +18,7 @@ from gjamclust.posterior.clusters.partition import Partition
 from gjamclust.posterior.ordination import Ordination
 from gjamclust.report import catalogue, selection
 from gjamclust.report import page as budget
+from gjamclust.report.figures.checks import _discoveries
 from gjamclust.report.figures.ordination import ordination
 from gjamclust.tables.writing import write_csv
 
@@ -85,6 +87,13 @@ def test_the_check_of_richness_keeps_its_band_for_many_species():
     width, richness = drawn.table.index[1] - drawn.table.index[0], fit.community.values.sum(axis=1)
     assert width > 1 and "95% range" in [text.get_text() for text in drawn.figure.legends[0].texts]
     assert drawn.table["observed"].tolist() == [np.sum(richness // width * width == low) for low in drawn.table.index]
+
+
+@settings(max_examples=30, derandomize=True, deadline=None)
+@given(st.lists(st.floats(1e-6, 0.3), min_size=1))
+def test_the_trends_that_are_flagged_are_those_that_scipy_flags(values):
+    p_values = pd.Series(values) * np.pi / 3  # So that none lies exactly on the limit.
+    assert set(_discoveries(p_values).index) == set(p_values.index[false_discovery_control(p_values) < 0.05])
 
 
 def test_an_image_does_not_grow_with_the_species():

@@ -9,7 +9,6 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.ticker import MaxNLocator
 from scipy.special import ndtri
-from scipy.stats import false_discovery_control
 
 from gjamclust.prediction.checks import PREDICTION
 from gjamclust.report.figures import style
@@ -134,7 +133,7 @@ def distribution(residuals: np.ndarray, responses: tuple[str, ...]) -> Plot:
 def trends(table: pd.DataFrame, asked: Sequence[str] | None) -> Plot:
     """Draw the table of `Fit.check_residuals`, along the covariates `asked` for or those with the clearest trends."""
     tests = table["p_value"].groupby(level=["against", "species"], sort=False).first().fillna(1.0)
-    clear = tests[false_discovery_control(tests) < _FALSE_DISCOVERIES].sort_values()
+    clear = _discoveries(tests)
     named = list(clear.index.unique("species")[:_MOST_NAMED])
     least = tests.groupby(level="against", sort=False).min()
     shown = least.index[least.rank(method="first") <= _MOST_PANELS]
@@ -157,6 +156,16 @@ def trends(table: pd.DataFrame, asked: Sequence[str] | None) -> Plot:
     if len(shown) < len(least):
         caption += f" The CSV also has {counted(len(least) - len(shown), 'other panel')}."
     return Plot(figure, table, "Residuals against predictions and covariates", caption)
+
+
+def _discoveries(p_values: pd.Series) -> pd.Series:
+    """Return the p-values that pass the rule of Benjamini and Hochberg (1995), the least first.
+
+    SciPy has it too, but takes 0.3 s to load its statistics.
+    """
+    rising = p_values.sort_values()
+    passed = np.flatnonzero(rising <= _FALSE_DISCOVERIES * np.arange(1, len(rising) + 1) / len(rising))
+    return rising.iloc[: passed.max(initial=-1) + 1]
 
 
 def _trend_panel(axes: Axes, bins: pd.DataFrame, flagged: pd.Index, named: list[str]) -> None:
