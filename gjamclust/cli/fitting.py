@@ -167,6 +167,7 @@ def add_simulate(parser: argparse.ArgumentParser) -> None:
 
 
 def run_simulate(args: argparse.Namespace, as_json: bool) -> None:
+    """Write a simulation's tables, and say where. The command has no --json, so `as_json` is false."""
     if "out" not in args:
         raise InputError("simulate needs --out DIR, the folder for the tables.")
     simulation = gjamclust.simulate(**vars(args))

@@ -139,7 +139,7 @@ class RunFigures:
     @property
     def sets(self) -> dict[str, Any]:
         """The keywords by which a method of `Fit` gets the --sets, if there are any."""
-        if isinstance(self.extras.sets, str) and self.extras.sets == "clusters":
+        if self._sets_are_groups:
             groups = pd.Series(self.grouping.groups, self.fit.species, name=self.grouping.noun)
             return {"sets": groups[groups > 0]}
         return {} if self.extras.sets is None else {"sets": self.extras.sets, "traits": self.extras.traits}
@@ -193,7 +193,8 @@ class RunFigures:
 
     def draw_contrasts(self, table: pd.DataFrame) -> Plot:
         """Draw a table of `Fit.contrasts`, with any species that were asked for."""
-        return contrasts.contrasts(table, self._asked)
+        drawn = contrasts.contrasts(table, self._asked)
+        return drawn.noting(self._which_groups) if self._sets_are_groups else drawn
 
     @figure(*_SHOWN, "standardised")
     def coefficients(self) -> Plot:
@@ -227,7 +228,7 @@ class RunFigures:
     @figure("show_species", *_GROUPING)
     def correlation(self) -> Plot:
         drawn = pairs.correlation(self._pairs, self.shown.species, self.shown.pictured, self.shown.groups)
-        return self.shown.noted_map(drawn)
+        return self.shown.noted_map(drawn.noting(self._which_groups))
 
     @figure("show_species", *_GROUPING)
     def shared_responses(self) -> Plot:
@@ -258,7 +259,9 @@ class RunFigures:
     def ordination(self) -> Plot:
         self._refuse_idle_sites()
         axes, found = self._result("ordination"), self.grouping
-        return ordination.ordination(axes, found.groups, self._colours, self._asked, found.noun)
+        return ordination.ordination(axes, found.groups, self._colours, self._asked, found.noun).noting(
+            self._which_groups
+        )
 
     @figure("guilds_by", "guilds", "max_clusters")
     def guild_path(self) -> Plot:
@@ -410,6 +413,17 @@ class RunFigures:
         """Return the curves along the covariates that were asked for, or else along all: `curves_of(None)`."""
         table = pd.concat([curves_of(name) for name in self.choice.covariates or ()] or [curves_of(None)])
         return table.fillna({"level": ""})
+
+    @property
+    def _sets_are_groups(self) -> bool:
+        return isinstance(self.extras.sets, str) and self.extras.sets == "clusters"
+
+    @property
+    def _which_groups(self) -> str:
+        """A caption's sentence on how the groups were made, if there are any."""
+        if not (found := self.grouping).n_groups:
+            return ""
+        return f"The groups are guilds by {found.by}." if isinstance(found, Guilds) else "The groups are the mixture's."
 
     @property
     def _curve_options(self) -> tuple[float, str, str]:

@@ -12,6 +12,7 @@ import pandas as pd
 from gjamclust.data.community import Community
 from gjamclust.data.reading.grouping import quoted, without_none
 from gjamclust.data.reading.search import has_blanks
+from gjamclust.models.factor import FactorModel
 from gjamclust.models.registry import Probit
 from gjamclust.models.sampler import Description
 from gjamclust.posterior.dependence import ALARM
@@ -147,6 +148,10 @@ def _mending_command(changes: dict[str, Any], sampler: Probit, run: str | None) 
         for field in dataclasses.fields(group)
         if getattr(group, field.name) != field.default
     }
+    if isinstance(sampler, FactorModel) and sampler.factor_choice != "given":  # The new fit needs its own pilot.
+        settings.pop("factors", None)
+    if settings.get("scatter") == "learn":  # The default, as it was filled in.
+        del settings["scatter"]
     paths = [settings.get(name, "") for name in ("occurrences", "sites", "response", "traits", "tree", "taxonomy")]
     if not paths[0] or any(path.startswith("<") for path in paths):
         return f"gjamclust.fit(..., {', '.join(f'{name}={value!r}' for name, value in changes.items())})"

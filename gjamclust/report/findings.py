@@ -6,21 +6,25 @@ from typing import Any
 import pandas as pd
 from scipy.special import bdtrc, ndtri
 
-from gjamclust.formula.formula import INTERCEPT
+from gjamclust.data.community import Community
+from gjamclust.formula.formula import INTERCEPT, Formula
 from gjamclust.posterior.clusters.grouping import NO_GROUPS, Grouping
 from gjamclust.posterior.correlation import excludes_zero
 from gjamclust.prediction.contrasts import ALL_SITES, RICHNESS
+from gjamclust.prediction.curves import covariate_levels
 from gjamclust.report.catalogue import RunFigures
+from gjamclust.report.figures.checks import trend_tests
 from gjamclust.report.figures.effects import is_residual
 from gjamclust.report.figures.style import cut, display_name
 from gjamclust.report.figures.traits import intercepts_compare
 from gjamclust.report.page import Verdict
 from gjamclust.report.summary import more_factors, next_command
-from gjamclust.wording import counted, joined_by_and, with_interval
+from gjamclust.wording import command_line, counted, joined_by_and, with_interval
 
 _BY_CHANCE = 0.05
 """The share of 95% intervals that may exclude 0 where there is no effect."""
 _NAMED = 3
+_CURVED_SHARE = 0.25
 _LONGEST_NAME = 40
 _LEAST_SIGNAL = 0.95
 """A phylogenetic signal is claimed if it has this probability of not being 0."""
@@ -37,16 +41,21 @@ def verdict_of(name: str, run: RunFigures, summary: Mapping[str, Any], tables: M
     if "options" in (summary["dependence"] or {}):
         problems.append("the model leaves out dependence between the sites")
         options.append(summary["dependence"]["options"])
+    if curved := _curved(run, tables.get("residual_trends")):
+        problems.append(
+            f"many species respond to {joined_by_and(list(map(display_name, curved)))} in a way that the formula misses"
+        )
+        options.append(_with_squares(fit.community, curved))
     if found.too_few_factors:
         problems.append("the factors may be too few")
         options.append(more_factors(fit.store))
-    headline = "The chains have converged, and no check has found a problem."
+    headline = "The chains have converged."
     if problems:
         only_groups = found.converged and not options
         headline = f"{'The groups' if only_groups else 'These results'} are provisional: {joined_by_and(problems)}."
     remedy = None
-    if options:  # A new fit replaces this one, so more draws of it would be wasted.
-        remedy = "Fit it again with", " ".join(options)
+    if any(options):  # A new fit replaces this one, so more draws of it would be wasted.
+        remedy = "Fit it again with", " ".join(filter(None, options))
     elif command := next_command(fit.store, found, fit.path.name if fit.path else None):
         remedy = (
             "Look at the traces under Diagnostics, and then run" if found.changed_state else "Continue with",
@@ -54,6 +63,38 @@ def verdict_of(name: str, run: RunFigures, summary: Mapping[str, Any], tables: M
         )
     subject = f"{len(fit.species):,} species at {counted(len(fit.community.sites), 'site')}"
     return Verdict(name, subject, headline, bool(problems), remedy, findings(run, tables))
+
+
+def _curved(run: RunFigures, trends: pd.DataFrame | None) -> list[str]:
+    """Return the measurements along which the residuals of a quarter of the species, and two or more, have a trend."""
+    if trends is None:
+        return []
+    tests, clear = trend_tests(trends)
+    counts, community = clear.groupby("against").size(), run.fit.community
+    measured = [name for name in counts.index if name in community.covariates and not covariate_levels(community, name)]
+    return [name for name in measured if counts[name] >= max(_CURVED_SHARE * len(tests[name]), 2)]
+
+
+def _with_squares(community: Community, curved: list[str]) -> str:
+    """Return the option --formula with the square of each of these covariates that has only a straight line so far."""
+    formula = Formula.from_record(community.formula)
+    straight = [name for name in curved if name.isidentifier() and name in formula.terms]
+    squares = [
+        f"I({name}^2)" for name in straight if [list(used) for used in formula.term_covariates].count([name]) == 1
+    ]
+    if not squares:
+        return ""
+    return command_line("--formula", " + ".join([formula.text, *squares])).removeprefix("gjamclust ")
+
+
+def _beyond_chance(table: pd.DataFrame, most: int, among: int) -> bool:
+    """Return whether some effects are too many, or one is too strong, for chance alone.
+
+    The table's rows fall into sets of `among` effects, and `most` is the largest number of clear ones in a set.
+    """
+    too_many = bdtrc(most - 1, among, _BY_CHANCE) * len(table) / among <= _BY_CHANCE
+    strongest = (table["mean"].abs() / table["sd"]).where(excludes_zero(table), 0).max()
+    return bool(too_many or strongest > -ndtri(_BY_CHANCE / 2 / len(table)))
 
 
 def findings(run: RunFigures, tables: Mapping[str, pd.DataFrame]) -> list[str]:
@@ -96,7 +137,7 @@ def _richness(table: pd.DataFrame) -> str:
         return ""
     rows = table.xs(RICHNESS, level="species").query("sd > 0")
     scores = rows["mean"].abs() / rows["sd"]
-    if rows.empty or scores.max() < -ndtri(_BY_CHANCE / 2 / len(rows)):
+    if rows.empty or not _beyond_chance(rows, 0, len(rows)):
         return ""
     row = rows.iloc[scores.argmax()]
     covariate, contrast, _ = map(display_name, rows.index[scores.argmax()])
@@ -117,7 +158,7 @@ def _interaction(table: pd.DataFrame) -> str:
     rows = table.drop(table.attrs["summed"], level="species").drop(labels[:count], level="within")
     clear = excludes_zero(rows).groupby(["contrast", "within"], sort=False).sum()
     species = len(rows) // len(clear)
-    if bdtrc(clear.max() - 1, species, _BY_CHANCE) * len(clear) > _BY_CHANCE:
+    if not _beyond_chance(rows, clear.max(), species):
         return f"There is no good evidence that the effect of {covariate} differs between the levels of {category}."
     level = labels[labels.get_indexer([clear.index[clear.argmax()][1]])[0] - count + 1]
     return (
@@ -142,7 +183,7 @@ def _effects(table: pd.DataFrame) -> str:
     """Return the finding on the term with the most clear standardised coefficients."""
     clear = excludes_zero(table).groupby("term", sort=False).sum()
     term, species = clear.idxmax(), len(table) // len(clear)
-    if bdtrc(clear[term] - 1, species, _BY_CHANCE) * len(clear) > _BY_CHANCE:
+    if not _beyond_chance(table, clear[term], species):
         if not clear[term]:
             return "No covariate has a clear effect on any species: every 95% interval includes 0."
         return (
@@ -168,13 +209,13 @@ def _trait_effects(table: pd.DataFrame, with_intercepts: bool) -> str:
     if clear.empty:
         return "No trait has a clear effect on any response."
     count = f"{len(clear):,} of their {counted(len(effects), 'effect')} {'is' if len(clear) == 1 else 'are'} clear"
-    if bdtrc(len(clear) - 1, len(effects), _BY_CHANCE) > _BY_CHANCE:
+    if not _beyond_chance(effects, len(clear), len(effects)):
         return f"The evidence that the traits matter is weak: {count}, which chance alone could give."
-    strongest = clear["mean"].abs().argmax()
+    strongest = (clear["mean"].abs() / clear["sd"]).argmax()
     term, trait = map(display_name, clear.index[strongest])
     direction = "rises" if clear["mean"].iloc[strongest] > 0 else "falls"
     subject = "how common a species is" if clear.index[strongest][0] == INTERCEPT else f"the response to {term}"
-    return f"The traits matter: {count}. The strongest is that {subject} {direction} with {trait}."
+    return f"The traits matter: {count}. The clearest is that {subject} {direction} with {trait}."
 
 
 def _signal(table: pd.DataFrame) -> str:

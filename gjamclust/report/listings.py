@@ -23,7 +23,7 @@ from gjamclust.wording import with_interval
 MOST_ROWS = 20_000
 _MOST_PAIRS = 2000
 _MOST_TERMS = 6
-_GROUP_TERMS = 4
+_GROUP_TERMS = 3
 _GROUP_TRAITS = 2
 _NAMED_MEMBERS = 3
 _LONGEST_NAME = 32
@@ -128,15 +128,11 @@ def summed_contrasts(table: pd.DataFrame, references: Mapping[str, str | None]) 
             bold[name.strip("()")] = excludes_zero(rows)
     if not texts:
         return None
-    shown = pd.DataFrame(texts).reset_index()
-    shown["contrast"] = [
-        "one unit more" if references[name] is None else f"{level} - {references[name]}"
-        for name, level in zip(shown["covariate"], shown["contrast"], strict=True)
-    ]
-    index = ["covariate", "contrast", "within"]
-    if (shown["within"] == ALL_SITES).all():
-        shown = shown.drop(columns=index.pop())
-    return Printed(shown.set_index(index), bold=pd.DataFrame(bold))
+    shown, labels = pd.DataFrame(texts), []
+    for name, level, within in shown.index:
+        step = f"{name} + 1" if references[name] is None else f"{name} {level} - {references[name]}"
+        labels.append(step if within == ALL_SITES else f"{step}, in {within}")
+    return Printed(shown.set_axis(pd.Index(labels, name="change")), bold=pd.DataFrame(bold))
 
 
 def mean_responses(run: RunFigures) -> tuple[pd.DataFrame, Printed]:

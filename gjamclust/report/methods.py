@@ -129,10 +129,10 @@ def methods(run: RunFigures, summary: Mapping[str, Any], items: Collection[str])
     criteria = "the rank-normalised R-hat and effective sample size (Vehtari et al. 2021)"
     text = [
         *model.methods,
-        f"We ran {counted(summary['chains'], 'Markov chain')} in gjamclust {versions}, discarded the first "
-        f"{warmup:,} iterations of each, and kept {run.fit.diagnostics.draws:,} draws from each at a thinning of "
+        f"We ran {counted(summary['chains'], 'Markov chain')} in gjamclust {versions}, discarded "
+        f"{warmup:,} iterations a chain, and kept {run.fit.diagnostics.draws:,} draws a chain at a thinning of "
         f"{summary['thin']:,}.",
-        f"The chains {'had' if summary['converged'] else 'had not'} converged, as judged by {criteria}.",
+        f"The run {'had' if summary['converged'] else 'had not'} converged, as judged by {criteria}.",
     ]
     if summary["too_few_factors"]:
         text.append("All the factors were in use, so some correlations may have been missed.")
@@ -141,11 +141,11 @@ def methods(run: RunFigures, summary: Mapping[str, Any], items: Collection[str])
     if run.fit.has_grouping and run.grouping.n_groups:
         text += _of_grouping(run.grouping, summary["partition_converged"])
     text.append("We report posterior means with central 95% credible intervals.")
-    rule = summary["convergence"]["rule"].replace("<=", "≤").replace(">=", "≥")
+    rule = summary["convergence"]["rule"].partition(";")[0].replace("<=", "≤").replace(">=", "≥")
     details = [
         *model.details,
         f"The random seed was {summary['seed']}.",
-        f"The criteria of convergence were these: {rule}.",
+        f"For the coefficients and any correlations, convergence required {rule}.",
         *(sentence for name, sentence in _ITEMS.items() if name in items),
     ]
     if "niche_curves" in items and not (isinstance(run.grouping, Guilds) and run.grouping.by == "niche"):
@@ -157,8 +157,8 @@ def _of_grouping(found: Grouping, converged: bool | None) -> list[str]:
     """Return the sentences on how the species were grouped. `converged` is whether the mixture's labels had."""
     if isinstance(found, Guilds):
         return [
-            f"We summarised the species in {counted(found.n_groups, 'guild')} by {_GROUPED_BY[found.by]}, with "
-            "spherical k-means (Dhillon and Modha 2001) on the posterior mean of their similarities."
+            f"We grouped the species by {_GROUPED_BY[found.by]}, with spherical k-means (Dhillon and Modha 2001) on "
+            f"the posterior mean of their similarities, which gave {counted(found.n_groups, 'guild')}."
         ]
     assert isinstance(found, Partition)
     text = [

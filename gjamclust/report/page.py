@@ -168,7 +168,7 @@ def _is_report(page: Path) -> bool:
 
 
 def _earlier_files(page: Path) -> list[str]:
-    """Return the names of an earlier report's page, and of the files that it lists in its head."""
+    """Return the name of an earlier report's page. One from before the folder's record lists its files too."""
     if not _is_report(page):
         return []
     head = page.read_text("utf-8").partition('<meta name="files" content="')[2]

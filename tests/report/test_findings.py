@@ -56,6 +56,29 @@ def test_a_trait_that_only_marks_the_type_of_response_is_no_finding():
     assert "No trait has a clear effect on any response." in findings(run, {"fourth_corner": drawn.table})
 
 
+def test_a_straight_line_through_humps_is_provisional_and_its_remedy_mends_it():
+    random = np.random.default_rng(0)
+    sites = pd.DataFrame({"elev": random.normal(size=500)})
+    values = pd.DataFrame(random.normal(size=(500, 6)) + 1 - sites.to_numpy() ** 2 > 0).add_prefix("sp")
+
+    def head(formula):
+        fit = gc.fit(values, sites, formula=formula, **SHORT)
+        run = Comparison.of({}, {}).figures_of(fit)
+        return verdict_of("run", run, fit.summary(), {"residual_trends": run.residual_trends().table})
+
+    straight = head("elev")
+    assert "respond to elev in a way that the formula misses" in straight.headline
+    assert "formula misses" not in head(shlex.split(straight.remedy[1])[1]).headline
+
+
+@pytest.mark.parametrize(("z", "words"), [(2.2, "chance alone could give"), (4.7, "snow rises with leaf")])
+def test_one_strong_effect_among_many_is_not_put_down_to_chance(z, words):
+    index = pd.MultiIndex.from_product([["snow", *"abcdef"], ["leaf", "height", "Intercept"]], names=["term", "trait"])
+    table = pd.DataFrame({"mean": np.r_[z, np.zeros(20)], "sd": 1.0}, index).eval("lower = mean - 2\nupper = mean + 2")
+    run = SimpleNamespace(fit=SimpleNamespace(community=SimpleNamespace(responses=("presence",))))
+    assert words in findings(run, {"fourth_corner": table})[0]
+
+
 def test_only_the_sources_that_are_cited_are_listed():
     listed = references(["By Moran's I, as in Tjur (2009), with neighbours (Vecchia 1988; Guinness 2018)."])
     assert [source.partition(",")[0] for source in listed] == ["Guinness", "Tjur", "Vecchia"]
@@ -64,7 +87,7 @@ def test_only_the_sources_that_are_cited_are_listed():
 @pytest.mark.parametrize(
     ("state", "options", "headline", "remedy"),
     [
-        ({}, None, "The chains have converged, and no check", None),
+        ({}, None, "The chains have converged.", None),
         ({"overall_shortfall": 2}, None, "The groups are provisional", "gjamclust resume"),
         ({"overall_shortfall": 2, "converged": False}, None, "These results are provisional", "gjamclust resume"),
         ({"overall_shortfall": 2, "converged": False}, "--time year", "These results are", "--time year"),
@@ -87,6 +110,6 @@ def test_the_mending_command_runs_though_its_column_has_a_blank(tmp_path, monkey
     truth.sites.iloc[0, truth.sites.columns.get_loc("plot")] = None
     truth.occurrences.to_csv("y.csv")
     truth.sites[["x2", "plot"]].to_csv("sites.csv")
-    fit = gc.fit("y.csv", "sites.csv", formula="x2", site_groups="none", **SHORT)
+    fit = gc.fit("y.csv", "sites.csv", formula="x2", site_groups="none", **SHORT | {"factors": "auto"})
     words = shlex.split(fit.summary()["dependence"]["command"])[2:]
-    assert "plot,none" in words and main(["check", *words]) == 0
+    assert "--factors" not in words and "plot,none" in words and main(["check", *words]) == 0

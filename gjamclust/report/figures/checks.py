@@ -132,8 +132,7 @@ def distribution(residuals: np.ndarray, responses: tuple[str, ...]) -> Plot:
 @styled()
 def trends(table: pd.DataFrame, asked: Sequence[str] | None) -> Plot:
     """Draw the table of `Fit.check_residuals`, along the covariates `asked` for or those with the clearest trends."""
-    tests = table["p_value"].groupby(level=["against", "species"], sort=False).first().fillna(1.0)
-    clear = _discoveries(tests)
+    tests, clear = trend_tests(table)
     named = list(clear.index.unique("species")[:_MOST_NAMED])
     least = tests.groupby(level="against", sort=False).min()
     shown = least.index[least.rank(method="first") <= _MOST_PANELS]
@@ -156,6 +155,12 @@ def trends(table: pd.DataFrame, asked: Sequence[str] | None) -> Plot:
     if len(shown) < len(least):
         caption += f" The CSV also has {counted(len(least) - len(shown), 'other panel')}."
     return Plot(figure, table, "Residuals against predictions and covariates", caption)
+
+
+def trend_tests(table: pd.DataFrame) -> tuple[pd.Series, pd.Series]:
+    """Return the p-values in a table of `Fit.check_residuals`, by panel and species: all, and those of clear trends."""
+    tests = table["p_value"].groupby(level=["against", "species"], sort=False).first().fillna(1.0)
+    return tests, _discoveries(tests)
 
 
 def _discoveries(p_values: pd.Series) -> pd.Series:

@@ -11,6 +11,8 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
+from matplotlib.patches import PathPatch
+from matplotlib.path import Path
 from matplotlib.ticker import MaxNLocator
 
 from gjamclust.data.community import Community
@@ -161,7 +163,10 @@ class _Covariate:
             style.name_levels(axes, self.grid, _LONGEST_LEVEL)
         else:
             marks = np.unique(np.quantile(self.sites, np.linspace(0, 1, _MOST_RUG_MARKS), method="nearest"))
-            axes.vlines(marks, 0, 0.025, "0.3", linewidth=0.3, transform=axes.get_xaxis_transform())
+            ends = np.c_[marks.repeat(2), np.tile([0, 0.025], len(marks))]  # One path draws far quicker than many.
+            rug = PathPatch(Path(ends, [Path.MOVETO, Path.LINETO] * len(marks)), fill=False, color="0.3", linewidth=0.3)
+            axes.add_artist(rug).set(transform=axes.get_xaxis_transform(), in_layout=False)
+            axes.update_datalim([(marks[0], 0), (marks[-1], 0)], updatey=False)
             axes.xaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 2.5, 5, 10], min_n_ticks=3))
             axes.ticklabel_format(axis="x", scilimits=(-3, 5))
         axes.set_xlabel(wrapped(self.name, panel_width(axes)))
@@ -340,7 +345,9 @@ def richness_curves(table: pd.DataFrame, conditions: Conditions, found: Grouping
             axes.set_ylabel(f"Share of a {found.noun} present")
     if observed:
         _key(figure, observed)
-    note = "The largest groups are drawn." if found and 0 < len(observed) < found.n_groups else ""
+    note = ""
+    if found and len(observed) < found.n_groups:
+        note = f"The CSV has the curves of all {counted(found.n_groups, found.noun)}."
     caption = _caption(conditions, table, along, _key_of_levels(figure, along), note)
     return Plot(figure, table, "Richness along the covariates", caption)
 

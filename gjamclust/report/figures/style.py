@@ -223,7 +223,7 @@ def legend(figure: Figure, keys: Mapping[Any, Any], title: str | None = None) ->
 
 
 class SpacedTicks(MaxNLocator):
-    """Round ticks along the bottom of a panel, as few as it takes for their numbers not to touch."""
+    """Round ticks along the bottom of a panel, so few that their numbers do not touch, but never 0 alone."""
 
     def __init__(self) -> None:
         super().__init__(4, steps=[1, 2, 5, 10], min_n_ticks=1)
@@ -235,9 +235,10 @@ class SpacedTicks(MaxNLocator):
             self.set_params(nbins=bins)
             ticks = super().tick_values(vmin, vmax)
             widest = max(text_width(f"{tick:.6g}0") for tick in ticks)
-            if (ticks[1] - ticks[0]) / abs(vmax - vmin) * inches > widest + 0.04:
+            spaced = (ticks[1] - ticks[0]) / abs(vmax - vmin) * inches > widest + 0.04
+            if spaced and any(tick != 0 and vmin <= tick <= vmax for tick in ticks):
                 return ticks
-        return [min(ticks, key=lambda tick: (not vmin <= tick <= vmax, tick == 0, abs(tick)))]
+        return [max((tick for tick in MaxNLocator(4).tick_values(vmin, vmax) if vmin <= tick <= vmax), key=abs)]
 
 
 def largest(sizes: pd.Series, most: int) -> pd.Index:
