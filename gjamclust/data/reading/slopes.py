@@ -68,13 +68,16 @@ def _named_columns(term: GroupTerm, level: Level, table: Table, design: np.ndarr
 def _default_columns(level: Level, design: np.ndarray, formula: Formula) -> list[int]:
     """Return up to `MOST_DEFAULT` columns, of whole terms that vary within at least half of the level's units.
 
-    Main effects come first, and then the terms with the most of their variance within the units.
+    In an interaction some one column must do so. The trend of each of eight treatments, which are given to whole plots,
+    would only repeat the plots' own trends. Main effects come first, and then the terms that vary most within units.
     """
-    ranked = [
-        (len(key), between_share(level.index, design[:, columns]), columns)
-        for key, columns in formula.whole_terms.items()
-        if len(columns) <= MOST_DEFAULT and _varying_units(level, design[:, columns]).mean() >= 0.5
-    ]
+    ranked = []
+    for factors, columns in formula.whole_terms.items():
+        judged = [columns] if len(factors) == 1 else [[column] for column in columns]
+        if len(columns) <= MOST_DEFAULT and any(
+            _varying_units(level, design[:, some]).mean() >= 0.5 for some in judged
+        ):
+            ranked.append((len(factors), between_share(level.index, design[:, columns]), columns))
     chosen: list[int] = []
     for *_, columns in sorted(ranked):
         if len(chosen) + len(columns) <= MOST_DEFAULT:

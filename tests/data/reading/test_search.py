@@ -187,7 +187,14 @@ def test_markov_searches_for_nothing():
     assert not load_presences(DataSettings(values, pd.DataFrame(EVERYTHING), "1")).structure
 
 
-SURVEY = {"plot": LABELS, "year": YEAR, "rain": RAIN, "soil": [f"s{row % 7}" for row in ROW], "after": YEAR > 2004}
+SURVEY = {
+    "arm": PLOT % 4,
+    "plot": LABELS,
+    "year": YEAR,
+    "rain": RAIN,
+    "soil": [f"s{row % 7}" for row in ROW],
+    "after": YEAR > 2004,
+}
 
 
 @pytest.mark.parametrize(
@@ -201,6 +208,7 @@ SURVEY = {"plot": LABELS, "year": YEAR, "rain": RAIN, "soil": [f"s{row % 7}" for
         ("light * wind + (wind:light|plot)", {"time": "none"}, ["light:wind|plot"]),
         ("poly(light, 2) + (poly(light,2)|plot)", {"time": "none"}, [f"poly(light, 2)[{k}]|plot" for k in (1, 2)]),
         ("I(after * (rain > 1.2)) + I(after * (rain < 1.2)) + (1|year)", {}, ["I(after * (rain < 1.2))|plot"]),
+        ("light * C(arm)", {"time": "none"}, ["light|plot"]),
         ("poly(light, 9) + wind", {"time": "none"}, ["wind|plot"]),
     ],
 )
