@@ -36,6 +36,11 @@ class Clusters(TypedDict, total=False):
 
 
 class Contrasts(TypedDict, total=False):
+    grouping: str | None
+    guilds_by: str | None
+    guilds: int | None
+    max_clusters: int | None
+    loss: str | None
     draws: int | None
     effects: str | None
     jobs: int | None

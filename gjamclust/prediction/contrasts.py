@@ -27,7 +27,7 @@ from gjamclust.prediction.sets import Sets
 from gjamclust.settings.prediction import DrawSettings
 from gjamclust.tables.cells import label
 from gjamclust.tables.labels import listed
-from gjamclust.wording import counted, joined_by_and
+from gjamclust.wording import counted, joined_by_and, warn
 
 RICHNESS = "(richness)"
 TOTAL = "(total)"
@@ -40,6 +40,8 @@ _PREDICTED_VALUES = 1 << 29
 _COUNT_COST = 8
 """The mean of a count takes as long as this many probabilities."""
 _FEWEST_DRAWS = 200
+_EXTRAPOLATED_SHARE = 0.25
+"""By chance, a level of n sites leaves 2 / (n + 1) of the others outside its range."""
 _TINY_STEP = 1e-6
 """In standard deviations of the covariate. The terms are differentiated over it, in float64."""
 _STEP = 0.02
@@ -61,14 +63,18 @@ def contrasts(
     sets: Sets,
     probability: float,
     options: DrawSettings,
+    own_sites: bool = False,
 ) -> pd.DataFrame:
     """Return a number's slope, or each level's difference from the reference, for richness, totals, sets and species.
 
     The index is `species`, `contrast` and `within`. The table's `attrs` say in words what it answers.
+    With `own_sites`, each level of `within` is averaged over the sites that have it, and not over all.
     """
     covariate = covariate_named(community, covariate)
     levels = covariate_levels(community, covariate)
     within, strata = _strata(community, covariate, within)
+    if own_sites and within is None:
+        raise InputError("--own-sites averages each level of --within over its own sites. Name that category.")
     cases = len(strata) * max(len(levels), 2)
     if cases > _MOST_COMBINATIONS:
         raise InputError(
@@ -86,6 +92,9 @@ def contrasts(
             settings = _at_levels(community, columns, covariate, levels, is_category)
         else:
             settings = _either_side(community, columns, covariate)
+        if own_sites and within:
+            own = np.asarray(community.covariates[within]) == held[within]
+            settings = _only_at(settings, own)
         means = np.array([_weighted_sums(predictor, setting, sets) for setting in settings])
         drawn.append(means[1:] - means[0])
     labels = list(strata)
@@ -99,7 +108,14 @@ def contrasts(
     table = pd.DataFrame(summarise(by_row.reshape(len(index), -1), probability), index, COLUMNS)
     table.attrs = {"covariate": covariate, "within": within, "reference": levels[0] if is_category else None}
     table.attrs |= {"interval": probability, "summed": rows[: -len(community.species)]}
-    table.attrs["question"] = _question(predictor, table.attrs, bool(sets))
+    doubts = [_extrapolation(community, covariate)] if levels else []
+    if within and not own_sites and (doubt := _extrapolation(community, within)):
+        doubts.append(f"{doubt} --own-sites averages each level over its own sites.")
+    table.attrs["extrapolation"] = " ".join(filter(None, doubts))
+    if table.attrs["extrapolation"]:
+        warn(table.attrs["extrapolation"])
+    question = _question(predictor, table.attrs, bool(sets), own_sites)
+    table.attrs["question"] = f"{question} {table.attrs['extrapolation']}".rstrip()
     return table
 
 
@@ -136,6 +152,30 @@ def _at_levels(
     weights = np.full(len(community.sites), 1.0 / (len(community.sites) * unit))
     for level in levels:
         yield _Setting(_design(community, {**columns, covariate: level}), weights)
+
+
+def _only_at(settings: Iterator[_Setting], chosen: np.ndarray) -> Iterator[_Setting]:
+    """Yield the settings weighted for a mean over the `chosen` sites alone."""
+    for design, weights in settings:
+        yield _Setting(design, np.where(chosen, weights / chosen.mean(), 0.0))
+
+
+def _extrapolation(community: Community, category: str) -> str:
+    """Return a sentence on the level whose own range of a covariate leaves out most sites, if those are many."""
+    own = np.asarray(community.covariates[category])
+    found = []
+    for name, values in community.covariates.items():
+        if isinstance(values, np.ndarray) and name != category:
+            for level in covariate_levels(community, category):
+                low, high = values[own == level].min(), values[own == level].max()
+                found.append((np.mean((values < low) | (values > high)), label(level), name, low, high))
+    if not found or max(found)[0] < _EXTRAPOLATED_SHARE:
+        return ""
+    share, level, name, low, high = max(found)
+    return (
+        f"These contrasts extrapolate: where {category} is {level}, {name} was seen only from {low:.4g} to {high:.4g}, "
+        f"and {share:.0%} of the sites lie outside that."
+    )
 
 
 def _either_side(community: Community, columns: Mapping[str, Any], covariate: str) -> Iterator[_Setting]:
@@ -207,7 +247,7 @@ def _weighted_sums(predictor: Predictor, setting: _Setting, sets: Sets) -> np.nd
     return np.vstack([*summed, sums["mean"]])
 
 
-def _question(predictor: Predictor, asked: Mapping[str, Any], has_sets: bool) -> str:
+def _question(predictor: Predictor, asked: Mapping[str, Any], has_sets: bool, own_sites: bool) -> str:
     """Return the sentences that say what the contrasts are, in which units, and for which plots."""
     community = predictor.posterior.community
     covariate, structure = asked["covariate"], community.structure
@@ -215,7 +255,9 @@ def _question(predictor: Predictor, asked: Mapping[str, Any], has_sets: bool) ->
     if asked["reference"] is not None:
         what = f"the expected value at a level of {covariate} less that at {asked['reference']}"
     text = f"Each contrast is {what}, averaged over the {counted(len(community.sites), 'fitted site')}"
-    if asked["within"]:
+    if own_sites:
+        text += f", each level of {asked['within']} over its own"
+    elif asked["within"]:
         text += f" as if all had the same {asked['within']}"
     text += f". Species are in {_units(community)}"
     if RICHNESS in asked["summed"]:
@@ -238,6 +280,8 @@ def _units(community: Community) -> str:
         return "probability of presence"
     if types.counted.all():
         return "counts a site" if community.effort is None else "counts at each site's own effort"
+    if types.graded.all():
+        return "mean classes, as those are numbered"
     if community.reading.percent_species:
         return "the units of their data, with percentages as fractions of 1"
     return "the units of their data"

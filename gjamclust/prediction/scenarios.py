@@ -28,7 +28,7 @@ from gjamclust.prediction.request import KnownCount, PredictionProgress, check_s
 from gjamclust.record import Record
 from gjamclust.settings.prediction import ChangeSettings, DrawSettings
 from gjamclust.tables.layers import open_layers, refuse_other_grid
-from gjamclust.tables.rasters import is_layers, writing_map
+from gjamclust.tables.rasters import is_layers, refuse_stray_companions, writing_map
 from gjamclust.tables.writing import ResultFolder, write_numbers
 from gjamclust.wording import counted, warn
 from gjamclust_kernels.prediction.expectations import compare
@@ -227,6 +227,7 @@ class _Comparison:
             inputs = [*inputs, *before.layers.files, *after.layers.files]
             folder = ResultFolder(out, "change", self.request.overwrite, inputs)
             species_path, map_path = closing.enter_context(folder.writing(["species.csv", "sites.tif"]))
+            refuse_stray_companions(map_path)
             grid = before.grid
             datasets = [*before.layers.datasets, *after.layers.datasets]
             progress = PredictionProgress("cells", grid.height * grid.width)

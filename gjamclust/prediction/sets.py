@@ -32,6 +32,9 @@ def species_sets(community: Community, sets: Any, table: Any = None) -> Sets:
         column = pd.Series({label(species): label(value) for species, value in sets.items()}, dtype=object)
         table = column.reindex(column.index.union(community.species, sort=False)).to_frame(name)
         sets = name
+    if sets is None:
+        choices = listed(read_groups(table, community.species), 20)
+        raise InputError(f"--traits gives the table for --sets. Name one of its columns as --sets: {choices}.")
     if not isinstance(sets, str):
         raise InputError("--sets takes the name of a column or a rank, or in Python a mapping from species to sets.")
     columns = _fitted_columns(community) if table is None else dict(read_groups(table, community.species).items())

@@ -45,7 +45,7 @@ from gjamclust.prediction.sets import Sets, mean_responses, species_sets
 from gjamclust.report.dependence import of_dependence, of_effects
 from gjamclust.results.run import Run
 from gjamclust.settings.config import files_of, read_covariate_groups
-from gjamclust.settings.declare import Spec, split, takes
+from gjamclust.settings.declare import Spec, option, split, takes
 from gjamclust.settings.prediction import ChangeSettings, DrawSettings, PredictSettings, ReadingSettings
 from gjamclust.settings.results import FigureSettings, GroupingSettings, PartitionSettings, ReportSettings
 from gjamclust.store.reader import chain_states
@@ -135,7 +135,7 @@ class Fit(Run[Probit]):
         """
         return curves.response_curves(self.community, self.draws, covariate, _probability(interval), others, by)
 
-    @takes(DrawSettings, without=["particles", "seed"])
+    @takes(GroupingSettings, DrawSettings, without=["particles", "seed"])
     def contrasts(
         self,
         covariate: str,
@@ -143,6 +143,7 @@ class Fit(Run[Probit]):
         sets: Any = None,
         interval: float = 0.95,
         traits: Any = None,
+        own_sites: bool = False,
         **settings: Unpack["keywords.Contrasts"],
     ) -> pd.DataFrame:
         """Return a number's slope, or each level's difference from the reference, in the units of the data.
@@ -150,11 +151,13 @@ class Fit(Run[Probit]):
         They are averaged over the fitted sites, for each species, for richness, and for the total of any amounts.
         `within` names a category, and gives them at each of its levels and less those at its reference. `sets` adds
         sets of species: "clusters", a rank of the taxonomy, or a column of the fitted traits or of the table `traits`.
-        `effects="none"` asks about new plots, and not the fitted ones.
+        `effects="none"` asks about new plots, and not the fitted ones. `own_sites` averages each level of `within` over
+        its own sites, for levels that lie in different parts of a gradient.
         """
-        (options,) = split(settings, DrawSettings)
-        members = self._sets(sets, traits)
-        return contrasts(self.community, self.draws, covariate, within, members, _probability(interval), options)
+        grouping = {name: value for name, value in settings.items() if name in GroupingSettings.specs()}
+        options = split(settings, GroupingSettings, DrawSettings)[1]
+        asked = self._sets(sets, traits, **grouping), _probability(interval), options, own_sites
+        return contrasts(self.community, self.draws, covariate, within, *asked)
 
     @takes(GroupingSettings)
     def richness_curves(
@@ -603,13 +606,15 @@ class Fit(Run[Probit]):
             raise InputError("Only the residual correlations have levels. Leave out --level or --due-to.")
         return correlation.as_factor_model(self.community, self.draws)
 
-    def _sets(self, sets: Any, traits: Any) -> Sets:
+    def _sets(self, sets: Any, traits: Any, **grouping: Any) -> Sets:
         """Return the sets of species that the keywords `sets` and `traits` ask for, if any."""
         if isinstance(sets, str) and sets == "clusters" and traits is None:
-            found = self.grouping()
+            found = self.grouping(**grouping)
             if not found.n_groups:
                 raise InputError(f"The species form no {found.noun}s, so --sets clusters has no sets.")
             sets = pd.Series(found.groups, self.species, name=found.noun)[found.groups > 0]
+        elif any(value is not None for value in grouping.values()):
+            raise InputError(f"{option(next(iter(grouping)))} goes with --sets clusters.")
         return species_sets(self.community, sets, traits)
 
     def _fitted_traits(self, modelled: bool = True) -> Traits:

@@ -246,6 +246,12 @@ def check_map(out: Any, *inputs: Any) -> None:
         raise InputError(f"From layers the result is a map, so {out} must name a file that ends in .tif.")
 
 
+def refuse_stray_companions(path: Path) -> None:
+    """Refuse to write a map where there is none, if files are there that would pass for its own and so be deleted."""
+    if not path.exists() and (stray := companions(path, (*_RASTER_COMPANIONS, SIDECAR))):
+        raise InputError(f"{stray[0]} would be taken for part of the new map. Move it, or choose another --out.")
+
+
 class MapWriter:
     """A GeoTIFF that is being written. Its bands are float32, with NaN for no data."""
 

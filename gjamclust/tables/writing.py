@@ -289,9 +289,8 @@ def write_numbers(chunks: "Iterable[pd.DataFrame]", path: str | os.PathLike[str]
 class ResultFolder:
     """A folder in which `command` chooses the names of the files, so that one of them may be the user's own.
 
-    A file counts as an earlier result only if the folder's `RECORD` has its name and content. No other file is deleted.
-    Another is replaced only with `overwrite`, and only if the folder has no record of this command.
-    `listed` names the earlier results of such a folder, if something else vouches for them.
+    A file counts as an earlier result only if the folder's `RECORD` has its name and content. No other file is replaced
+    or deleted, even with `overwrite`. `listed` names earlier results from before there was a record.
     """
 
     def __init__(
@@ -338,10 +337,10 @@ class ResultFolder:
         drawing = self._command in _DRAWING
         writers = _DRAWING if drawing else [self._command]
         foreign = [path for path in existing if not any(self._is_written_by(writer, path) for writer in writers)]
-        if foreign and (drawing or self._has_record):
+        if foreign:
             raise InputError(
-                f"{self._command} would replace {_named(foreign)}, which it did not write, or which changed since. "
-                "Move or delete what is in the way, or choose another --out."
+                f"{self._command} would replace {_named(foreign)}, which it did not write, or cannot show to be "
+                "unchanged. Move or delete what is in the way, or choose another --out."
             )
         if (existing or stale) and not (drawing or self._overwrite):
             raise InputError(

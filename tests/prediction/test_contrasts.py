@@ -153,7 +153,9 @@ def test_the_mean_response_of_a_set_is_that_of_its_members(counts):
         ({"sets": "forms"}, "no trait or rank 'forms'.*'form'"),
         ({"sets": "mass"}, "is a measurement"),
         ({"sets": {"other": "a"}}, "No fitted species"),
-        ({"traits": pd.DataFrame({"a": [1]})}, "--sets takes"),
+        ({"guilds": 2}, "--guilds goes with --sets clusters"),
+        ({"own_sites": True}, "Name that category"),
+        ({"traits": pd.DataFrame({"a": list("xyxyxy")}, [f"sp{j}" for j in range(1, 7)])}, "--traits"),
     ],
 )
 def test_a_question_that_the_run_cannot_answer_is_refused(counts, options, message):
@@ -167,6 +169,18 @@ def test_a_term_without_a_slope_is_refused(counts, term):
     fit = gc.fit(np.eye(3)[np.arange(96) % 3], sites, formula=term, site_groups="none", **SHORT | {"factors": 1})
     with pytest.raises(InputError, match="no mean slope"):
         fit.contrasts(*fit.community.covariates)
+
+
+def test_levels_apart_on_a_gradient_are_warned_of_and_can_keep_their_own_sites(counts, caplog):
+    sites = counts[1].assign(zone=np.where(counts[1]["x2"] > 0, "high", "low"))
+    alone = {"site_groups": "none", "time": "none"}
+    fit = gc.fit(np.eye(3)[np.arange(96) % 3], sites, formula="x2 * zone", **alone, **SHORT | {"factors": 1})
+    assert "extrapolate: where zone is" in fit.contrasts("zone").attrs["question"]
+    assert "--own-sites" in fit.contrasts("x2", "zone").attrs["question"] and "--own-sites" in caplog.text
+    table, low = fit.contrasts("x2", "zone", own_sites=True), sites.query("zone == 'low'")
+    below, above = (fit.predict(low.assign(x2=low["x2"] + step)).mean() for step in (-0.01, 0.01))
+    np.testing.assert_allclose(table.xs("low", level="within")["mean"][1:], (above - below) / 0.02, atol=1e-4)
+    assert not table.attrs["extrapolation"]
 
 
 def test_the_table_command_gives_the_contrasts_and_says_what_they_are(counts, tmp_path, capsys):

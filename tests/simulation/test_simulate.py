@@ -77,9 +77,11 @@ def test_the_files_read_back_as_the_simulated_community(tmp_path):
 
 def test_tables_are_replaced_only_on_request(tmp_path):
     (tmp_path / "sites.csv").write_text("mine")
-    assert main(["simulate", "--out", str(tmp_path)]) == 2
+    assert main(["simulate", "--out", str(tmp_path), "--overwrite"]) == 2
     assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [("sites.csv", "mine")]
-    gc.simulate(20, 4, out=tmp_path, overwrite=True)
+    (tmp_path / "sites.csv").unlink()
+    gc.simulate(20, 4, out=tmp_path)
+    assert main(["simulate", "--out", str(tmp_path)]) == 2
     gc.simulate(20, 4, out=tmp_path, overwrite=True, model="markov", scenario="environment", seed=1)
     assert {path.stem for path in tmp_path.glob("[!.]*")} == {"occurrences", "sites", "coefficients", "interactions"}
 

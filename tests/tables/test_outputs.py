@@ -113,11 +113,11 @@ def test_only_unchanged_earlier_results_are_deleted(tmp_path):
     assert contents(tmp_path)["a"] == "2"
 
 
-def test_without_a_record_overwrite_replaces_only_what_is_written(tmp_path):
-    for name in "ab":
-        (tmp_path / name).write_text("old")
-    write_results(tmp_path, {"a": "new"})
-    assert contents(tmp_path) == {"a": "new", "b": "old"}
+def test_overwrite_replaces_nothing_in_a_folder_of_the_users_own(tmp_path):
+    (tmp_path / "sites.csv").write_text("mine")
+    with pytest.raises(InputError, match="did not write"):
+        write_results(tmp_path, {"species.csv": "new", "sites.csv": "new"})
+    assert contents(tmp_path) == {"sites.csv": "mine"}
 
 
 def test_the_table_of_a_figure_replaces_only_one_that_was_drawn(tmp_path):

@@ -169,6 +169,9 @@ def test_change_leaves_no_sites_of_an_earlier_scenario(fit, survey, layers, tmp_
     for source, name in ((table, "sites.csv"), (folder, "sites.tif"), (table, "sites.csv")):
         fit.change(source, source, out=tmp_path / "out", overwrite=True)
         assert {path.name for path in (tmp_path / "out").glob("s*")} == {"species.csv", name}
+    (tmp_path / "out" / "sites.tif.ovr").write_text("mine")
+    with pytest.raises(InputError, match="sites.tif.ovr would be taken"):
+        fit.change(folder, folder, out=tmp_path / "out", overwrite=True)
 
 
 def test_curves_of_clusters_add_up_to_richness_at_typical_sites(fit, survey):
