@@ -120,7 +120,7 @@ def test_bad_input_gets_one_message_and_leaves_nothing(tmp_path, capsys, frame, 
 def test_no_result_or_input_is_replaced_unasked(table, tmp_path, capsys):
     (tmp_path / "network.csv").write_text(TABLE.to_csv())
     for arguments, message in (
-        ([table, "--out", "."], "--overwrite"),
+        ([table, "--out", ".", "--overwrite"], "did not write"),
         (["network.csv", "--out", ".", "--overwrite"], "is an input"),
         ([table, "--out", f"{table}/fit"], "not a folder"),
         ([table], "needs --out"),
