@@ -51,6 +51,7 @@ class CrossValidation(TypedDict, total=False):
     min_presences: int | None
     response: Any
     effort: str | None
+    effort_term: str | None
     binarize: bool | None
     drop_incomplete_sites: bool | None
     layout: str | None
@@ -135,6 +136,7 @@ class Fit(TypedDict, total=False):
     min_presences: int | None
     response: Any
     effort: str | None
+    effort_term: str | None
     binarize: bool | None
     drop_incomplete_sites: bool | None
     layout: str | None

@@ -13,6 +13,7 @@ from gjamclust.data.phylogeny import Phylogeny
 from gjamclust.data.responses import Presence, ResponseTypes
 from gjamclust.data.sites import Rows, Sites, Structure
 from gjamclust.data.traits import Traits
+from gjamclust.formula.formula import EFFORT_TERM
 from gjamclust.record import Record
 from gjamclust.settings.config import files_of
 from gjamclust.settings.data import DataSettings
@@ -57,7 +58,7 @@ class Reading:
     @property
     def effort_column(self) -> str | None:
         """The column of the sites table that held the effort, if one did."""
-        return None if self.settings.effort == "total" else self.settings.effort
+        return self.settings.effort_column
 
     def notes(self) -> list[str]:
         """Return what was dropped, ignored or assumed, as sentences."""
@@ -156,6 +157,23 @@ class Community:
     @property
     def effort(self) -> np.ndarray | None:
         return self.fitted_sites.effort
+
+    @property
+    def has_effort_term(self) -> bool:
+        """Whether the last term is the log of the effort, which the formula does not have."""
+        return self.formula.get("typical_effort") is not None and self.terms[-1] == EFFORT_TERM
+
+    @property
+    def niche_design(self) -> np.ndarray:
+        """The design with all sites at one effort, since a shared response to effort is no shared niche."""
+        if not self.has_effort_term:
+            return self.design
+        return np.column_stack([self.design[:, :-1], np.zeros(len(self.design))])
+
+    @property
+    def has_niches(self) -> bool:
+        """Whether there is a term besides the intercept and the effort."""
+        return len(self.terms) > (2 if self.has_effort_term else 1)
 
     @property
     def covariates(self) -> Mapping[str, Any]:

@@ -39,7 +39,7 @@ class Sites:
     design: np.ndarray
     """Sites by terms, float64, in the covariates' own units."""
     effort: np.ndarray | None = None
-    """Sampling effort, which scales the counts."""
+    """Sampling effort, which scales the counts, and may be a term of the design too."""
     covariates: Mapping[str, Any] = field(default_factory=dict)
     """At fitted sites, the columns that the formula uses: a float64 array, or a list of text for a category."""
     units: Mapping[str, Any] = field(default_factory=dict)

@@ -19,6 +19,7 @@ from gjamclust.tables.reader import read_table
 from gjamclust.tables.table import Table
 
 INTERCEPT = "Intercept"
+EFFORT_TERM = "log(effort)"
 _TRUTHS = ["FALSE", "TRUE"]
 
 
@@ -32,6 +33,8 @@ class Formula:
     """
     products: Sequence[Sequence[Sequence[int]]] = ((),)
     """For each term, the pairs (factor, its column) that are multiplied."""
+    typical_effort: float | None = None
+    """If set, `EFFORT_TERM` follows those terms. It is the log of a site's effort over this one, and no covariate."""
 
     @classmethod
     def fit(cls, text: str, sites: Table) -> Self:
@@ -44,7 +47,7 @@ class Formula:
             return cls(text, factors, _products(indices, factors))
 
     def to_record(self) -> Record:
-        return {"text": self.text, "factors": list(self.factors), "products": list(self.products)}
+        return vars(self) | {"factors": list(self.factors), "products": list(self.products)}
 
     @classmethod
     def from_record(cls, record: Record) -> Self:
@@ -54,13 +57,20 @@ class Formula:
     def terms(self) -> tuple[str, ...]:
         """The names of the columns of the design."""
         names = [_column_names(factor) for factor in self.factors]
-        return tuple(":".join(names[f][k] for f, k in product) or INTERCEPT for product in self.products)
+        written = (":".join(names[f][k] for f, k in product) or INTERCEPT for product in self.products)
+        return (*written, *self._added)
+
+    @property
+    def _added(self) -> list[str]:
+        """The terms that are not written in the formula."""
+        return [] if self.typical_effort is None else [EFFORT_TERM]
 
     @property
     def term_covariates(self) -> tuple[tuple[str, ...], ...]:
-        """For each term, the columns of the sites table that it is made from."""
+        """For each term, the columns of the sites table that it is made from. `EFFORT_TERM` has its own name."""
         used = [expressions.columns_of(factor["tree"]) for factor in self.factors]
-        return tuple(tuple(dict.fromkeys(name for f, _ in product for name in used[f])) for product in self.products)
+        written = (tuple(dict.fromkeys(name for f, _ in product for name in used[f])) for product in self.products)
+        return (*written, *((term,) for term in self._added))
 
     @property
     def whole_terms(self) -> dict[frozenset[str], list[int]]:
@@ -76,7 +86,7 @@ class Formula:
 
     @property
     def covariates(self) -> tuple[str, ...]:
-        return tuple(dict.fromkeys(itertools.chain.from_iterable(self.term_covariates)))
+        return tuple(dict.fromkeys(itertools.chain.from_iterable(self.term_covariates[: len(self.products)])))
 
     @property
     def levels(self) -> dict[str, list[str]]:
@@ -93,8 +103,11 @@ class Formula:
         values = {column: _levels_at(factor, sites) for column, factor in self._categories.items()}
         return {name: values[name] if name in values else _measured(sites, name) for name in self.covariates}
 
-    def design(self, sites: Any) -> np.ndarray:
-        """Return the matrix of sites by terms, for a Table, DataFrame, mapping of columns or path."""
+    def design(self, sites: Any, effort: np.ndarray | None = None) -> np.ndarray:
+        """Return the matrix of sites by terms, for a Table, DataFrame, mapping of columns or path.
+
+        Without an `effort`, the sites have the typical one.
+        """
         sites = read_table(sites, "sites")
         blocks = [_factor_columns(factor, sites) for factor in self.factors]
         design = np.ones((len(sites), len(self.products)))
@@ -102,9 +115,16 @@ class Formula:
             for term, product in enumerate(self.products):
                 for factor, column in product:
                     design[:, term] *= blocks[factor][:, column]
-        for term, name in enumerate(self.terms):
-            _refuse_undefined(design[:, term], name, self.term_covariates[term], sites)
-        return design
+        for values, name, covariates in zip(design.T, self.terms, self.term_covariates, strict=False):
+            _refuse_undefined(values, name, covariates, sites)
+        return self.with_effort(design, effort)
+
+    def with_effort(self, design: np.ndarray, effort: np.ndarray | None) -> np.ndarray:
+        """Return a design with any `EFFORT_TERM` set to that of this effort, or of the typical one."""
+        if self.typical_effort is None:
+            return design
+        term = np.zeros(len(design)) if effort is None else np.log(effort / self.typical_effort)
+        return np.column_stack([design[:, : len(self.products)], term])
 
 
 def covariates_of(text: str, sites: Table) -> list[str]:

@@ -5,6 +5,7 @@ import dataclasses
 from collections.abc import Sequence
 
 from gjamclust.data.community import Community
+from gjamclust.data.reading.effort import effort_uses
 from gjamclust.formula.formula import Formula
 from gjamclust.models.sampler import Description
 from gjamclust.priors.partition import PartitionPrior
@@ -59,7 +60,7 @@ def of_probit(community: Community, settings: ModelSettings) -> Description:
     types = {_RECORDED_AS.get(name, name): count for name, count in data.figures["responses"].items()}
     responses = joined_by_and([f"{words} of {count:,} species" for words, count in types.items()])
     covariates = "The model had no covariates."
-    if len(community.terms) > 1:
+    if community.has_niches:
         formula = community.formula.get("text", " + ".join(community.terms[1:]))
         covariates = f"Each species had its own coefficients for the formula ~ {formula.lstrip('~ ')}."
     methods = [
@@ -77,11 +78,18 @@ def of_probit(community: Community, settings: ModelSettings) -> Description:
         methods.append("Braun-Blanquet codes were taken as ordered classes.")
     if reading.settings.binarize:
         methods.append("Values were reduced to presence and absence.")
-    if reading.settings.effort:
-        methods.append(f"Counts were scaled by sampling effort ({reading.settings.effort}).")
     methods.append(covariates)
     figures = {"model": settings.model, "settings": dataclasses.asdict(settings)}
-    return data | Description(figures, {"Model": settings.model}, tuple(methods)) | of_counts(community)
+    model = Description(figures, {"Model": settings.model}, tuple(methods))
+    return data | model | of_effort(community) | of_counts(community)
+
+
+def of_effort(community: Community) -> Description:
+    """Describe where the sampling effort came from, and what the model did with it."""
+    if community.effort is None:
+        return Description()
+    source, uses = community.reading.settings.effort, " and ".join(effort_uses(community))
+    return Description({}, {"Effort": f"{source}, as {uses}"}, (f"Sampling effort ({source}) entered as {uses}.",))
 
 
 def of_counts(community: Community) -> Description:

@@ -138,7 +138,7 @@ class _Covariates:
     def __init__(self, community: Community, groups: Groups) -> None:
         formula = Formula.from_record(community.formula)
         group = group_of(community, groups)
-        grouped = [tuple(dict.fromkeys(group[name] for name in names)) for names in formula.term_covariates]
+        grouped = [tuple(dict.fromkeys(group.get(name, name) for name in names)) for names in formula.term_covariates]
         parts = {frozenset(names): ":".join(names) for names in grouped if names}
         self.names = list(parts.values())
         self._members = np.array([[frozenset(names) == part for part in parts] for names in grouped], dtype=float)

@@ -79,9 +79,9 @@ def covariance_root(design: np.ndarray) -> np.ndarray:
 
 def as_factor_model(community: Community, draws: Draws) -> Draws:
     """Return draws whose loadings give the correlations of x'beta over the fitted sites (Pollock et al. 2014)."""
-    if len(community.terms) < 2:
+    if not community.has_niches:
         raise InputError("The run has no covariates, so the species have no responses to share.")
-    root = covariance_root(community.design)
+    root = covariance_root(community.niche_design)
     beta = draws["beta"]
 
     def directions(chain: int, window: slice) -> np.ndarray:

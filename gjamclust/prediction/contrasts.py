@@ -141,7 +141,7 @@ def _default_draws(community: Community, draws: Draws, cases: int) -> int:
 def _design(community: Community, columns: Mapping[str, Any]) -> np.ndarray:
     """Return the design of the fitted sites for these covariates, each a column or one value for all."""
     sites = pd.DataFrame(columns, pd.Index(community.sites, name="site"))
-    return Formula.from_record(community.formula).design(sites)
+    return Formula.from_record(community.formula).design(sites, community.effort)
 
 
 def _at_levels(
@@ -277,7 +277,7 @@ def _units(community: Community) -> str:
     """Return words for the unit of the species' expected values."""
     types = ResponseTypes(community.responses)
     if types.binary.all():
-        return "probability of presence"
+        return "probability of presence" + (" at each site's own effort" if community.has_effort_term else "")
     if types.counted.all():
         return "counts a site" if community.effort is None else "counts at each site's own effort"
     if types.graded.all():

@@ -14,7 +14,9 @@ from gjamclust.data.reading.new_sites import Chunk, read_given, read_new_sites
 from gjamclust.data.responses import ResponseTypes
 from gjamclust.data.sites import FIELD, Sites, Structure, axes_of, level_names
 from gjamclust.errors import InputError
+from gjamclust.formula.formula import Formula
 from gjamclust.posterior.site_effects.fitted import FittedEffects, own_sites
+from gjamclust.settings.data import FROM_COUNTS
 from gjamclust.settings.prediction import PredictSettings, SiteSettings
 from gjamclust.tables.labels import shown
 from gjamclust.tables.rasters import is_layers
@@ -43,12 +45,16 @@ def check_request(community: Community, sites: Any, request: PredictSettings) ->
 
 
 def check_sites(community: Community, sites: Any, request: SiteSettings) -> None:
-    """Refuse an --effort or --epsg that these `sites`, or this fit, cannot use."""
+    """Refuse an --effort or --epsg that these `sites`, or this fit, cannot use. Warn of an unfitted effort."""
     effort = request.effort_asked
     if effort is not None and community.effort is None:
-        raise InputError("The run was fitted without --effort, so its predictions cannot be scaled by one.")
-    if effort == "total" or (sites is None and isinstance(effort, str)):
+        raise InputError("The run was fitted without --effort, so its predictions do not depend on one.")
+    if effort in FROM_COUNTS or (sites is None and isinstance(effort, str)):
         raise InputError(f"--effort {request.effort} is neither a number nor a column of a sites table.")
+    if isinstance(effort, float) and community.effort is not None and community.has_effort_term:
+        low, high = community.effort.min(), community.effort.max()
+        if not low <= effort <= high:
+            warn(f"--effort {effort:g} lies outside the fitted {low:g} to {high:g}, so its term is extrapolated.")
     if request.epsg is not None and not (is_layers(sites) and len(community.structure.coordinates) == 2):
         raise InputError("--epsg places the cells of layers, for a fit with --coordinates X,Y. Leave it out.")
 
@@ -77,12 +83,14 @@ def requested_sites(community: Community, table: Any, request: PredictSettings, 
     if table is None:
         sites = own_sites(community) if is_given(request.given) else community.fitted_sites
         if effort is not None:
-            sites = dataclasses.replace(sites, effort=np.full(len(sites), effort))
+            efforts = np.full(len(sites), effort)
+            design = Formula.from_record(community.formula).with_effort(sites.design, efforts)
+            sites = dataclasses.replace(sites, design=design, effort=efforts)
         known = given_values(community, request.given, sites, community.values)
         yield Chunk(sites.labels, np.ones(len(sites), bool), sites, known)
         return
     given = request.given if is_given(request.given) else None
-    effort_unknown = effort is None and community.reading.settings.effort == "total"
+    effort_unknown = effort is None and community.reading.settings.effort in FROM_COUNTS
     counts = ResponseTypes(community.responses).counted
     for chunk in read_new_sites(community, table, request, rows, given):
         if effort_unknown and chunk.given is not None and not np.isnan(chunk.given[:, counts]).all():

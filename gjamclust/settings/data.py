@@ -9,6 +9,8 @@ from gjamclust.settings.declare import Settings, option, setting
 RESPONSES = ("presence", "ordinal", "count", "continuous", "abundance", "fraction")
 WRITTEN_RESPONSES = (*RESPONSES, "percent")
 """A percentage becomes a fraction as it is read."""
+FROM_COUNTS = ("total",)
+"""The values of --effort that work it out from the counts."""
 LAYOUTS = ("wide", "long", "transposed")
 _OF_COORDINATES = ("lonlat", "planar", "cell_size", "neighbours")
 DESIGN = ("site_groups", "slopes", "time", "coordinates", *_OF_COORDINATES)
@@ -44,7 +46,14 @@ class DataSettings(Settings):
         path=True,
     )
     effort: str | None = setting(
-        None, str, "The column of sites with the sampling effort of counts. 'total' uses row totals.", metavar="COLUMN"
+        None, str, "The column of sites with the sampling effort. 'total' uses row totals.", metavar="COLUMN"
+    )
+    effort_term: str | None = setting(
+        None,
+        str,
+        "Whether log effort is a term, besides scaling any counts. Default: yes, unless the formula uses the column, "
+        "or the effort comes from the counts that are fitted.",
+        choices=("yes", "no"),
     )
     binarize: bool = setting(False, bool, "Turn every value above 0 into a presence.")
     drop_incomplete_sites: bool = setting(
@@ -184,6 +193,11 @@ class DataSettings(Settings):
         check_one_tree(self.tree, self.taxonomy)
         if self.missing_tips and self.tree is None and self.taxonomy is None:
             raise InputError("--missing-tips needs --tree or --taxonomy.")
+
+    @property
+    def effort_column(self) -> str | None:
+        """The column of the sites table that holds the effort, if one does."""
+        return None if self.effort in FROM_COUNTS else self.effort
 
     def says(self, response: str) -> bool:
         """Return whether `response` is this one type for all species."""

@@ -92,7 +92,7 @@ PresenceSettings: Any = dataclasses.make_dataclass(
     [
         (item.name, item.type, DataSettings.reused(item.name, default=_DEFAULTS.get(item.name, item.default)))
         for item in dataclasses.fields(DataSettings)
-        if item.name not in ("occurrences", "response", "effort", *DESIGN, *NICHES)
+        if item.name not in ("occurrences", "response", "effort", "effort_term", *DESIGN, *NICHES)
     ],
     bases=(Settings,),
     namespace={"__doc__": "Data.\n\nThose of `DataSettings` that apply to presences. No species is dropped unasked."},

@@ -35,7 +35,7 @@ class SiteSettings(Settings):
     effort: Any = setting(
         None,
         None,
-        "The effort of counts: a column of the sites, or one number for all. Default: the column of the fit.",
+        "The sampling effort: a column of the sites, or one number for all. Default: the column of the fit.",
         metavar="COLUMN|NUMBER",
     )
     keep_extremes: bool = DataSettings.reused("keep_extremes")

@@ -36,7 +36,12 @@ class CommunitySettings(Settings):
         metavar="TYPE",
     )
     effort: float = setting(
-        1.0, float, "Ratio of the largest sampling effort of counts to the smallest.", metavar="RATIO", low=1, high=1e6
+        1.0,
+        float,
+        "Ratio of the largest sampling effort to the smallest. It scales any counts, and is else a term.",
+        metavar="RATIO",
+        low=1,
+        high=1e6,
     )
     count_power: float = setting(
         0.0, float, "The Box-Cox power of the link of counts. 0 makes them lognormal.", metavar="P", low=0, high=1

@@ -74,6 +74,10 @@ def simulate_community(**keywords: Any) -> tuple[Community, Truth]:
     effects = draw_effects(settings, survey.structure, placed, random)
     truth = dataclasses.replace(truth, site_effects=effects.table(truth.loadings))
     effort = (settings.effort ** random.uniform(-0.5, 0.5, len(sites))).round(4) if settings.effort > 1 else None
+    if effort is not None and not types.counted.any():
+        formula = dataclasses.replace(formula, typical_effort=float(np.median(effort)))
+        design = formula.with_effort(design, effort)
+        truth = _with_effort_term(truth, random)
     rounded = types.discrete.all()
     values = np.empty((len(sites), len(responses)), np.float32 if rounded else np.float64)
     drawn_link = CountLink(settings.count_power, np.ones(len(responses))) if settings.count_power else LOG
@@ -87,7 +91,7 @@ def simulate_community(**keywords: Any) -> tuple[Community, Truth]:
     if effort is not None:
         reading = Reading(DataSettings(effort="effort"), site_columns=(*names, "effort", *survey.columns))
     community = Community(
-        fitted_sites=dataclasses.replace(placed, effort=effort),
+        fitted_sites=dataclasses.replace(placed, design=design, effort=effort),
         species=species,
         values=values if rounded else compact(values),
         responses=responses,
@@ -100,6 +104,15 @@ def simulate_community(**keywords: Any) -> tuple[Community, Truth]:
         phylogeny=drawn.phylogeny,
     )
     return community, _recentred(truth, community.count_link)
+
+
+def _with_effort_term(truth: Truth, random: np.random.Generator) -> Truth:
+    """Return the truth with slopes on log effort, near 0.5, as a last term that no trait explains."""
+    beta = np.column_stack([truth.beta, random.normal(0.5, 0.1, len(truth.beta))])
+    effects = truth.trait_effects
+    return dataclasses.replace(
+        truth, beta=beta, trait_effects=None if effects is None else np.pad(effects, ((0, 0), (0, 1)))
+    )
 
 
 def _recentred(truth: Truth, link: CountLink) -> Truth:
@@ -120,8 +133,6 @@ def _responses(settings: CommunitySettings) -> tuple[str, ...]:
     types = RESPONSES if settings.response == "mixed" else [name.strip() for name in settings.response.split(",")]
     if unknown := [name for name in types if name not in RESPONSES]:
         raise InputError(f"--response has {unknown[0]!r}. Choose from: {', '.join(RESPONSES)}, mixed.")
-    if settings.effort > 1 and Count.name not in types:
-        raise InputError("--effort scales counts. Pass --response count too.")
     if settings.count_power and Count.name not in types:
         raise InputError("--count-power is for counts. Pass --response count too.")
     if settings.sites * settings.species > MAX_CELLS:

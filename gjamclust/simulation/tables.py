@@ -161,6 +161,7 @@ def recovery(truth: Simulation, found: Grouping, pairs: pd.DataFrame, coefficien
     """Return figures on how well a fit's partition, correlations and coefficients match the simulated truth."""
     assert truth.clusters is not None and truth.correlation is not None
     labels, species = truth.clusters["cluster"].loc[found.species], found.species
+    true_coefficients = truth.coefficients.reindex(species, columns=coefficients.index.unique("term"), fill_value=0.0)
     figures = {
         "n_clusters": found.n_clusters,
         "true_clusters": labels.nunique(),
@@ -168,7 +169,7 @@ def recovery(truth: Simulation, found: Grouping, pairs: pd.DataFrame, coefficien
     }
     for name, table, values in (
         ("correlation", pairs, squareform(truth.correlation.loc[species, species].to_numpy(), checks=False)),
-        ("coefficient", coefficients, truth.coefficients.loc[species].to_numpy().ravel()),
+        ("coefficient", coefficients, true_coefficients.to_numpy().ravel()),
     ):
         figures[f"{name}_slope"] = float(np.polyfit(values, table["mean"], 1)[0])
         figures[f"{name}_coverage"] = float(((table["lower"] <= values) & (values <= table["upper"])).mean())

@@ -28,7 +28,7 @@ def survey(tmp_path_factory):
     sites = read(folder / "sites.csv").assign(split=["train"] * 120 + ["test"] * 80, block=np.arange(200) // 50)
     sites.to_csv(folder / "sites.csv")
     paths = {name: folder / f"{name}.csv" for name in ("occurrences", "sites")}
-    options = {"formula": "x1 + x2", "response": folder / "responses.csv", "effort": "effort"}
+    options = {"formula": "x1 + x2", "response": folder / "responses.csv", "effort": "effort", "effort_term": "no"}
     fits = {
         model: gc.fit(**paths, **options, **SHORT, where="split=train", model=model, out=folder / f"{model}.h5")
         for model in ("sdm", "py_c", "full")

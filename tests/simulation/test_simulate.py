@@ -65,7 +65,8 @@ def test_the_files_read_back_as_the_simulated_community(tmp_path):
     keywords = {"sites": 200, "species": 12, "response": "mixed", "effort": 10, "missing": 0.2, "seed": 3}
     assert main(["simulate", "--out", str(tmp_path), *(f"--{key}={value}" for key, value in keywords.items())]) == 0
     files = {name: tmp_path / f"{name}.csv" for name in ("occurrences", "sites")}
-    read = load_community(DataSettings(**files, formula="x1+x2", response=tmp_path / "responses.csv", effort="effort"))
+    options = {"formula": "x1+x2", "response": tmp_path / "responses.csv", "effort": "effort", "effort_term": "no"}
+    read = load_community(DataSettings(**files, **options))
     community, truth = simulate_community(**keywords)
     assert (read.sites, read.species, read.responses) == (community.sites, community.species, community.responses)
     for name in ("values", "design", "effort"):
@@ -102,7 +103,6 @@ def test_a_simulation_leaves_the_users_own_traits_and_tree(tmp_path):
     [
         ({"clusters": 61}, "--clusters is 61"),
         ({"response": "counts"}, "--response has 'counts'"),
-        ({"effort": 2}, "--effort scales counts"),
         ({"model": "lvm", "scatter": 0.1}, "--scatter has no meaning"),
         ({"model": "markov", "factors": 2}, "--factors has no meaning"),
         ({"scenario": "constant"}, "--scenario has no meaning"),

@@ -12,12 +12,13 @@ import numpy as np
 
 from gjamclust.data.community import Community
 from gjamclust.data.reading.codes import refuse_codes
+from gjamclust.data.reading.effort import counts_of, effort_column, refuse_empty_sites, site_totals
 from gjamclust.data.reading.layout import Known, open_table
 from gjamclust.data.reading.levels import Placer, excused
 from gjamclust.data.reading.occurrences import LABEL_ADVICE, Occurrences, read_occurrences
-from gjamclust.data.reading.survey import effort_column, read_effort, read_survey, settle_empty_cells
+from gjamclust.data.reading.survey import read_survey, settle_empty_cells
 from gjamclust.data.reading.values import as_fractions, binarized, check_values, count_missing, decode
-from gjamclust.data.responses import TYPES, Count, Percent
+from gjamclust.data.responses import Count, Percent
 from gjamclust.data.sites import Sites, taken
 from gjamclust.errors import InputError
 from gjamclust.formula.formula import Formula
@@ -98,7 +99,7 @@ class SiteMaker:
         if self._effort is None and community.effort is not None:
             self._effort = self._median_effort()
             if not quiet:
-                log.info("Counts are predicted for the median effort of the fitted sites, %g.", self._effort)
+                log.info("Predictions are for the median effort of the fitted sites, %g.", self._effort)
         self.effort_column = self._effort if isinstance(self._effort, str) else None
         self.needed = _needed_columns(community, self.effort_column)
 
@@ -107,7 +108,7 @@ class SiteMaker:
         column = self._community.reading.effort_column
         if column and column == self.effort_column and not has(column) and all(map(has, self._community.covariates)):
             raise InputError(
-                f"{source} lacks {shown(column)}, the effort of the counts. Add it, or give one for all, such as "
+                f"{source} lacks {shown(column)}, the sampling effort. Add it, or give one for all, such as "
                 f"the median of the fitted sites: --effort {self._median_effort():g}."
             )
 
@@ -145,7 +146,8 @@ class SiteMaker:
             effort = effort_column(table, self._effort)
         elif self._effort is not None:
             effort = np.full(len(table), self._effort)
-        return self.placer(table, Sites(table.labels, self.formula.design(table), effort, self.formula.values(table)))
+        design = self.formula.design(table, effort)
+        return self.placer(table, Sites(table.labels, design, effort, self.formula.values(table)))
 
 
 def _is_fitted(levels: np.ndarray, fitted: Sequence[str]) -> np.ndarray:
@@ -419,12 +421,24 @@ def _aligned(community: Community, table: Occurrences, fill: float) -> Occurrenc
     return as_fractions(table, written)
 
 
+def _observed_effort(community: Community, table: Occurrences, sites: Table) -> np.ndarray | None:
+    """Return the effort of the sites of a table that is scored, from where the fit took its own."""
+    fitted = community.reading.settings
+    if community.effort is None:
+        return None
+    if fitted.effort_column:
+        return effort_column(sites, fitted.effort_column)
+    types = dict(zip(community.species, community.responses, strict=True))
+    totals = site_totals(table, counts_of(table, [types.get(name, Count.name) for name in table.species], fitted))
+    refuse_empty_sites(totals, table.sites, table.name, fitted.effort)
+    return totals
+
+
 def read_observed(
     community: Community, occurrences: Any, sites: Any = None, where: str | None = None, **reading: Any
 ) -> tuple[Sites, np.ndarray]:
     """Return sites and their observed values, to score a fit. `reading` has the keys of `ReadingSettings`."""
     formula = Formula.from_record(community.formula)
-    fitted = community.reading.settings
     column = community.reading.effort_column
     settings = _settings(
         community, occurrences, reading | {"sites": _with_fitted_columns(community, sites, column), "where": where}
@@ -444,13 +458,11 @@ def read_observed(
         log.info("Ignored %d species of %s that the run does not have.", len(table.species) - len(shared), table.name)
     if survey.ignored_rows:
         log.info("Ignored %d rows of the sites table that have no occurrences.", survey.ignored_rows)
-    types = dict(zip(community.species, community.responses, strict=True))
-    of_counts = np.array([TYPES[types.get(name, Count.name)].counted for name in table.species])
-    effort = None if fitted.effort is None else read_effort(survey, fitted.effort, of_counts, rows)
     chosen = survey.sites.take(rows)
     table = dataclasses.replace(table, sites=chosen.labels, values=table.values[rows])
     if not settings.keep_extremes:
         _refuse_extremes(community, chosen)
-    scored = Sites(chosen.labels, formula.design(chosen), effort, formula.values(chosen))
+    effort = _observed_effort(community, table, chosen)
+    scored = Sites(chosen.labels, formula.design(chosen, effort), effort, formula.values(chosen))
     scored = Placer(community.structure, community.fitted_sites)(chosen, scored)
     return scored, _aligned(community, table, 0.0).values

@@ -3,6 +3,7 @@
 import numpy as np
 
 from gjamclust.data.community import Community, Reading
+from gjamclust.data.reading.effort import effort_uses
 from gjamclust.data.reading.values import count_presences
 from gjamclust.data.sites import Structure, axes_of, levels_of, places_of
 from gjamclust.formula.formula import Formula
@@ -33,7 +34,8 @@ def overview(community: Community) -> Lines:
     lines += [("Sites", listed(community.sites, 5)), ("Species", listed(community.species, 5))]
     lines += _titled("Values", _values(community)) + _titled("Columns", _covariates(community))
     if community.effort is not None:
-        lines.append(("Effort", f"{reading.settings.effort}: {_span(community.effort)}"))
+        uses = " and ".join(effort_uses(community))
+        lines.append(("Effort", f"{reading.settings.effort}: {_span(community.effort)}, as {uses}"))
     return lines + _titled("Design", _design(community)) + _titled("Notes", list(community.notes))
 
 

@@ -12,6 +12,14 @@ from gjamclust.data.community import Community, Reading, without_tables
 from gjamclust.data.phylogeny import check_phylogeny, read_phylogeny
 from gjamclust.data.reading import values as checks
 from gjamclust.data.reading.codes import refuse_codes
+from gjamclust.data.reading.effort import (
+    check_effort,
+    counts_of,
+    effort_column,
+    refuse_empty_sites,
+    site_totals,
+    with_effort,
+)
 from gjamclust.data.reading.grouping import column_names, named_levels
 from gjamclust.data.reading.layout import Known, layout_of, open_table
 from gjamclust.data.reading.levels import asked_structure
@@ -25,7 +33,7 @@ from gjamclust.data.traits import load_traits
 from gjamclust.errors import InputError
 from gjamclust.formula.formula import Formula, covariates_of
 from gjamclust.formula.syntax import names_in, split_groups
-from gjamclust.settings.data import DataSettings
+from gjamclust.settings.data import FROM_COUNTS, DataSettings
 from gjamclust.tables.labels import (
     find,
     find_key,
@@ -178,8 +186,7 @@ def _with_named_columns(known: Known, settings: DataSettings, header: Sequence[s
     levels = named_levels([*(term.level for term in groups), settings.site_groups or ""], header)
     names = [settings.time, *column_names(settings.coordinates or "", header)]
     names += [column for name, columns in levels.items() if name != "none" for column in columns]
-    if settings.effort != "total":
-        names.append(settings.effort)
+    names.append(settings.effort_column)
     covariates = {*known.covariates, *names_in(formula, header)}
     per_site = {*known.per_site, *covariates, *(found for name in names if name and (found := find(name, header)))}
     choosing = [find(part.column, header) for part in conditions(settings.where) if not names_labels(part.column)]
@@ -252,32 +259,6 @@ def _with_empty_sites(table: Occurrences, sites: Table, settings: DataSettings) 
     return dataclasses.replace(table, sites=[*table.sites, *names], values=values)
 
 
-def read_effort(survey: Survey, column: str, summed: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """Return the effort at these rows: a column of the sites, or the total of the species in the mask `summed`."""
-    if column != "total":
-        return effort_column(survey.sites.take(rows), column)
-    table = survey.occurrences
-    blocks = checks.row_blocks(table.values)
-    totals = np.concatenate([np.nansum(block[:, summed], axis=1, dtype=np.float64) for _, block in blocks])[rows]
-    if not totals.all():
-        empty = [table.sites[row] for row in rows[totals == 0]]
-        raise InputError(
-            f"{table.name}: --effort total is 0 where nothing was counted: {listed(empty)}. "
-            "Remove these sites, or take the effort from a column."
-        )
-    return totals
-
-
-def effort_column(sites: Table, column: str) -> np.ndarray:
-    """Return a column of efforts, and refuse one that is missing, infinite or not above 0."""
-    effort = sites.numbers(column)
-    if not (usable := (effort > 0) & (effort < np.inf)).all():
-        row = int(usable.argmin())
-        state = "missing" if np.isnan(effort[row]) else f"{effort[row]:g}"
-        raise InputError(f"{sites.place(row, column)}: the effort is {state}. Give a number above 0, or drop the site.")
-    return effort
-
-
 Screen = Callable[[Survey, DataSettings], None]
 """A model's own demands on the table as it was read. It raises before any general remedy can be offered.
 
@@ -299,6 +280,9 @@ def load_with_sites(settings: DataSettings, screen: Screen | None = None) -> tup
     structure = asked_structure(settings, survey.sites)
     written = _responses(settings, survey)
     reading = _reading(settings, survey, written)
+    totals = None
+    if settings.effort in FROM_COUNTS:
+        totals = site_totals(survey.occurrences, counts_of(survey.occurrences, written, settings))
     survey = _with_values(survey, settings, written, screen)
     table, responses = survey.occurrences, tuple(kind.fitted_name for kind in ResponseTypes(written))
 
@@ -312,9 +296,12 @@ def load_with_sites(settings: DataSettings, screen: Screen | None = None) -> tup
     design = formula.design(sites)
     check_design(design, formula.terms, sites.name)
     effort = None
-    if settings.effort is not None:
-        effort = read_effort(survey, settings.effort, ResponseTypes(responses).counted, rows)
-    fitted = Sites(tuple(sites.labels), design, effort, formula.values(sites))
+    if settings.effort_column:
+        effort = effort_column(sites, settings.effort_column)
+    elif totals is not None:
+        effort = totals[rows]
+        refuse_empty_sites(effort, sites.labels, table.name, settings.effort)
+    fitted = Sites(tuple(sites.labels), design, None, formula.values(sites))
     values = table.values if len(rows) == len(table.values) else table.values[rows]
     structure, fitted, notes = place_fitted(structure, settings, sites, fitted, formula, values)
 
@@ -334,7 +321,10 @@ def load_with_sites(settings: DataSettings, screen: Screen | None = None) -> tup
         species_everywhere=[] if screen else [species[j] for j in np.flatnonzero(checks.everywhere(values, responses))],
     )
     community = Community(fitted, species, values, responses, formula.terms, formula.to_record(), reading, structure)
-    return _with_traits_and_tree(dataclasses.replace(community, notes=notes), settings), sites
+    community = dataclasses.replace(community, notes=notes)
+    if effort is not None:
+        community = with_effort(community, effort, sites.name)
+    return _with_traits_and_tree(community, settings), sites
 
 
 def _with_values(survey: Survey, settings: DataSettings, written: tuple[str, ...], screen: Screen | None) -> Survey:
@@ -380,13 +370,7 @@ def _responses(settings: DataSettings, survey: Survey) -> tuple[str, ...]:
     responses = checks.read_responses(settings.response, survey.occurrences.species)
     if settings.binarize:
         responses = (Presence.name,) * len(responses)
-    if settings.effort is not None and not ResponseTypes(responses).counted.any():
-        raise InputError(
-            "--effort scales counts, but no species is fitted as a count. "
-            "Pass --response count, or put the effort in the formula."
-        )
-    if settings.effort not in (None, "total") and settings.sites is None:
-        raise InputError(f"--effort {settings.effort} names a column of the sites table. Pass --sites too.")
+    check_effort(settings, responses)
     return responses
 
 
@@ -396,7 +380,7 @@ def _fitted_rows(
     """Return the rows to fit, and the labels of those dropped for a gap in the formula's columns or in `placing`."""
     incomplete = np.zeros(len(survey.sites), bool)
     if settings.drop_incomplete_sites:
-        effort = [settings.effort] if settings.effort and settings.effort != "total" else []
+        effort = [settings.effort_column] if settings.effort_column else []
         for column in covariates_of(formula, survey.sites) + effort + placing:
             incomplete |= survey.chosen & np.array([not text for text in survey.sites.texts(column)])
     rows = np.flatnonzero(survey.chosen & ~incomplete)

@@ -44,7 +44,7 @@ class Groupings:
     @property
     def possible(self) -> bool:
         """Whether the run has associations or niches to group by."""
-        return has_correlations(self._draws) or len(self._community.terms) > 1
+        return has_correlations(self._draws) or self._community.has_niches
 
     @cached_property
     def mixture(self) -> Estimates:
@@ -112,10 +112,10 @@ class Groupings:
             raise InputError("The model sdm without covariates has neither associations nor niches to group by.")
         if by != "niche" and not has_correlations(self._draws):
             raise InputError(f"--guilds-by {by} needs associations, which sdm lacks. Use niche, or fit another model.")
-        if by != "associations" and len(self._community.terms) == 1:
+        if by != "associations" and not self._community.has_niches:
             raise InputError(f"--guilds-by {by} needs covariates, and the run has none. Use associations.")
         if by not in self._vectors:
-            self._vectors[by] = SpeciesVectors(self._draws, by, self._community.design)
+            self._vectors[by] = SpeciesVectors(self._draws, by, self._community.niche_design)
         return self._vectors[by]
 
 

@@ -44,7 +44,7 @@ def assert_same(first, second):
 
 def test_tables_are_joined_by_label():
     extra = pd.DataFrame({"x": [np.nan], "soil": ["peat"]}, ["unused"])
-    community = load(sites=pd.concat([extra, SITES.iloc[::-1]]), effort="hours")
+    community = load(sites=pd.concat([extra, SITES.iloc[::-1]]), effort="hours", effort_term="no")
     assert_same(community, load())
     assert community.design.tolist()[:2] == [[1, 1.5, 1], [1, 2, 0]]
     assert community.values.tolist() == COUNTS.to_numpy().tolist()
@@ -184,7 +184,7 @@ def test_coordinates_and_their_squares_are_not_collinear():
         ({"where": "split"}, "COLUMN=VALUE"),
         ({"where": "split=test"}, "3 sites or more"),
         ({"min_presences": 9}, "no species is left"),
-        ({"effort": "hours", "response": "ordinal"}, "--response count"),
+        ({"effort": "total", "response": "ordinal"}, "--response count"),
     ],
 )
 def test_faults_are_named(settings, message):
