@@ -151,6 +151,8 @@ class Sheet:
         self._width = len(header)
         self._start = list(self._aligned(body))
         self._filled = [j for j, text in enumerate(header) if text or any(label(row[j]) for _, row in self._start)]
+        if not self._filled:
+            raise InputError(f"{self.name}: the table is empty. It needs a header and at least one row.")
         if unnamed := [j for j in self._filled[1:] if not header[j]]:
             raise self._unnamed(unnamed[0])
         self.header = [header[j] for j in self._filled]

@@ -283,3 +283,9 @@ def test_a_quoted_cell_may_hold_a_separator_or_a_line_break(tmp_path, separator)
     remarks = {5: f"wet{separator}cold", 250: "wet\ncold", 299: "wet\n\ncold"}
     table = read_table(saved(tmp_path, with_remarks(separator, {row: f'"{text}"' for row, text in remarks.items()})))
     assert table.texts("remark") == [remarks.get(row, "") for row in range(300)]
+
+
+def test_a_table_of_invisible_characters_is_empty(tmp_path):
+    (tmp_path / "a.csv").write_text(",\0\n\n\0")
+    with pytest.raises(InputError, match="the table is empty"):
+        read_table(tmp_path / "a.csv")
