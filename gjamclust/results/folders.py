@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from gjamclust.errors import GjamclustError, InputError
@@ -16,6 +17,14 @@ if TYPE_CHECKING:
     from gjamclust.report.figures.plot import Plot
 
 RUN_FILE = "run.h5"
+
+
+def _run_at(path: Path) -> Store | None:
+    """Return the run in a file, or None if there is no whole one."""
+    try:
+        return Store(path)
+    except GjamclustError:
+        return None
 
 
 class NetworkResult:
@@ -70,12 +79,10 @@ class NetworkResult:
     def _other_run(self, folder: Any, overwrite: bool) -> Store | None:
         """Return another run of this command in the folder, which would pass for the source of the new results."""
         path = output_folder(folder) / RUN_FILE
-        try:
-            store = Store(path)
-        except GjamclustError:
+        store = _run_at(path)
+        if store is None or store.header["kind"] != self.COMMAND:
             return None
-        is_own = isinstance(self, Run) and self.store.header["id"] == store.header["id"]
-        if is_own or store.header["kind"] != self.COMMAND:
+        if isinstance(self, Run) and self.store.header["id"] == store.header["id"]:
             return None
         if not overwrite:
             raise InputError(f"{path} already exists. Choose another --out, or pass --overwrite to delete it.")
@@ -86,5 +93,8 @@ class NetworkResult:
 def check_results(result: type[NetworkResult], output: NetworkOutput, inputs: Sequence[object], sampled: bool) -> None:
     """Refuse before the work a folder that would be refused after it. A `sampled` result also writes its run there."""
     if sampled:
-        check_destination(output_folder(output.out) / RUN_FILE, output.overwrite, inputs)
+        path = output_folder(output.out) / RUN_FILE
+        if (store := _run_at(path)) and store.header["kind"] != result.COMMAND:
+            raise InputError(f"{path} is a run of another command, so it is never replaced. Choose another --out.")
+        check_destination(path, output.overwrite, inputs)
     ResultFolder(output.out, result.COMMAND, output.overwrite, inputs).check(result._files())

@@ -97,3 +97,11 @@ def test_a_table_of_a_network_does_not_replace_its_input(moved, capsys):
     assert refused(capsys, "table", "net/run.h5", "interactions", "--out", "three.csv")
     gc.graph("sites.csv", draws=5, warmup=5, jobs=1, out="graph")
     assert refused(capsys, "table", "graph/run.h5", "precision", "--out", "sites.csv")
+
+
+def test_a_network_never_replaces_the_run_of_another_command(tmp_path):
+    run = Path(shutil.copy(Path(__file__).parents[1] / "runs" / "format_2_full.h5", tmp_path / "run.h5"))
+    before = run.read_bytes()
+    with pytest.raises(InputError, match="run of another command"):
+        gc.markov(pd.DataFrame({"a": [0, 1, 1], "b": [1, 0, 1]}), draws=5, out=tmp_path, overwrite=True)
+    assert run.read_bytes() == before
