@@ -178,6 +178,11 @@ class Level:
         """Whether its units also shift the site scores. Cells, the field and slopes have only the species' own u."""
         return self.kind in ("groups", "time") and self.slope is None
 
+    @property
+    def is_serial(self) -> bool:
+        """Whether near times have alike effects. The slopes of a time do not, or they would stand in for trends."""
+        return self.kind == "time" and self.slope is None
+
     def multipliers(self, design: np.ndarray) -> np.ndarray:
         """Return the number by which each site multiplies its unit's effect: 1, or a slope's standardised term."""
         if self.slope is None:

@@ -203,7 +203,7 @@ def lay_out(
         indices[number] = starts[number] + level.index
         units[number] = _tiled(indices[number], starts[-1], shape)
         multipliers[number].ravel()[: len(sites)] = level.multipliers(sites.design)
-        if level.kind == "time":
+        if level.is_serial:
             gaps[starts[number] + 1 : starts[number + 1]] = np.diff(level.units)
     families, members, sizes = _families(levels)
     grams = np.zeros((starts[len(sizes)], members.shape[1], members.shape[1]))

@@ -245,9 +245,11 @@ def test_the_root_of_a_family_is_that_of_its_dense_precision(family):
         between = field_covariance(own, first, own.field_ranges[state["field_choice"][0]])
     unit = np.eye(len(first.units))[first.index]
     design = np.hstack([(unit.T * multipliers(own, own.levels[member])).T for member in members])
-    precision = design.T @ design + np.kron(np.diag(levels.sds[members] ** -2), np.linalg.inv(between))
+    priors = [np.linalg.inv(between), *[np.eye(len(between))] * (len(members) - 1)]
+    precision = design.T @ design + linalg.block_diag(*(priors / levels.sds[members, None, None] ** 2))
     root = roots.new_root(levels)
-    alone(set_precision)(levels, family)
+    for member in members:
+        alone(set_precision)(levels, member)
     alone(roots.factorise)(levels, family, root)
 
     def matrix_of(product):

@@ -44,7 +44,7 @@ def structured(
 
 
 def level_covariance(level, time_range):
-    if level.kind != "time":
+    if level.kind != "time" or level.slope:
         return np.eye(len(level.units))
     return np.exp(-abs(level.units[:, None] - level.units) / time_range)
 

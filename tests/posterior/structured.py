@@ -156,7 +156,7 @@ def _level_covariance(level, sites, time_range):
     """Of the fitted units, and then the sites."""
     if level.kind == "time":
         times = np.r_[level.units, sites.times]
-        covariance = np.nan_to_num(np.exp(-abs(times[:, None] - times) / time_range))
+        covariance = np.nan_to_num(np.exp(-abs(times[:, None] - times) / (1e-9 if level.slope else time_range)))
     else:
         labels = [*level.units, *sites.units[level.slope.level if level.slope else level.name]]
         covariance = np.array([[float(a is not None and a == b) for a in labels] for b in labels])

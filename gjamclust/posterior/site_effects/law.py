@@ -108,7 +108,7 @@ class EffectsLaw(SiteLaw):
             multipliers = level.multipliers(sites.design)[:, None]
             weight = standing.known[:, None]
             left = ~weight
-            if level.kind == "time" and not standing.known.all():
+            if level.is_serial and not standing.known.all():
                 ranges = in_lanes(self.block["time_range"])
                 weight, next_weight, left = _bridge(standing.gap[:, None] / ranges, standing.next_gap[:, None] / ranges)
                 slots.append((level, standing.next_unit, next_weight * multipliers))
@@ -310,7 +310,7 @@ class JointDraws:
         for row in np.flatnonzero(standing.named & ~standing.known).tolist():
             members[labels[row]].append(row)
         for label, rows in members.items():
-            effect = self._bridged if level.kind == "time" else self._noise
+            effect = self._bridged if level.is_serial else self._noise
             yield rows, effect(number, label)
 
     def _field_errors(self, kriged: KrigedSites) -> np.ndarray:

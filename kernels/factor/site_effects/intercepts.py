@@ -136,15 +136,6 @@ def _sum_squares(levels: Levels, family: int, table: np.ndarray, out: np.ndarray
 
 
 @inner
-def _refactorise(levels: Levels, family: int, work: InterceptWork) -> tuple[float, float]:
-    """Set the family's J and R for its present tau and range. Return the log determinants of one J and of R."""
-    log_det = 0.0
-    for level in family_of(levels, family).members:
-        log_det = set_precision(levels, level)
-    return log_det, roots.factorise(levels, family, work.root)
-
-
-@inner
 def _explained(levels: Levels, family: int, work: InterceptWork) -> float:
     """Return the sum of squares of R^-1 times the errors. It may overwrite `work.whitened`."""
     if family != levels.field.level:
@@ -170,11 +161,12 @@ def _log_density(levels: Levels, family: int, prior: SiteEffectPrior, work: Inte
 
     Overwrites J, R and `work.whitened`.
     """
-    log_det, log_root = _refactorise(levels, family, work)
-    value = 0.5 * _explained(levels, family, work) - work.species * log_root
+    log_det = set_precision(levels, family)
+    log_root = roots.factorise(levels, family, work.root)
+    value = 0.5 * _explained(levels, family, work) + work.species * (0.5 * log_det - log_root)
     for level in family_of(levels, family).members:
         sd = levels.sds[level]
-        value += work.species * (0.5 * log_det - len(units_of(levels, level)) * math.log(sd))
+        value -= work.species * len(units_of(levels, level)) * math.log(sd)
         value += math.log(sd) - 0.5 * (sd / prior.level_sd) ** 2
     if family == levels.time:
         value -= 0.5 * ((math.log(levels.time_range[0]) - prior.time_centre) / prior.time_spread) ** 2
@@ -286,7 +278,8 @@ def move_level_prior(
             current = proposed
         else:
             levels.sds[level], levels.time_range[0], levels.field.choice[0] = old
-    _refactorise(levels, family, work)
+    set_precision(levels, family)
+    roots.factorise(levels, family, work.root)
 
 
 @inner

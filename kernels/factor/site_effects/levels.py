@@ -3,8 +3,8 @@
 z_ij has the offset sum_l h_l[i] u_l[g, j], and omega_i the prior mean G'x_i + sum_l L_l' xi_l[g], where g is site i's
 unit. The multiplier h is 1, or for a level of slopes one standardised term. A level and its slopes are a family.
 Each column of xi_l is N(0, J^-1), and of u_l N(0, tau_l^2 J^-1). Each entry of L_l is N(0, kappa_l^2 / r).
-J is I for groups. For time it is the tridiagonal inverse of exp(-abs(t - t') / T) (Rue and Held 2005).
-For the species' own field it is dense.
+J is I for groups and slopes. For time it is the tridiagonal inverse of exp(-abs(t - t') / T) (Rue and Held
+2005). For the species' own field it is dense.
 
 The units of all levels are numbered together, and tables have one spare row of zeros after them.
 """
@@ -73,7 +73,7 @@ class Levels(NamedTuple):
     grams: np.ndarray
     """(unit, member, member): the products of a family's multipliers over the sites of a unit."""
     gaps: np.ndarray
-    """From the time before. Infinite for a level's first unit, and for groups."""
+    """From the time before. Infinite for a level's first unit, and for groups and slopes."""
     factors: np.ndarray
     """xi, units by factors. u is `SiteTiles.intercepts`."""
     maps: np.ndarray

@@ -4,7 +4,7 @@ A family is a level with its slopes. With H the sites' multipliers in the rows o
 
     R R' = H'H + J / tau^2.
 
-For groups R has one small triangular block for each unit, and for time also a block that links it to the unit before.
+For groups R has one small triangular block for each unit, and for time also a row that links it to the unit before.
 For the species' own field, H'H is diag(n_g), and R = diag(n_g)^(1/2) E diag(1 + 1 / (tau^2 d))^(1/2), where E and d are
 the eigenvectors and eigenvalues of diag(n_g)^(1/2) J^-1 diag(n_g)^(1/2).
 
@@ -27,15 +27,14 @@ class Root(NamedTuple):
     pivots: np.ndarray
     """(unit, member, member): the lower triangular block on the diagonal. For the field, the root's diagonal."""
     links: np.ndarray
-    """The block to its left, which is 0 but for time."""
+    """(unit, member): for time, the first row of the block to its left. The rest of that block is 0."""
     weights: np.ndarray
     """Working space, with an entry for each cell of the field."""
 
 
 def new_root(levels: Levels) -> Root:
     """Allocate the root for the largest family."""
-    pivots, links = np.zeros((2, *levels.grams.shape))
-    return Root(pivots, links, np.zeros(levels.field.values.shape[1]))
+    return Root(np.zeros(levels.grams.shape), np.zeros(levels.grams.shape[:2]), np.zeros(levels.field.values.shape[1]))
 
 
 @inline
@@ -58,16 +57,12 @@ def factorise(levels: Levels, family: int, root: Root) -> float:
         for a in range(len(members)):
             for b in range(a + 1):
                 pivot[a, b] = levels.grams[g, a, b]
-            pivot[a, a] += levels.diagonal[g] / levels.sds[members[a]] ** 2
+            pivot[a, a] += levels.diagonal[_row(levels, family, a, g)] / levels.sds[members[a]] ** 2
         if family == levels.time and g > levels.starts[family]:
             link = root.links[g]
-            for a in range(len(members)):
-                fill(link[a], 0.0)
-                link[a, a] = levels.below[g] / levels.sds[members[a]] ** 2
-                solve_lower(root.pivots[g - 1], link[a], len(members))
-                for b in range(a + 1):
-                    for c in range(a, len(members)):
-                        pivot[a, b] -= link[a, c] * link[b, c]
+            fill(link, 0.0)
+            link[0] = levels.below[g] / levels.sds[family] ** 2
+            pivot[0, 0] -= solve_lower(root.pivots[g - 1], link, len(members))
         log_det += cholesky(pivot, len(members))
     return log_det
 
@@ -89,9 +84,9 @@ def whiten(levels: Levels, family: int, root: Root, table: np.ndarray, out: np.n
             add_row(row, inverse, table[_row(levels, family, a, g)])
             for b in range(a):
                 add_row(row, -inverse * pivot[a, b], out[_row(levels, family, b, g)])
-            if family == levels.time and g > first:
-                for b in range(a, size):
-                    add_row(row, -inverse * root.links[g, a, b], out[_row(levels, family, b, g - 1)])
+            if family == levels.time and g > first and a == 0:
+                for b in range(size):
+                    add_row(row, -inverse * root.links[g, b], out[_row(levels, family, b, g - 1)])
 
 
 @inner
@@ -112,8 +107,7 @@ def standardise(levels: Levels, family: int, root: Root, table: np.ndarray, out:
             for b in range(a, size):
                 add_row(row, root.pivots[g, b, a], table[_row(levels, family, b, g)])
             if family == levels.time and g + 1 < levels.starts[family + 1]:
-                for b in range(a + 1):
-                    add_row(row, root.links[g + 1, b, a], table[_row(levels, family, b, g + 1)])
+                add_row(row, root.links[g + 1, a], table[g + 1])
 
 
 @inner
@@ -136,5 +130,4 @@ def restore(levels: Levels, family: int, root: Root, table: np.ndarray, out: np.
             for b in range(a + 1, size):
                 add_row(row, -inverse * root.pivots[g, b, a], out[_row(levels, family, b, g)])
             if family == levels.time and g + 1 < levels.starts[family + 1]:
-                for b in range(a + 1):
-                    add_row(row, -inverse * root.links[g + 1, b, a], out[_row(levels, family, b, g + 1)])
+                add_row(row, -inverse * root.links[g + 1, a], out[g + 1])
