@@ -154,7 +154,7 @@ def test_a_resumed_run_has_the_same_draws(fit, tmp_path):
 
 def test_the_report_needs_no_file_and_its_figures_fit_the_page(fit, tmp_path):
     text = fit.report(tmp_path).read_text(encoding="utf-8")
-    assert "the phylogenetic signal is 0." in text and "clear effects out of 6" in text
+    assert "the phylogenetic signal is 0." in text and "of their 6 effects" in text
     for name in ("fourth_corner", "tree_responses", "weighted_traits"):
         assert (tmp_path / f"{name}.svg").exists() and not faults(fit.plot(name).figure), name
 
