@@ -13,6 +13,9 @@ log = logging.getLogger("gjamclust")
 
 NO_RESUMING = "Resuming would fail in the same place"
 """The words by which a run's stored error says that `resume` must not be suggested."""
+_CODE = re.compile(r"[A-Za-z]*\d\w*")
+_TAXON = re.compile(r"[^\W\d][\w.: -]+")
+_UNNAMED = ("na", "nan", "none", "sp", "sp.", "unknown", "unclassified", "unidentified", "uncultured")
 
 
 def tell(text: str) -> None:
@@ -85,6 +88,22 @@ def first_few(items: Sequence[str], limit: int, show: Callable[[str], str] = str
     """Return the first `limit` items, each as `show` prints it, and how many more there are."""
     more = f" and {len(items) - limit:,} more" if len(items) > limit else ""
     return ", ".join(map(show, items[:limit])) + more
+
+
+def cut_lineage(name: str, width: int) -> str:
+    """Return a sequence's name, such as Otu12_Insecta_Diptera_Culex_n=9, as its code and its lowest taxa.
+
+    The text has at most `width` letters. It is empty for a name of any other form.
+    """
+    code, *words = re.split(r"[_;|]+", name)
+    taxa = [word for word in words if _TAXON.fullmatch(word) and word.lower() not in _UNNAMED]
+    if not (_CODE.fullmatch(code) and len(taxa) > 1 and len(code) + 6 <= width):
+        return ""
+    kept = taxa.pop()
+    while taxa and (len(code) + len(taxa[-1]) + len(kept) + 2 <= width or kept[0].islower()):
+        kept = f"{taxa.pop()}_{kept}"
+    text = f"{code}…{kept}"
+    return text if len(text) <= width else f"{text[: width - 1]}…"
 
 
 def joined_by_and(parts: Sequence[str]) -> str:

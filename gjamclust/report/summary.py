@@ -13,7 +13,7 @@ from gjamclust.runs.progress import last_note
 from gjamclust.settings.model import ModelSettings
 from gjamclust.store.reader import Store
 from gjamclust.tables.labels import abridged
-from gjamclust.wording import NO_RESUMING, Summary, counted, resume_command
+from gjamclust.wording import NO_RESUMING, Summary, counted, cut_lineage, resume_command
 
 _LEFT_TO_SUMMARY = ("Run", "Data", "Terms", "Prior", "Clusters", "Factors", "Traits", "Tree", "Taxonomy", "Residuals")
 """The rows that a run does not print as it ends: it began with them, or only a statistician needs them."""
@@ -40,7 +40,8 @@ def next_command(store: Store, found: Convergence, name: str | None) -> str | No
 
 def worst_sentence(species: list[str]) -> str:
     """Return a sentence, after a space, that names the species that mix worst, or nothing if there are none."""
-    return f" Worst species: {', '.join(map(abridged, species))}." if species else ""
+    names = [name if abridged(name) == name else cut_lineage(name, 40) or abridged(name) for name in species]
+    return f" Worst species: {', '.join(names)}." if species else ""
 
 
 def verdict(store: Store, found: Convergence) -> str:

@@ -40,8 +40,8 @@ def test_a_table_is_mapped_as_predicted_with_extrapolation_crossed(fit, table):
     drawn = fit.plot("map", sites=table, coordinates="east,north")
     expected = fit.predict(table, type="expected-richness")["mean"][1:]
     np.testing.assert_allclose(drawn.table["richness"], expected, rtol=1e-5)
-    inside, outside = drawn.figure.axes[0].collections
-    assert outside.get_offsets().tolist() == [[195, 145]] and len(inside.get_offsets()) == 58
+    places, outside = drawn.figure.axes[0].collections
+    assert outside.get_offsets().tolist() == [[195, 145]] and len(places.get_offsets()) == 59
     assert "Crosses mark the 1.7%" in drawn.caption and "1 site" in drawn.caption
 
 

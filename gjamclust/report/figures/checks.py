@@ -297,8 +297,11 @@ def traces(table: pd.DataFrame) -> Plot:
             marking: dict[str, Any] = {"color": style.PALETTE[number], "marker": "." if len(values) < 30 else ""}
             (keys[f"Chain {chain}"],) = axes.plot(values.droplevel("chain"), linewidth=0.5, alpha=0.75, **marking)
         kind, _, labels = str(name).partition(": ")
-        lines = filter(None, [kind, ", ".join(map(style.display_name, labels.split(", ")))])
-        title = "\n".join(shortened(line, panel_width(axes) + 0.1) for line in lines)
+        names, room = labels.split(", "), panel_width(axes) + 0.1
+        labels = ", ".join(style.plain(name, 240) for name in names)
+        if style.text_width(labels) > room:  # Cut as one text, two names could pass for one.
+            labels = ", ".join(shortened(name, room / len(names) - 0.08) for name in names)
+        title = f"{shortened(kind, room)}\n{labels}".strip()
         axes.set_title(title, size=style.SMALLEST_TYPE)
         axes.tick_params(labelbottom=True)
         axes.xaxis.set_major_locator(MaxNLocator(4, integer=True, min_n_ticks=1))

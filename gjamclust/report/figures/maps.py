@@ -100,19 +100,16 @@ class Mapped:
         return text
 
 
-def _draw_map(axes: Axes, mapped: Mapped, column: str, scale: dict[str, Any]) -> None:
-    """Draw one column of a map with its colour bar. `scale` has the colour map, and may have its limits."""
+def _draw_map(axes: Axes, mapped: Mapped, column: str, scale: dict[str, Any], inches: float) -> None:
+    """Draw one column as a map about this wide, with its colour bar. `scale` has the colours, and any limits."""
     places, values = mapped.places, mapped.values[column].to_numpy()
     x, y = places.xy
     if places.shape is None:
-        inside, outside = mapped.drawn & ~mapped.outside, mapped.drawn & mapped.outside
-        size = np.clip(2200 * panel_width(axes) ** 2 * places.tallness / len(x), 1, 30)
-        scale = {"vmin": np.nanmin(values), "vmax": np.nanmax(values)} | scale
+        drawn, outside = mapped.drawn, mapped.drawn & mapped.outside
+        size = np.clip(2200 * inches**2 * places.tallness / len(x), 1, 30)
         edge = 0.2 if len(x) <= 1000 else 0
-        marks: Any = axes.scatter(
-            x[inside], y[inside], size, values[inside], edgecolors="0.4", linewidths=edge, **scale
-        )
-        axes.scatter(x[outside], y[outside], size, values[outside], marker="x", linewidths=0.7, **scale)
+        marks: Any = axes.scatter(x[drawn], y[drawn], size, values[drawn], edgecolors="0.4", linewidths=edge, **scale)
+        axes.scatter(x[outside], y[outside], max(size, 4), "black", marker="x", linewidths=0.3)
     else:
         marks = _draw_grid(axes, places, values, mapped.outside, scale)
     axes.set_aspect(places.stretch)
@@ -158,7 +155,7 @@ def predicted(mapped: Mapped) -> Plot:
     if mapped.label.startswith("Probability"):
         scale |= {"vmin": 0, "vmax": 1}
     for axes, name in zip(grid, mapped.values.columns, strict=True):
-        _draw_map(axes, mapped, name, scale)
+        _draw_map(axes, mapped, name, scale, width - 0.5)
         if mapped.label != "Expected richness":
             axes.set_title(shortened(name, panel_width(axes), 8))
     return Plot(figure, mapped.table(), mapped.label, f"Posterior means. {mapped.notes()}")
@@ -187,6 +184,7 @@ def change(species: pd.DataFrame, unit: str, mapped: Mapped | None, asked: Seque
         caption += f" These are the {len(names)} of {len(net):,} species that change most; --show-species chooses."
     if mapped:
         reach = max(float(mapped.values["change"].abs().max()), 1e-6)
-        _draw_map(parts[0, 0].subplots(), mapped, "change", {"cmap": style.DIVERGING, "vmin": -reach, "vmax": reach})
+        scale = {"cmap": style.DIVERGING, "vmin": -reach, "vmax": reach}
+        _draw_map(parts[0, 0].subplots(), mapped, "change", scale, (heights[0] - 1.0) / mapped.places.tallness)
         caption = f"Above, the posterior mean change in richness. {mapped.notes()} Below: e{caption[1:]}"
     return Plot(figure, species, "Change under the scenario", caption)

@@ -23,6 +23,8 @@ from matplotlib.font_manager import findfont, get_font
 from matplotlib.rcsetup import cycler
 from matplotlib.ticker import MaxNLocator
 
+from gjamclust.wording import cut_lineage
+
 # The colours of Okabe and Ito, which stay distinct under colour blindness.
 BLUE, VERMILION, GREEN, ORANGE = "#0072B2", "#D55E00", "#009E73", "#E69F00"
 PURPLE, SKY, BLACK, GREY = "#CC79A7", "#56B4E9", "#000000", "#999999"
@@ -62,9 +64,6 @@ _STYLE: dict[Any, Any] = {
     "text.parse_math": True,
 }
 _LOWEST_PANEL = 1.0
-_CODE = re.compile(r"[A-Za-z]*\d\w*")
-_TAXON = re.compile(r"[^\W\d][\w.: -]+")
-_UNNAMED = ("na", "nan", "none", "sp", "sp.", "unknown", "unclassified", "unidentified", "uncultured")
 MOST_LABELS = 130
 """The most names that a page has room for."""
 LINE = 1.1 * SMALLEST_TYPE / 72
@@ -128,23 +127,7 @@ def cut(name: str, width: int) -> str:
     """Return a name in at most `width` letters: a sequence's code and lowest taxa, or else its start and its end."""
     if len(name) <= width:
         return name
-    return _cut_lineage(name, width) or f"{name[: width - 1 - width // 3]}…{name[-(width // 3) :]}"
-
-
-def _cut_lineage(name: str, width: int) -> str:
-    """Return a sequence's name, such as Otu12_Insecta_Diptera_Culex_n=9, as its code and its lowest taxa.
-
-    The text has at most `width` letters. It is empty for a name of any other form.
-    """
-    code, *words = re.split(r"[_;|]+", name)
-    taxa = [word for word in words if _TAXON.fullmatch(word) and word.lower() not in _UNNAMED]
-    if not (_CODE.fullmatch(code) and len(taxa) > 1 and len(code) + 6 <= width):
-        return ""
-    kept = taxa.pop()
-    while taxa and (len(code) + len(taxa[-1]) + len(kept) + 2 <= width or kept[0].islower()):
-        kept = f"{taxa.pop()}_{kept}"
-    text = f"{code}…{kept}"
-    return text if len(text) <= width else f"{text[: width - 1]}…"
+    return cut_lineage(name, width) or f"{name[: width - 1 - width // 3]}…{name[-(width // 3) :]}"
 
 
 def text_width(text: str, points: float = SMALLEST_TYPE) -> float:
@@ -177,6 +160,8 @@ def wrapped(label: object, inches: float, points: float = 8) -> str:
         if lines[-1] and text_width((lines[-1] + word).rstrip(), points) > inches:
             lines.append("")
         lines[-1] += word
+    if len(lines) > 3 and cut_lineage(display_name(label), 80):
+        return shortened(label, inches, points)
     if len(lines) > 3:
         lines[2:] = ["".join(lines[2:])]
     return "\n".join(shortened(line.rstrip(), inches, points, 240) for line in lines)
