@@ -278,6 +278,7 @@ class Plot(TypedDict, total=False):
     others: str | None
     width: float | None
     within: str | None
+    own_sites: bool | None
     effects: str | None
     scenario: Any
     coordinates: str | None

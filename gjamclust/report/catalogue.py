@@ -181,7 +181,7 @@ class RunFigures:
         table = self._along(lambda name: richness_curves(community, draws, found.labels + 1, name, PROBABILITY, others))
         return curves.niche_curves(table, curves.Conditions(community, others, None), found)
 
-    @figure(*_SHOWN, "within", "sets", "traits", "effects", *_GROUPING)
+    @figure(*_SHOWN, "within", "own_sites", "sets", "traits", "effects", *_GROUPING)
     def contrasts(self) -> Plot:
         community = self.fit.community
         if len(names := self.choice.covariates or list(community.covariates)) != 1:
@@ -189,7 +189,8 @@ class RunFigures:
         within = self._own.within or interacting_category(community, names[0])
         if within == "none" and within not in community.covariates:
             within = None
-        return self.draw_contrasts(self.fit.contrasts(names[0], within, effects=self._own.effects, **self.sets))
+        asked = {"own_sites": self._own.own_sites, "effects": self._own.effects, **self.sets}
+        return self.draw_contrasts(self.fit.contrasts(names[0], within, **asked))
 
     def draw_contrasts(self, table: pd.DataFrame) -> Plot:
         """Draw a table of `Fit.contrasts`, with any species that were asked for."""

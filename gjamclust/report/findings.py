@@ -152,6 +152,8 @@ def _richness(table: pd.DataFrame) -> str:
 
 def _interaction(table: pd.DataFrame) -> str:
     """Return the finding on the level of a category at which a covariate's contrasts most often differ."""
+    if table.attrs["extrapolation"]:  # The levels were seen over other ranges, so the formula decides too much.
+        return ""
     covariate, category = display_name(table.attrs["covariate"]), display_name(table.attrs["within"])
     labels = table.index.unique("within")
     count = (len(labels) + 1) // 2  # The levels come first, and then their differences from the first.

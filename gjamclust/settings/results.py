@@ -156,6 +156,7 @@ class FigureSettings(Settings):
         "Give the contrasts at each level of this category. Default: any that interacts.",
         metavar="COLUMN|none",
     )
+    own_sites: bool = setting(False, bool, "Average each level of --within over its own sites, and not over all.")
     effects: str = DrawSettings.reused("effects")
     scenario: Any = setting(None, None, "The places of --sites, with other covariates.", metavar="FILE", path=True)
     coordinates: str | None = setting(

@@ -1,6 +1,7 @@
 """What `plot` takes, and what its figures then show."""
 
 import re
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -11,6 +12,7 @@ import gjamclust as gc
 from gjamclust.cli.main import main
 from gjamclust.data.community import Community
 from gjamclust.data.sites import Sites
+from gjamclust.report.findings import findings
 from gjamclust.report.selection import Choice
 from gjamclust.settings.results import ReportSettings
 from tests.report.printing import drawn_texts
@@ -171,6 +173,12 @@ def test_contrasts_are_drawn_within_the_category_that_interacts(experiment):
     drawn = experiment.plot("contrasts", show_covariates="t")
     pd.testing.assert_frame_equal(drawn.table, experiment.contrasts("t", "treatment"))
     assert "heat - none" in texts(drawn)
+    assert (
+        "between heat and none: clearly so for 4 of 4"
+        in findings(SimpleNamespace(fit=experiment), {"contrasts": drawn.table})[0]
+    )
+    own = experiment.plot("contrasts", show_covariates="t", own_sites=True).table
+    pd.testing.assert_frame_equal(own, experiment.contrasts("t", "treatment", own_sites=True))
     assert experiment.plot("contrasts", show_covariates="t", within="none").table.attrs["within"] is None
     with pytest.raises(gc.InputError, match="one covariate"):
         experiment.plot("contrasts")
