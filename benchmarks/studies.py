@@ -16,11 +16,12 @@ import numpy as np
 import pandas as pd
 
 import gjamclust as gc
-from benchmarks.common import CONFIGS, DATA, SETS, table
+from benchmarks.common import CONFIGS, DATA, INDEPENDENT, SETS, table
 from benchmarks.groups import agreement
 
 STUDIES = DATA.parent / "cases" / "studies"
 SURVEYS = ("bauges", "beech_fungi", "swiss_birds", "finnish_birds", "finnish_counts")
+HARD = ("finnish_birds", "niwot")
 WAYS: dict[str, dict[str, str]] = {
     "associations": {"guilds_by": "associations"},
     "niche": {"guilds_by": "niche"},
@@ -65,18 +66,16 @@ def _niwot() -> dict[str, Any]:
 
 
 def settings_of(name: str, folder: Path) -> dict[str, Any]:
-    """The arguments of a survey's fit, with `sites` as a table. None states a number of groups."""
+    """The arguments of a survey's fit, with `sites` as a table. It has only the design that it was published with."""
     if name.startswith("finnish"):
-        return _finnish_birds(folder, counts=name == "finnish_counts")
-    if name == "niwot":
-        return _niwot()
+        return _finnish_birds(folder, counts=name == "finnish_counts") | {"cell_size": "none"}
     if name == "swiss_birds":
         sites = pd.read_csv(DATA / "birds" / name / "sites.csv", index_col=0)
-        return {"config": CONFIGS / "swiss_birds.toml", "sites": sites, "min_presences": 5}
+        return {"config": CONFIGS / "swiss_birds.toml", "sites": sites, "min_presences": 5} | INDEPENDENT
     sites = pd.read_csv(DATA / name / "sites.csv", index_col=0)
     if name == "bauges":
-        return {"config": SETS[name], "sites": sites, "min_presences": 20, "coordinates": "none"}
-    return {"config": SETS[name], "sites": sites, "min_presences": 20}
+        return {"config": SETS[name], "sites": sites, "min_presences": 20} | INDEPENDENT
+    return {"config": SETS[name], "sites": sites, "min_presences": 20, "site_groups": "RESERVE,none", "slopes": "none"}
 
 
 def _fitted(run: Path, args: argparse.Namespace, **settings: Any) -> tuple[gc.Fit, float | None]:
@@ -119,15 +118,18 @@ def seeds(args: argparse.Namespace, folder: Path) -> Rows:
 
 def convergence(args: argparse.Namespace, folder: Path) -> Rows:
     """Default fits of the two studies, with a cap of 3,000 draws."""
-    for name in ("finnish_birds", "niwot"):
-        settings = settings_of(name, folder) | {"max_draws": 3000}
+    studies = {"finnish_birds": _finnish_birds(folder, counts=False), "niwot": _niwot()}
+    for name in args.studies:
+        settings = studies[name]
         for seed in range(1, args.seeds + 1):
-            fit, seconds = _fitted(folder / f"{name} seed {seed}.h5", args, **settings, seed=seed)
+            fit, seconds = _fitted(folder / f"{name} default {seed}.h5", args, **settings, max_draws=3000, seed=seed)
             row = {"study": name, "seed": seed, "converged": fit.converged, "draws": fit.draws["beta"].shape[1]}
             row |= {"factors": fit.draws["loadings"].shape[-1], "CPU s": seconds}
             if name == "niwot":
                 row["time range"] = float(np.mean(fit.draws["time_range"][:]))
-                row["share of the years"] = float(np.mean(fit.draws["level_share"][:, :, 1]))
+                row["share of the years"] = float(
+                    np.mean(fit.draws["level_share"][:, :, fit.sampler.coords["level"].index("year")])
+                )
             else:
                 row["signal"] = fit.phylo_signal()["mean"]
             yield row
@@ -180,6 +182,7 @@ def main(argv: Sequence[str] | None = ()) -> dict[str, Any]:
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
     parser.add_argument("--sets", nargs="+", choices=SURVEYS, default=SURVEYS, help="For halves and seeds.")
     parser.add_argument("--splits", type=int, default=4, help="The random splits into halves.")
+    parser.add_argument("--studies", nargs="+", choices=HARD, default=HARD, help="For convergence.")
     parser.add_argument("--seeds", type=int, default=4, help="For convergence.")
     parser.add_argument("--out", type=Path, help="Keep the runs here, and take up those that are there.")
     parser.add_argument("--jobs", type=int, default=2)
