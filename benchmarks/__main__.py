@@ -41,6 +41,7 @@ PARTS = {
     "studies": Part("--parts halves --sets swiss_birds --splits 1", needs_data=True),
     "design": Part("--cases plots smooth idle alarms --surveys 2"),
     "intervals": Part("--surveys 1"),
+    "reads": Part("--surveys 1"),
     "checks": Part(""),
     "contrasts": Part("--experiments 2 --sites 300"),
     "graph": Part("--seeds 1"),

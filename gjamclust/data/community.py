@@ -16,7 +16,7 @@ from gjamclust.data.traits import Traits
 from gjamclust.formula.formula import EFFORT_TERM
 from gjamclust.record import Record
 from gjamclust.settings.config import files_of
-from gjamclust.settings.data import DataSettings
+from gjamclust.settings.data import FROM_COUNTS, DataSettings
 from gjamclust.tables.labels import listed
 from gjamclust.wording import counted
 
@@ -67,7 +67,8 @@ class Reading:
             dropped.setdefault(reason, []).append(species)
         sentences = [f"Dropped {len(names):,} species ({why}): {listed(names, 5)}." for why, names in dropped.items()]
         if incomplete := self.dropped_sites:
-            sentences.append(f"Dropped {len(incomplete):,} sites with a missing covariate: {listed(incomplete, 5)}.")
+            gap = "covariate or no counts" if self.settings.effort in FROM_COUNTS else "covariate"
+            sentences.append(f"Dropped {len(incomplete):,} sites with a missing {gap}: {listed(incomplete, 5)}.")
         if others := self.other_columns:
             kind = "species" if self.layout_read == "wide" else "sites"
             sentences.append(f"Columns that are not {kind}: {listed(others, 10)}.")
@@ -142,6 +143,8 @@ class Community:
     """The whole tree that was read, with any species that were not fitted."""
     count_link: CountLink = LOG
     """Set when a model is built, so predict from the model's own community."""
+    size_coefficients: np.ndarray | None = None
+    """With --effort total, the b of `data/sizes.py` for the taxa that were read as counts, to size other samples."""
     notes: Sequence[str] = ()
     """Sentences on the design, the traits and the tree, which the overview gives once. A run does not store them."""
 
@@ -162,6 +165,11 @@ class Community:
     def has_effort_term(self) -> bool:
         """Whether the last term is the log of the effort, which the formula does not have."""
         return self.formula.get("typical_effort") is not None and self.terms[-1] == EFFORT_TERM
+
+    @property
+    def is_composition(self) -> bool:
+        """Whether counts are fitted relative to the median taxon."""
+        return self.size_coefficients is not None and not self.reading.settings.binarize
 
     @property
     def niche_design(self) -> np.ndarray:
@@ -234,6 +242,7 @@ class Community:
             "traits": self.traits and self.traits.to_record(),
             "phylogeny": self.phylogeny and self.phylogeny.to_record(),
             "count_link": self.count_link.to_record(),
+            "size_coefficients": self.size_coefficients,
             "source": self.reading.to_record(),
         }
 
@@ -252,4 +261,5 @@ class Community:
             traits=Traits.from_record(record["traits"], record["species"]) if record["traits"] else None,
             phylogeny=Phylogeny.from_record(record["phylogeny"]) if record["phylogeny"] else None,
             count_link=CountLink.from_record(record["count_link"]),
+            size_coefficients=record["size_coefficients"],
         )

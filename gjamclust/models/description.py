@@ -5,7 +5,7 @@ import dataclasses
 from collections.abc import Sequence
 
 from gjamclust.data.community import Community
-from gjamclust.data.reading.effort import effort_uses
+from gjamclust.data.reading.effort import effort_source, effort_uses
 from gjamclust.formula.formula import Formula
 from gjamclust.models.sampler import Description
 from gjamclust.priors.partition import PartitionPrior
@@ -16,6 +16,8 @@ from gjamclust_kernels.factor.state import FactorConstants
 from gjamclust_kernels.probit.observations import Constants
 
 _NAMED_TERMS = 12
+_UNCENTRED = ("sdm", "full", "fiedler")
+"""The models without loadings to centre."""
 _RECORDED_AS = {
     "presence": "presences and absences",
     "ordinal": "ordered classes",
@@ -81,15 +83,24 @@ def of_probit(community: Community, settings: ModelSettings) -> Description:
     methods.append(covariates)
     figures = {"model": settings.model, "settings": dataclasses.asdict(settings)}
     model = Description(figures, {"Model": settings.model}, tuple(methods))
-    return data | model | of_effort(community) | of_counts(community)
+    return data | model | of_effort(community, settings.model) | of_counts(community)
 
 
-def of_effort(community: Community) -> Description:
-    """Describe where the sampling effort came from, and what the model did with it."""
+def of_effort(community: Community, model: str) -> Description:
+    """Describe where the sampling effort came from, and what the `model` did with it."""
     if community.effort is None:
         return Description()
-    source, uses = community.reading.settings.effort, " and ".join(effort_uses(community))
-    return Description({}, {"Effort": f"{source}, as {uses}"}, (f"Sampling effort ({source}) entered as {uses}.",))
+    source, uses = effort_source(community), effort_uses(community)
+    row, methods = f"{source}, as {uses}", [f"Sampling effort ({source}) entered as {uses}."]
+    if community.size_coefficients is not None:
+        relative = "slopes and associations" if community.is_composition and model not in _UNCENTRED else "slopes"
+        row += f"; {relative} are relative to the median taxon, which assumes that most taxa do not move together"
+        methods.append(
+            "Size factors came from a negative binomial regression with an effect for each sample. Reads show only "
+            f"shares, so {relative} are relative to the median taxon. They describe absolute abundances only if most "
+            "taxa do not move together."
+        )
+    return Description({}, {"Effort": row}, tuple(methods))
 
 
 def of_counts(community: Community) -> Description:

@@ -13,6 +13,7 @@ import pandas as pd
 from gjamclust.data.community import Community
 from gjamclust.errors import InputError
 from gjamclust.machine import slices
+from gjamclust.posterior.centring import association_draws, centred_loadings
 from gjamclust.posterior.conditional import Cubature
 from gjamclust.posterior.draws import MOST_VALUES, Draws
 from gjamclust.posterior.observed import ObservedValues
@@ -56,21 +57,21 @@ def _aligned_mean(loadings: np.ndarray) -> np.ndarray:
 def site_scores(
     community: Community, draws: Draws, limit: int | None = None
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Yield for each draw its loadings, and the fitted sites' mean scores in their axes, which a run does not store."""
+    """Yield each draw's `centred_loadings`, and the fitted sites' mean scores in their axes, which no run stores."""
     posterior = Posterior(community, draws, limit)
     observed = ObservedValues.fitted(posterior)
     sites = observed.sites
     for parameters in posterior.blocks():
         cubature = parameters.conditioner(sites, None, 0)
         assert isinstance(cubature, Cubature)
-        for draw, loadings in enumerate(cubature.loadings):
+        for draw, loadings in enumerate(centred_loadings(community, cubature.loadings, parameters.scale)):
             scores = cubature.mean_scores(draw, observed.residual_bounds(parameters, draw))
             yield loadings, scores + parameters.residuals.mean_scores(sites, draw)
 
 
 def ordinate(community: Community, draws: Draws) -> Ordination:
     """Return the species' mean loadings and the fitted sites' mean scores on common axes."""
-    species = _species_axes(draws)
+    species = _species_axes(association_draws(community, draws))
     total, count = np.zeros((len(community.sites), species.shape[1])), 0
     for loadings, scores in site_scores(community, draws, int(np.clip(_SITE_CELLS // community.values.size, 8, 100))):
         total += scores @ _rotation(loadings, species)
@@ -85,7 +86,7 @@ def ordinate_space(community: Community, draws: Draws) -> Ordination:
     """
     if "factor_spatial_share" not in draws:
         raise InputError("The run has no spatial scores. They need a model with factors, and --coordinates.")
-    species = _species_axes(draws_of_part(draws, SPACE))
+    species = _species_axes(draws_of_part(association_draws(community, draws), SPACE))
     projection = np.linalg.pinv(species).T
     posterior = Posterior(community, draws)
     total = np.zeros((len(community.sites), species.shape[1]))
@@ -95,7 +96,8 @@ def ordinate_space(community: Community, draws: Draws) -> Ordination:
             law = parameters.residuals
             assert isinstance(law, EffectsLaw)
             fields = law.spatial_scores(sites)[0][..., : len(parameters)]
-            total[rows] += np.tensordot(fields, law.parts.loadings.mT @ projection, ([2, 1], [0, 1]))
+            loadings = centred_loadings(community, law.parts.total.loadings, parameters.scale) @ law.parts.whitening
+            total[rows] += np.tensordot(fields, loadings.mT @ projection, ([2, 1], [0, 1]))
     return _ordination(community, species, total / posterior.size)
 
 

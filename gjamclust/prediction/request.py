@@ -94,7 +94,9 @@ def requested_sites(community: Community, table: Any, request: PredictSettings, 
     counts = ResponseTypes(community.responses).counted
     for chunk in read_new_sites(community, table, request, rows, given):
         if effort_unknown and chunk.given is not None and not np.isnan(chunk.given[:, counts]).all():
-            raise InputError("The run took row totals as the effort. To give counts, pass their totals as --effort.")
+            raise InputError(
+                "The run took its effort from the counts. To give counts, pass their totals or sizes as --effort."
+            )
         yield chunk
 
 

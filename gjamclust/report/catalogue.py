@@ -156,7 +156,7 @@ class RunFigures:
     @functools.cached_property
     def profiles(self) -> pd.DataFrame:
         """The table of `Fit.cluster_profiles`, with any traits that the user gave."""
-        return cluster_profiles(self.fit.community, self.grouping, self.fit.draws, self._trait_table)
+        return cluster_profiles(self.fit.community, self.grouping, self.fit.association_draws, self._trait_table)
 
     @figure(*_SHOWN, "others", "colour_by")
     def response_curves(self) -> Plot:
@@ -247,7 +247,7 @@ class RunFigures:
             return self.shown.noted(pairs.species_network(self._pairs, self.shown.species), "correlation_pairs")
         found = self.grouping
         kept = pairs.strongest_then_first(found.strongest(), MOST_SHOWN)
-        table = cluster_pairs(self.fit.draws, found.labels, PROBABILITY, kept)
+        table = cluster_pairs(self.fit.association_draws, found.labels, PROBABILITY, kept)
         drawn = pairs.cluster_network(
             table, found.names(display_name)[kept], np.bincount(found.labels)[kept], found.noun
         )
@@ -453,8 +453,7 @@ class RunFigures:
             )
         if len(self.shown) < 2:
             raise InputError("A figure of pairs needs two species or more in --show-species.")
-        community, draws = self.shown.posterior
-        return species_pairs(draws, community.species, PROBABILITY)
+        return species_pairs(self.shown.associations, list(self.shown.species), PROBABILITY)
 
 
 @dataclass(frozen=True)

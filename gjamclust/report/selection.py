@@ -167,6 +167,16 @@ class Shown:
         return fit.community.with_species(kept), draws_of_species(fit.draws, fit.sampler.variables, kept)
 
     @property
+    def associations(self) -> Draws:
+        """The `Fit.association_draws` of these species alone. Reads are centred on all the taxa."""
+        fit = self._fit
+        if not fit.community.is_composition:
+            return self.posterior[1]
+        if len(self) == len(fit.species):
+            return fit.association_draws
+        return draws_of_species(fit.association_draws, fit.sampler.variables, self.positions)
+
+    @property
     def groups(self) -> np.ndarray | None:
         return self._grouping().groups[self.positions] if self._grouping else None
 

@@ -17,6 +17,7 @@ from gjamclust.models.factor import FactorModel
 from gjamclust.models.registry import Probit
 from gjamclust.models.sampler import Description
 from gjamclust.posterior import coefficients, correlation, dependence, trait_effects
+from gjamclust.posterior.centring import association_draws
 from gjamclust.posterior.clusters.choice import Groupings
 from gjamclust.posterior.clusters.count import ClusterCount
 from gjamclust.posterior.clusters.grouping import Grouping
@@ -95,6 +96,12 @@ class Fit(Run[Probit]):
         """Each variable as (chain, draw, ...), read when it is indexed. The first use warns if it has not converged."""
         self._check_draws()
         return self._draws_with_effects
+
+    @property
+    def association_draws(self) -> Draws:
+        """The `draws` behind correlations, ordinations and guilds. For reads, their loadings are centred."""
+        draws = self.draws
+        return self._association_draws if self.community.is_composition else draws
 
     @property
     def inputs(self) -> list[StoredInput]:
@@ -322,7 +329,7 @@ class Fit(Run[Probit]):
         the run was fitted with.
         """
         table = None if traits is None else read_traits(traits, self.community.species)
-        return cluster_profiles(self.community, self.grouping(**settings), self.draws, table)
+        return cluster_profiles(self.community, self.grouping(**settings), self.association_draws, table)
 
     @takes(GroupingSettings)
     def write_clusters(
@@ -366,7 +373,7 @@ class Fit(Run[Probit]):
         labels = self.grouping(**settings).labels
         if not correlation.has_correlations(self.draws):
             raise InputError(f"{self._subject()} has no residual correlations.")
-        return correlation.cluster_pairs(self.draws, labels, _probability(interval))
+        return correlation.cluster_pairs(self.association_draws, labels, _probability(interval))
 
     @takes(GroupingSettings)
     def trait_ratios(
@@ -555,7 +562,13 @@ class Fit(Run[Probit]):
     @cached_property
     def _groupings(self) -> Groupings:
         atoms = self.sampler.prior.atoms if self.sampler.prior else 0
-        return Groupings(self.community, self._draws, self.sampler.settings, atoms, lambda: self.partition_converged)
+        draws = self._association_draws
+        return Groupings(self.community, draws, self.sampler.settings, atoms, lambda: self.partition_converged)
+
+    @cached_property
+    def _association_draws(self) -> Draws:
+        """The `association_draws`, without a warning about convergence."""
+        return association_draws(self.community, self._draws)
 
     @cached_property
     def _draws_with_effects(self) -> Draws:
@@ -601,7 +614,7 @@ class Fit(Run[Probit]):
     def _correlated(self, due_to: str, level: str | None) -> Draws:
         """Return draws whose residual correlations are those `due_to` the residuals or to the covariates."""
         if Spec(str, "The cause.", choices=("residuals", "covariates")).checked("due_to", due_to) == "residuals":
-            return self.draws
+            return self.association_draws
         if level is not None:
             raise InputError("Only the residual correlations have levels. Leave out --level or --due-to.")
         return correlation.as_factor_model(self.community, self.draws)

@@ -9,7 +9,7 @@ from gjamclust.settings.declare import Settings, option, setting
 RESPONSES = ("presence", "ordinal", "count", "continuous", "abundance", "fraction")
 WRITTEN_RESPONSES = (*RESPONSES, "percent")
 """A percentage becomes a fraction as it is read."""
-FROM_COUNTS = ("total",)
+FROM_COUNTS = ("total", "sum")
 """The values of --effort that work it out from the counts."""
 LAYOUTS = ("wide", "long", "transposed")
 _OF_COORDINATES = ("lonlat", "planar", "cell_size", "neighbours")
@@ -46,7 +46,11 @@ class DataSettings(Settings):
         path=True,
     )
     effort: str | None = setting(
-        None, str, "The column of sites with the sampling effort. 'total' uses row totals.", metavar="COLUMN"
+        None,
+        str,
+        "The column of sites with the sampling effort. 'total' is the size factor of sequencing reads, and 'sum' a "
+        "site's plain total. Default: total for a table that is recognised as reads, and else none.",
+        metavar="COLUMN|total|sum|none",
     )
     effort_term: str | None = setting(
         None,
@@ -197,7 +201,7 @@ class DataSettings(Settings):
     @property
     def effort_column(self) -> str | None:
         """The column of the sites table that holds the effort, if one does."""
-        return None if self.effort in FROM_COUNTS else self.effort
+        return None if self.effort in (*FROM_COUNTS, "none") else self.effort
 
     def says(self, response: str) -> bool:
         """Return whether `response` is this one type for all species."""

@@ -37,6 +37,7 @@ _COMMUNITY_LACKS: Record = {
     "traits": None,
     "phylogeny": None,
     "count_link": {"count_power": 0.0, "count_centres": None, "source": {"chosen": False}},
+    "size_coefficients": None,
     "source": {"site_groups": "none"},
 }
 _PROBIT_LACKS: Record = {
@@ -97,6 +98,9 @@ _STATE_LACKS: dict[str, Record] = {
     "fiedler": _PROBIT_STATE_LACKS,
 }
 
+_EFFORT_WAS = {"total": "sum"}
+"""Today's word for what --effort meant before there were size factors."""
+
 _FORMAT_1_DEFAULTS = {
     "min_presences": 1,
     "response": "presence",
@@ -132,6 +136,9 @@ def header(stored: Record, read_model: Callable[[], Record]) -> Record:
     for name in {"time", "coordinates"}.intersection(upgraded.get("given") or ()):
         if upgraded["request"][name] is None:  # Release 0.2.0 stored the word so.
             upgraded["request"] = upgraded["request"] | {name: "none"}
+    request = upgraded.get("request") or {}
+    if request.get("effort") in _EFFORT_WAS and "effort_term" not in request:
+        upgraded["request"] = request | {"effort": _EFFORT_WAS[request["effort"]]}
     return upgraded
 
 
@@ -152,6 +159,9 @@ def model(kind: str, stored: Record) -> Record:
         source = record["community"]["source"]
         if source.pop("format_1", False):  # Release 0.2.0 set both in the runs of format 1 that it finished.
             source["keep_extremes"] = False
+        if source.get("effort") and "size_coefficients" not in stored["community"]:
+            source.setdefault("effort_term", "no")
+            source["effort"] = _EFFORT_WAS.get(source["effort"], source["effort"])
     if "settings" in record and "count" in record["community"]["responses"]:
         record = _filled(record, {"settings": {"count_power": 0.0}})
     if kind == "factor" and record["prior"]:

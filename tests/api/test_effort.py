@@ -55,10 +55,9 @@ def test_when_the_effort_is_a_term(survey, settings, has_term, has_effort):
         np.testing.assert_allclose(community.design[:, -1], np.log(community.effort / np.median(community.effort)))
 
 
-def test_binarizing_keeps_the_totals_of_the_counts(survey):
-    np.testing.assert_array_equal(
-        load(survey, effort="total", binarize=True).effort, load(survey, effort="total").effort
-    )
+@pytest.mark.parametrize("effort", ["total", "sum"])
+def test_binarizing_keeps_the_effort_that_the_counts_give(survey, effort):
+    np.testing.assert_array_equal(load(survey, effort=effort, binarize=True).effort, load(survey, effort=effort).effort)
 
 
 def test_the_term_has_no_slopes_by_level(survey):

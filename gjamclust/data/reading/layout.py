@@ -42,6 +42,7 @@ _STEMS = {"occurrences": "V", "sites": "X"}
 """The columns of a file without a header are V1, V2 and so on, or X1, X2."""
 _OF_SPECIES = ("layer", "stratum", "code")
 _FEATURE = re.compile(r"(?i:asv|esv|z?otu)[ _.-]?\d+|[ACGTN]{30,}|[0-9a-f]{32}")
+_OF_FEATURES = re.compile(r"#?(otu|asv)([ _.-]?id)?|num(otu|asv)s", re.IGNORECASE)
 _MAYBE_SPECIES = re.compile(r"[A-Z][a-z]+[ _.][a-z]{3,}\b.*|(?i:sp|species|taxon|seq)[ _.-]?\d+")
 _PLACE = re.compile("locality|location|longitude|latitude", re.IGNORECASE)
 _WHICH_LAYOUT = "Pass --layout wide if the rows are sites, or --layout transposed if they are species."
@@ -203,6 +204,12 @@ def _most(names: Sequence[str], kind: Collection[str] | re.Pattern[str]) -> bool
     """Return whether over half of the names are in this collection, or fit this pattern."""
     found = map(kind.fullmatch, names) if isinstance(kind, re.Pattern) else (name in kind for name in names)
     return 2 * sum(map(bool, found)) > len(names)
+
+
+def names_reads(layout: Layout, species: Sequence[str]) -> bool:
+    """Return whether the species, or the headings beside them, are named as mothur, DADA2 or QIIME name theirs."""
+    headings = filter(None, [layout.key, layout.species, *layout.others])
+    return _most(species, _FEATURE) or any(map(_OF_FEATURES.fullmatch, headings))
 
 
 def _kind(head: Table, known: Known) -> str:

@@ -12,7 +12,7 @@ import numpy as np
 
 from gjamclust.data.community import Community
 from gjamclust.data.reading.codes import refuse_codes
-from gjamclust.data.reading.effort import counts_of, effort_column, refuse_empty_sites, site_totals
+from gjamclust.data.reading.effort import effort_column, scored_effort
 from gjamclust.data.reading.layout import Known, open_table
 from gjamclust.data.reading.levels import Placer, excused
 from gjamclust.data.reading.occurrences import LABEL_ADVICE, Occurrences, read_occurrences
@@ -421,19 +421,6 @@ def _aligned(community: Community, table: Occurrences, fill: float) -> Occurrenc
     return as_fractions(table, written)
 
 
-def _observed_effort(community: Community, table: Occurrences, sites: Table) -> np.ndarray | None:
-    """Return the effort of the sites of a table that is scored, from where the fit took its own."""
-    fitted = community.reading.settings
-    if community.effort is None:
-        return None
-    if fitted.effort_column:
-        return effort_column(sites, fitted.effort_column)
-    types = dict(zip(community.species, community.responses, strict=True))
-    totals = site_totals(table, counts_of(table, [types.get(name, Count.name) for name in table.species], fitted))
-    refuse_empty_sites(totals, table.sites, table.name, fitted.effort)
-    return totals
-
-
 def read_observed(
     community: Community, occurrences: Any, sites: Any = None, where: str | None = None, **reading: Any
 ) -> tuple[Sites, np.ndarray]:
@@ -462,7 +449,8 @@ def read_observed(
     table = dataclasses.replace(table, sites=chosen.labels, values=table.values[rows])
     if not settings.keep_extremes:
         _refuse_extremes(community, chosen)
-    effort = _observed_effort(community, table, chosen)
+    values = _aligned(community, table, 0.0).values
+    effort = scored_effort(community, table, chosen)
     scored = Sites(chosen.labels, formula.design(chosen, effort), effort, formula.values(chosen))
     scored = Placer(community.structure, community.fitted_sites)(chosen, scored)
-    return scored, _aligned(community, table, 0.0).values
+    return scored, values

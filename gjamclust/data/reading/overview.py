@@ -3,7 +3,7 @@
 import numpy as np
 
 from gjamclust.data.community import Community, Reading
-from gjamclust.data.reading.effort import effort_uses
+from gjamclust.data.reading.effort import effort_source, effort_uses
 from gjamclust.data.reading.values import count_presences
 from gjamclust.data.sites import Structure, axes_of, levels_of, places_of
 from gjamclust.formula.formula import Formula
@@ -34,8 +34,7 @@ def overview(community: Community) -> Lines:
     lines += [("Sites", listed(community.sites, 5)), ("Species", listed(community.species, 5))]
     lines += _titled("Values", _values(community)) + _titled("Columns", _covariates(community))
     if community.effort is not None:
-        uses = " and ".join(effort_uses(community))
-        lines.append(("Effort", f"{reading.settings.effort}: {_span(community.effort)}, as {uses}"))
+        lines.append(("Effort", f"{effort_source(community)}: {_span(community.effort)}, as {effort_uses(community)}"))
     return lines + _titled("Design", _design(community)) + _titled("Notes", list(community.notes))
 
 

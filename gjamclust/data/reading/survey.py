@@ -18,7 +18,9 @@ from gjamclust.data.reading.effort import (
     effort_column,
     refuse_empty_sites,
     site_totals,
+    with_default_effort,
     with_effort,
+    with_sizes,
 )
 from gjamclust.data.reading.grouping import column_names, named_levels
 from gjamclust.data.reading.layout import Known, layout_of, open_table
@@ -279,14 +281,19 @@ def load_with_sites(settings: DataSettings, screen: Screen | None = None) -> tup
     text = _formula_text(settings, survey.sites)
     structure = asked_structure(settings, survey.sites)
     written = _responses(settings, survey)
+    if screen is None:
+        settings = with_default_effort(settings, survey.occurrences, written)
+    check_effort(settings, written)
     reading = _reading(settings, survey, written)
-    totals = None
+    totals = counts = None
     if settings.effort in FROM_COUNTS:
         totals = site_totals(survey.occurrences, counts_of(survey.occurrences, written, settings))
+    if settings.effort == "total" and settings.binarize:
+        counts = survey.occurrences.values.copy()
     survey = _with_values(survey, settings, written, screen)
     table, responses = survey.occurrences, tuple(kind.fitted_name for kind in ResponseTypes(written))
 
-    rows, incomplete = _fitted_rows(settings, survey, text, structure.columns)
+    rows, incomplete = _fitted_rows(settings, survey, text, structure.columns, totals)
     sites = survey.sites.take(rows)
     formula = Formula.fit(text, sites)
     if not settings.keep_extremes:
@@ -300,7 +307,7 @@ def load_with_sites(settings: DataSettings, screen: Screen | None = None) -> tup
         effort = effort_column(sites, settings.effort_column)
     elif totals is not None:
         effort = totals[rows]
-        refuse_empty_sites(effort, sites.labels, table.name, settings.effort)
+        refuse_empty_sites(effort, sites.labels, table.name, "Pass --drop-incomplete-sites, or --effort none.")
     fitted = Sites(tuple(sites.labels), design, None, formula.values(sites))
     values = table.values if len(rows) == len(table.values) else table.values[rows]
     structure, fitted, notes = place_fitted(structure, settings, sites, fitted, formula, values)
@@ -322,6 +329,8 @@ def load_with_sites(settings: DataSettings, screen: Screen | None = None) -> tup
     )
     community = Community(fitted, species, values, responses, formula.terms, formula.to_record(), reading, structure)
     community = dataclasses.replace(community, notes=notes)
+    if settings.effort == "total":
+        community, effort = with_sizes(community, values if counts is None else counts[rows][:, kept], name)
     if effort is not None:
         community = with_effort(community, effort, sites.name)
     return _with_traits_and_tree(community, settings), sites
@@ -366,23 +375,27 @@ def _formula_text(settings: DataSettings, sites: Table) -> str:
 
 
 def _responses(settings: DataSettings, survey: Survey) -> tuple[str, ...]:
-    """Return each species' response type as its values are written, and refuse an effort that cannot apply."""
+    """Return each species' response type as its values are written."""
     responses = checks.read_responses(settings.response, survey.occurrences.species)
     if settings.binarize:
         responses = (Presence.name,) * len(responses)
-    check_effort(settings, responses)
     return responses
 
 
 def _fitted_rows(
-    settings: DataSettings, survey: Survey, formula: str, placing: list[str]
+    settings: DataSettings, survey: Survey, formula: str, placing: list[str], totals: np.ndarray | None
 ) -> tuple[np.ndarray, list[str]]:
-    """Return the rows to fit, and the labels of those dropped for a gap in the formula's columns or in `placing`."""
+    """Return the rows to fit, and the labels of those dropped for a gap in the formula's columns or in `placing`.
+
+    If the effort comes from the counts, a 0 among the sites' `totals` is a gap too.
+    """
     incomplete = np.zeros(len(survey.sites), bool)
     if settings.drop_incomplete_sites:
         effort = [settings.effort_column] if settings.effort_column else []
         for column in covariates_of(formula, survey.sites) + effort + placing:
             incomplete |= survey.chosen & np.array([not text for text in survey.sites.texts(column)])
+        if totals is not None:
+            incomplete |= survey.chosen & (totals == 0)
     rows = np.flatnonzero(survey.chosen & ~incomplete)
     if len(rows) < MIN_SITES:
         raise InputError(f"{survey.occurrences.name}: a fit needs {MIN_SITES} sites or more, but has {len(rows)}.")

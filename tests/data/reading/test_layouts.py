@@ -324,7 +324,7 @@ def test_traits_and_ranks_may_have_the_species_in_any_column(save):
 
 @pytest.mark.parametrize("count", ["numOtus", "numASVs", "numPhylos"])
 def test_mothurs_third_column_is_no_species(save, count):
-    community = load(save(mothur(COUNTS).rename(columns={"numOtus": count}), sep="\t"), effort="total")
+    community = load(save(mothur(COUNTS).rename(columns={"numOtus": count}), sep="\t"), effort="sum")
     assert_cells(community, COUNTS)
     assert community.effort.tolist() == COUNTS.sum(axis=1).tolist()
 

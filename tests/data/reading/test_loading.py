@@ -105,7 +105,7 @@ def test_the_callers_tables_are_left_alone():
 
 def test_rare_species_are_counted_over_the_whole_table():
     assert load(where="split=train").species == ("NA", "007", "Poa a")
-    community = load(min_presences=2, effort="total")
+    community = load(min_presences=2, effort="sum")
     assert community.species == ("NA", "007")
     assert "fewer than 2 presences): 'Poa a'" in community.reading.notes()[0]
     assert community.effort.tolist() == COUNTS.sum(axis=1).tolist()
