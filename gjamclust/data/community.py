@@ -76,7 +76,8 @@ class Reading:
             how = {"sum": "their sum", "max": "the largest"}.get(self.settings.repeats or "")
             if self.settings.binarize or self.settings.says(Presence.name):
                 how = "one presence"
-            sentences.append(f"Merged {counted(self.merged_records, 'repeated record')}, taking {how}.")
+            what = {"long": "record", "wide": "column"}.get(self.layout_read, "row")
+            sentences.append(f"Merged {counted(self.merged_records, f'repeated {what}')}, taking {how}.")
         if self.nameless_records:
             sentences.append(f"Took only the site from {counted(self.nameless_records, 'record')} without a species.")
         sentences += self.remarks
@@ -85,9 +86,9 @@ class Reading:
         if self.percent_species:
             sentences.append("Percentages are divided by 100, so results are fractions.")
         if self.ignored_rows:
-            sentences.append(f"Ignored {self.ignored_rows:,} rows of the sites table that have no occurrences.")
+            sentences.append(f"Ignored {counted(self.ignored_rows, 'row')} of the sites table without occurrences.")
         if self.empty_sites:
-            sentences.append(f"Took {self.empty_sites:,} sites without a record as empty.")
+            sentences.append(f"Took {counted(self.empty_sites, 'site')} without a record as empty.")
         if self.missing_cells:
             sentences.append(
                 f"{self.missing_cells:,} cells are missing. They are integrated out, not taken as absences."

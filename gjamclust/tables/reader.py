@@ -176,7 +176,11 @@ class Reader:
     def blocks(self, rows: int | None = None, numeric: bool = False) -> Iterator[Block]:
         """Yield the cells a few rows at a time. `numeric` says that all but the first column are wanted as numbers."""
         if self._source is None:
-            return iter([Block(list(self.head.labels), self.head.cells, range(1, len(self.head) + 1))])
+            table, size = self.head, rows or max(len(self.head), 1)
+            parts = (slice(start, start + size) for start in range(0, len(table), size))
+            return (
+                Block(list(table.labels[part]), table.cells[part], range(1, len(table) + 1)[part]) for part in parts
+            )
         return self._source.blocks(rows or max(_CHUNK_CELLS // len(self.header), 1), numeric)
 
     def _table(self, block: Block) -> Table:

@@ -44,7 +44,7 @@ _OF_SPECIES = ("layer", "stratum", "code")
 _FEATURE = re.compile(r"(?i:asv|esv|z?otu)[ _.-]?\d+|[ACGTN]{30,}|[0-9a-f]{32}")
 _OF_FEATURES = re.compile(r"#?(otu|asv)([ _.-]?id)?|num(otu|asv)s", re.IGNORECASE)
 _MAYBE_SPECIES = re.compile(r"[A-Z][a-z]+[ _.][a-z]{3,}\b.*|(?i:sp|species|taxon|seq)[ _.-]?\d+")
-_PLACE = re.compile("locality|location|longitude|latitude", re.IGNORECASE)
+_PLACE = re.compile("locality|location|longitude|latitude|camera", re.IGNORECASE)
 _WHICH_LAYOUT = "Pass --layout wide if the rows are sites, or --layout transposed if they are species."
 
 
@@ -102,11 +102,18 @@ def open_table(source: Any, role: str, settings: DataSettings, known: Known) -> 
 
 
 def _header_is_a_row(head: Table) -> bool:
-    """Return whether no heading is a usual one or a word above numbers, and some heading is like a cell below it."""
+    """Return whether the header looks like a row of data.
+
+    It does if it has only numbers, which do not count upwards. Else some heading must be like a cell below it, and none
+    be a usual one or a word above numbers.
+    """
     if not head.heading or any(names_labels(name) or names_values(name) for name in head.header):
         return False
     if head.header == tuple(map(str, range(len(head.header)))):  # As pandas numbers the columns.
         return False
+    numbers = np.array([head.notation.number_or_nan(name) for name in head.header])
+    if np.isfinite(numbers).all() and ((numbers % 1 > 0).any() or (np.diff(numbers) <= 0).any()):
+        return True
     alike = head.heading in head.labels
     for heading, cells in zip(head.header, [head.labels, *head.cells.T[:100]], strict=False):
         if _is_text(np.array(cells, object), head.notation):
@@ -420,7 +427,8 @@ def _records(head: Table, settings: DataSettings, known: Known) -> Layout:
     else:
         sites = _sites_of_records(head, rest, trusted, known)
     if len(sites) != 1:
-        places = sites or sorted(rest, key=lambda name: not _PLACE.search(name))
+        filled = [name for name in rest if any(head.keyed_by(name).labels)]
+        places = sites or list(filter(_PLACE.search, filled)) or filled
         raise InputError(
             f"{head.name}: the sites of the records could be in any of {listed(places)}. Name the columns, as in "
             f"--record-columns {shlex.quote(f'SITE,{species}[,VALUE]')}, where SITE may join several, as in plot:year."

@@ -282,7 +282,7 @@ class Placer:
 
 def _plain_numbers(unit: str) -> str:
     """Return a label without the zeros that a spreadsheet adds to whole numbers or drops: 007 and 7.00 are 7."""
-    return re.sub(r"(?<![^:])0*(\d+)(?:[.,]0+)?(?![^:])", r"\1", unit)
+    return re.sub(r"(?<![^:])(?:0(?=\d))*+(\d++)(?:[.,]0++)?(?![^:])", r"\1", unit)
 
 
 def _loosely(unit: str) -> str:

@@ -16,6 +16,7 @@ from gjamclust.data.reading.effort import effort_column, scored_effort
 from gjamclust.data.reading.layout import Known, open_table
 from gjamclust.data.reading.levels import Placer, excused
 from gjamclust.data.reading.occurrences import LABEL_ADVICE, Occurrences, read_occurrences
+from gjamclust.data.reading.records import sites_of_records
 from gjamclust.data.reading.survey import read_survey, settle_empty_cells
 from gjamclust.data.reading.values import as_fractions, binarized, check_values, count_missing, decode
 from gjamclust.data.responses import Count, Percent
@@ -215,6 +216,11 @@ class _SiteTable:
         if not reader.from_file:
             reader.head = dataclasses.replace(reader.head, name=reader.head.name.replace("sites", self._role))
         reader.head = dataclasses.replace(reader.head, advice=LABEL_ADVICE)
+        fitted = [find_key(name, reader.header) for name in self._community.reading.record_columns_read[:2]]
+        if self._asked is None and fitted and all(fitted):  # Records like the fitted ones give a row for each site.
+            needed = [column for name in self.maker.needed if (column := find(name, reader.header))]
+            reader = Reader(sites_of_records(reader, str(fitted[0]), needed), "sites")
+            return reader.chunks(reader.head.heading, rows)
         if self._asked is None:
             return reader.chunks(_label_column(self._community, reader), rows)
         if self._asked != "none" and not find_key(self._asked, reader.head.header):

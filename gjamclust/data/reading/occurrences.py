@@ -2,9 +2,11 @@
 
 import dataclasses
 import re
+import shlex
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -232,22 +234,39 @@ def _merge_species(table: Occurrences, settings: DataSettings) -> Occurrences:
     return dataclasses.replace(table, species=list(species), values=values, repeats=len(places) - len(species))
 
 
+class _Choice(NamedTuple):
+    """The records that are left after --where, and without those that have no site."""
+
+    records: Records
+    """Those that describe the sites."""
+    findings: np.ndarray
+    """The mask of those among them that count as findings."""
+    site_table: Table
+    selected_by: list[str]
+    remarks: list[str]
+
+
+def _choose_records(reader: Reader, layout: Layout, settings: DataSettings, known: Known) -> _Choice:
+    """Read the records, choose among them as the settings say, and make the table of their sites."""
+    of_findings = {str(layout.species), str(layout.value or layout.species)}
+    of_findings.update(standard_of(reader.header).columns(reader.header))
+    required = [column for column in reader.header if column in known.per_site and not find(column, known.site_columns)]
+    own = _own_conditions(settings, reader.header, known)
+    records = read_records(reader, str(layout.key), {*of_findings, *required, *(part.column for part in own)})
+    records, on_sites = _with_sites(records, settings, known)
+    selecting = [part for part in own if part.column in of_findings or records.varies(part.column, required)]
+    if inherited := [str(part) for part in selecting if part.lenient]:
+        tell(f"{reader.head.name}: as in the fit, only the records with {' & '.join(inherited)} are used.")
+    records, findings, on_where = _selected(records, selecting, layout, settings)
+    selected_by = [part.column for part in selecting]
+    return _Choice(records, findings, records.site_table(of_findings, required), selected_by, on_sites + on_where)
+
+
 def _from_records(reader: Reader, layout: Layout, settings: DataSettings, known: Known, codes: Codes) -> Occurrences:
     """Read long records. A pair of a site and a species without a record is 0."""
     name, key, heading = reader.head.name, str(layout.key), str(layout.species)
     standard = standard_of(reader.header)
-    of_findings = {heading, layout.value or heading, *standard.columns(reader.header)}
-    own = _own_conditions(settings, reader.header, known)
-    required = [column for column in reader.header if column in known.per_site and not find(column, known.site_columns)]
-    records = read_records(reader, key, {*of_findings, *required, *(part.column for part in own)})
-    remarks: list[str] = []
-    records = _with_sites(records, settings.drop_incomplete_sites or known.fitted.drop_incomplete_sites, remarks)
-    selecting = [part for part in own if part.column in of_findings or records.varies(part.column, required)]
-    if inherited := [str(part) for part in selecting if part.lenient]:
-        tell(f"{name}: as in the fit, only the records with {' & '.join(inherited)} are used.")
-    records, chosen = _selected(records, selecting, layout, settings, remarks)
-
-    others = records.site_table(of_findings, required)
+    records, chosen, others, selected_by, remarks = _choose_records(reader, layout, settings, known)
     sites, site_of = records.numbered(key)
     unexamined = np.bincount(site_of[~standard.unexamined.among(records)], minlength=len(sites)) == 0
     records, site_of = records.take(chosen), site_of[chosen]
@@ -271,7 +290,6 @@ def _from_records(reader: Reader, layout: Layout, settings: DataSettings, known:
         )
     if standard is not NO_STANDARD:
         remarks += remarks_on_ranks(species)
-    selected_by = [part.column for part in selecting]
     return dataclasses.replace(table, nameless=int((~named).sum()), remarks=remarks, selected_by=selected_by)
 
 
@@ -290,54 +308,56 @@ def _own_conditions(settings: DataSettings, header: Sequence[str], known: Known)
     return own
 
 
-def _with_sites(records: Records, drop: bool, remarks: list[str]) -> Records:
-    """Return the records that have a site. Others are refused, or with `drop` counted in `remarks`."""
-    sites, site_of = records.numbered(records.key)
+def _with_sites(records: Records, settings: DataSettings, known: Known) -> tuple[Records, list[str]]:
+    """Return the records that have a site, and a remark on any others. These are refused unless they may be dropped."""
+    as_written = settings.layout or known.fitted.layout == "long" or not records.from_file
+    sites, site_of = records.numbered(records.key, [""] if as_written else ["", "NA"])
     lacking = site_of < 0
     if not sites:
         raise InputError(f"{records.head.name}: {shown(records.key)} names no site. Name another in --record-columns.")
-    if lacking.any():
-        if not drop:
-            raise InputError(
-                f"{records.place(int(lacking.argmax()), records.key)}: the site is missing, as it is in "
-                f"{counted(lacking.sum(), 'record')} in all. Fill it in, or pass --drop-incomplete-sites to drop them."
-            )
-        remarks.append(f"Dropped {counted(lacking.sum(), 'record')} without a site.")
-    return records.take(~lacking)
+    if not lacking.any():
+        return records, []
+    if not (settings.drop_incomplete_sites or known.fitted.drop_incomplete_sites):
+        raise InputError(
+            f"{records.place(int(lacking.argmax()), records.key)}: the site is missing, as it is in "
+            f"{counted(lacking.sum(), 'record')} in all. Fill it in, or pass --drop-incomplete-sites to drop them, or "
+            "--layout long if NA is the name of a site."
+        )
+    return records.take(~lacking), [f"Dropped {counted(lacking.sum(), 'record')} without a site."]
 
 
 def _selected(
-    records: Records, selecting: Sequence[Condition], layout: Layout, settings: DataSettings, remarks: list[str]
-) -> tuple[Records, np.ndarray]:
-    """Return the records that describe the sites, and a mask of those that meet the conditions. Adds to `remarks`.
+    records: Records, selecting: Sequence[Condition], layout: Layout, settings: DataSettings
+) -> tuple[Records, np.ndarray, list[str]]:
+    """Return the records that describe the sites, a mask of those that meet the conditions, and remarks.
 
     A site was surveyed whatever species or values are chosen. If other conditions leave it no record, that is unknown.
     """
     surveyed, found = np.ones((2, len(records)), bool)
     if not selecting:
-        return records, found
+        return records, found, []
     for condition in selecting:
         mask = found if condition.column in (layout.species, layout.value) else surveyed
-        mask &= records.meeting(condition, settings.date_order)
+        mask &= records.meeting(condition, settings.date_order, labels=condition.column == layout.species)
     found &= surveyed
     text = " & ".join(map(str, selecting))
     if not found.any():
         raise InputError(f"{records.head.name}: no record meets --where {text!r}.")
-    remarks.append(f"Left out {counted((~found).sum(), 'record')} by --where {text}.")
+    remarks = [f"Left out {counted((~found).sum(), 'record')} by --where {text}."]
     sites, site_of = records.numbered(records.key)
-    bare = np.bincount(site_of[surveyed], minlength=len(sites)) == 0
-    if bare.any():
-        names = listed([sites[site] for site in np.flatnonzero(bare).tolist()], 5)
+    emptied = np.bincount(site_of[surveyed], minlength=len(sites)) == 0
+    if emptied.any():
+        names = listed([sites[site] for site in np.flatnonzero(emptied).tolist()], 5)
         if settings.unrecorded_sites is None:
             raise InputError(
-                f"{records.head.name}: --where {text!r} leaves no record of {counted(bare.sum(), 'site')}: {names}. "
+                f"{records.head.name}: --where {text!r} leaves no record of {counted(emptied.sum(), 'site')}: {names}. "
                 "Pass --unrecorded-sites empty if they were surveyed and nothing was found, or else ignore."
             )
         if settings.unrecorded_sites == "empty":
-            surveyed |= bare[site_of]
+            surveyed |= emptied[site_of]
         fate = "empty" if settings.unrecorded_sites == "empty" else "ignored"
         remarks.append(f"Sites that it leaves no record are {fate}: {names}.")
-    return records.take(surveyed), found[surveyed]
+    return records.take(surveyed), found[surveyed], remarks
 
 
 def _ask_if_wide(name: str, heading: str, settings: DataSettings, known: Known) -> None:
@@ -368,16 +388,20 @@ def _named(records: Records, layout: Layout, standard: Standard, settings: DataS
     above_species = standard is DARWIN_CORE and heading == "species" and "scientificName" in records.head.header
     names_optional = above_species or (standard is CAMTRAP_DP and heading_like("observationType", records.columns))
     blanks = [""]
-    if (names_optional or layout.value is None) and settings.layout is None and "NA" not in known.species:
-        blanks.append("NA")  # As R writes a blank. Elsewhere the record's value shows whether anything was found.
+    if (
+        (names_optional or layout.value is None or records.from_file)
+        and settings.layout is None
+        and "NA" not in known.species
+    ):
+        blanks.append("NA")  # As R writes a blank.
     nameless = records.numbered(heading, blanks)[1] < 0
     if nameless.any() and not names_optional:
         unnamed = records.take(nameless)
         if (found := np.abs(record_values(unnamed, layout.value, NO_STANDARD, Codes(percent=True))) > 0).any():
             raise InputError(
                 f"{unnamed.place(int(found.argmax()), heading)}: the species is empty or NA. Fill it in, or pass "
-                "--layout long if NA is its name. If nothing was found, remove the row and pass "
-                "--unrecorded-sites empty."
+                f"--layout long if NA is its name. To keep only their sites, pass "
+                f"--where {shlex.quote(heading + '!=NA')}."
             )
     return ~nameless & ~standard.no_species.among(records)
 
@@ -389,6 +413,11 @@ def _refuse_labels(
     if not species:
         raise InputError(f"{name}: the column {shown(heading)} names no species. Name another in --record-columns.")
     refuse_size(name, len(sites), len(species))
+    if settings.layout is None and (total := next(filter(_TOTAL.fullmatch, [*species, *sites]), None)):
+        raise InputError(
+            f"{name}: {total!r} looks like a sum, not a site or species. "
+            "Remove it, or pass --layout long to take the labels as they are."
+        )
     if settings.layout is None and (pair := two_spellings(species) or two_spellings(sites)):
         raise InputError(
             f"{name}: {shown(pair[0])} and {shown(pair[1])} look like two spellings of one label. "

@@ -62,6 +62,8 @@ def _sources(reading: Reading) -> list[str]:
     lines = [f"{reading.settings.occurrences}: {size}, {layout}"]
     if reading.settings.sites == reading.settings.occurrences and reading.layout_read == "long":
         lines.append(f"Constant within a site, and so the sites table: {listed(reading.site_columns)}.")
+    elif reading.settings.sites is not None and ":" in (reading.site_label or ""):
+        lines.append(f"{reading.settings.sites}: the sites table")
     elif reading.settings.sites is not None:
         lines.append(f"{reading.settings.sites}: the sites table, {_labels(reading.site_label)}")
     return lines

@@ -88,9 +88,17 @@ class Records:
         """Return a column as numbers, with NaN for the missing."""
         return codes.into(self.distinct(column)).numbers(column, remedy)[self.columns[column].codes]
 
-    def meeting(self, condition: Condition, date_order: str | None) -> np.ndarray:
-        """Return a mask of the records that meet a condition of --where."""
-        return meeting(self.distinct(condition.column), condition, date_order)[self.columns[condition.column].codes]
+    def meeting(self, condition: Condition, date_order: str | None, labels: bool) -> np.ndarray:
+        """Return a mask of the records that meet a condition of --where.
+
+        If the column holds `labels`, NA is one of them, and != NA leaves out the blanks too.
+        """
+        table = self.distinct(condition.column)
+        if labels:
+            table = table.keyed_by(condition.column)
+            if condition.value == "NA":
+                condition = condition._replace(lenient=True)
+        return meeting(table, condition, date_order)[self.columns[condition.column].codes]
 
     def _by_site(self, column: str, site_of: np.ndarray, gaps: bool) -> tuple[np.ndarray, np.ndarray]:
         """Return each site's first record with a value in this column, and a mask of the records with another value.
@@ -173,8 +181,16 @@ def read_site_column(source: Any, key: str | None, column: str) -> Table:
     site, found = find_key(key or "", reader.header), find(column, reader.header)
     if not (site and found):
         return read_table(source, "sites")
-    records = read_records(reader, site, [found])
-    return records.take(records.numbered(site)[1] >= 0).site_table(reader.header, [found])
+    return sites_of_records(reader, site, [found])
+
+
+def sites_of_records(reader: Reader, key: str, required: Collection[str]) -> Table:
+    """Return a row for each site that records name, with the `required` columns and all others that are constant."""
+    records = read_records(reader, key, required)
+    sites, site_of = records.numbered(key)
+    if not sites:
+        raise InputError(f"{reader.head.name}: {shown(key)} names no site. Fill it in.")
+    return records.take(site_of >= 0).site_table((), required)
 
 
 def _joined_column(head: Table, key: str, parts: dict[str, Column]) -> Column:

@@ -14,6 +14,7 @@ from gjamclust.data.reading.records import Records
 from gjamclust.errors import InputError
 from gjamclust.tables.labels import heading_like, listed
 from gjamclust.tables.table import Table
+from gjamclust.wording import counted
 
 
 class Mark(NamedTuple):
@@ -134,8 +135,9 @@ def refuse_incomplete_lists(sites: Table, where: str | None) -> None:
             complete = sites.texts(column)[int(incomplete.argmin())] if not incomplete.all() else "1"
             condition = " & ".join(filter(None, [where, f"{column}={complete}"]))
             raise InputError(
-                f"{sites.name}: {incomplete.sum():,} checklists are incomplete, so a species that they lack may have "
-                f"been there: {listed(sites.take(incomplete).labels, 3)}. Pass --where {shlex.quote(condition)}."
+                f"{sites.name}: not all species were reported on {counted(incomplete.sum(), 'checklist')}, so others "
+                f"may have been there: {listed(sites.take(incomplete).labels, 3)}. "
+                f"Pass --where {shlex.quote(condition)}."
             )
 
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import shlex
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -44,12 +45,13 @@ from gjamclust.tables.labels import (
     key_parts,
     listed,
     names_labels,
+    names_survey,
     natural_key,
     positions,
     shown,
     suggestion,
 )
-from gjamclust.tables.reader import Clues, label_column, labelled_by
+from gjamclust.tables.reader import Clues, Reader, label_column, labelled_by
 from gjamclust.tables.table import Table
 from gjamclust.tables.where import conditions, matching
 from gjamclust.wording import counted
@@ -94,10 +96,7 @@ def read_survey(settings: DataSettings, known: Known | None = None) -> Survey:
 
 
 def _read_tables(settings: DataSettings, known: Known) -> tuple[Occurrences, Table]:
-    """Return the occurrences and the sites table, with the columns of the sites that stand among the occurrences.
-
-    Each helps to read the other: the sites' labels show the layout, and the occurrences' the column to join by.
-    """
+    """Return the occurrences and the sites table, with the columns of the sites that stand among the occurrences."""
     beside = None if settings.sites is None else open_table(settings.sites, "sites", settings, known)
     reader = open_table(settings.occurrences, "occurrences", settings, known)
     if beside is None and reader.holds_sites:
@@ -110,7 +109,14 @@ def _read_tables(settings: DataSettings, known: Known) -> tuple[Occurrences, Tab
     if beside is None or (_given_twice(settings) and layout_of(reader, settings, known).kind == "long"):
         table = read_occurrences(reader, settings, known)
         return table, _own_sites(table, settings, known)
+    return _read_together(reader, beside, settings, known)
 
+
+def _read_together(reader: Reader, beside: Reader, settings: DataSettings, known: Known) -> tuple[Occurrences, Table]:
+    """Return the occurrences of `reader`, and the sites table of `beside` labelled as they are.
+
+    Each helps to read the other: the sites' labels show the layout, and the occurrences' the column to join by.
+    """
     sites = dataclasses.replace(beside.whole(), advice=LABEL_ADVICE if beside.head.labelled else "")
     asked = settings.label_column or known.fitted.label_column
     if asked == "none" and settings.label_column is None and sites.heading not in known.named:
@@ -119,7 +125,7 @@ def _read_tables(settings: DataSettings, known: Known) -> tuple[Occurrences, Tab
     keyed = sites.keyed_by(label_column(sites, clues))
     known = dataclasses.replace(known, sites=set(keyed.labels if keyed.labelled else ()), site_columns=keyed.columns)
     table = read_occurrences(reader, settings, known)
-    sites = _labelled_like(sites, table, clues)
+    table, sites = _joinable(sites, table, clues, settings)
     if table.layout.others and set(table.species) <= set(sites.columns):  # The one table was given twice.
         sites = sites.without(set(table.species))
     if (own := table.others) is not None and own.labelled and sites.labelled:
@@ -146,24 +152,49 @@ def _own_sites(table: Occurrences, settings: DataSettings, known: Known) -> Tabl
     return Table(table.name, heading or "site", table.sites, (), np.empty((len(table.sites), 0)))
 
 
-def _labelled_like(sites: Table, table: Occurrences, clues: Clues) -> Table:
-    """Return the sites table labelled as the occurrences are.
-
-    If several columns name a site, as plot:year, the sites table may have only some: a row then serves all its visits.
-    """
+def _joinable(sites: Table, table: Occurrences, clues: Clues, settings: DataSettings) -> tuple[Occurrences, Table]:
+    """Return the occurrences, with any remark on the join, and the sites table labelled as they are."""
     own = table.others
     if own is not None and len(parts := key_columns(own.heading, own.columns)) > 1:
         shared = [part for part in parts if find(part, sites.header)]
         key = find_key(":".join(shared), sites.header) if shared else None
         if shared == parts:
-            return labelled_by(sites, key)
-        if key and len(set(names := list(filter(None, sites.keyed_by(key).labels)))) == len(names):
-            rows = labelled_by(sites, key).rows_for(own.keyed_by(":".join(shared)).labels, f"sites of {table.name}")
-            return dataclasses.replace(rows, heading=own.heading, labels=own.labels)
+            return table, labelled_by(sites, key)
+        if key and _tells_apart(sites, key):
+            return _joined_by_plot(labelled_by(sites, key), table, own.keyed_by(":".join(shared)).labels, settings)
     partner = None if table.layout.kind == "transposed" else table.layout.key
     labels = table.sites if table.labelled else ()
-    clues = dataclasses.replace(clues, partner=partner, labels=labels, numbers_will_do=not partner)
-    return labelled_by(sites, label_column(sites, clues))
+    key = label_column(sites, dataclasses.replace(clues, partner=partner, labels=labels, numbers_will_do=not partner))
+    if key and not _tells_apart(sites, key):
+        pairs = (f"{key}:{column}" for column in filter(names_survey, sites.columns))
+        if pair := next((pair for pair in pairs if find_key(pair, sites.header) and _tells_apart(sites, pair)), None):
+            sites = dataclasses.replace(
+                sites, advice=f" If each row is a site, pass --label-column {shlex.quote(pair)}."
+            )
+    return table, labelled_by(sites, key)
+
+
+def _tells_apart(sites: Table, key: str) -> bool:
+    """Return whether no two rows have the same label under this key."""
+    names = list(filter(None, sites.keyed_by(key).labels))
+    return len(set(names)) == len(names)
+
+
+def _joined_by_plot(
+    plots: Table, table: Occurrences, plot_of: Sequence[str], settings: DataSettings
+) -> tuple[Occurrences, Table]:
+    """Return the occurrences with remarks on the join, and for each site such as plot:year the row of its plot."""
+    rows = plots.rows_for(plot_of, f"sites of {table.name}")
+    remarks = [f"The sites table is joined by {shown(plots.heading)} alone, so a row serves all its visits."]
+    if unused := sorted(set(plots.labels).difference(plot_of), key=natural_key):
+        if settings.unrecorded_sites == "empty" and not table.selected_by:
+            raise InputError(
+                f"{plots.name}: {listed(unused)} have no record, and cannot be taken as empty, since nothing says how "
+                f"often they were visited. Give the table a row for each {table.layout.key}, or remove those rows."
+            )
+        remarks.append(f"Ignored {counted(len(unused), 'row')} of it without occurrences: {listed(unused, 5)}.")
+    sites = dataclasses.replace(rows, heading=str(table.layout.key), labels=table.sites)
+    return dataclasses.replace(table, remarks=[*table.remarks, *remarks]), sites
 
 
 def _refuse_unknown_columns(settings: DataSettings, headers: Sequence[Sequence[str]]) -> None:
@@ -254,7 +285,7 @@ def _with_empty_sites(table: Occurrences, sites: Table, settings: DataSettings) 
         return table
     if settings.unrecorded_sites is None:
         raise InputError(
-            f"{table.name} has no record for {len(names):,} sites of {sites.name}: {listed(names)}. Pass "
+            f"{table.name} has no record for {counted(len(names), 'site')} of {sites.name}: {listed(names)}. Pass "
             "--unrecorded-sites empty if they were surveyed and nothing was found, or --unrecorded-sites ignore."
         )
     values = np.pad(table.values, ((0, len(names)), (0, 0)))

@@ -70,6 +70,8 @@ def check_values(table: Occurrences, responses: Sequence[str], fitted: bool = Fa
         candidates = [name for name, other in TYPES.items() if other.has_presences or value < 0]
         if suitable := [name for name in candidates if not _first_misfit(table.values[:, [column]], [name])]:
             remedy += f", or pass --response {' or '.join(suitable)}"
+        if value < 0 and first_code(table.values[:, column]) is not None:
+            remedy = "If it is a code for no data, write NA in its place"
         if kind.binary and value > 0:
             remedy += ", or --binarize to keep only presences"
         elif table.repeats and value > kind.highest:

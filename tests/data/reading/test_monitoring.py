@@ -63,6 +63,7 @@ def test_a_sites_table_is_joined_by_the_same_columns(save, table, settings):
 def test_new_sites_are_named_as_the_fitted_ones():
     community = load(LONG, None, "temp", **NAMED)
     assert new_sites(community, VISITS).labels == list(EXPECTED.index)
+    np.testing.assert_array_equal(new_sites(community, LONG).design, community.design)
 
 
 def test_a_column_that_the_fit_did_not_use_can_be_read_later(save):
@@ -79,6 +80,14 @@ def test_a_table_of_plots_serves_all_their_visits(save):
         load(LONG, PLOTS[:5], "soil", **NAMED)
 
 
+def test_a_plot_without_a_record_is_named_and_is_never_empty():
+    table = LONG.query("plot != 'P6'")
+    joined, ignored = load(table, PLOTS, "soil", **NAMED).reading.remarks
+    assert "by 'plot' alone" in joined and "'P6'" in ignored
+    with pytest.raises(InputError, match="'P6' have no record, and cannot be taken as empty"):
+        load(table, PLOTS, "soil", unrecorded_sites="empty", **NAMED)
+
+
 def test_thousands_keep_their_meaning_in_a_table_of_another_notation(save):
     table = save(LONG.assign(area=np.where(LONG.year == 2018, "1.230", "0,5")), sep=";", decimal=",")
     assert set(load(table, save(PLOTS, "plots.csv"), "area", **NAMED).covariates["area"]) == {1230, 0.5}
@@ -86,7 +95,7 @@ def test_thousands_keep_their_meaning_in_a_table_of_another_notation(save):
 
 def test_a_visit_without_a_record_is_neither_lost_nor_invented():
     table = LONG.query("plot != 'P2' or year != 2019")
-    with pytest.raises(InputError, match="no record for 1 sites.*'P2:2019'"):
+    with pytest.raises(InputError, match="no record for 1 site.*'P2:2019'"):
         load(table, VISITS, "temp", **NAMED)
     expected = EXPECTED.copy()
     expected.loc["P2:2019"] = 0
@@ -104,12 +113,18 @@ def test_a_colon_in_a_cell_does_not_make_two_sites_one():
         (LONG, {"time": "year"}, "'year' varies within the site 'P1', where it is '2018' in row 1 .* plot:year"),
         (LONG.assign(temp=LONG.index), NAMED | {"formula": "temp"}, "'temp' varies within the site 'P1:20"),
         (LONG, {}, "more than one record.*plot:year"),
-        (LONG, {"sites": VISITS.set_index("plot"), "formula": "1", "repeats": "sum"}, "repeated.*--label-column A:B"),
+        (
+            LONG,
+            {"sites": VISITS.set_index("plot"), "formula": "1", "repeats": "sum"},
+            "repeated.*--label-column plot:year",
+        ),
         (LONG.replace(2019, None), NAMED, "'plot:year': the site is missing.*--drop-incomplete-sites"),
         (LONG, {"record_columns": "plot:yr,species"}, "no such column"),
         (LONG, {"record_columns": "plot:species,species"}, "two or three columns"),
         (LONG, {"label_column": "plot:yeer"}, "Near-matches there: 'year'"),
         (LONG, {"where": "yeer=2019"}, "--where names 'yeer'.*'year' for 'yeer'.*--sites"),
+        (LONG.replace("Dua rara", "Total"), NAMED, "'Total' looks like a sum"),
+        (COUNTS.replace(7, -999), {}, "a code for no data, write NA"),
         (LONG.assign(plot=""), {}, "sites of the records could be.*--record-columns"),
         (pd.concat([WIDE] * 2), KEY | {"species_columns": "* *"}, "repeated: 'P1:2018'"),
         (COUNTS.assign(Species="Host plant"), {}, "--layout wide"),

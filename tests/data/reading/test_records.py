@@ -29,7 +29,7 @@ def plus(table, *rows):
 def test_an_incomplete_checklist_gives_no_absences():
     lists = LISTS.assign(**{"ALL SPECIES REPORTED": [1] * 6 + [0] * 2})
     for tables in ((BIRDS, lists, "1"), (BIRDS.join(lists, on=LIST),)):
-        with pytest.raises(InputError, match="2 checklists are incomplete.*--where 'ALL SPECIES REPORTED=1'"):
+        with pytest.raises(InputError, match="reported on 2 checklists.*--where 'ALL SPECIES REPORTED=1'"):
             load(*tables)
     assert_cells(load(BIRDS, lists, "1", where="ALL SPECIES REPORTED=1"), COUNTS[:6])
 
@@ -129,6 +129,23 @@ def test_records_without_a_header_may_have_a_title_and_a_last_separator(save):
     with pytest.raises(InputError, match="--record-columns V1,V2,V3"):
         load(save(text), headerless="occurrences")
     assert_cells(load(save(text), headerless="occurrences", record_columns="V1,V2,V3"), COUNTS)
+
+
+@pytest.mark.parametrize("first", ["0.886,1.717,0.2", "3,0,1"])
+def test_a_first_row_of_numbers_is_no_header(save, first):
+    with pytest.raises(InputError, match="no header"):
+        load(save(f"{first}\n5,1,1\n6,2,0\n7,0,4\n"), response="abundance", label_column="none")
+
+
+def test_na_in_a_file_of_records_is_a_name_only_on_request(save):
+    table = plus(records(COUNTS), ["P1", "NA", 2], ["NA", "Una prima", 1])
+    path = save(table, index=False)
+    with pytest.raises(InputError, match="site is missing.*--layout long"):
+        load(path)
+    with pytest.raises(InputError, match="species is empty or NA.*--where 'species!=NA'"):
+        load(path, drop_incomplete_sites=True)
+    assert_cells(load(path, drop_incomplete_sites=True, where="species!=NA"), COUNTS)
+    assert_cells(load(path, layout="long"), table.pivot_table("count", "site", "species", fill_value=0))
 
 
 def test_wide_tables_without_a_header(save):
