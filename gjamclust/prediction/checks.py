@@ -4,8 +4,9 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 import pandas as pd
-from scipy.special import chdtrc, ndtri
+from scipy.special import chdtrc, ndtri, stdtrit
 
+from gjamclust import wording
 from gjamclust.data.community import Community
 from gjamclust.data.sites import ALL, Rows
 from gjamclust.errors import InputError
@@ -15,6 +16,7 @@ from gjamclust.posterior.observed import ObservedValues
 from gjamclust.posterior.parameters import Posterior
 from gjamclust.prediction.communities import replicate
 from gjamclust.prediction.predictor import Predictor
+from gjamclust.tables.labels import abridged
 from gjamclust_kernels.numerics.random import random_keys
 
 _HELD_CELLS = 1 << 22
@@ -25,6 +27,9 @@ _MOST_BINS = 8
 _BIN_SITES = 12
 _FINEST_TAIL = 1e-7
 """The chances are summed in float32."""
+_FALSE_ALARMS = 0.05
+"""The chance that a right model is said to miss any pair."""
+_NAMED_PAIRS = 3
 
 
 def with_presences(posterior: Posterior) -> np.ndarray:
@@ -99,35 +104,65 @@ def richness_check(posterior: Posterior, probability: float = 0.95, seed: int = 
 
 
 def cooccurrence_check(posterior: Posterior, seed: int = 0) -> pd.DataFrame:
-    """Return how many sites each pair shares: `observed`, the replicates' `mean` and `sd`, and `p_value`.
+    """Return how many sites each pair shares: `observed`, the replicates' `mean` and `sd`, `p_value`, `z` and `missed`.
 
-    That is the share of replicates with more shared sites, ties counting half: near 0, the model misses an attraction.
+    `p_value` is the share of replicates with more shared sites, ties counting half: near 0, the model misses an
+    attraction. `z` is the pair's log odds ratio less the replicates' mean, over their sd. Unlike the shared sites, that
+    ratio hardly depends on how common the two are. A pair is `missed` if its z passes Bonferroni's limit for all pairs.
     """
     counted = with_presences(posterior)
     first, second = np.triu_indices(counted.sum(), 1)
     pairs = first * counted.sum() + second
 
-    def shared(found: np.ndarray) -> np.ndarray:
+    def associations(found: np.ndarray) -> np.ndarray:
+        """Return the shared sites of each pair, and its log odds ratio with half a site added to each count."""
         matrix = found.astype(np.float32)
-        return (matrix.T @ matrix).take(pairs)
+        both, occupied = (matrix.T @ matrix).take(pairs), matrix.sum(axis=0)
+        only_first, only_second = occupied[first] - both, occupied[second] - both
+        neither = len(matrix) - both - only_first - only_second
+        return np.array([both, np.log((both + 0.5) * (neither + 0.5) / ((only_first + 0.5) * (only_second + 0.5)))])
 
-    observed = shared(ObservedValues.fitted(posterior).values[:, counted] > 0)
-    excess, squares, signs = np.zeros((3, len(pairs)))
+    observed = associations(ObservedValues.fitted(posterior).values[:, counted] > 0)
+    excess, squares = np.zeros((2, *observed.shape))
+    signs = np.zeros(len(pairs))
     for found in _replicated_presences(posterior, seed):
-        difference = shared(found) - observed
+        difference = associations(found) - observed
         excess += difference
         squares += difference**2
-        signs += np.sign(difference)
+        signs += np.sign(difference[0])
     excess, squares, signs = (total / posterior.wanted for total in (excess, squares, signs))
+    sd = np.sqrt(np.maximum(squares - excess**2, 0.0))
+    # Two rare species share no site in most replicates, so their sd is too small. A Poisson count gives a floor.
+    least_sd = (observed[0] + np.maximum(excess[0], 0.0) + 0.5) ** -0.5
+    z = -excess[1] / np.maximum(sd[1], least_sd)
+    limit = -stdtrit(max(posterior.wanted - 1, 1), _FALSE_ALARMS / 2 / max(len(pairs), 1))
     species = pd.Index(posterior.community.species)[counted]
     return pd.DataFrame(
         {
-            "observed": observed.astype(int),
-            "mean": observed + excess,
-            "sd": np.sqrt(np.maximum(squares - excess**2, 0.0)),
+            "observed": observed[0].astype(int),
+            "mean": observed[0] + excess[0],
+            "sd": sd[0],
             "p_value": (1.0 + signs) / 2,
+            "z": z,
+            "missed": np.abs(z) > limit,
         },
         pd.MultiIndex.from_arrays([species[first], species[second]], names=["species_1", "species_2"]),
+    )
+
+
+def missed_pairs(table: pd.DataFrame) -> str:
+    """Return two sentences on the pairs that `cooccurrence_check` marks as missed, worst first, or "" for none."""
+    missed = table.loc[table["missed"], "z"].sort_values(key=np.abs, ascending=False)
+    if missed.empty:
+        return ""
+    named = [
+        f"{abridged(first)} and {abridged(second)} meet {'more' if z > 0 else 'less'} often than it expects"
+        for (first, second), z in zip(missed.index, missed, strict=True)
+    ]
+    count, names = wording.counted(len(missed), "pair"), wording.first_few(named, _NAMED_PAIRS)
+    return (
+        f"The fit misses {count}: {names}. "
+        "Factors can miss a single pair, which --model full can find at independent sites."
     )
 
 

@@ -10,6 +10,7 @@ from gjamclust.data.community import Community
 from gjamclust.formula.formula import INTERCEPT, Formula
 from gjamclust.posterior.clusters.grouping import NO_GROUPS, Grouping
 from gjamclust.posterior.correlation import excludes_zero
+from gjamclust.prediction.checks import missed_pairs
 from gjamclust.prediction.contrasts import ALL_SITES, RICHNESS
 from gjamclust.prediction.curves import covariate_levels
 from gjamclust.report.catalogue import RunFigures
@@ -107,6 +108,7 @@ def findings(run: RunFigures, tables: Mapping[str, pd.DataFrame]) -> list[str]:
         "coefficient_grid": _effects,
         "all_species": lambda _: _groups(run.grouping) if run.fit.has_grouping else "",
         "correlation": lambda pairs: _correlations(pairs, len(run.shown), len(community.species)),
+        "cooccurrence_check": missed_pairs,
         "fourth_corner": lambda table: _trait_effects(table, intercepts_compare(community.responses)),
         "phylo_signal": _signal,
         "site_effects": _design,

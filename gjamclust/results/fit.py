@@ -52,7 +52,7 @@ from gjamclust.settings.results import FigureSettings, GroupingSettings, Partiti
 from gjamclust.store.reader import chain_states
 from gjamclust.tables.rasters import is_layers, names_geotiff
 from gjamclust.tables.writing import StoredInput, check_output, write_csv, write_numbers
-from gjamclust.wording import Summary, resume_command, warn
+from gjamclust.wording import Summary, resume_command, tell, warn
 
 if TYPE_CHECKING:  # Matplotlib is slow to load, so only the methods that draw import the figures.
     from gjamclust.report.figures.plot import Plot
@@ -521,9 +521,15 @@ class Fit(Run[Probit]):
 
     @takes(DrawSettings)
     def check_cooccurrence(self, **settings: Unpack["keywords.Draws"]) -> pd.DataFrame:
-        """Return the number of sites that each pair of species shares, as observed and in replicates of the table."""
+        """Return the number of sites that each pair of species shares, as observed and in replicates of the table.
+
+        A pair whose association the fit does not repeat is `missed`, and is named in a note.
+        """
         (options,) = split(settings, DrawSettings)
-        return checks.cooccurrence_check(self._posterior(options, _CHECKED_DRAWS), options.seed)
+        table = checks.cooccurrence_check(self._posterior(options, _CHECKED_DRAWS), options.seed)
+        if note := checks.missed_pairs(table):
+            tell(note)
+        return table
 
     def dependence(self) -> pd.DataFrame:
         """Return Moran's I of the residuals, and its z, by each column of the sites that the model leaves out."""

@@ -10,7 +10,15 @@ from gjamclust.errors import InputError
 from gjamclust.posterior import correlation
 from gjamclust.posterior.correlation import as_factor_model
 from gjamclust.posterior.parameters import Posterior
-from gjamclust.prediction.checks import PREDICTION, calibration, quantile_residuals, residual_trends, totals_check
+from gjamclust.prediction.checks import (
+    PREDICTION,
+    calibration,
+    cooccurrence_check,
+    missed_pairs,
+    quantile_residuals,
+    residual_trends,
+    totals_check,
+)
 from gjamclust.prediction.predictor import Predictor
 from gjamclust.simulation.community import simulate_community
 
@@ -90,3 +98,26 @@ def test_shared_responses_are_the_correlations_of_the_linear_predictors():
     np.testing.assert_allclose(pairs["lower"], np.quantile(each, 0.1, axis=0)[np.triu_indices(24, 1)], atol=1e-5)
     with pytest.raises(InputError, match="no covariates"):
         as_factor_model(community.with_terms([0]), {"beta": beta[..., :1]})
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_pairs_that_a_model_misses_are_named_and_no_others(seed):
+    community, truth = simulate_community(sites=600, species=30, seed=seed)
+    random = np.random.default_rng(seed)
+    beta = truth.beta * [0, 0.3, 0.3] + np.c_[np.linspace(0, -2.5, 30), np.zeros((30, 2))]
+    errors = random.normal(size=(600, 30))
+
+    def checked(loadings):
+        values = community.fitted_sites.design @ beta.T + errors > 0
+        draws = {"beta": np.tile(beta, (1, 200, 1, 1)), "loadings": np.tile(loadings, (1, 200, 1, 1))}
+        return cooccurrence_check(Posterior(dataclasses.replace(community, values=values.astype(np.float32)), draws))
+
+    assert missed_pairs(checked(np.zeros((30, 2)))) == ""
+    errors[:, 1] = 0.8 * errors[:, 0] + 0.6 * errors[:, 1]
+    errors[:, 3] = -0.6 * errors[:, 2] + 0.8 * errors[:, 3]
+    a, b, c, d = community.species[:4]
+    note = missed_pairs(checked(np.zeros((30, 2))))
+    assert f"2 pairs: {a} and {b} meet more" in note and f"{c} and {d} meet less" in note and "--model full" in note
+    right = np.zeros((30, 2))
+    right[:4] = np.sqrt([0.8, 0.6]) * [[1, 0], [1, 0], [0, 1], [0, -1]]
+    assert missed_pairs(checked(right)) == ""

@@ -10,7 +10,7 @@ from matplotlib.collections import LineCollection
 from matplotlib.ticker import MaxNLocator
 from scipy.special import ndtri
 
-from gjamclust.prediction.checks import PREDICTION
+from gjamclust.prediction.checks import PREDICTION, missed_pairs
 from gjamclust.report.figures import style
 from gjamclust.report.figures.plot import Plot
 from gjamclust.report.figures.style import legend, new_figure, panel_width, panels, plain, shortened, styled, wrapped
@@ -60,6 +60,8 @@ def cooccurrence(table: pd.DataFrame) -> Plot:
     shown = table.iloc[:: -(-len(table) // _MOST_PAIRS)]
     size = np.clip(3000 / len(shown), 2, 20)
     left.scatter(shown["mean"], shown["observed"], size, linewidths=0, alpha=0.5)
+    missed = table[table["missed"]].iloc[:_MOST_PAIRS]
+    left.scatter(missed["mean"], missed["observed"], max(size, 8), style.VERMILION, "x", linewidths=0.8)
     left.axline((0, 0), slope=1, color=style.BLACK, linewidth=0.8)
     left.set(xlabel="Sites shared in replicates", ylabel="Sites shared in the data")
     right.hist(table["p_value"], 20, range=(0, 1), color=style.SKY)
@@ -68,6 +70,8 @@ def cooccurrence(table: pd.DataFrame) -> Plot:
         f"Each point is a pair of species{'' if len(shown) == len(table) else ', from an even sample of them'}. "
         "A pile of pairs near 0 is attraction that the model misses, and one near 1 is avoidance."
     )
+    if len(missed):
+        caption += f" {missed_pairs(table)} Crosses mark these pairs."
     return Plot(figure, table, "Predictive check of co-occurrence", caption)
 
 
