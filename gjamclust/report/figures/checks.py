@@ -61,7 +61,7 @@ def cooccurrence(table: pd.DataFrame) -> Plot:
     size = np.clip(3000 / len(shown), 2, 20)
     left.scatter(shown["mean"], shown["observed"], size, linewidths=0, alpha=0.5)
     missed = table[table["missed"]].iloc[:_MOST_PAIRS]
-    left.scatter(missed["mean"], missed["observed"], max(size, 8), style.VERMILION, "x", linewidths=0.8)
+    left.scatter(missed["mean"], missed["observed"], max(size, 8), style.VERMILION, marker="x", linewidths=0.8)
     left.axline((0, 0), slope=1, color=style.BLACK, linewidth=0.8)
     left.set(xlabel="Sites shared in replicates", ylabel="Sites shared in the data")
     right.hist(table["p_value"], 20, range=(0, 1), color=style.SKY)
