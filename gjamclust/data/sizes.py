@@ -12,6 +12,8 @@ from gjamclust.machine import slices
 _SHAPE = 1.5
 """Of the negative binomial. It bounds the weight of a taxon, however many reads that has."""
 _RIDGE = 0.1
+_OUTLYING = 3 * 1.4826
+"""Three sds of a normal, in median absolute deviations."""
 _MOST_STEPS = 60
 _SETTLED = 1e-3
 """The change in every log size below which the steps end."""
@@ -39,14 +41,26 @@ def fit_size_coefficients(counts: np.ndarray, design: np.ndarray) -> np.ndarray:
         for taxa in slices(len(reads), max(_BLOCK_VALUES // terms.size, 1)):
             coefficients[taxa] += _taxon_steps(reads[taxa], terms, depths, coefficients[taxa], start[taxa])
         depths += _depth_steps(reads, terms, depths, coefficients)
-        median = np.quantile(coefficients, 0.5, axis=0, weights=weights, method="inverted_cdf")
-        previous, log_sizes = log_sizes, depths + terms @ median
-        median[0] -= np.median(log_sizes) - np.log(np.median(totals))
+        previous, log_sizes = log_sizes, depths + terms @ _median(coefficients, weights)
         if np.ptp(log_sizes - previous) < _SETTLED:
             break
+    median = np.array([_median_of_bulk(column, weights) for column in coefficients.T])
+    median[0] -= np.median(depths + terms @ median) - np.log(np.median(totals))
     relative = (coefficients - median) / spread
     relative[:, 0] -= relative @ centre
     return np.asarray(relative)
+
+
+def _median(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Return the weighted median along the first axis."""
+    return np.asarray(np.quantile(values, 0.5, axis=0, weights=weights, method="inverted_cdf"))
+
+
+def _median_of_bulk(values: np.ndarray, weights: np.ndarray) -> float:
+    """Return the weighted median of the values that are no outliers, which would pull it if they lay on one side."""
+    distances = np.abs(values - _median(values, weights))
+    near = distances <= _OUTLYING * _median(distances, weights)
+    return float(_median(values[near], weights[near]))
 
 
 def size_factors(counts: np.ndarray, design: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
