@@ -28,6 +28,7 @@ from gjamclust_kernels.factor.context import Context, Given, new_thread_work, ne
 from gjamclust_kernels.factor.recording import new_trace
 from gjamclust_kernels.factor.state import FactorConstants
 from gjamclust_kernels.numerics.simd import padded
+from gjamclust_kernels.probit.latent import JITTER
 from gjamclust_kernels.steps import Call, Step
 from gjamclust_kernels.team import SPACING, Member
 
@@ -304,7 +305,9 @@ class FactorModel(ProbitModel):
     @functools.cached_property
     def given(self) -> Given:
         data = self.data
-        return Given(data.observations, data.design, self.periods, self.constants, self.factor_constants, self.passes)
+        jitter = self.site_effects.jitter if self.site_effects else JITTER
+        constants = self.constants, self.factor_constants
+        return Given(data.observations, data.design, self.periods, *constants, self.passes, jitter)
 
     def _run(self, state: State, sweeps: int, schedule: Schedule, team: Team) -> tuple[State, dict[str, np.ndarray]]:
         """Do what `advance` does, but for keeping full draws."""

@@ -24,6 +24,7 @@ from gjamclust_kernels.factor.site_effects.field import new_field, new_precision
 from gjamclust_kernels.factor.site_effects.levels import Levels, SiteEffectPrior
 from gjamclust_kernels.factor.site_effects.recording import new_site_effect_trace
 from gjamclust_kernels.numerics.simd import aligned_zeros, padded
+from gjamclust_kernels.probit.latent import JITTER, WIDE_JITTER
 from gjamclust_kernels.steps import Step
 
 LEVEL_SD = 1.0
@@ -130,6 +131,11 @@ class SiteEffects:
         """How often a sweep runs steps 1 to 3. An odd number does best: two over-relaxed steps undo each other."""
         taking_turns = [level for level in self.levels if level.kind != "field" and not level.slope]
         return 3 if len(taking_turns) > 1 else 1
+
+    @property
+    def jitter(self) -> float:
+        """The noise in the reflected quantiles of z. The small sds of slopes mix twice as fast with a wide one."""
+        return WIDE_JITTER if any(level.slope for level in self.levels) else JITTER
 
     @property
     def variables(self) -> dict[str, Variable]:

@@ -30,6 +30,8 @@ class Given(NamedTuple):
     factor_constants: FactorConstants
     passes: int
     """How often a sweep runs steps 1 to 3."""
+    jitter: float
+    """The half-width of the noise in the reflected quantiles of z."""
 
 
 class FactorChain(NamedTuple):

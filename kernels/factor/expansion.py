@@ -49,7 +49,7 @@ def _set_tile(likelihood: Likelihood, tile: int, j: int, point: np.ndarray, had_
     mean = likelihood.work.mean
     set_mean(likelihood.sites, tile, j, point, mean)
     if had_z:
-        refresh(cells, mean, likelihood.sites.latent[tile, j], np.uint64(0), True, False)
+        refresh(cells, mean, likelihood.sites.latent[tile, j], np.uint64(0), True, False, 0.0)
     return cells
 
 

@@ -141,6 +141,7 @@ def update_tile(
     key: np.uint64,
     had_z: bool,
     mirrors: bool,
+    jitter: float,
 ) -> None:
     """Update a tile's z, and write its new scores into `work.scores`.
 
@@ -163,7 +164,7 @@ def update_tile(
             if mirrors:
                 mirror(cells, work.mean, latent[j])
             else:
-                refresh(cells, work.mean, latent[j], subkey(key, j), had_z, True)
+                refresh(cells, work.mean, latent[j], subkey(key, j), had_z, True, jitter)
         rows = latent[first:last]
         if len(sites.units):
             rows = work.block[: last - first]

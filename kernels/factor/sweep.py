@@ -94,7 +94,9 @@ def update_tile(context: Context, now: Now, tile: int) -> None:
     mirrors = now.this_pass % 2 == 1
     observations = context.given.observations
     score_map = context.work.score_map
-    scores.update_tile(observations, chain.species, chain.sites, score_map, tile, context.own.tile, key, had_z, mirrors)
+    work = context.own.tile
+    jitter = context.given.jitter
+    scores.update_tile(observations, chain.species, chain.sites, score_map, tile, work, key, had_z, mirrors, jitter)
 
 
 @step(shared=True)

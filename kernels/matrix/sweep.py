@@ -159,7 +159,7 @@ def run(
 
             # 1. Its coefficients, then its scale or cut points, with z integrated out.
             if has_z:
-                latent.refresh(cells, conditional.mean, rows.latent[j], np.uint64(0), True, False)
+                latent.refresh(cells, conditional.mean, rows.latent[j], np.uint64(0), True, False, 0.0)
                 move_beta(
                     stream, cells, design, conditional, marginal, rows.beta[j], work.beta, tally[_BETA], tally[_FAILED]
                 )
@@ -169,7 +169,7 @@ def run(
                 )  # fmt: skip
 
             # 2. Its z.
-            latent.refresh(cells, conditional.mean, rows.latent[j], split(stream), False, True)
+            latent.refresh(cells, conditional.mean, rows.latent[j], split(stream), False, True, latent.JITTER)
             set_residuals(rows, design, j)
 
             # 3. The common scale of all these.

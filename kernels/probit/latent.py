@@ -15,6 +15,9 @@ from gjamclust_kernels.numerics.simd import LANES, Vector, fma, lane, load, maxi
 from gjamclust_kernels.probit.observations import TWO_CLASSES, Cells, half_line, interval
 
 JITTER = 0.05
+"""The usual half-width of the noise in a reflected quantile. A small one moves the means of z farthest."""
+WIDE_JITTER = 0.5
+"""A reflection keeps a cell's distance from the middle, on which small variances rest. This jitter forgets it."""
 _FAR = -9.0
 """Cells whose interval lies beyond this many standard deviations are worked in float64."""
 
@@ -30,15 +33,22 @@ def _limits(cells: Cells, i: int, centre: Vector, one_sided: bool) -> tuple[Vect
 
 
 @inline
-def _reflect(u: Vector, key: np.uint64, i: int) -> Vector:
+def _reflect(u: Vector, jitter: float, key: np.uint64, i: int) -> Vector:
     """Return the quantiles 1 - u, jittered and folded back into (0, 1)."""
-    u = abs(fma(simd.uniforms(key, i), 2.0 * JITTER, 1.0 - JITTER - u))
+    u = abs(fma(simd.uniforms(key, i), 2.0 * jitter, 1.0 - jitter - u))
     return maximum(minimum(u, 2.0 - u), 1e-8)
 
 
 @inline
 def _refresh_near(
-    cells: Cells, mean: np.ndarray, latent: np.ndarray, key: np.uint64, had_z: bool, want_z: bool, one_sided: bool
+    cells: Cells,
+    mean: np.ndarray,
+    latent: np.ndarray,
+    key: np.uint64,
+    had_z: bool,
+    want_z: bool,
+    jitter: float,
+    one_sided: bool,
 ) -> bool:
     """Do `refresh` for all but the far cells, and return whether there are any.
 
@@ -56,7 +66,7 @@ def _refresh_near(
         if had_z:
             u = minimum(maximum((vector_normal.cdf(side * (old - centre)) - floor) / mass, 0.0), 1.0)
         if want_z:
-            u = fma(_reflect(u, key, i), mass, floor)
+            u = fma(_reflect(u, jitter, key, i), mass, floor)
         simd.store(latent, i, where(upper < _FAR, old, u))
     if want_z:
         for i in range(0, latent.size, LANES):
@@ -69,7 +79,9 @@ def _refresh_near(
 
 
 @inner
-def _refresh_far(cells: Cells, mean: np.ndarray, latent: np.ndarray, key: np.uint64, had_z: bool, want_z: bool) -> None:
+def _refresh_far(
+    cells: Cells, mean: np.ndarray, latent: np.ndarray, key: np.uint64, had_z: bool, want_z: bool, jitter: float
+) -> None:
     """Do `refresh` for the far cells alone, in float64."""
     for i in range(0, latent.size, LANES):
         side, lower, upper = _limits(cells, i, load(mean, i), cells.kind == TWO_CLASSES)
@@ -85,24 +97,26 @@ def _refresh_far(cells: Cells, mean: np.ndarray, latent: np.ndarray, key: np.uin
                 x = min(lane(side, k) * (x - mean[i + k]), high)
                 x = math.exp(normal.log_interval(low, x) - normal.log_interval(low, high)) if x > low else 0.0
             if want_z:
-                x = normal.truncated_quantile(low, high, np.float64(lane(_reflect(simd.splat(x), key, i), k)))
+                x = normal.truncated_quantile(low, high, np.float64(lane(_reflect(simd.splat(x), jitter, key, i), k)))
                 x = mean[i + k] + lane(side, k) * x
             latent[i + k] = x
 
 
 @lean
-def refresh(cells: Cells, mean: np.ndarray, latent: np.ndarray, key: np.uint64, had_z: bool, want_z: bool) -> None:
+def refresh(
+    cells: Cells, mean: np.ndarray, latent: np.ndarray, key: np.uint64, had_z: bool, want_z: bool, jitter: float
+) -> None:
     """Update one species' row of `latent` in place, given the conditional means of its z.
 
     The row holds z if `had_z`, else quantiles. With `want_z` it gets new z (0 in the padding); without, only the
-    quantiles of the z that it had.
+    quantiles of the z that it had. The `jitter` is at most 1.
     """
     if cells.kind == TWO_CLASSES:  # Each call is pasted in with its constant, so presences pay for nothing else.
-        far = _refresh_near(cells, mean, latent, key, had_z, want_z, True)
+        far = _refresh_near(cells, mean, latent, key, had_z, want_z, jitter, True)
     else:
-        far = _refresh_near(cells, mean, latent, key, had_z, want_z, False)
+        far = _refresh_near(cells, mean, latent, key, had_z, want_z, jitter, False)
     if far:
-        _refresh_far(cells, mean, latent, key, had_z, want_z)
+        _refresh_far(cells, mean, latent, key, had_z, want_z, jitter)
     if want_z:
         for i in range(cells.sites, latent.size):
             latent[i] = 0.0

@@ -9,7 +9,7 @@ from scipy import special, stats
 
 from gjamclust_kernels.factor import state
 from gjamclust_kernels.numerics import normal, products
-from gjamclust_kernels.probit.latent import mirror, refresh
+from gjamclust_kernels.probit.latent import JITTER, WIDE_JITTER, mirror, refresh
 from gjamclust_kernels.probit.likelihood import expand
 from gjamclust_kernels.probit.observations import CLASSES, SCALED, TWO_CLASSES, Cells
 from tests.kernels.updates import alone
@@ -57,26 +57,27 @@ def test_an_exact_value_has_its_density_and_stays_put():
     assert expand(cells, mean, np.zeros((2, 16), np.float32)) == pytest.approx(expected, rel=1e-6)
     latent = np.full(16, 0.3, np.float32)
     for had_z in (False, True):
-        refresh(cells, mean, latent, np.uint64(1), had_z, True)
+        refresh(cells, mean, latent, np.uint64(1), had_z, True, JITTER)
         np.testing.assert_allclose(latent, 1.5, atol=1e-5)
 
 
+@pytest.mark.parametrize(("jitter", "reversal"), [(JITTER, -0.95), (WIDE_JITTER, -0.5)])
 @pytest.mark.parametrize("mean", MEANS)
 @pytest.mark.parametrize("cell", CELLS)
-def test_the_latent_update_keeps_the_truncated_normal(cell, mean):
+def test_the_latent_update_keeps_the_truncated_normal(cell, mean, jitter, reversal):
     count = 8192
     cells, means = alike(*cell, count), np.full(count, mean, np.float32)
     latent = np.random.default_rng(1).random(count, np.float32)
     for step in range(3):
         before = latent.copy()
-        refresh(cells, means, latent, np.uint64(step << 40), step > 0, True)
+        refresh(cells, means, latent, np.uint64(step << 40), step > 0, True, jitter)
     law = stats.truncnorm(cell[2] - mean, cell[3] - mean, loc=mean)
     assert stats.kstest(latent, law.cdf).pvalue > 1e-3
-    assert stats.spearmanr(before, latent).statistic < -0.95
+    assert stats.spearmanr(before, latent).statistic < reversal
     if cell[3] - cell[2] > 1 and abs(mean) < 2:
         assert stats.kstest(latent, stats.truncnorm(law.a, law.b, loc=mean + 0.1).cdf).pvalue < 1e-3
     shares = law.cdf(latent)
-    refresh(cells, means, latent, np.uint64(0), True, False)
+    refresh(cells, means, latent, np.uint64(0), True, False, 0.0)
     assert min(np.abs(latent - shares).max(), np.abs(1 - latent - shares).max()) < 5e-3
 
 

@@ -95,7 +95,7 @@ def test_a_tile_draws_the_scores_given_the_presences():
 
     def step():
         key = np.uint64(next(keys))
-        steps = bool(key), bool(key % 2)
+        steps = bool(key), bool(key % 2), s.model.given.jitter
         alone(scores.update_tile)(s.model.data.observations, species, sites, score_map, 0, work, key, *steps)
         sites.predictors[0, TERMS:] = work.scores
 

@@ -46,7 +46,7 @@ from gjamclust_kernels.probit.observations import TWO_CLASSES
 from gjamclust_kernels.sweeps import count
 
 _OWN_MOVES = 6
-_SLOPE_MOVES = 2
+_SLOPE_MOVES = 4
 """The proposals in one turn for the first level of a family, and for each of its slopes."""
 _SD_PER_RANGE = 0.09
 """How much log tau of the field tends to grow from one of its ranges to the next."""
