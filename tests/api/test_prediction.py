@@ -29,6 +29,7 @@ def survey(tmp_path_factory):
     sites.to_csv(folder / "sites.csv")
     paths = {name: folder / f"{name}.csv" for name in ("occurrences", "sites")}
     options = {"formula": "x1 + x2", "response": folder / "responses.csv", "effort": "effort", "effort_term": "no"}
+    options["site_groups"] = "none"
     fits = {
         model: gc.fit(**paths, **options, **SHORT, where="split=train", model=model, out=folder / f"{model}.h5")
         for model in ("sdm", "py_c", "full")
@@ -142,7 +143,7 @@ def test_the_checks_show_what_independent_species_miss(survey):
 
 
 def test_cv_compares_a_list_of_models(survey, tmp_path, capsys):
-    options = [text for name, value in survey.options.items() for text in (f"--{name}", value)]
+    options = [text for name, value in survey.options.items() for text in (f"--{name.replace('_', '-')}", value)]
     arguments = "cv", survey.occurrences, "--sites", survey.sites, *options, *SHORT_OPTIONS, "--folds", 3, "--given"
     printed = command(capsys, *arguments, "--model", "sdm,lvm", "--factors", "1,2", "--out", tmp_path / "cv.csv")
     table = read(tmp_path / "cv.csv")

@@ -260,7 +260,9 @@ def groupings(loadings, labels, converged=True, share=0.1, design=DESIGN, **mode
         draws["within_share"] = np.full((1, 120), share)
     if model.get("model") == "sdm":
         del draws["loadings"]
-    community = SimpleNamespace(species=names(draws), design=design, terms=range(design.shape[1]))
+    community = SimpleNamespace(
+        species=names(draws), design=design, niche_design=design, has_niches=design.shape[1] > 1
+    )
     return Groupings(community, draws, ModelSettings(**model), 100, lambda: converged)
 
 
