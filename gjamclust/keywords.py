@@ -63,6 +63,9 @@ class CrossValidation(TypedDict, total=False):
     keep_extremes: bool | None
     empty_cells: str | None
     unrecorded_sites: str | None
+    visit_column: str | None
+    detection: str | None
+    visits: Any
     site_groups: Any
     slopes: str | None
     time: str | None
@@ -123,6 +126,7 @@ class Evaluate(TypedDict, total=False):
     keep_extremes: bool | None
     empty_cells: str | None
     unrecorded_sites: str | None
+    visits: Any
     draws: int | None
     effects: str | None
     particles: int | None
@@ -148,6 +152,9 @@ class Fit(TypedDict, total=False):
     keep_extremes: bool | None
     empty_cells: str | None
     unrecorded_sites: str | None
+    visit_column: str | None
+    detection: str | None
+    visits: Any
     site_groups: Any
     slopes: str | None
     time: str | None
@@ -301,6 +308,7 @@ class Predict(TypedDict, total=False):
     type: str | None
     interval: float | None
     given: Any
+    visits: Any
     each_draw: bool | None
     new_species: Any
     tree: Any
@@ -321,6 +329,7 @@ class PredictOneType(TypedDict, total=False):
     epsg: int | None
     interval: float | None
     given: Any
+    visits: Any
     each_draw: bool | None
     new_species: Any
     tree: Any

@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 
+from gjamclust.data.visits import Visits
 from gjamclust.errors import InputError
 from gjamclust.record import Record
 from gjamclust.tables.table import Table
@@ -50,6 +51,8 @@ class Sites:
     """Sites by axes, float64. Distances between them are Euclidean, in the unit in which ranges are reported."""
     suspects: Mapping[str, Mapping[str, np.ndarray]] = field(default_factory=dict)
     """At fitted sites, the groupings and coordinates that the model leaves out. See `reading/search.py`."""
+    visits: Visits | None = None
+    """Where detection is imperfect, the visits behind the values that go with these sites."""
 
     def __len__(self) -> int:
         return len(self.design)
@@ -60,9 +63,11 @@ class Sites:
 
 
 def taken(value: Any, rows: Rows) -> Any:
-    """Return these rows of an array, a list, or a mapping of such columns. None stays None."""
+    """Return these rows of an array, a list, visits, or a mapping of such columns. None stays None."""
     if value is None:
         return None
+    if isinstance(value, Visits):
+        return value.take(rows)
     if isinstance(value, Mapping):
         return {name: taken(column, rows) for name, column in value.items()}
     if isinstance(value, np.ndarray) or isinstance(rows, slice):

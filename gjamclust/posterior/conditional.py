@@ -29,6 +29,7 @@ _FIRST_SOBOL = threading.Lock()
 
 _ALIKE = np.empty((0, 0, 0)), np.empty(0)
 """The scales of sites that do not differ."""
+_NO_MISSES = np.empty((0, 0), np.float32)
 
 MANY_SPECIES = 64
 """From here on, a site's scores are nearly normal given its species."""
@@ -86,7 +87,7 @@ class Conditioner(Protocol):
         """Return each residual's law given the others, a normal mixture: means and weights by particle, and one sd."""
 
     def complete(self, draw: int, bounds: Bounds) -> np.ndarray:
-        """Return one joint draw of the residuals at each site, given the bounds. Use only its unknown residuals."""
+        """Return one joint draw of the residuals at each site, given the bounds. Use only the residuals in doubt."""
 
 
 def particle_count(species: int, factors: int, wanted: int | None, fewest: int) -> int:
@@ -117,10 +118,16 @@ class Cubature:
         self._count = count
         self._seed = seed
         self._site_scales = site_scales
+        self._misses: Callable[[int], np.ndarray] | None = None
         self.propagation: Propagation | None = None
         _, species, factors = loadings.shape
         if propagates(species, factors, count) and own_variance.min() > _LEAST_PROPAGATED_VARIANCE:
             self.propagation = Propagation(loadings, own_variance, site_scales, seed)
+
+    def allow_misses(self, misses: Callable[[int], np.ndarray]) -> None:
+        """Let each cell say nothing, with the chance that `misses` gives for a draw. `Propagation` cannot do so."""
+        self._misses = misses
+        self.propagation = None
 
     @cached_property
     def _nodes(self) -> np.ndarray:
@@ -143,7 +150,13 @@ class Cubature:
 
     def _model(self, draw: int) -> "_Model":
         scales = self._site_scales(draw) if self._site_scales else _ALIKE
-        return _Model(self.loadings[draw], self._own_variance[draw], self._nodes[draw], *scales)
+        misses = self._misses(draw) if self._misses else _NO_MISSES
+        return _Model(self.loadings[draw], self._own_variance[draw], self._nodes[draw], *scales, misses)
+
+    def drawn_means(self, draw: int, bounds: Bounds, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+        """Return the mean of each residual under one draw of its site's scores given the bounds, and its own sd."""
+        model = self._model(draw)
+        return model.drawn_means(bounds, random), model.own_sd
 
     def log_likelihood(self, draw: int, bounds: Bounds) -> np.ndarray:
         return site_integral.integrate(*bounds, *self._model(draw), np.zeros(len(bounds[0])))[0]
@@ -161,7 +174,13 @@ class Cubature:
     def complete(self, draw: int, bounds: Bounds) -> np.ndarray:
         random = np.random.default_rng([*self._seed, 1 + draw])
         model = self._model(draw)
-        return model.drawn_means(bounds, random) + random.standard_normal(bounds[0].shape) * model.own_sd
+        means = model.drawn_means(bounds, random)
+        if not model.misses.size:
+            return means + random.standard_normal(means.shape) * model.own_sd
+        low, high = model.unless_missed(bounds, means, random)
+        return means + model.own_sd * _normal_between(
+            (low - means) / model.own_sd, (high - means) / model.own_sd, random
+        )
 
     def correct(self, draw: int, bounds: Bounds, prior: np.ndarray) -> np.ndarray:
         """Return a joint draw like `complete`, by moving a draw of the `prior` only as far as the bounds ask.
@@ -170,9 +189,10 @@ class Cubature:
         """
         random = np.random.default_rng([*self._seed, 1 + draw])
         model = self._model(draw)
-        low, high = bounds
-        known = np.isfinite(low) | np.isfinite(high)
-        means = model.drawn_means(bounds, random)[known]
+        known = np.isfinite(bounds[0]) | np.isfinite(bounds[1])
+        means = model.drawn_means(bounds, random)
+        low, high = model.unless_missed(bounds, means, random) if model.misses.size else bounds
+        means = means[known]
         sd = np.broadcast_to(model.own_sd, known.shape)[known]
         gaps = np.zeros(known.shape)
         gaps[known] = means + sd * _normal_between((low[known] - means) / sd, (high[known] - means) / sd, random)
@@ -182,7 +202,8 @@ class Cubature:
         squares = (model.loadings[:, :, None] * model.loadings[:, None]).reshape(-1, factors**2)
         precision = model.roots.mT @ (weights @ squares).reshape(-1, factors, factors) @ model.roots + np.eye(factors)
         pull = model.roots.mT @ (weights * gaps @ model.loadings)[..., None]
-        return np.asarray(prior + model.scores(np.linalg.solve(precision, pull)[..., 0]) @ model.loadings.T)
+        shifts = model.scores(np.linalg.solve(precision, pull)[..., 0]) @ model.loadings.T
+        return np.asarray(prior + np.where(known, gaps, shifts))
 
 
 class _Model(NamedTuple):
@@ -193,6 +214,7 @@ class _Model(NamedTuple):
     nodes: np.ndarray
     roots: np.ndarray
     inflations: np.ndarray
+    misses: np.ndarray
 
     @property
     def own_sd(self) -> np.ndarray:
@@ -208,6 +230,13 @@ class _Model(NamedTuple):
         """Return the loadings times a draw of each site's scores from their posterior, as sites by species."""
         standard = site_integral.integrate(*bounds, *self, random.random(len(bounds[0])))[2]
         return np.asarray(self.scores(standard) @ self.loadings.T)
+
+    def unless_missed(self, bounds: Bounds, means: np.ndarray, random: np.random.Generator) -> Bounds:
+        """Draw which cells say nothing, given the residuals' `means`, and return the bounds without theirs."""
+        low, high = bounds
+        inside = special.ndtr((high - means) / self.own_sd) - special.ndtr((low - means) / self.own_sd)
+        missed = random.random(means.shape) * (self.misses + (1.0 - self.misses) * inside) < self.misses
+        return np.where(missed, -np.inf, low), np.where(missed, np.inf, high)
 
 
 def _normal_between(low: np.ndarray, high: np.ndarray, random: np.random.Generator) -> np.ndarray:

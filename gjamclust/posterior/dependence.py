@@ -11,6 +11,7 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 from scipy.spatial import KDTree
+from scipy.special import ndtr
 
 from gjamclust.data.community import Community
 from gjamclust.data.reading.grouping import codes_of
@@ -65,11 +66,17 @@ class _SiteResiduals:
         """Return the expected residuals as sites by species, standardised by species, and 0 for a missing cell."""
         observed = ObservedValues(self._posterior.responses, sites, self._values)
         bounds = np.zeros((2, len(sites), len(self._posterior.responses.names)))
+        misses = np.zeros(bounds.shape[1:] if sites.visits else 0)
         for parameters in self._posterior.blocks():
             inverse_sd = _inverse_sd(parameters, sites) if self.structure else 1.0
             for draw in range(len(parameters)):
                 bounds += np.multiply(observed.residual_bounds(parameters, draw), inverse_sd)
+                if sites.visits:
+                    misses += parameters.misses(sites.visits, draw) / self._posterior.size
         residuals = truncated_mean(*bounds / self._posterior.size)
+        if sites.visits:  # If the species would have been missed anyway, its expected residual is 0.
+            telling = (1.0 - misses) * ndtr(bounds[1] / self._posterior.size)
+            residuals *= np.divide(telling, telling + misses, out=np.ones_like(misses), where=misses > 0)
         seen = observed.surveyed
         counts = np.maximum(seen.sum(axis=0), 1)
         residuals = np.where(seen, residuals - residuals.sum(axis=0) / counts, 0.0)

@@ -11,6 +11,7 @@ import numpy as np
 
 from gjamclust.data.responses import Responses
 from gjamclust.data.sites import ALL, Rows, Sites
+from gjamclust.posterior import histories
 from gjamclust.posterior.conditional import Bounds
 from gjamclust.posterior.parameters import Parameters, Posterior
 from gjamclust.posterior.site_effects.fitted import own_sites
@@ -66,7 +67,14 @@ class ObservedValues:
         return low, high
 
     def log_jacobian(self, parameters: Parameters) -> np.ndarray:
-        """Return what to add to a log density of residuals to get one of the exact values, as draws by sites."""
+        """Return what to add to a log density of residuals to get one of the observations, as draws by sites.
+
+        For exact values that is a Jacobian, and for a species seen on some visits the probability of which they were.
+        """
+        if visits := self.sites.visits:
+            seen = visits.times_seen > 0
+            each = (histories.log_chances(visits, alpha[None])[1, 0] for alpha in parameters.detection)
+            return np.array([np.sum(log_history, axis=1, where=seen, dtype=np.float64) for log_history in each])
         exact = self._ends[0] == self._ends[1]
         return -np.log(parameters.scale) @ exact.T
 

@@ -4,22 +4,25 @@ import sys
 import threading
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from gjamclust.data.community import Community
 from gjamclust.data.responses import Responses
 from gjamclust.data.sites import Sites, levels_of
+from gjamclust.data.visits import Visits
 from gjamclust.errors import InputError
 from gjamclust.models.sampler import Variable
-from gjamclust.posterior.conditional import Conditioner
+from gjamclust.posterior import histories
+from gjamclust.posterior.conditional import Conditioner, Cubature
 from gjamclust.posterior.draws import BLOCK_BYTES, Draws, blocks
 from gjamclust.posterior.residuals import SiteLaw, residual_model
 from gjamclust.posterior.site_effects.fitted import effects_of
 from gjamclust.posterior.site_effects.law import EffectsLaw, Positions
 from gjamclust.posterior.site_effects.parts import EFFECT_VARIABLES, NewUnitsLaw, ResidualParts
 
-_MARGINAL_VARIABLES = ("beta", "scale", "cutpoints")
+_MARGINAL_VARIABLES = ("beta", "scale", "cutpoints", "detection")
 """What `Parameters` reads, besides the residuals."""
 _BLOCK_DRAWS = 256
 _KEPT_BYTES = 4 * BLOCK_BYTES
@@ -54,6 +57,8 @@ class Parameters:
     scale: np.ndarray
     edges: np.ndarray
     residuals: SiteLaw
+    detection: np.ndarray
+    """(draw, species, term of detection). Without visits there are no such terms."""
 
     def __len__(self) -> int:
         return len(self.beta)
@@ -67,7 +72,15 @@ class Parameters:
 
     def conditioner(self, sites: Sites, count: int | None, *seed: int) -> Conditioner:
         """Return the integrals over z less its mean at these sites, with `count` nodes and this block's own seed."""
-        return self.residuals.conditioner(sites, count, (*seed, self.first))
+        integrals = self.residuals.conditioner(sites, count, (*seed, self.first))
+        if sites.visits:
+            assert isinstance(integrals, Cubature)
+            integrals.allow_misses(partial(self.misses, sites.visits))
+        return integrals
+
+    def misses(self, visits: Visits, draw: int) -> np.ndarray:
+        """Return the chance that these visits would miss each species that they never saw, and 0 for the others."""
+        return histories.misses(visits, self.detection[draw])
 
 
 class Posterior:
@@ -161,4 +174,5 @@ class Posterior:
             block.get("scale", np.ones(shape)),
             self.responses.edges(block.get("cutpoints", np.zeros((*shape, 1)))),
             law,
+            block.get("detection", np.zeros((*shape, 0))),
         )

@@ -11,8 +11,10 @@ from gjamclust.data.community import Community
 from gjamclust.data.sites import ALL, Rows
 from gjamclust.errors import InputError
 from gjamclust.machine import slices
+from gjamclust.posterior import histories
 from gjamclust.posterior.draws import median_and_range
 from gjamclust.posterior.observed import ObservedValues
+from gjamclust.posterior.occupancy import visits_of
 from gjamclust.posterior.parameters import Posterior
 from gjamclust.prediction.communities import replicate
 from gjamclust.prediction.predictor import Predictor
@@ -23,6 +25,7 @@ _HELD_CELLS = 1 << 22
 _EDGES = np.array([0.02, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95])
 """Between the bins of predicted probability."""
 PREDICTION = "(prediction)"
+ALL_SPECIES = "(all)"
 _MOST_BINS = 8
 _BIN_SITES = 12
 _FINEST_TAIL = 1e-7
@@ -40,10 +43,13 @@ def with_presences(posterior: Posterior) -> np.ndarray:
     return counted
 
 
-def _replicates(posterior: Posterior, seed: int, summary: Callable[[np.ndarray], np.ndarray]) -> Iterator[np.ndarray]:
+def _replicates(
+    posterior: Posterior, seed: int, summary: Callable[[np.ndarray], np.ndarray], by_visit: bool = False
+) -> Iterator[np.ndarray]:
     """Yield `summary` of one replicate of the fitted table after another, each with new site scores.
 
     A large table is summarised in pieces of sites, whose summaries are joined end to end. Missing cells stay missing.
+    With visits a value says whether a species was seen, or `by_visit` how often.
     """
     observed = ObservedValues.fitted(posterior)
     pieces = [observed.take(rows) for rows in slices(len(observed.sites), _HELD_CELLS // observed.values.shape[1])]
@@ -53,6 +59,9 @@ def _replicates(posterior: Posterior, seed: int, summary: Callable[[np.ndarray],
             summaries = []
             for piece, key in zip(pieces, keys, strict=True):
                 values = replicate(posterior.responses, parameters, draw, piece.sites, key)[0]
+                if visits := piece.sites.visits:
+                    times = histories.times_seen(visits, parameters.detection[draw.start], random_keys(1, int(key))[0])
+                    values *= times if by_visit else times > 0
                 values[~piece.surveyed] = np.nan
                 summaries.append(summary(values))
             yield np.concatenate(summaries)
@@ -62,6 +71,14 @@ def _replicated_presences(posterior: Posterior, seed: int) -> Iterator[np.ndarra
     """Yield the presences of each replicate. A cell that was not surveyed is an absence, as in the data."""
     counted = with_presences(posterior)
     return _replicates(posterior, seed, lambda values: (values > 0)[:, counted])
+
+
+def _compared(observed: np.ndarray, replicated: np.ndarray, probability: float, index: pd.Index) -> pd.DataFrame:
+    """Return statistics of the data beside the mean and range of their replicates, and the share of those with more."""
+    _, lower, upper = median_and_range(replicated, probability)
+    columns = {"observed": observed, "mean": replicated.mean(axis=0), "lower": lower, "upper": upper}
+    columns["p_value"] = (1.0 + np.sign(replicated - observed).mean(axis=0)) / 2
+    return pd.DataFrame(columns, index)
 
 
 def totals_check(posterior: Posterior, probability: float = 0.95, seed: int = 0) -> pd.DataFrame:
@@ -75,14 +92,11 @@ def totals_check(posterior: Posterior, probability: float = 0.95, seed: int = 0)
 
     observed = summary(ObservedValues.fitted(posterior).values)[0]
     replicated = np.array([pieces.sum(axis=0) for pieces in _replicates(posterior, seed, summary)])
-    _, lower, upper = median_and_range(replicated, probability)
-    columns = {"observed": observed, "mean": replicated.mean(axis=0), "lower": lower, "upper": upper}
-    columns["p_value"] = (1.0 + np.sign(replicated - observed).mean(axis=0)) / 2
     index = pd.MultiIndex.from_product(
         [["zeros", "total"], posterior.community.species], names=["statistic", "species"]
     )
     has_zeros = posterior.responses.has_presences
-    return pd.DataFrame(columns, index)[np.r_[has_zeros, np.ones_like(has_zeros)]]
+    return _compared(observed, replicated, probability, index)[np.r_[has_zeros, np.ones_like(has_zeros)]]
 
 
 def richness_check(posterior: Posterior, probability: float = 0.95, seed: int = 0, width: int = 1) -> pd.DataFrame:
@@ -101,6 +115,25 @@ def richness_check(posterior: Posterior, probability: float = 0.95, seed: int = 
     table = pd.DataFrame({"observed": observed, "mean": replicated.mean(axis=0), "lower": lower, "upper": upper})
     shown = np.flatnonzero(observed + upper)
     return table.set_axis(table.index * width).iloc[shown.min() : shown.max() + 1].rename_axis("richness")
+
+
+def detections_check(posterior: Posterior, probability: float = 0.95, seed: int = 0) -> pd.DataFrame:
+    """Return at how many sites each species, and all together, were seen on 1, 2, ... visits, as `totals_check` does.
+
+    If detection varies among sites in a way that the formula misses, there are too many of the highest counts.
+    """
+    visits = visits_of(posterior.community)
+    _, most, species = visits.codes.shape
+
+    def summary(times: np.ndarray) -> np.ndarray:
+        cells = np.nan_to_num(times).astype(np.intp) + (most + 1) * np.arange(species)
+        counts = np.bincount(cells.ravel(), minlength=species * (most + 1)).reshape(species, -1)[:, 1:]
+        return np.vstack([counts.sum(axis=0), counts]).reshape(1, -1)
+
+    replicated = np.array([pieces.sum(axis=0) for pieces in _replicates(posterior, seed, summary, by_visit=True)])
+    names = [[ALL_SPECIES, *posterior.community.species], range(1, most + 1)]
+    index = pd.MultiIndex.from_product(names, names=["species", "times"])
+    return _compared(summary(visits.times_seen)[0], replicated, probability, index)
 
 
 def cooccurrence_check(posterior: Posterior, seed: int = 0) -> pd.DataFrame:
@@ -170,7 +203,7 @@ def calibration_check(predictor: Predictor, probability: float, rows: Rows = ALL
     """Return the `calibration` of the predicted presences at these rows of the fitted sites."""
     counted = with_presences(predictor.posterior)
     observed = ObservedValues.fitted(predictor.posterior, rows)
-    chances = predictor.average(observed.sites, ("presence",))["presence"]
+    chances = predictor.average(observed.sites, ("presence",), scored=observed.values)["presence"]
     return calibration(observed.values[:, counted], chances[:, counted], probability)
 
 

@@ -42,7 +42,7 @@ def _residuals(
     joint = None
     if shared is not None and isinstance(law, EffectsLaw):
         joint = JointDraws(law, shared).simulate(sites, key)
-    if given is None or not predictor.posterior.residual_model.correlated:
+    if given is None or not (predictor.posterior.residual_model.correlated or sites.visits):
         return law.simulate(sites, slice(None), key) if joint is None else joint
     observed = ObservedValues(predictor.posterior.responses, sites, given)
     integrals = parameters.conditioner(sites, predictor.particles, *place)
@@ -62,8 +62,8 @@ def communities(
 ) -> np.ndarray:
     """Return simulated surveys as sites by draws by species, or `summary` of them for each site.
 
-    The unknown cells are drawn given the known, which stay as they are. A summary needs no dependence between sites.
-    `batch` tells one call's noise from another's.
+    The unknown cells are drawn given the known, which stay as they are. A species that visits never saw is in doubt
+    too. A summary needs no dependence between sites. `batch` tells one call's noise from another's.
     """
     posterior = predictor.posterior
 
@@ -79,7 +79,7 @@ def communities(
             surveys.append(posterior.responses.observe(latent, block.scale, block.edges, some.effort)[:count])
         drawn = np.concatenate(surveys)
         if known is not None:
-            np.copyto(drawn, known, where=~np.isnan(known))
+            np.copyto(drawn, known, where=known > 0 if some.visits else ~np.isnan(known))
         return (summary or np.asarray)(drawn.swapaxes(0, 1))
 
     size = min(_HELD_CELLS // (predictor.species * posterior.wanted), posterior.most_sites)

@@ -157,13 +157,16 @@ def require_same_data(runs: Mapping[str, Community]) -> None:
     def cells(community: Community) -> pd.DataFrame:
         kinds = ["discrete" if TYPES[kind].discrete else kind for kind in community.responses]
         columns = pd.MultiIndex.from_arrays([community.species, kinds])
-        return pd.DataFrame(community.values, community.sites, columns, np.float64).sort_index().sort_index(axis=1)
+        values = community.values
+        if visits := community.fitted_sites.visits:  # A whole history is scored, so the runs must have the same visits.
+            values = visits.times_seen - 1.0 / (1 + visits.times_sought)
+        return pd.DataFrame(values, community.sites, columns, np.float64).sort_index().sort_index(axis=1)
 
     first, *others = runs
     for name in others:
         if not cells(runs[name]).equals(cells(runs[first])):
             raise InputError(
-                f"{name} and {first} differ in their sites, species, values or response types, "
+                f"{name} and {first} differ in their sites, species, values, visits or response types, "
                 "so their log probabilities cannot be compared."
             )
 

@@ -1,5 +1,7 @@
 """Posterior predictions at any sites, alone or given other species there."""
 
+import functools
+import itertools
 from collections.abc import Callable, Iterator
 
 import numpy as np
@@ -7,7 +9,9 @@ import numpy as np
 from gjamclust.data.community import Community
 from gjamclust.data.responses import Responses
 from gjamclust.data.sites import ALL, Sites, taken
+from gjamclust.data.visits import Visits
 from gjamclust.machine import in_parallel, slices
+from gjamclust.posterior import histories
 from gjamclust.posterior.conditional import MANY_SPECIES, Conditioner, Propagation, in_lanes, particle_count, propagates
 from gjamclust.posterior.draws import Draws, mean_and_interval
 from gjamclust.posterior.observed import Latent, ObservedValues
@@ -107,9 +111,10 @@ class Predictor:
     ) -> dict[str, np.ndarray]:
         """Return each quantity's mean over the draws, as sites by species.
 
-        `log_score` is the log of the mean probability of the values `scored`.
+        `log_score` is the log of the mean probability of the values `scored`. If these come from the sites' visits,
+        all the quantities are of what is seen, and not of occupancy.
         """
-        presences = self.posterior.responses.binary.all()
+        presences = self.posterior.responses.binary.all() and not (sites.visits and scored is not None)
         if presences and given is None and self.posterior.standard and quantities in (("mean",), ("presence",)):
             return {quantities[0]: self._mean_chances(sites)}
 
@@ -265,6 +270,10 @@ class Predictor:
         self, sites: Sites, quantities: tuple[str, ...], given: np.ndarray | None, scored: np.ndarray | None
     ) -> Iterator[tuple[slice, LaneValues]]:
         """Yield some draws at a time, with the quantities under them, each by the method that suits `given`."""
+        if sites.visits and scored is not None:
+            for draws, lanes in self._by_block(sites, ("presence",), given, None):
+                yield draws, self._of_histories(sites.visits, quantities, draws, lanes)
+            return
         wanted = _Quantities(self.posterior.responses, sites, quantities, scored)
         for parameters in self.posterior.blocks(joint=given is not None):
             first = parameters.first
@@ -282,6 +291,17 @@ class Predictor:
             else:
                 integrals = parameters.conditioner(sites, self.particles, self.seed)
                 yield slice(first, first + len(parameters)), self._by_particles(observed, wanted, parameters, integrals)
+
+    @functools.cached_property
+    def _detection(self) -> np.ndarray:
+        """The coefficients of detection under all the draws in use."""
+        return np.concatenate([parameters.detection for parameters in self.posterior.blocks(joint=False)])
+
+    def _of_histories(self, visits: Visits, quantities: tuple[str, ...], draws: slice, lanes: LaneValues) -> LaneValues:
+        """Yield the quantities of the visits' histories, from the probabilities of occupancy under these draws."""
+        for _, rows, psi in lanes:
+            values = histories.scored(quantities, visits.take(rows), self._detection[draws], psi)
+            yield from zip(quantities, itertools.repeat(rows), values)
 
     def _alone(self, sites: Sites, wanted: _Quantities, parameters: Parameters) -> LaneValues:
         """Yield the quantities under a block of draws, with no species given.

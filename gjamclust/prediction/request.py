@@ -37,6 +37,10 @@ def check_request(community: Community, sites: Any, request: PredictSettings) ->
         raise InputError("--label-column names a column of a sites table. Pass that table too.")
     if sites is not None and request.given is True:
         raise InputError("At new sites, --given needs the table of the species observed there.")
+    if community.fitted_sites.visits and request.type == "observation":
+        raise InputError(
+            "After a fit to visits, predictions are of occupancy, which is never observed. Use --type mean."
+        )
     if is_given(request.given) and request.type in ("expected-richness", "site-effects", "extrapolation"):
         raise InputError(f"--type {request.type} takes no --given.")
     if request.type in ("presence", "richness", "expected-richness"):
@@ -92,7 +96,7 @@ def requested_sites(community: Community, table: Any, request: PredictSettings, 
     given = request.given if is_given(request.given) else None
     effort_unknown = effort is None and community.reading.settings.effort in FROM_COUNTS
     counts = ResponseTypes(community.responses).counted
-    for chunk in read_new_sites(community, table, request, rows, given):
+    for chunk in read_new_sites(community, table, request, rows, given, request.visits):
         if effort_unknown and chunk.given is not None and not np.isnan(chunk.given[:, counts]).all():
             raise InputError(
                 "The run took its effort from the counts. To give counts, pass their totals or sizes as --effort."

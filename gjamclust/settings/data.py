@@ -17,6 +17,8 @@ DESIGN = ("site_groups", "slopes", "time", "coordinates", *_OF_COORDINATES)
 """The settings that say how sites depend on one another."""
 NICHES = ("traits", "trait_formula", "tree", "taxonomy", "missing_tips")
 """The settings that describe the species."""
+VISITS = ("visit_column", "detection", "visits")
+"""The settings of repeated visits."""
 
 
 @dataclass(frozen=True)
@@ -114,6 +116,22 @@ class DataSettings(Settings):
         "Whether sites that long records never mention were surveyed and found empty, or are to be ignored.",
         choices=("empty", "ignore"),
     )
+    visit_column: str | None = setting(
+        None,
+        str,
+        "The column that tells repeated visits to a site apart. The model is then one of occupancy, in which a species "
+        "that is there may be missed.",
+        metavar="NAME",
+    )
+    detection: str | None = setting(
+        None,
+        str,
+        "Formula of the chance to see a species on a visit, from columns of the visits and the sites. Default: 1.",
+        metavar="FORMULA",
+    )
+    visits: Any = setting(
+        None, None, "Covariates of the visits, joined to the occurrences by site and visit.", metavar="FILE", path=True
+    )
     site_groups: Any = setting(
         None,
         None,
@@ -197,6 +215,19 @@ class DataSettings(Settings):
         check_one_tree(self.tree, self.taxonomy)
         if self.missing_tips and self.tree is None and self.taxonomy is None:
             raise InputError("--missing-tips needs --tree or --taxonomy.")
+        self._check_visits()
+
+    def _check_visits(self) -> None:
+        """Refuse options of visits without their column, and options that visits cannot go with."""
+        if self.visit_column is None:
+            if given := [name for name in VISITS if getattr(self, name) is not None]:
+                raise InputError(f"{option(given[0])} needs --visit-column, which names the column of the visits.")
+        elif not (self.binarize or self.says("presence")):
+            raise InputError("Visits are fitted as detections. Pass --binarize in place of --response.")
+        elif self.effort not in (None, "none"):
+            raise InputError("With visits, effort acts on detection. In place of --effort, name it in --detection.")
+        elif self.label_column == "none":
+            raise InputError("Visits need the labels of their sites. Leave out --label-column none.")
 
     @property
     def effort_column(self) -> str | None:

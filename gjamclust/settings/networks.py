@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from gjamclust.errors import InputError
-from gjamclust.settings.data import DESIGN, NICHES, DataSettings
+from gjamclust.settings.data import DESIGN, NICHES, VISITS, DataSettings
 from gjamclust.settings.declare import Settings, interval_setting, items_of, setting
 
 MAX_VARIABLES, MAX_SPECTRAL_VARIABLES = 500, 200
@@ -92,7 +92,7 @@ PresenceSettings: Any = dataclasses.make_dataclass(
     [
         (item.name, item.type, DataSettings.reused(item.name, default=_DEFAULTS.get(item.name, item.default)))
         for item in dataclasses.fields(DataSettings)
-        if item.name not in ("occurrences", "response", "effort", "effort_term", *DESIGN, *NICHES)
+        if item.name not in ("occurrences", "response", "effort", "effort_term", *DESIGN, *NICHES, *VISITS)
     ],
     bases=(Settings,),
     namespace={"__doc__": "Data.\n\nThose of `DataSettings` that apply to presences. No species is dropped unasked."},

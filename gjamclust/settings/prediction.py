@@ -87,6 +87,7 @@ class PredictSettings(SiteSettings):
         metavar="OCCURRENCES",
         path=True,
     )
+    visits: Any = DataSettings.reused("visits", "After a fit to visits, the covariates of the visits in --given.")
     each_draw: bool = setting(False, bool, "Give the mean or the presence under each draw, 200 by default.")
     new_species: Any = setting(
         None,
@@ -106,6 +107,8 @@ class PredictSettings(SiteSettings):
             raise InputError("--type communities gives draws, not an interval. Use --type observation for one.")
         if self.each_draw and (self.interval is not None or self.type not in ("mean", "presence", "site-effects")):
             raise InputError("--each-draw goes with --type mean, presence or site-effects, and without --interval.")
+        if self.visits is not None and (self.given is None or isinstance(self.given, bool)):
+            raise InputError("--visits describes the visits in a table of --given. Predictions are of occupancy.")
         check_one_tree(self.tree, self.taxonomy)
         if self.new_species is None:
             for name in ("tree", "taxonomy", "missing_tips"):
@@ -149,6 +152,7 @@ class ReadingSettings(Settings):
     keep_extremes: bool = DataSettings.reused("keep_extremes")
     empty_cells: str | None = DataSettings.reused("empty_cells")
     unrecorded_sites: str | None = DataSettings.reused("unrecorded_sites")
+    visits: Any = DataSettings.reused("visits")
 
 
 @dataclass(frozen=True)

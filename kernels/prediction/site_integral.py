@@ -2,7 +2,8 @@
 
 The residual of species j is N(loadings_j w, own_variance_j), and is known to lie between `low` and `high`. Where
 sites differ, site i has the loadings times `roots[i]`, and the own variances times `inflations[i]`.
-Otherwise those two are empty.
+Otherwise those two are empty. Where a species may have been missed, `misses` has the chance q that its cell says
+nothing, so that its likelihood is q + (1 - q) P(low < residual < high). Otherwise that is empty too.
 `nodes` has a row for each factor and a last row of log weights, with sum(weight exp(-|node|^2 / 2)) = 1.
 Adapting a rule to the mode and the curvature there is due to Naylor and Smith (1982).
 """
@@ -16,7 +17,7 @@ from gjamclust_kernels.jit import inline, inner, kernel
 from gjamclust_kernels.numerics import vector_normal as fast
 from gjamclust_kernels.numerics.linalg import cholesky, solve_lower, solve_upper
 from gjamclust_kernels.numerics.normal import LOG_SQRT_2PI
-from gjamclust_kernels.numerics.simd import LANES, Vector, fma, load, maximum, minimum, splat, store, total, where
+from gjamclust_kernels.numerics.simd import LANES, Vector, fma, load, maximum, minimum, some, splat, store, total, where
 from gjamclust_kernels.numerics.vector_normal import is_narrow, log_chance, log_mass
 from gjamclust_kernels.numerics.vectors import normalise
 
@@ -25,7 +26,7 @@ FAR = 1e9
 _MOST_NEWTON_STEPS = 50
 
 # The rows of `_Work.cells`. The last two are derivatives of a species' log likelihood in its mean.
-_LOW, _HIGH, _WIDTH, _SLOPE, _CURVATURE = range(5)
+_LOW, _HIGH, _WIDTH, _MISS, _SLOPE, _CURVATURE = range(6)
 
 
 class _Work(NamedTuple):
@@ -61,7 +62,7 @@ def _work_for(loadings: np.ndarray, own_variance: np.ndarray, nodes: np.ndarray)
         common_loadings=np.zeros((factors, width), np.float32),
         common_inverse_sd=np.empty(species),
         nodes=nodes,
-        cells=np.empty((5, width), np.float32),
+        cells=np.zeros((6, width), np.float32),
         mode=np.empty(factors),
         newton_step=np.empty(factors),
         root=np.empty((factors, factors)),
@@ -111,6 +112,13 @@ def expand_interval(low: Vector, high: Vector, width: Vector) -> tuple[Vector, V
     return log_probability, where(is_point, point, slope), where(is_point, 1.0, curvature)
 
 
+@inline
+def _or_missed(log_probability: Vector, miss: Vector) -> Vector:
+    """Return log(q + (1 - q) P), from log P and the chance q of a miss."""
+    mixed = fast.log(maximum(fma(1.0 - miss, fast.exp(log_probability), miss), 1e-37))
+    return where(miss > 0.0, mixed, log_probability)
+
+
 @inner
 def _log_posterior(cells: np.ndarray, loadings: np.ndarray, scores: np.ndarray) -> float:
     """Return the log posterior at `scores`, and write each species' first two derivatives to `cells`."""
@@ -122,6 +130,13 @@ def _log_posterior(cells: np.ndarray, loadings: np.ndarray, scores: np.ndarray) 
         low = load(cells, (_LOW, j)) - mean
         high = load(cells, (_HIGH, j)) - mean
         log_probability, slope, curvature = expand_interval(low, high, load(cells, (_WIDTH, j)))
+        miss = load(cells, (_MISS, j))
+        if some(miss > 0.0):  # The mixture's log is not concave, so its curvature is cut off at 0.
+            mixed = _or_missed(log_probability, miss)
+            share = (1.0 - miss) * fast.exp(log_probability - mixed)
+            curvature = share * maximum(curvature - (1.0 - share) * slope * slope, 0.0)
+            slope *= share
+            log_probability = mixed
         store(cells, (_SLOPE, j), slope)
         store(cells, (_CURVATURE, j), curvature)
         value += log_probability
@@ -218,6 +233,8 @@ def _add_species(work: _Work, j: int, low: float, high: float, log_terms: np.nda
         high *= work.inverse_sd[j]
         for p in range(0, log_terms.size, LANES):
             chance = log_chance(low, high, _residual_mean(work.points, work.loadings, j, p), 1.0)
+            if work.cells[_MISS, j] > 0.0:
+                chance = _or_missed(chance, splat(work.cells[_MISS, j]))
             store(log_terms, p, load(log_terms, p) + chance)
 
 
@@ -261,6 +278,7 @@ def integrate(
     nodes: np.ndarray,
     roots: np.ndarray,
     inflations: np.ndarray,
+    misses: np.ndarray,
     uniforms: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Return each site's log likelihood, the mean of its scores, and the point that its uniform number draws."""
@@ -275,6 +293,8 @@ def integrate(
     for i in range(sites):
         if inflations.size:
             _set_site(work, roots[i], inflations[i])
+        for j in range(misses.shape[1]):
+            work.cells[_MISS, j] = misses[i, j]
         log_likelihood[i] = _weigh_points(work, low[i], high[i], species, species)
         log_likelihood[i] += normalise(work.log_terms, weights)
         chosen = 0
@@ -311,6 +331,7 @@ def leave_each_out(
     nodes: np.ndarray,
     roots: np.ndarray,
     inflations: np.ndarray,
+    misses: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return the points and weights of loadings_j w given the site's other species, for every site and j.
 
@@ -327,6 +348,8 @@ def leave_each_out(
     for i in range(sites):
         if inflations.size:
             _set_site(work, roots[i], inflations[i])
+        for j in range(misses.shape[1]):
+            work.cells[_MISS, j] = misses[i, j]
         for group in range(groups):
             _weigh_points(work, low[i], high[i], group, groups)
             for j in range(group, species, groups):

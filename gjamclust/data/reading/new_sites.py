@@ -15,10 +15,18 @@ from gjamclust.data.reading.codes import refuse_codes
 from gjamclust.data.reading.effort import effort_column, scored_effort
 from gjamclust.data.reading.layout import Known, open_table
 from gjamclust.data.reading.levels import Placer, excused
-from gjamclust.data.reading.occurrences import LABEL_ADVICE, Occurrences, read_occurrences
+from gjamclust.data.reading.occurrences import LABEL_ADVICE, Occurrences
 from gjamclust.data.reading.records import sites_of_records
-from gjamclust.data.reading.survey import read_survey, settle_empty_cells
-from gjamclust.data.reading.values import as_fractions, binarized, check_values, count_missing, decode
+from gjamclust.data.reading.survey import read_survey
+from gjamclust.data.reading.values import (
+    as_fractions,
+    binarized,
+    check_values,
+    count_missing,
+    decode,
+    settle_empty_cells,
+)
+from gjamclust.data.reading.visits import new_visits, read_by_site
 from gjamclust.data.responses import Count, Percent
 from gjamclust.data.sites import Sites, taken
 from gjamclust.errors import InputError
@@ -259,14 +267,21 @@ class _SiteTable:
 
 
 def read_new_sites(
-    community: Community, sites: Any, request: SiteSettings, rows: int, given: Any = None
+    community: Community, sites: Any, request: SiteSettings, rows: int, given: Any = None, visits: Any = None
 ) -> Iterator[Chunk]:
-    """Yield the sites of a table in its order, `rows` at a time, with the values that the table `given` has there."""
+    """Yield the sites of a table in its order, `rows` at a time, with the values that the table `given` has there.
+
+    `visits` has the covariates of any visits in that table.
+    """
     source = _SiteTable(community, sites, request, rows, "sites")
-    observed = None if given is None else _Given(community, given)
+    observed = None if given is None else _Given(community, given, visits)
     for table in source.chosen(request.where):
         values = None if observed is None else observed.at(table.labels, len(source.seen) - len(table))
-        yield source.maker.chunk(table, values)
+        chunk = source.maker.chunk(table, values)
+        if observed is not None and observed.visits:
+            visited = new_visits(community, observed.visits, chunk.sites, table.take(chunk.complete), np.nan)
+            chunk = dataclasses.replace(chunk, sites=visited)
+        yield chunk
     if observed is not None:
         observed.report_join(source.seen)
 
@@ -325,6 +340,11 @@ def _label_column(community: Community, reader: Reader) -> str | None:
 
 def read_given(community: Community, given: Any, sites: Sequence[str]) -> np.ndarray:
     """Return the values that the table `given` holds for these sites, with NaN where it has none."""
+    if community.fitted_sites.visits:
+        raise InputError(
+            "After a fit to visits, a table of --given goes with a table of sites to predict. To use the fitted or "
+            "scored visits themselves, pass --given alone, or given=True."
+        )
     observed = _Given(community, given)
     observed.report_join(set(sites))
     return observed.at(sites)
@@ -333,8 +353,9 @@ def read_given(community: Community, given: Any, sites: Sequence[str]) -> np.nda
 class _Given:
     """What is known of the species at the sites to be predicted."""
 
-    def __init__(self, community: Community, source: Any) -> None:
-        self._table = _given(community, source)
+    def __init__(self, community: Community, source: Any, visits: Any = None) -> None:
+        self._table = _given(community, source, visits)
+        self.visits = self._table.visits
         self._rows = {name: row for row, name in enumerate(self._table.sites)}
 
     def at(self, sites: Sequence[str], first: int = 0) -> np.ndarray:
@@ -361,11 +382,19 @@ class _Given:
             warn(f"{len(sites) - matched:,} sites are not in {table.name}, so nothing is given there.")
 
 
-def _given(community: Community, source: Any) -> Occurrences:
+def _given(community: Community, source: Any, visits: Any) -> Occurrences:
     """Return a table of given occurrences with the fitted species as its columns. Refuse any other species."""
-    settings = _settings(community, source, {})
+    settings = _settings(community, source, {"visits": visits})
     known = _known(community)
-    table = _named(community, read_occurrences(open_table(source, "occurrences", settings, known), settings, known))
+    reader = open_table(source, "occurrences", settings, known)
+    if visits is None and not find_key(settings.visit_column or "", reader.header):
+        settings = dataclasses.replace(settings, visit_column=None, detection=None)
+    table = _named(community, read_by_site(reader, settings, known))
+    if community.fitted_sites.visits and not table.visits and (table.values == 0).any():
+        raise InputError(
+            f"{table.name}: a 0 may be a species that was missed. Give a row for each visit, with the column "
+            f"{shown(str(community.reading.settings.visit_column))} as in the fit, or else leave the zeros blank."
+        )
     if unknown := [name for name in table.species if name not in known.species]:
         raise InputError(
             f"{table.name}: the run has no species {listed(unknown)}."
@@ -396,7 +425,9 @@ def _settings(community: Community, occurrences: Any, given: dict[str, Any]) -> 
     The layout that it was told holds only for the same file.
     """
     fitted = community.reading.settings
-    names = ["binarize", "repeats", "empty_cells", "unrecorded_sites", "date_order"]
+    if given.get("visits") is not None and not community.fitted_sites.visits:
+        raise InputError("The run was fitted without --visit-column, so it has no use for --visits.")
+    names = ["binarize", "repeats", "empty_cells", "unrecorded_sites", "date_order", "visit_column", "detection"]
     if isinstance(occurrences, str | os.PathLike) and os.fspath(occurrences) == fitted.occurrences:
         names.append("layout")
     stored = {name: getattr(fitted, name) for name in names}
@@ -459,4 +490,6 @@ def read_observed(
     effort = scored_effort(community, table, chosen)
     scored = Sites(chosen.labels, formula.design(chosen, effort), effort, formula.values(chosen))
     scored = Placer(community.structure, community.fitted_sites)(chosen, scored)
+    if table.visits:
+        scored = new_visits(community, table.visits, scored, chosen, 0.0)
     return scored, values

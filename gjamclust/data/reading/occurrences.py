@@ -39,6 +39,10 @@ LABEL_ADVICE = (
     " Pass --label-column NAME if another column has the labels, --label-column A:B if several name a row together, "
     "or --label-column none if none does."
 )
+_VISITS_ADVICE = (
+    " If the rows are repeated visits, name their column in --visit-column to fit occupancy; --detection and --visits "
+    "add what affects detection."
+)
 _TOTAL = re.compile(r"(grand |row |column )?totals?|sum", re.IGNORECASE)
 
 
@@ -67,6 +71,8 @@ class Occurrences:
     """Sentences on what was made of the records."""
     selected_by: Sequence[str] = ()
     """The columns whose conditions of --where chose records, and so choose no sites."""
+    visits: "Occurrences | None" = None
+    """With --visit-column, a row for each visit: `sites` has its site, and `others` its covariates."""
 
     def place(self, site: int, species: int) -> str:
         """Return which cell this is, to begin a message."""
@@ -154,7 +160,8 @@ def _matrix(reader: Reader, layout: Layout, codes: Codes) -> tuple[Table, Table 
     for chunk in reader.chunks(layout.key, numeric=layout.key == reader.head.heading and not others):
         if wide:
             for_records = " For records of site, species and value, pass --layout long." if len(inside) < 3 else ""
-            dataclasses.replace(chunk, advice=chunk.advice + for_records).refuse_repeats(seen)
+            for_visits = _VISITS_ADVICE if layout.key in reader.header else ""
+            dataclasses.replace(chunk, advice=chunk.advice + for_records + for_visits).refuse_repeats(seen)
         labels += chunk.labels
         refuse_size(head.name, len(labels), len(inside))
         stack.add(compact(codes.into(chunk.select(inside)).matrix(remedy)))
@@ -203,7 +210,7 @@ def _merging(settings: DataSettings, codes: Collection[float], place: str) -> np
         raise InputError(
             f"{place}: there is more than one record. Pass --repeats sum to add such records up, or --repeats max to "
             "take the largest. If they are visits to be kept apart, name a site by several columns, "
-            "as in plot:year, in --label-column or --record-columns."
+            "as in plot:year, in --label-column or --record-columns, or fit occupancy by --visit-column."
         )
     if codes:
         raise InputError(f"{place}: a blank count, X or + cannot be added up. Pass --repeats max or --binarize.")
@@ -290,6 +297,8 @@ def _from_records(reader: Reader, layout: Layout, settings: DataSettings, known:
         )
     if standard is not NO_STANDARD:
         remarks += remarks_on_ranks(species)
+    if table.repeats and settings.visit_column is None and (visit := heading_like("visit", reader.header)):
+        remarks.append(f"To tell occupancy from detection by the visits, pass --visit-column {shlex.quote(visit)}.")
     return dataclasses.replace(table, nameless=int((~named).sum()), remarks=remarks, selected_by=selected_by)
 
 

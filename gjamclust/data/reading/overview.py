@@ -35,6 +35,9 @@ def overview(community: Community) -> Lines:
     lines += _titled("Values", _values(community)) + _titled("Columns", _covariates(community))
     if community.effort is not None:
         lines.append(("Effort", f"{effort_source(community)}: {_span(community.effort)}, as {effort_uses(community)}"))
+    if visits := community.fitted_sites.visits:
+        counts = visits.made.sum(axis=1)
+        lines.append(("Visits", f"{counts.sum():,}, {_span(counts)} to a site; detection by {listed(visits.terms)}"))
     return lines + _titled("Design", _design(community)) + _titled("Notes", list(community.notes))
 
 
@@ -59,6 +62,8 @@ def _sources(reading: Reading) -> list[str]:
     else:
         row = "site" if reading.layout_read == "wide" else "species"
         layout = f"a row for each {row}, {_labels(reading.row_label)}"
+    if visit := reading.settings.visit_column:
+        layout = f"{layout.replace('each site', 'each visit')}, with visits in {shown(visit)}"
     lines = [f"{reading.settings.occurrences}: {size}, {layout}"]
     if reading.settings.sites == reading.settings.occurrences and reading.layout_read == "long":
         lines.append(f"Constant within a site, and so the sites table: {listed(reading.site_columns)}.")

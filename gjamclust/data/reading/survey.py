@@ -26,9 +26,10 @@ from gjamclust.data.reading.effort import (
 from gjamclust.data.reading.grouping import column_names, named_levels
 from gjamclust.data.reading.layout import Known, layout_of, open_table
 from gjamclust.data.reading.levels import asked_structure
-from gjamclust.data.reading.occurrences import LABEL_ADVICE, Occurrences, read_occurrences
+from gjamclust.data.reading.occurrences import LABEL_ADVICE, Occurrences
 from gjamclust.data.reading.search import place_fitted
 from gjamclust.data.reading.standards import EBIRD_LISTS, parent_events, refuse_incomplete_lists, shared_lists
+from gjamclust.data.reading.visits import fitted_visits, read_by_site
 from gjamclust.data.responses import Percent, Presence, ResponseTypes
 from gjamclust.data.sites import Sites
 from gjamclust.data.terms import check_design
@@ -87,7 +88,8 @@ def read_survey(settings: DataSettings, known: Known | None = None) -> Survey:
     if not (table.labelled and sites.labelled):
         table, sites = _paired_in_order(table, sites)
     joined = sites.rows_for(table.sites, f"sites of {table.name}")
-    if table.implied_zeros and recorded < len(sites) and settings.unrecorded_sites != "ignore":
+    may_be_empty = table.implied_zeros and settings.visits is None  # A table of visits says which sites had any.
+    if may_be_empty and recorded < len(sites) and settings.unrecorded_sites != "ignore":
         table = _with_empty_sites(table, sites, settings)
         joined = sites.rows_for(table.sites, "sites")
     chosen = matching(joined, settings.where, settings.date_order, table.selected_by)
@@ -102,12 +104,16 @@ def _read_tables(settings: DataSettings, known: Known) -> tuple[Occurrences, Tab
     if beside is None and reader.holds_sites:
         beside = open_table(settings.occurrences, "sites", settings, known)
     headers = [reader.header, *([beside.header] if beside else [])]
+    if settings.visits is not None:
+        headers.append(Reader(settings.visits, "visits").header)
     _refuse_unknown_columns(settings, headers)
     known = dataclasses.replace(known, per_site=known.named)
     for header in headers:
         known = _with_named_columns(known, settings, header)
-    if beside is None or (_given_twice(settings) and layout_of(reader, settings, known).kind == "long"):
-        table = read_occurrences(reader, settings, known)
+    if _given_twice(settings) and (settings.visit_column or layout_of(reader, settings, known).kind == "long"):
+        beside = None
+    if beside is None:
+        table = read_by_site(reader, settings, known)
         return table, _own_sites(table, settings, known)
     return _read_together(reader, beside, settings, known)
 
@@ -124,7 +130,7 @@ def _read_together(reader: Reader, beside: Reader, settings: DataSettings, known
     clues = Clues(asked if sites.labelled else "none", known.named)
     keyed = sites.keyed_by(label_column(sites, clues))
     known = dataclasses.replace(known, sites=set(keyed.labels if keyed.labelled else ()), site_columns=keyed.columns)
-    table = read_occurrences(reader, settings, known)
+    table = read_by_site(reader, settings, known)
     table, sites = _joinable(sites, table, clues, settings)
     if table.layout.others and set(table.species) <= set(sites.columns):  # The one table was given twice.
         sites = sites.without(set(table.species))
@@ -249,21 +255,6 @@ def _as_checklists(survey: Survey, where: str | None) -> Survey:
     return dataclasses.replace(survey, occurrences=table, sites=sites, chosen=survey.chosen[kept])
 
 
-def settle_empty_cells(table: Occurrences, meaning: str | None, responses: Sequence[str]) -> None:
-    """Set the blanks to 0 if `meaning` is "zero". Without a meaning, ask for one if no other cell shows an absence."""
-    blocks = [block for _, block in checks.row_blocks(table.values)]
-    if meaning == "zero":
-        for block in blocks:
-            block[np.isnan(block)] = 0
-    if meaning or not ResponseTypes(responses).has_presences.any() or any((block == 0).any() for block in blocks):
-        return
-    if missing := checks.count_missing(table.values):
-        raise InputError(
-            f"{table.name}: {missing:,} cells are blank or NA and none is 0, so they may be absences. "
-            "Pass --empty-cells zero if they are, or --empty-cells missing if they were not surveyed."
-        )
-
-
 def _paired_in_order(table: Occurrences, sites: Table) -> tuple[Occurrences, Table]:
     """Return both tables with the labels of the one that has any."""
     if len(table.sites) != len(sites):
@@ -324,7 +315,8 @@ def load_with_sites(settings: DataSettings, screen: Screen | None = None) -> tup
     survey = _with_values(survey, settings, written, screen)
     table, responses = survey.occurrences, tuple(kind.fitted_name for kind in ResponseTypes(written))
 
-    rows, incomplete = _fitted_rows(settings, survey, text, structure.columns, totals)
+    of_detection = names_in(settings.detection or "1", survey.sites.columns)
+    rows, incomplete = _fitted_rows(settings, survey, text, [*structure.columns, *of_detection], totals)
     sites = survey.sites.take(rows)
     formula = Formula.fit(text, sites)
     if not settings.keep_extremes:
@@ -347,6 +339,10 @@ def load_with_sites(settings: DataSettings, screen: Screen | None = None) -> tup
     kept = [column for column, name in enumerate(table.species) if name not in dropped]
     name, species = table.name, tuple(table.species[column] for column in kept)
     responses = tuple(responses[column] for column in kept)
+    if table.visits:
+        visits, warnings = fitted_visits(table.visits, sites, settings)
+        fitted = dataclasses.replace(fitted, visits=visits.with_species(kept))
+        notes += warnings
     del survey, table  # Else three copies of a large table would be alive at once.
     if dropped:
         values = values.take(kept, axis=1)
@@ -375,7 +371,7 @@ def _with_values(survey: Survey, settings: DataSettings, written: tuple[str, ...
     checks.decode(table, written, checks.uses_cover_codes(table, written))
     if screen:
         screen(dataclasses.replace(survey, occurrences=table), settings)
-    settle_empty_cells(table, settings.empty_cells, written)
+    checks.settle_empty_cells(table, settings.empty_cells, written)
     checks.check_values(table, written)
     if not settings.keep_extremes:
         checks.check_measurements(table, written)

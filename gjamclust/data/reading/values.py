@@ -131,6 +131,21 @@ def as_fractions(table: Occurrences, responses: Sequence[str]) -> Occurrences:
     return dataclasses.replace(table, values=compact(table.values / divisors))
 
 
+def settle_empty_cells(table: Occurrences, meaning: str | None, responses: Sequence[str]) -> None:
+    """Set the blanks to 0 if `meaning` is "zero". Without a meaning, ask for one if no other cell shows an absence."""
+    blocks = [block for _, block in row_blocks(table.values)]
+    if meaning == "zero":
+        for block in blocks:
+            block[np.isnan(block)] = 0
+    if meaning or not ResponseTypes(responses).has_presences.any() or any((block == 0).any() for block in blocks):
+        return
+    if missing := count_missing(table.values):
+        raise InputError(
+            f"{table.name}: {missing:,} cells are blank or NA and none is 0, so they may be absences. "
+            "Pass --empty-cells zero if they are, or --empty-cells missing if they were not surveyed."
+        )
+
+
 def check_measurements(table: Occurrences, responses: Sequence[str]) -> None:
     """Refuse what is within its type's range, but probably means something else."""
     types = ResponseTypes(responses)
