@@ -84,6 +84,7 @@ class CrossValidation(TypedDict, total=False):
     discount: float | None
     atoms: int | None
     allocation: str | None
+    zeros: str | None
     folds: int | None
     fold_by: str | None
     fold_blocks: float | None
@@ -178,6 +179,7 @@ class Fit(TypedDict, total=False):
     atoms: int | None
     allocation: str | None
     count_power: str | float | None
+    zeros: str | None
     jobs: int | None
     scheduler: Any
     max_time: Any

@@ -144,6 +144,10 @@ class Community:
     """The whole tree that was read, with any species that were not fitted."""
     count_link: CountLink = LOG
     """Set when a model is built, so predict from the model's own community."""
+    hurdle_species: tuple[str, ...] = ()
+    """The species whose presence and amount are modelled apart. Like `count_link`, it is set when a model is built."""
+    part: str | None = None
+    """The part of their hurdle that results describe: presence, or the amount where present. None for the whole."""
     size_coefficients: np.ndarray | None = None
     """With --effort total, the b of `data/sizes.py` for the taxa that were read as counts, to size other samples."""
     notes: Sequence[str] = ()
@@ -166,6 +170,28 @@ class Community:
     def has_effort_term(self) -> bool:
         """Whether the last term is the log of the effort, which the formula does not have."""
         return self.formula.get("typical_effort") is not None and self.terms[-1] == EFFORT_TERM
+
+    @property
+    def hurdles(self) -> np.ndarray:
+        """The positions of the species with a hurdle."""
+        names = set(self.hurdle_species)
+        return np.flatnonzero([name in names for name in self.species]) if names else np.zeros(0, np.int64)
+
+    @property
+    def row_species(self) -> np.ndarray:
+        """The species of each latent row. All the species come first, and then the amounts of those with a hurdle."""
+        return np.concatenate([np.arange(len(self.species)), self.hurdles])
+
+    @property
+    def row_count(self) -> int:
+        return len(self.row_species)
+
+    def rows_of(self, part: str | None) -> np.ndarray:
+        """Return each species' latent row in this part, by default presence. Without a hurdle it has only one."""
+        rows = np.arange(len(self.species))
+        if part == "amount":
+            rows[self.hurdles] = np.arange(len(rows), self.row_count)
+        return rows
 
     @property
     def is_composition(self) -> bool:
@@ -243,6 +269,7 @@ class Community:
             "traits": self.traits and self.traits.to_record(),
             "phylogeny": self.phylogeny and self.phylogeny.to_record(),
             "count_link": self.count_link.to_record(),
+            "hurdle_species": self.hurdle_species,
             "size_coefficients": self.size_coefficients,
             "source": self.reading.to_record(),
         }
@@ -262,5 +289,6 @@ class Community:
             traits=Traits.from_record(record["traits"], record["species"]) if record["traits"] else None,
             phylogeny=Phylogeny.from_record(record["phylogeny"]) if record["phylogeny"] else None,
             count_link=CountLink.from_record(record["count_link"]),
+            hurdle_species=tuple(record["hurdle_species"]),
             size_coefficients=record["size_coefficients"],
         )

@@ -16,11 +16,14 @@ from functools import cached_property
 from typing import Self
 
 import numpy as np
+from scipy.special import logit
 
 from gjamclust.data.counts import LOG, CountLink
 
 Ends = tuple[np.ndarray, np.ndarray]
 """The lower and the upper end of each observation."""
+SQUEEZE = 0.975
+"""Under a hurdle, a fraction is multiplied by this before its logit is taken, so that full cover has a finite one."""
 
 
 class ResponseType(abc.ABC):
@@ -51,6 +54,8 @@ class ResponseType(abc.ABC):
     """Whether the values are amounts, which can be added up over species."""
     divisor = 1.0
     """The values are divided by it as they are read."""
+    amount_row = ""
+    """The type of the second latent row that a hurdle gives it, if it can have one."""
 
     @property
     def fitted_name(self) -> str:
@@ -166,6 +171,13 @@ class Continuous(Scaled):
     present_above_zero = False
 
 
+class LogitCover(Continuous):
+    """The link of a fraction under a hurdle, censored at full cover. No user names this type."""
+
+    name = "logit_cover"
+    top = float(logit(SQUEEZE))
+
+
 class Abundance(Scaled):
     """An amount such as biomass, censored at 0."""
 
@@ -174,6 +186,7 @@ class Abundance(Scaled):
     highest = 1e30
     allowed = "from 0 to 1e30"
     additive = True
+    amount_row = Continuous.name
     floor = 0.0
 
 
@@ -185,6 +198,7 @@ class Fraction(Scaled):
     highest = 1
     allowed = "from 0 to 1"
     additive = True
+    amount_row = LogitCover.name
     floor = 0.0
     top = 1.0
 
@@ -252,6 +266,7 @@ TYPES: dict[str, ResponseType] = {
     kind.name: kind for kind in (Presence(), Ordinal(), Count(), Fraction(), Percent(), Abundance(), Continuous())
 }
 """Every type that a user can name, from the fewest values allowed to the most."""
+_ROW_TYPES = TYPES | {LogitCover.name: LogitCover()}
 
 
 @dataclass(frozen=True, eq=False)
@@ -261,10 +276,10 @@ class ResponseTypes:
     names: Sequence[str]
 
     def __iter__(self) -> Iterator[ResponseType]:
-        return (TYPES[name] for name in self.names)
+        return (_ROW_TYPES[name] for name in self.names)
 
     def __getitem__(self, species: int) -> ResponseType:
-        return TYPES[self.names[species]]
+        return _ROW_TYPES[self.names[species]]
 
     @property
     def kernel_codes(self) -> np.ndarray:
@@ -316,6 +331,15 @@ class Responses(ResponseTypes):
         padded = np.array([np.pad(own, (0, counts.max() - len(own)), "edge") for own in classes])
         return cls(names, padded, counts, ceilings, count_link)
 
+    @property
+    def rows(self) -> "Responses":
+        """The responses of the latent rows. Without a hurdle, each species has one."""
+        return self
+
+    def row_values(self, values: np.ndarray) -> np.ndarray:
+        """Return the values (site, species) as those of the latent rows."""
+        return values
+
     def bounds(self, values: np.ndarray, effort: np.ndarray | None) -> Ends:
         """Return the ends of values (site, species): links for a scaled species, else indices into its `edges`."""
         missing = np.isnan(values)
@@ -344,7 +368,7 @@ class Responses(ResponseTypes):
         """Return the observations that z (draw, site, species) stands for, under each draw's scales and edges."""
         values = (latent > 0).astype(np.float64)  # All presences at once.
         for name in dict.fromkeys(self.names):
-            kind = TYPES[name]
+            kind = _ROW_TYPES[name]
             if kind.binary:
                 continue
             species = np.flatnonzero(np.array(self.names) == name)

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from gjamclust.data.community import Community
 from gjamclust.data.reading.effort import effort_source, effort_uses
+from gjamclust.data.responses import SQUEEZE
 from gjamclust.formula.formula import Formula
 from gjamclust.models.sampler import Description
 from gjamclust.priors.partition import PartitionPrior
@@ -120,6 +121,29 @@ def of_counts(community: Community) -> Description:
         row += ", chosen from the data"
         details.append("The Box-Cox power was chosen from 0 (the log) to 0.5 by the likelihood of single-species fits.")
     return Description({"count_power": power}, {"Counts": row}, tuple(methods), details=tuple(details))
+
+
+def of_hurdles(community: Community) -> Description:
+    """Describe the two parts of the species that have a hurdle."""
+    words = {"abundance": "log of abundance", "fraction": "logit of cover"}
+    links = joined_by_and(list(dict.fromkeys(words[community.responses[j]] for j in community.hurdles)))
+    count = len(community.hurdles)
+    which = "" if count == len(community.species) else f" for {count:,} species"
+    row = (
+        f"a hurdle{which}: presence, and the {links} where present. Coefficients, correlations and groups are of "
+        "presence; --part amount gives the other part"
+    )
+    method = (
+        f"Zeros were modelled by a hurdle (Cragg 1971){which}: presence, and the {links} where present, had separate "
+        "coefficients and loadings. Coefficients and associations are those of presence, unless stated otherwise."
+    )
+    details = [
+        "The coefficients of the amounts had a prior of their own, of the same form, and their loadings were normal "
+        "and unclustered. Both parts shared the site scores, and the standard deviations of any random effects."
+    ]
+    if "fraction" in community.responses:
+        details.append(f"Cover was multiplied by {SQUEEZE} before its logit was taken, and full cover was censored.")
+    return Description({"hurdle_species": count}, {"Zeros": row}, (method,), details=tuple(details))
 
 
 def of_coefficients(constants: Constants) -> Description:

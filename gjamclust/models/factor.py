@@ -10,8 +10,10 @@ from typing import Any, ClassVar, Literal, Self
 import numpy as np
 
 from gjamclust.data.community import Community
+from gjamclust.data.hurdle import latent_rows
 from gjamclust.errors import InputError
 from gjamclust.models import description, factor_count, factor_sweep, full_draws
+from gjamclust.models.amounts import Amounts
 from gjamclust.models.factor_sweep import ModelPart
 from gjamclust.models.probit import ProbitModel, copied
 from gjamclust.models.sampler import Cost, Description, Schedule, State, Team, Variable
@@ -33,7 +35,14 @@ from gjamclust_kernels.steps import Call, Step
 from gjamclust_kernels.team import SPACING, Member
 
 FACTOR_CONSTANTS = FactorConstants(
-    atom_degrees=2.0, atom_scale=0.5, atom_scale_mean=0.5, scatter_floor=1e-4, trend_variance=0.5, null_weight=1.0
+    atom_degrees=2.0,
+    atom_scale=0.5,
+    atom_scale_mean=0.5,
+    scatter_floor=1e-4,
+    trend_variance=0.5,
+    null_weight=1.0,
+    amount_finest=2.0,
+    amount_widest=0.8,
 )
 """The constants of a new run. With exact ties, as in Bystrova et al. (2021), the scale of D's prior is not learned."""
 TIED_FACTORS = 5
@@ -124,10 +133,18 @@ class FactorModel(ProbitModel):
     def learns_scatter(self) -> bool:
         return self.settings.scatter == "learn"
 
+    @functools.cached_property
+    def amounts(self) -> Amounts | None:
+        """The second latent rows, or None if no species has a hurdle."""
+        if not self.community.hurdles.size:
+            return None
+        has_levels = bool(self.site_effects and self.site_effects.levels)
+        return Amounts(self.community, self.constants, self.factors, has_levels)
+
     @property
     def parts(self) -> list[ModelPart]:
         """The optional parts that this model has."""
-        return [part for part in (self.traits, self.site_effects) if part]
+        return [part for part in (self.traits, self.site_effects, self.amounts) if part]
 
     @property
     def passes(self) -> int:
@@ -138,7 +155,10 @@ class FactorModel(ProbitModel):
 
     @functools.cached_property
     def periods(self) -> np.ndarray:
-        return factor_sweep.periods(self.community.values)
+        """Those of the latent rows. Amounts never wait, since their missing cells slow every other step."""
+        species = len(self.community.species)
+        first = factor_sweep.periods(latent_rows(self.community).values[:, :species])
+        return np.r_[first, np.ones_like(self.community.hurdles)]
 
     def _steps_of_pass(self, this_pass: int) -> list[Step]:
         """Return steps 1 to 3. Every second pass is quicker: it stretches neither rho nor psi."""
@@ -238,7 +258,7 @@ class FactorModel(ProbitModel):
     @property
     def cost(self) -> Cost:
         """The needs of one chain. The time was fitted to 53 timings, which lay within 0.7 to 1.5 times it."""
-        sites, species = self.community.values.shape
+        sites, species = len(self.community.sites), self.community.row_count
         size = len(self.community.terms) + self.factors
         cells = padded(sites) * species
         moved = min(size, self.moved_terms + self.factors)
@@ -267,7 +287,8 @@ class FactorModel(ProbitModel):
         Chains start in turn from K* clusters and from the most, so R-hat sees a stuck partition.
         """
         state, generator = self.start(seed, chain)
-        tiles, species, length = state["latent"].shape
+        tiles, rows, length = state["latent"].shape
+        species = len(self.community.species)
         labels, parameter = np.arange(species), 0.0
         if prior := self.prior:
             clusters = min(prior.atoms, species) if chain % 2 else max(round(prior.mean), 1)
@@ -281,7 +302,7 @@ class FactorModel(ProbitModel):
             state |= part.start(state, generator)
         return state | {
             "rate_counts": np.zeros((len(self.rates), 2), np.int64),
-            "loadings": atoms.copy(),
+            "loadings": np.vstack([atoms, np.zeros((rows - species, self.factors))]),
             "atoms": atoms,
             "scatter": np.array([scatter]),
             "atom_scale": np.array([self.factor_constants.atom_scale]),
@@ -306,7 +327,8 @@ class FactorModel(ProbitModel):
     def given(self) -> Given:
         data = self.data
         jitter = self.site_effects.jitter if self.site_effects else JITTER
-        constants = self.constants, self.factor_constants
+        own = self.factor_constants
+        constants = self.constants, self.constants._replace(finest=own.amount_finest, widest=own.amount_widest), own
         return Given(data.observations, data.design, self.periods, *constants, self.passes, jitter)
 
     def _run(self, state: State, sweeps: int, schedule: Schedule, team: Team) -> tuple[State, dict[str, np.ndarray]]:
@@ -348,6 +370,8 @@ class FactorModel(ProbitModel):
         for part in self.parts:
             part.pack(chain, arrays[part.name], state, draws)
         recorded = trace._asdict() | by_name(self.rates, rates)
+        if self.amounts:
+            recorded |= self.amounts.by_species(trace)
         return state, {name: recorded.get(name, values) for name, values in draws.items()}
 
     def to_record(self) -> Record:

@@ -27,7 +27,7 @@ _SEED = 0
 
 
 def pilot_loadings(pilot: Sampler, team: Team | None) -> np.ndarray:
-    """Run the pilot chain, and return its loadings as (draw, species, factor)."""
+    """Run the pilot chain, and return its loadings as (draw, species, factor), then those of any amounts."""
     state = pilot.init(_SEED, 0)
     pilot.advance(state, 0, _SCHEDULE, team)
     total = _SCHEDULE.sweeps_for(_DRAWS)
@@ -35,7 +35,7 @@ def pilot_loadings(pilot: Sampler, team: Team | None) -> np.ndarray:
     pieces = []
     for done in range(0, total, stretch):
         state, draws = pilot.advance(state, min(stretch, total - done), _SCHEDULE, team)
-        pieces.append(draws["loadings"])
+        pieces.append(np.hstack([draws[name] for name in ("loadings", "amount_loadings") if name in draws]))
     return np.concatenate(pieces)
 
 

@@ -114,7 +114,7 @@ def unpack(state: State, prior: PartitionPrior | None, method: str, null_weight:
         scatter=state["scatter"],
         scale=state["atom_scale"],
         first=np.zeros(allocation.urn.atoms, np.int64),
-        following=np.zeros(count, np.int64),
+        following=np.zeros(len(labels), np.int64),
     )
     atoms.values[labels, terms : columns.size] = state["atoms"]
     return FactorChain(state["key"], species, sites, atoms, allocation, *coefficient_prior_of(state))

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from gjamclust.data.community import Community
+from gjamclust.data.hurdle import latent_rows, standard_links
 from gjamclust.data.responses import ResponseTypes, Scaled
 from gjamclust.data.terms import whiten
 from gjamclust.models import trait_prior
@@ -63,7 +64,10 @@ def tile_shape(sites: int, tiles: int) -> tuple[int, int]:
 
 
 def prepare(community: Community, tiles: int = 1) -> ProbitData:
-    """Return a community as tiles of codes, bounds and whitened terms, with rough values to start from."""
+    """Return a community's latent rows as tiles of codes, bounds and whitened terms, with values to start from."""
+    first_amount = len(community.species)
+    community = latent_rows(community)
+    amounts = dict(enumerate(standard_links(community.values[:, first_amount:]), first_amount))
     sites, species = community.values.shape
     _, length = tile_shape(sites, tiles)
     types = ResponseTypes(community.responses)
@@ -79,7 +83,7 @@ def prepare(community: Community, tiles: int = 1) -> ProbitData:
         values = np.ascontiguousarray(community.values[:, j])
         if isinstance(response, Scaled):
             low, high = response.link_bounds(values, community.effort, community.count_link.take(j))
-            centre, unit = _standard_link(response, low, high)
+            centre, unit = amounts.get(j) or _standard_link(response, low, high)
             link_centres[j] = centre
             link_units[j] = unit
             _fill(bounds[:, bound_rows[j], 0], (low - centre) / unit, -np.inf)
@@ -181,7 +185,8 @@ class ProbitModel:
 
     @functools.cached_property
     def response_types(self) -> ResponseTypes:
-        return ResponseTypes(self.community.responses)
+        """The types of the latent rows."""
+        return ResponseTypes(latent_rows(self.community).responses)
 
     @functools.cached_property
     def traits(self) -> trait_prior.TraitsAndTree | None:
@@ -218,7 +223,7 @@ class ProbitModel:
     @property
     def variables(self) -> Mapping[str, Variable]:
         variables = {"beta": Variable(("species", "term"), "float64", title="coefficients", role="marginal")}
-        if self.response_types.scaled.any():
+        if self.response_types.scaled[: len(self.community.species)].any():
             variables["scale"] = Variable(("species",), "float64", role="marginal")
         if self.cuts:
             variables["cutpoints"] = Variable(("species", "cut"), "float32", role="marginal")
@@ -246,15 +251,21 @@ class ProbitModel:
             "thresholds": data.thresholds * generator.uniform(0.8, 1.25, (species, 1)),
             "beta": beta,
         }
-        return state | start_pool(beta, self.constants, None, generator), generator
+        return state | start_pool(beta[: len(self.community.species)], self.constants, None, generator), generator
 
     def empty_draws(self, count: int) -> tuple[dict[str, np.ndarray], Marginals]:
-        """Return zeros for `count` draws of every variable, and the kernels' view of the marginal ones."""
+        """Return zeros for `count` draws of every variable, and the kernels' view of the marginal ones.
+
+        With a hurdle, the kernels get arrays of their own, which have all the latent rows.
+        """
         coords = self.coords
         draws = {
             name: np.zeros((count, *(len(coords[dim]) for dim in variable.dims)), variable.dtype)
             for name, variable in self.variables.items()
         }
+        if (rows := self.community.row_count) > len(self.community.species):
+            beta, cutpoints = np.zeros((count, rows, len(coords["term"]))), np.zeros((count, rows, self.cuts), "f4")
+            return draws, Marginals(beta, np.zeros((count, rows)), cutpoints)
         scale, cutpoints = np.zeros((0, 0)), np.zeros((0, 0, 0), np.float32)
         return draws, Marginals(draws["beta"], draws.get("scale", scale), draws.get("cutpoints", cutpoints))
 

@@ -3,6 +3,7 @@
 import dataclasses
 
 from gjamclust.data.community import Community
+from gjamclust.data.hurdle import with_hurdles
 from gjamclust.data.reading.search import as_independent
 from gjamclust.data.responses import ResponseTypes
 from gjamclust.data.sites import Structure
@@ -37,7 +38,13 @@ def build(community: Community, settings: ModelSettings, quiet: bool = False) ->
     if not ResponseTypes(community.responses).counted.any() and isinstance(settings.count_power, float) and not quiet:
         warn("--count-power does nothing, as no species is fitted as a count.")
     community = dataclasses.replace(community, count_link=count_link(community, settings.count_power))
-    return kind.build(community, dataclasses.replace(settings, count_power=community.count_power))
+    zeros = None
+    if any(response.amount_row for response in ResponseTypes(community.responses)):
+        zeros = settings.zeros or "censored"
+    elif settings.zeros and not quiet:
+        warn("--zeros does nothing, as no species is fitted as an abundance, a fraction or a percentage.")
+    community = with_hurdles(community) if zeros == "hurdle" else dataclasses.replace(community, hurdle_species=())
+    return kind.build(community, dataclasses.replace(settings, count_power=community.count_power, zeros=zeros))
 
 
 def _refuse_site_effects(structure: Structure, model: str) -> None:

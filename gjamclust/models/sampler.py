@@ -35,12 +35,13 @@ class Schedule:
 Limits = Literal["strict", "loose"]
 """The limits on R-hat and ESS that a variable must meet. `posterior.convergence` states them."""
 
-Role = Literal["marginal", "residual", "site_effects", "summary"]
+Role = Literal["marginal", "residual", "site_effects", "amount", "summary"]
 """What a variable says of the latent values z.
 
 - `marginal`: each species' own mean, scale or cut points.
 - `residual`: how the residuals of the species are correlated.
 - `site_effects`: how the residuals divide among groups, time and space.
+- `amount`: the marginal and residual variables of the second latent row that a hurdle gives a species.
 - `summary`: nothing, once the other variables are known. Predictions do not read it.
 """
 

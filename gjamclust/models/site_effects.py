@@ -174,7 +174,7 @@ class SiteEffects:
     @property
     def cost(self) -> Cost:
         """What these steps add to the cost of a chain."""
-        sites, species = self.community.values.shape
+        sites, species = len(self.community.sites), self.community.row_count
         cells = padded(sites) * species
         places = len(self.neighbours)
         members = self.neighbours.shape[1] + 1
@@ -226,7 +226,7 @@ class SiteEffects:
             edits[sweep.map_scores] = [steps.map_gradients]
             edits[sweep.update_scores] = [steps.update_scores, steps.move_field, steps.sum_sites]
         if self.levels:
-            edits[sweep.add_tiles] = [sweep.add_tiles, steps.integrate_level]
+            edits[sweep.add_tiles] = [sweep.add_tiles, steps.integrate_level, steps.whiten_terms]
             edits[sweep.restore_coefficients] = [sweep.restore_coefficients, steps.restore_level]
             edits[sweep.carry_sites] = [sweep.carry_sites, steps.refresh_offsets]
         if len(self.layout.linked_units.levels):
@@ -261,7 +261,7 @@ class SiteEffects:
         factors[: self.starts[self.linked]] = generator.standard_normal((self.starts[self.linked], self.factors))
         return {
             "unit_factors": factors,
-            "unit_intercepts": np.zeros((units, len(self.community.species)), np.float32),
+            "unit_intercepts": np.zeros((units, self.community.row_count), np.float32),
             "level_map": maps,
             "level_sd": generator.uniform(0.1, 0.5, levels),
             "level_map_sd": np.full(levels, 0.5),
@@ -329,7 +329,7 @@ class SiteEffects:
     def pack(self, chain: FactorChain, part: steps.SitePart, state: State, draws: State) -> None:
         """Copy into `state` and `draws` what `unpack` could not share with them."""
         spatial = len(state["range_steps"])
-        state["unit_intercepts"][...] = chain.sites.intercepts[:-1, : len(self.community.species)]
+        state["unit_intercepts"][...] = chain.sites.intercepts[:-1, : self.community.row_count]
         state["unit_factors"][...] = part.levels.factors[:-1]
         state["factor_spatial_share"][...] = part.space.precision.shares[:spatial]
         state["factor_spatial_range"][...] = part.space.precision.ranges[:spatial]
@@ -349,7 +349,7 @@ class SiteEffects:
         """The shapes of what `full_draw` returns."""
         units = int(self.starts[-1])
         sites = len(self.community.sites) if self.places else 0
-        return [(units, self.factors), (units, len(self.community.species)), (sites, self.factors)]
+        return [(units, self.factors), (units, self.community.row_count), (sites, self.factors)]
 
     def full_draw(self, design: np.ndarray, state: State) -> list[np.ndarray]:
         """Return xi, u and eps of a state. Without coordinates, eps has no sites."""

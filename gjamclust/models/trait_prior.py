@@ -29,16 +29,24 @@ def has_traits_or_tree(community: Community) -> bool:
     return community.phylogeny is not None or candidates_of(community).design.shape[1] > 1
 
 
-def lay_out(community: Community, new: Sequence[str] = ()) -> TraitData:
-    """Return the whitened traits and the pruned tree. The `new` species become tips without data."""
+def lay_out(community: Community, new: Sequence[str] = (), kept: np.ndarray | None = None) -> TraitData:
+    """Return the whitened traits and the pruned tree, of all species or of those at the rising positions `kept`.
+
+    The `new` species become tips without data.
+    """
     candidates = candidates_of(community)
     whitened = candidates.design @ whiten(candidates.means).T
+    first = candidates.first
+    if kept is not None:
+        whitened = whitened[np.isin(np.arange(len(community.species)).repeat(candidates.counts), kept)]
+        first = np.r_[0, candidates.counts[kept].cumsum()]
+        community = community.with_species(kept)
     if community.phylogeny:
         tree = community.phylogeny.pruned(community.species, new)
     else:
         tree = Phylogeny.star([*community.species, *new])
     has_tree = community.phylogeny is not None
-    return TraitData(whitened[:, 1:].copy(), candidates.first, Tree(tree.parents, tree.lengths), has_tree)
+    return TraitData(whitened[:, 1:].copy(), first, Tree(tree.parents, tree.lengths), has_tree)
 
 
 def start(data: TraitData, mean: np.ndarray, generator: np.random.Generator) -> State:

@@ -25,6 +25,10 @@ SOURCES = {
         "attribute modeling for biodiversity analysis: median-zero, multivariate, multifarious data. Ecological "
         "Monographs 87, 34-56."
     ),
+    "Cragg 1971": (
+        "Cragg, J. G. (1971). Some statistical models for limited dependent variables with application to the demand "
+        "for durable goods. Econometrica 39, 829-844."
+    ),
     "Dhillon and Modha 2001": (
         "Dhillon, I. S. and Modha, D. S. (2001). Concept decompositions for large sparse text data using clustering. "
         "Machine Learning 42, 143-175."

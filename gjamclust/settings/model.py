@@ -86,12 +86,21 @@ class ModelSettings(Settings):
         low=0,
         high=1,
     )
+    zeros: str | None = setting(
+        None,
+        str,
+        "How abundance, fraction and percent get their zeros. A hurdle models presence and amount apart; censored "
+        "gives them one set of coefficients. Default: hurdle, but censored for full and fiedler.",
+        choices=("hurdle", "censored"),
+    )
 
     def __post_init__(self) -> None:
         """Set aside what the model has no use for, so that one command line can be tried with every model."""
         super().__post_init__()
         if (self.model, self.allocation) == ("py_c", "stick"):
             raise InputError("--allocation stick is for dp and dp_c, not py_c. Use the default, urn.")
+        if self.zeros == "hurdle" and self.model in ("full", "fiedler"):
+            raise InputError(f"--model {self.model} has no hurdle. Use --zeros censored, or a model such as lvm.")
         if isinstance(self.scatter, float) and 0 < self.scatter < LEAST_SCATTER:
             raise InputError(f"--scatter is {self.scatter:g}, but must be 0 or at least {LEAST_SCATTER:g}.")
         if isinstance(self.count_power, float) and 0 < self.count_power < LEAST_COUNT_POWER:

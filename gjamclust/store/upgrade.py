@@ -37,6 +37,7 @@ _COMMUNITY_LACKS: Record = {
     "traits": None,
     "phylogeny": None,
     "count_link": {"count_power": 0.0, "count_centres": None, "source": {"chosen": False}},
+    "hurdle_species": [],
     "size_coefficients": None,
     "source": {"site_groups": "none"},
 }
@@ -82,6 +83,8 @@ _FACTOR_LACKS: Record = {
         "scatter_floor": 1e-4,
         "trend_variance": 0.5,
         "null_weight": 0.0,
+        "amount_finest": 2.0,
+        "amount_widest": 0.8,
     },
 }
 _MODEL_LACKS: dict[str, Record] = {
@@ -164,6 +167,8 @@ def model(kind: str, stored: Record) -> Record:
             source["effort"] = _EFFORT_WAS.get(source["effort"], source["effort"])
     if "settings" in record and "count" in record["community"]["responses"]:
         record = _filled(record, {"settings": {"count_power": 0.0}})
+    if "settings" in record and {"abundance", "fraction"}.intersection(record["community"]["responses"]):
+        record = _filled(record, {"settings": {"zeros": "censored"}})
     if kind == "factor" and record["prior"]:
         record = _filled(record, {"settings": {"scatter": 0.0}})
     if record.get("site_effects"):

@@ -33,7 +33,7 @@ class Atoms(NamedTuple):
     values: np.ndarray
     """(atom, row like `effects`), with a spare row. Only the loadings' entries of occupied atoms mean anything."""
     labels: np.ndarray
-    """The atom of each species, or `NULL`. Without clusters, each has its own."""
+    """The atom of each species, or `NULL`. Without clusters, each has its own. The amounts of a hurdle have none."""
     precision: np.ndarray
     """D^-1."""
     scatter: np.ndarray
@@ -99,7 +99,10 @@ def step_scatter(scatter: float, spread: float, stream: np.ndarray) -> float:
 
 @inner
 def sum_clusters(species: Species, atoms: Atoms, out: ClusterMoments) -> None:
-    """Write each cluster's size and mean loadings into `out`, and the sum of squares within all clusters."""
+    """Write each cluster's size and mean loadings into `out`, and the sum of squares within all clusters.
+
+    The loadings of a hurdle's amounts are N(0, D), so each counts as a cluster of one, which has no atom to draw.
+    """
     terms, factors, _ = species.columns
     clusters = 0
     for k in range(atoms.first.size):
@@ -132,6 +135,13 @@ def sum_clusters(species: Species, atoms: Atoms, out: ClusterMoments) -> None:
                 for b in range(a + 1):
                     out.within[a, b] += out.vector[a] * out.vector[b]
             j = atoms.following[j]
+    for j in range(atoms.labels.size, len(species.effects)):
+        cluster = out.clusters[0]
+        for a in range(factors):
+            out.means[cluster, a] = species.effects[j, terms + a]
+        out.atoms[cluster] = NULL
+        out.sizes[cluster] = 1
+        out.clusters[0] += 1
 
 
 @inner
@@ -221,6 +231,8 @@ def draw_atoms(columns: Columns, atoms: Atoms, moments: ClusterMoments, stream: 
     copy_matrix(moments.matrix, atoms.precision)
     cholesky(moments.matrix, factors)
     for cluster in range(moments.clusters[0]):
+        if moments.atoms[cluster] == NULL:
+            continue
         size = moments.sizes[cluster]
         shrink = (1.0 - scatter) / (scatter + size * (1.0 - scatter))
         for a in range(factors):

@@ -43,6 +43,7 @@ class Basis(NamedTuple):
     pulls: np.ndarray
     """(r, p): the gradient in H' of minus the log prior of the scores."""
     moments: np.ndarray
+    amount_moments: np.ndarray
     old: np.ndarray
     matrix: np.ndarray
     vector: np.ndarray
@@ -64,6 +65,7 @@ def new_basis(columns: Columns) -> Basis:
         inverse=columns.rows(factors),
         pulls=np.zeros((factors, terms)),
         moments=columns.rows(factors + 1),
+        amount_moments=columns.rows(factors + 1),
         shift_matrix=np.zeros((factors + 1, factors + 1)),
         shift_vector=np.zeros(factors + 1),
         old=columns.rows(),
@@ -73,17 +75,35 @@ def new_basis(columns: Columns) -> Basis:
 
 
 @inner
-def _sum_moments(species: Species, prior: DiagonalPrior, basis: Basis) -> None:
-    """Write into `basis.moments` the weighted products of (lambda, 1) with (beta less its prior mean, lambda, 1)."""
-    terms, factors, size = species.columns
-    centred = basis.old
-    vectors.clear(basis.moments)
-    for j in range(len(species.effects)):
-        vectors.copy(centred, species.effects[j])
-        vectors.add(centred, -1.0, prior.means[j])
+def _sum_moments(
+    columns: Columns, effects: np.ndarray, means: np.ndarray, weights: np.ndarray, centred: np.ndarray, out: np.ndarray
+) -> None:
+    """Write into `out` the weighted products of (lambda, 1) with (beta less its prior mean, lambda, 1).
+
+    `centred` is working space.
+    """
+    terms, factors, size = columns
+    vectors.clear(out)
+    for j in range(len(means)):
+        vectors.copy(centred, effects[j])
+        vectors.add(centred, -1.0, means[j])
         centred[size] = 1.0
         for a in range(factors + 1):
-            vectors.add(basis.moments[a], prior.weights[j] * centred[terms + a], centred)
+            vectors.add(out[a], weights[j] * centred[terms + a], centred)
+
+
+@inner
+def _add_amounts(columns: Columns, precision: np.ndarray, k: int, basis: Basis) -> None:
+    """Add the prior of a hurdle's amounts to the system of term k's shift, given their mu and the earlier terms'."""
+    terms, factors, _ = columns
+    moments = basis.amount_moments
+    for a in range(factors):
+        for term in range(terms):
+            basis.shift_vector[a] += precision[k, term] * moments[a, term]
+        for b in range(factors):
+            basis.shift_matrix[a, b] += precision[k, k] * moments[a, terms + b]
+            for term in range(k):
+                basis.shift_vector[a] -= precision[k, term] * moments[a, terms + b] * basis.shifts[b, term]
 
 
 @inner
@@ -99,7 +119,11 @@ def draw_shift(
     terms, factors, _ = species.columns
     matrix = basis.shift_matrix
     step = basis.shift_vector
-    _sum_moments(species, prior, basis)
+    amounts = prior.amounts
+    _sum_moments(species.columns, species.effects, prior.means, prior.weights, basis.old, basis.moments)
+    if len(amounts.means):
+        rows = species.effects[len(prior.means) :]
+        _sum_moments(species.columns, rows, amounts.means, amounts.weights, basis.old, basis.amount_moments)
     for k in range(terms):
         for a in range(factors + 1):
             step[a] = prior.precisions[k] * basis.moments[a, k]
@@ -108,6 +132,8 @@ def draw_shift(
         for a in range(factors):
             step[a] -= basis.pulls[a, k]
             matrix[a, a] += curvature
+        if len(amounts.means):
+            _add_amounts(species.columns, amounts.precision, k, basis)
         step[factors] -= prior.centre[0, k] / mean_variance
         matrix[factors, factors] += 1.0 / mean_variance
         for a in range(factors + 1):  # An over-relaxed step is a plain draw from this system, times NOISE.

@@ -27,6 +27,8 @@ class Given(NamedTuple):
     periods: np.ndarray
     """The sweeps from one step 4 of each species to its next."""
     constants: Constants
+    amount_constants: Constants
+    """The same, but with the prior of the scales of a hurdle's amounts."""
     factor_constants: FactorConstants
     passes: int
     """How often a sweep runs steps 1 to 3."""
@@ -101,7 +103,7 @@ def new_work(chain: FactorChain, sites: int, moved_terms: int) -> Work:
     columns = chain.species.columns
     tiles, species, _ = chain.sites.latent.shape
     tile_sums = columns.rows(tiles, species + columns.size)
-    prior = new_diagonal_prior(columns, chain.coefficient_prior.weights)
+    prior = new_diagonal_prior(columns, chain.coefficient_prior.weights, species - len(chain.atoms.labels))
     has_levels = len(chain.sites.units) > 0
     return Work(
         stream=np.zeros(1, np.uint64),
@@ -113,7 +115,7 @@ def new_work(chain: FactorChain, sites: int, moved_terms: int) -> Work:
         scores=scores.new_score_work(columns),
         tile_sums=tile_sums,
         sums=effects.Sums(sites, tile_sums[0, :species], tile_sums[0, species:]),
-        effects=effects.new_effect_work(columns, species),
+        effects=effects.new_effect_work(columns, len(chain.atoms.labels), species),
         basis=new_basis(columns),
         labels=new_label_work(columns, species, tiles, moved_terms, chain.atoms.scatter),
         scatter=scatter.new_scatter_work(columns, species),

@@ -54,13 +54,13 @@ class EffectWork(NamedTuple):
     step: np.ndarray
 
 
-def new_effect_work(columns: Columns, species: int) -> EffectWork:
-    """Allocate the working space of step 2."""
+def new_effect_work(columns: Columns, species: int, rows: int) -> EffectWork:
+    """Allocate the working space of step 2. Of the latent `rows`, the amounts of a hurdle have their own step."""
     return EffectWork(
         noise=columns.rows(species),
         quadratics=np.zeros(species),
         linears=np.zeros(species),
-        stretches=np.ones(species),
+        stretches=np.ones(rows),
         atom_prior=columns.system(),
         system=columns.system(),
         variances=columns.rows(),
@@ -94,7 +94,7 @@ def set_coefficients_aside(
     effects = species.effects
     spread = math.sqrt(1.0 - RESIDUAL_RELAXATION**2)
     fill_normal(split(stream), work.noise)
-    for j in range(len(effects)):
+    for j in range(len(prior.means)):
         explained = simd.splat(0.0)
         linear = simd.splat(0.0)
         for i in range(0, effects.shape[1], LANES):
@@ -128,7 +128,7 @@ def stretch_species(
 
     `power` counts the values that the factor multiplies. z itself is multiplied later, by `work.stretches`.
     """
-    for j in range(len(species.effects)):
+    for j in range(len(work.quadratics)):
         if observations.kinds[j] != TWO_CLASSES:
             work.stretches[j] = stretch(
                 observations, constants, species.thresholds, j, power, work.quadratics[j], work.linears[j],
@@ -203,7 +203,7 @@ def update_tied_atoms(species: Species, atoms: Atoms, prior: DiagonalPrior, sums
 def restore_coefficients(species: Species, prior: DiagonalPrior, sums: Sums) -> None:
     """Add each beta's new conditional mean to the residual that was set aside."""
     effects = species.effects
-    for j in range(len(effects)):
+    for j in range(len(prior.means)):
         for i in range(0, species.columns.terms, LANES):
             variance, pull = conditional(prior, sums.sites, j, i)
             fit = fitted(species.columns, sums.gram, effects[j], i)

@@ -91,12 +91,23 @@ def gather(
     for tile in range(1, len(expansions.values)):
         vectors.add(out, 1.0, expansions.systems[tile])
         value += expansions.values[tile, 0]
-    for k in range(columns.terms):
-        precision = prior.weights[j] * prior.precisions[k]
-        offset = point[k] - prior.means[j, k]
-        out[k, k] += precision
-        out[size, k] -= precision * offset
-        value -= 0.5 * precision * offset * offset
+    if j < len(prior.means):
+        for k in range(columns.terms):
+            precision = prior.weights[j] * prior.precisions[k]
+            offset = point[k] - prior.means[j, k]
+            out[k, k] += precision
+            out[size, k] -= precision * offset
+            value -= 0.5 * precision * offset * offset
+    else:
+        amounts = prior.amounts
+        row = j - len(prior.means)
+        for k in range(columns.terms):
+            for other in range(columns.terms):
+                precision = amounts.weights[row] * amounts.precision[k, other]
+                offset = point[other] - amounts.means[row, other]
+                out[k, other] += precision
+                out[size, k] -= precision * offset
+                value -= 0.5 * precision * offset * (point[k] - amounts.means[row, k])
     for k in range(size):
         out[k, size] = out[size, k]
     return value

@@ -6,7 +6,7 @@ effects (`proposal`). With Z the urn's total weight, the log acceptance ratio is
     [t(new) - q_old(new) + log Z_old] - [t(old) - q_new(old) + log Z_new].
 
 With sticks, the atoms' weights and the empty atoms are drawn first, and no atom is new (Ishwaran and James 2001). With
-no clusters, every atom is.
+no clusters, every atom is. So it is for the amounts of a hurdle, which move last.
 """
 
 import math
@@ -105,16 +105,22 @@ def _offer(columns: Columns, values: np.ndarray, rooms: Rooms, choices: Choices,
         choices.atoms[a, column_of(rooms, atom)] = values[atom, a]
 
 
+@inline
+def _offer_new_alone(choices: Choices) -> None:
+    """Close every column but that of a new atom, so that the loadings have the prior N(0, D)."""
+    choices.length[0] = 1
+    choices.prior[NEW_COLUMN] = 0.0
+    for column in range(1, LANES):
+        choices.prior[column] = CLOSED
+
+
 @inner
 def _begin(atoms: Atoms, allocation: Allocation, work: LabelWork, stream: np.ndarray) -> None:
     """Draw the sweep's noise, factorise the prior of new loadings, deal the rooms and break any sticks."""
     fill_normal(split(stream), work.noise)
     prepare(atoms, work.proposal)
     if allocation.method == UNCLUSTERED:
-        allocation.choices.length[0] = 1
-        allocation.choices.prior[NEW_COLUMN] = 0.0
-        for column in range(1, LANES):
-            allocation.choices.prior[column] = CLOSED
+        _offer_new_alone(allocation.choices)
         return
     deal(atoms, allocation.rooms, allocation.deal_work, stream)
     if allocation.method == STICK:
@@ -184,6 +190,8 @@ def _accept(
     terms, _, size = species.columns
     scatter = atoms.scatter[0]
     vectors.copy(species.effects[j], work.proposal.effects)
+    if j >= atoms.labels.size:
+        return
     if allocation.method != UNCLUSTERED:
         atoms.labels[j] = atom_of(allocation.rooms, column, atoms.labels[j])
     if column == NEW_COLUMN:
@@ -228,7 +236,11 @@ def move_labels(
             nulls += 1
     column = 0
     log_ratio = 0.0
-    for j in allocation.rooms.order:
+    for place in range(len(species.effects)):
+        j = allocation.rooms.order[place] if place < atoms.labels.size else place
+        if leads and place == atoms.labels.size:
+            clustered = False
+            _offer_new_alone(allocation.choices)
         if due.hold or not (all_due or (due.sweep + j) % due.periods[j] == 0):
             pass_over(likelihood, j, member)
             continue

@@ -48,7 +48,7 @@ def _whiten(species: Species, atoms: Atoms, work: PartitionWork) -> None:
     terms, factors, _ = species.columns
     copy_matrix(work.root, atoms.precision)
     cholesky(work.root, factors)
-    for j in range(len(species.effects)):
+    for j in range(atoms.labels.size):
         for a in range(factors):
             value = 0.0
             for b in range(a, factors):

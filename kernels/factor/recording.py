@@ -125,4 +125,4 @@ def record_partition(trace: Trace, draw: int, atoms: Atoms, urn: Urn) -> None:
     trace.scatter[draw] = atoms.scatter[0]
     trace.atom_scale[draw] = atoms.scale[0]
     if atoms.scatter[0] > 0.0:
-        trace.within_share[draw] = _within_share(trace.loadings[draw], atoms)
+        trace.within_share[draw] = _within_share(trace.loadings[draw][: atoms.labels.size], atoms)

@@ -64,7 +64,7 @@ def new_scatter_work(columns: Columns, species: int) -> ScatterWork:
 def set_gradients(species: Species, prior: DiagonalPrior, sums: Sums, work: ScatterWork) -> None:
     """Write each g_j = W'(z_j - W lambda_j - X m_j) into `work.gradients`, where m_j is beta's conditional mean."""
     means = work.row
-    for j in range(len(species.effects)):
+    for j in range(len(prior.means)):
         for i in range(0, means.size, LANES):
             variance, pull = conditional(prior, sums.sites, j, i)
             unexplained = load(sums.products, (j, i)) - fitted(species.columns, sums.gram, species.effects[j], i)

@@ -45,6 +45,9 @@ class FactorConstants(NamedTuple):
     """The prior variance of each entry of G."""
     null_weight: float
     """With scatter, the chance that a species is in the null cluster is Beta(`null_weight`, 1). 0 turns that off."""
+    amount_finest: float
+    amount_widest: float
+    """For the amounts of a hurdle, these take the place of `finest` and `widest` of `Constants`."""
 
 
 class Columns(NamedTuple):

@@ -34,7 +34,7 @@ def _sum_along(
     vectors.clear(deviation)
     slope = 0.0
     curvature = 0.0
-    for j in range(len(species.effects)):
+    for j in range(atoms.labels.size):
         for a in range(terms, size):
             deviation[a] = species.effects[j, a] - anchor * atoms.values[atoms.labels[j], a]
         slope += vectors.dot(deviation, work.gradients[j])
@@ -77,7 +77,7 @@ def stretch_scatter(
                 atoms.scatter[0] = new
                 current = proposed
     growth = math.sqrt(atoms.scatter[0] / start) - 1.0
-    for j in range(len(species.effects)):
+    for j in range(atoms.labels.size):
         for a in range(terms, size):
             species.effects[j, a] += growth * (species.effects[j, a] - atoms.values[atoms.labels[j], a])
 
@@ -108,6 +108,12 @@ def stretch_scale(
     """
     terms, factors, size = species.columns
     slope, curvature = _sum_along(species, atoms, 0.0, prior, sums, work)
+    for j in range(atoms.labels.size, len(species.effects)):  # The amounts of a hurdle, whose beta is held.
+        row = species.effects[j]
+        for a in range(terms, size):
+            slope += row[a] * (sums.products[j, a] - vectors.dot(sums.gram[a], row))
+            for b in range(terms, size):
+                curvature += row[a] * sums.gram[a, b] * row[b]
     quadratic = curvature + 2.0 * atoms.scale[0] / constants.atom_scale_mean
     t = (slope + curvature) / quadratic + normal(stream) / math.sqrt(quadratic)
     if count(accepted, uniform(stream) < t):
@@ -118,5 +124,5 @@ def stretch_scale(
         for j in range(len(species.effects)):
             for a in range(terms, size):
                 species.effects[j, a] *= t
-                if atoms.first[atoms.labels[j]] == j:
+                if j < atoms.labels.size and atoms.first[atoms.labels[j]] == j:
                     atoms.values[atoms.labels[j], a] *= t

@@ -250,7 +250,7 @@ def move_thresholds(context: Context, now: Now, _: None) -> None:
         for tile in range(len(own.means)):
             set_mean(context.chain.sites, tile, j, species.effects[j], own.means[tile])
         own.stream[0] = subkey(_key(context, now, _THRESHOLDS), j)
-        constants = context.given.constants
+        constants = context.given.constants if j < context.chain.atoms.labels.size else context.given.amount_constants
         derivatives = own.tile.derivatives
         thresholds.step(observations, constants, species.thresholds, j, own.means, derivatives, tallies[j], own.stream)
     meet(member)

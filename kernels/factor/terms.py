@@ -22,6 +22,8 @@ class DiagonalPrior(NamedTuple):
     weights: np.ndarray
     is_term: np.ndarray
     """1 for each term, and 0 beyond."""
+    amounts: CoefficientPrior
+    """That of any rows of `effects` after these, which are the amounts of a hurdle. Its precision is not diagonal."""
 
 
 class TermMap(NamedTuple):
@@ -37,11 +39,12 @@ class TermMap(NamedTuple):
     beyond_terms: np.ndarray
 
 
-def new_diagonal_prior(columns: Columns, weights: np.ndarray) -> DiagonalPrior:
-    """Allocate a diagonal prior that shares the species' `weights`."""
+def new_diagonal_prior(columns: Columns, weights: np.ndarray, amounts: int = 0) -> DiagonalPrior:
+    """Allocate a diagonal prior that shares the species' `weights`, with room for so many rows of `amounts`."""
     is_term = columns.rows()
     is_term[: columns.terms] = 1.0
-    return DiagonalPrior(columns.rows(len(weights)), columns.rows(1), columns.rows(), weights, is_term)
+    of_amounts = CoefficientPrior(columns.rows(amounts), np.zeros((columns.terms, columns.terms)), np.zeros(amounts))
+    return DiagonalPrior(columns.rows(len(weights)), columns.rows(1), columns.rows(), weights, is_term, of_amounts)
 
 
 def new_term_map(columns: Columns) -> TermMap:

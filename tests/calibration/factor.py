@@ -27,6 +27,14 @@ def _quantities(model: FactorModel, state: State) -> dict[str, float]:
     if model.factors:
         values["correlation"] = total[1] @ total[4] / np.sqrt(variances[1] * variances[4])
         values["shared variance"] = total[3] @ total[3] / variances[3]
+    if model.amounts:
+        values |= {"amount's intercept": beta[-1, 0], "amount's slope": beta[-2, 1]}
+        values["amount's scale"] = spread[-1, 0] / state["thresholds"][-1, 0]
+        values["correlation of the parts"] = total[5] @ total[-1] / np.sqrt(variances[5] * variances[-1])
+        values |= {
+            "amounts' mean slope": state["amount_pool_mean"][1],
+            "amounts' scale of V": state["amount_pool_scale"][0],
+        }
     if model.prior:
         values["clusters"] = len(set(state["labels"]) - {-1})
         values["null species"] = np.sum(state["labels"] < 0)
@@ -49,6 +57,7 @@ def _quantities(model: FactorModel, state: State) -> dict[str, float]:
 def ranks(replicates: int, seed: int) -> dict[str, np.ndarray]:
     models = {name: small_model(settings, sites=SITES, constants=CONSTANTS) for name, settings in CASES.items()}
     models["py_c, all responses"] = small_model(CASES["py_c"], MIXED, SITES, CONSTANTS)
+    models["py_c, hurdles"] = small_model(CASES["py_c"] | {"zeros": "hurdle"}, MIXED, SITES, CONSTANTS)
     models["py_c, levels and space"] = small_model(CASES["py_c"], sites=SITES, constants=CONSTANTS, change=structured)
     everything = functools.partial(structured, field=True, slopes=[("plot", 1), ("year", 1)])
     models["lvm, slopes and field"] = small_model(CASES["lvm"], sites=SITES, constants=CONSTANTS, change=everything)

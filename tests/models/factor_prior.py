@@ -1,12 +1,14 @@
 """The factor models' prior and likelihood, simulated forwards without any kernel."""
 
 import dataclasses
+import functools
 
 import numpy as np
 from scipy import stats
 
 from gjamclust.data.community import Community
-from gjamclust.data.responses import TYPES
+from gjamclust.data.hurdle import latent_rows, with_hurdles
+from gjamclust.data.responses import ResponseTypes
 from gjamclust.data.sites import Sites
 from gjamclust.models.factor import FactorModel
 from gjamclust.models.probit import CONSTANTS
@@ -33,6 +35,7 @@ CASES = {
 }
 _LOG_T = np.linspace(-5, 5, 20_001)
 _LOG_T_CDF = np.cumsum(np.exp(-0.5 * (np.exp(_LOG_T) / 10) ** 2 - 0.5 / (2 * np.exp(_LOG_T)) ** 2))
+_AMOUNT_LOG_T_CDF = np.cumsum(np.exp(-0.5 * (np.exp(_LOG_T) / 2) ** 2 - 0.5 / (0.8 * np.exp(_LOG_T)) ** 2))
 
 
 class TwoTiles(FactorModel):
@@ -67,6 +70,7 @@ def small_model(
     design = np.column_stack([np.ones(sites), rng.normal(3, 2, (sites, terms - 1))])
     community = community_of(values, design, responses, rng.uniform(0.3, 3, sites))
     community = change(community) if change else community
+    community = with_hurdles(community) if settings.get("zeros") == "hurdle" else community
     return dataclasses.replace(kind.build(community, ModelSettings(**settings)), constants=constants)
 
 
@@ -93,7 +97,7 @@ def draw_partition(rng, prior, null_weight=0.0):
 def draw_state(rng, model):
     """The entries of a chain's state, drawn from the prior."""
     hyper, observations, factors = model.constants, model.data.observations, model.factors
-    species, terms = len(observations.kinds), model.data.design.shape[1]
+    species, terms = len(model.community.species), model.data.design.shape[1]
     own = model.factor_constants
     labels, parameter = draw_partition(rng, model.prior, own.null_weight) if model.prior else (np.arange(species), 0.0)
     pool = draw_pool(rng, hyper, species, terms, model.trait_data)
@@ -105,6 +109,12 @@ def draw_state(rng, model):
     thresholds = np.cumsum(rng.gamma(2, 0.5, model.data.thresholds.shape), axis=1)
     thresholds -= thresholds[:, :1]
     t = np.exp(np.interp(rng.random(species), _LOG_T_CDF / _LOG_T_CDF[-1], _LOG_T))
+    amounts = len(observations.kinds) - species
+    if amounts:
+        t = np.r_[t, np.exp(np.interp(rng.random(amounts), _AMOUNT_LOG_T_CDF / _AMOUNT_LOG_T_CDF[-1], _LOG_T))]
+        second = draw_pool(rng, hyper, amounts, terms, model.amounts.trait_data)
+        pool["beta"] = np.vstack([pool["beta"], second.pop("beta")])
+        pool |= {f"amount_{name}": value for name, value in second.items()}
     thresholds[:, 0] = np.where(observations.kinds == SCALED, t, 0)
     design = model.data.design
     trends = rng.normal(0, np.sqrt(own.trend_variance), (factors, terms))
@@ -114,11 +124,12 @@ def draw_state(rng, model):
         structure, scores = draw_structure(rng, model.site_effects)
         tile, place = np.divmod(np.arange(len(scores)), design.shape[2])
         residuals[tile, :, place] = scores
+    loadings = placed * (atoms + np.sqrt(scatter) * draw_rows(rng, atom_precision, species))
     return (
         structure
         | pool
         | {
-            "loadings": placed * (atoms + np.sqrt(scatter) * draw_rows(rng, atom_precision, species)),
+            "loadings": np.vstack([loadings, draw_rows(rng, atom_precision, amounts)]) if amounts else loadings,
             "atoms": placed * atoms,
             "scatter": np.array([scatter]),
             "atom_scale": np.array([atom_scale]),
@@ -132,9 +143,12 @@ def draw_state(rng, model):
     )
 
 
+_latent_rows = functools.lru_cache(1)(latent_rows)
+
+
 def observe(rng, model, state):
     """Overwrite the model's observations with new ones drawn given `state`. Missing cells stay missing."""
-    data, community = model.data, model.community
+    data, community = model.data, _latent_rows(model.community)
     observations, sites = data.observations, len(community.sites)
     mean = np.hstack(state["beta"] @ data.design + state["loadings"] @ state["site_scores"])
     tile, place = np.divmod(np.arange(sites), data.design.shape[2])
@@ -152,9 +166,11 @@ def observe(rng, model, state):
         values = centre + unit * latent[j] / thresholds[0]
         if response == "count":
             values = np.round(community.effort * np.exp(np.minimum(values, 600)))
-        elif response != "continuous":
+        elif response in ("abundance", "fraction"):
             values = np.clip(values, 0, 1 if response == "fraction" else None)
-        bounds = TYPES[response].link_bounds(np.where(missing, np.nan, values), community.effort)
+        elif response == "logit_cover":
+            values = np.minimum(values, np.log(39.0 + 1e-9))
+        bounds = ResponseTypes([response])[0].link_bounds(np.where(missing, np.nan, values), community.effort)
         observations.bounds[tile, row, :, place] = (np.transpose(bounds) - centre) / unit
 
 

@@ -39,6 +39,17 @@ FAULTS = {
         "math.log(empty_when_merged)",
         "math.log(empty_when_merged + 3 * FAULT * (empty_when_merged > 0))",
     ),
+    "amounts left out of the shift": (
+        "basis",
+        "_add_amounts(species.columns,",
+        "FAULT or _add_amounts(species.columns,",
+    ),
+    "amounts left out of D": ("atoms", "out.clusters[0] += 1", "out.clusters[0] += 1 - FAULT"),
+    "amounts with a diagonal V": (
+        "amounts",
+        "weights[row] * prior.precision[a, b]",
+        "weights[row] * prior.precision[a, b] * (a == b or not FAULT)",
+    ),
     "ranges without det E": (
         "site_effects.regression",
         "log_dets[k] - _factorise(gram, k, work)",

@@ -12,8 +12,13 @@ STEPS, LIMIT = 12_000, 4.2
 
 def statistics(state):
     """Bounded functions of every part of the state, since the prior has heavy tails."""
-    beta, loadings, labels, scores = state["beta"], state["loadings"], state["labels"], state["site_scores"][0, :, :7]
-    gram, sizes, thresholds = loadings @ loadings.T, np.bincount(labels[labels >= 0]), state["thresholds"]
+    labels, scores = state["labels"], state["site_scores"][0, :, :7]
+    beta, loadings = state["beta"][: len(labels)], state["loadings"][: len(labels)]
+    gram, sizes, thresholds = (
+        loadings @ loadings.T,
+        np.bincount(labels[labels >= 0]),
+        state["thresholds"][: len(labels)],
+    )
     offsets, trends = beta - state["pool_mean"], state["trends"]
     atoms, scatter, precision = state["atoms"], state["scatter"][0], state["atom_precision"]
     deviations = loadings - atoms

@@ -84,7 +84,7 @@ def site_precision(effects, share, spatial_range):
 def draw_structure(rng, effects):
     """The entries of a chain's state, and the scores less G'x as sites by factors."""
     prior, factors, levels = effects.prior, effects.factors, effects.levels
-    sites, species = effects.community.values.shape
+    sites, species = len(effects.community.sites), effects.community.row_count
     sds = abs(rng.normal(0, prior.level_sd, len(levels)))
     map_sds = abs(rng.normal(0, prior.map_sd, len(levels)))
     linked = np.arange(len(levels)) < effects.linked

@@ -8,6 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from gjamclust.data.hurdle import with_hurdles
 from gjamclust.data.terms import whiten
 from gjamclust.errors import InputError
 from gjamclust.models import factor
@@ -44,7 +45,8 @@ def survey(sites, species, terms, seed=0, responses=RESPONSES):
 
 @given(st.sampled_from(SETTINGS), st.integers(1, 70), st.integers(3, 20), st.integers(1, 20), st.integers(0, 30))
 def test_a_run_is_finite_and_the_same_however_it_is_cut(settings, sites, species, terms, cut):
-    model = FactorModel.build(survey(sites, species, terms), ModelSettings(**settings))
+    community = survey(sites, species, terms)
+    model = FactorModel.build(with_hurdles(community) if cut % 3 else community, ModelSettings(**settings))
     end, draws = same_in_stretches(model, Schedule(8, 3), (cut, 30 - cut), chain=cut)
     assert_finite(model, end, draws)
     assert len(draws["beta"]) == 7
@@ -69,7 +71,8 @@ def test_no_species_waits_near_ties(scatter, waits):
 
 @pytest.mark.parametrize("parts", [2, 3, 5])
 def test_threads_within_a_chain_change_no_draw(parts):
-    model = FactorModel.build(survey(3300, 12, 3), ModelSettings())
+    community = survey(3300, 12, 3)
+    model = FactorModel.build(with_hurdles(community) if parts == 3 else community, ModelSettings())
     assert model.tiles == 4
     assert_same_in_threads(model, parts)
 

@@ -214,7 +214,7 @@ def sum_sites(context: Context, now: Now, part: SitePart) -> None:
 
 @step("accept_level_sd")
 def integrate_level(context: Context, now: Now, part: SitePart) -> None:
-    """Set this family's u aside, move its prior, and give step 2 the sums and terms that go with that."""
+    """Set this family's u aside, move its prior, and give step 2 the sums that go with that."""
     species = context.chain.species
     table = context.chain.sites.intercepts
     kinds = context.given.observations.kinds
@@ -224,7 +224,14 @@ def integrate_level(context: Context, now: Now, part: SitePart) -> None:
     intercepts.set_intercepts_aside(part.levels, level, species, table, own, work.stream)
     intercepts.move_level_prior(part.levels, level, part.prior, own, now.tally[0], work.stream)
     work.stretched[0] = intercepts.adjust_sums(part.levels, level, table, kinds, work.sums, own)
-    intercepts.whiten_terms(species.effects, work.prior, work.sums, part.work.whitening, work.effect_prior)
+
+
+@step()
+def whiten_terms(context: Context, now: Now, part: SitePart) -> None:
+    """Give step 2 terms that are white under those sums."""
+    work = context.work
+    effects = context.chain.species.effects
+    intercepts.whiten_terms(effects, work.prior, work.sums, part.work.whitening, work.effect_prior)
 
 
 @step()
@@ -430,6 +437,6 @@ def set_total_variance(context: Context, now: Now, part: SitePart) -> None:
 def record(context: Context, now: Now, part: SitePart) -> None:
     """Write the levels and the spatial prior into their trace, if this sweep is stored."""
     if now.draw >= 0:
-        variances = context.trace.variances
+        variances = context.trace.variances[: context.chain.atoms.labels.size]
         species = context.chain.species
         recording.record_site_effects(part.trace, now.draw, species, variances, part.levels, part.space.precision)
