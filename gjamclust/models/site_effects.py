@@ -29,7 +29,8 @@ from gjamclust_kernels.steps import Step
 
 LEVEL_SD = 1.0
 MAP_SD = 1.0
-FIELD_RANGES = 10
+FIELD_RANGES = 50
+"""Given z, the data fix the range to within about a tenth. A chain could not step between values much farther apart."""
 SPATIAL_CAP = 0.99
 """The nugget that this leaves keeps the neighbours' covariances definite in float32."""
 _LEAST_RANGE_SPREAD = 0.5

@@ -39,8 +39,6 @@ def of_effects(community: Community, draws: Draws) -> Description:
         sds = table.xs("sd", level="quantity").loc[slopes].sort_values("median", ascending=False)
         sizes = [f"{name} sd {size_text('sd', row)}" for name, row in sds.iterrows()]
         sentences.append(f"Slopes, for one sd of the term: {first_few(sizes, _NAMED)}.")
-    if community.structure.own_field:
-        sentences.append("The range of the species' own field is one of ten values.")
     sentences.append("These are medians and 95% intervals. Shares are of the residual variance.")
     return Description({"site_effects": table.reset_index().to_dict("records")}, {"Effects": " ".join(sentences)})
 

@@ -55,7 +55,7 @@ def structure_statistics(model, state):
         if level.slope:
             values.append([own_u[:, 0].mean() * state["beta"][0, level.slope.column], sds[number] * np.mean(own_u**2)])
         if level.kind == "field":
-            choice = state["field_choice"][0] / 5
+            choice = state["field_choice"][0] / 25
             values.append([choice, choice * sds[number], choice * np.mean((own_u[1] - own_u[2]) ** 2), choice == 0])
         if level.kind == "time":
             values.append(

@@ -117,11 +117,11 @@ def test_the_kriged_field_is_the_same_in_any_piece_of_the_sites(monkeypatch):
 def test_what_kriging_misses_of_the_own_field_has_the_dense_covariance():
     run = MadeUp(count=1, **VARYING)
     effects, (draw,) = run.draws.effects, run.native
-    draw["field_choice"][:] = 7
+    draw["field_choice"][:] = 38
     kriged = effects.kriged(NEW, effects.standings(NEW))
     level, random = effects.levels[effects.field], np.random.default_rng(0)
     wanted = given_first(run._field_covariance(draw, level, NEW), np.zeros(len(level.units)))[1][1:5, 1:5]
-    errors = [kriged.errors(run.effects.field_ranges[7], 20, random) for _ in range(1000)]
+    errors = [kriged.errors(run.effects.field_ranges[38], 20, random) for _ in range(1000)]
     products = np.array([one @ one.T / 20 for one in errors]) + 1e-4 * np.eye(4)
     assert kriged.rows.tolist() == [1, 2, 3, 4]
     assert abs((products.mean(axis=0) - wanted) / (products.std(axis=0) / np.sqrt(1000))).max() < 4

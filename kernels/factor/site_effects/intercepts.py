@@ -48,8 +48,8 @@ from gjamclust_kernels.sweeps import count
 _OWN_MOVES = 6
 _SLOPE_MOVES = 4
 """The proposals in one turn for the first level of a family, and for each of its slopes."""
-_SD_PER_RANGE = 0.09
-"""How much log tau of the field tends to grow from one of its ranges to the next."""
+_LEAST_VARIANCE = 0.01
+"""The floor of the field's likeliest tau^2. Below it, tau says little of the range."""
 
 
 class InterceptWork(NamedTuple):
@@ -136,19 +136,49 @@ def _sum_squares(levels: Levels, family: int, table: np.ndarray, out: np.ndarray
 
 
 @inner
+def _set_field_squares(levels: Levels, work: InterceptWork) -> None:
+    """Fill the row of `work.field_squares` for the field's present range, if it is not yet known."""
+    field = levels.field
+    first = levels.starts[field.level]
+    squares = work.field_squares[field.choice[0]]
+    if not math.isnan(squares[0]):
+        return
+    row = work.totals
+    for k in range(squares.size):
+        fill(row, 0.0)
+        add_product(row, 1.0, field.axes[field.choice[0], k], work.errors[first:])
+        total = 0.0
+        for value in row:
+            total += value * value
+        squares[k] = total
+
+
+@inner
+def _likeliest_sd(levels: Levels, work: InterceptWork) -> float:
+    """Return about the likeliest tau of the field at its present range, by Fisher scoring from a fixed start."""
+    _set_field_squares(levels, work)
+    squares = work.field_squares[levels.field.choice[0]]
+    values = levels.field.values[levels.field.choice[0]]
+    variance = 1.0
+    for _step in range(4):
+        excess = information = 0.0
+        for k in range(values.size):
+            weight = values[k] / (1.0 + variance * values[k]) ** 2
+            excess += weight * (squares[k] / work.species - 1.0)
+            information += weight * values[k]
+        variance = max(excess / information, _LEAST_VARIANCE)
+    return math.sqrt(variance)
+
+
+@inner
 def _explained(levels: Levels, family: int, work: InterceptWork) -> float:
     """Return the sum of squares of R^-1 times the errors. It may overwrite `work.whitened`."""
     if family != levels.field.level:
         roots.whiten(levels, family, work.root, work.errors, work.whitened)
         return _sum_squares(levels, family, work.whitened, work.totals)
     first = levels.starts[family]
+    _set_field_squares(levels, work)
     squares = work.field_squares[levels.field.choice[0]]
-    if math.isnan(squares[0]):
-        roots.whiten(levels, family, work.root, work.errors, work.whitened)
-        fill(squares, 0.0)
-        for k in range(squares.size):
-            for value in work.whitened[first + k]:
-                squares[k] += (value * work.root.pivots[first + k, 0, 0]) ** 2
     total = 0.0
     for k in range(squares.size):
         total += squares[k] / work.root.pivots[first + k, 0, 0] ** 2
@@ -223,13 +253,13 @@ def _propose_slope(levels: Levels, level: int, species: int, stream: np.ndarray)
 
 
 @inner
-def _propose_own(levels: Levels, level: int, move: int, species: int, stream: np.ndarray) -> float:
+def _propose_own(levels: Levels, level: int, move: int, work: InterceptWork, stream: np.ndarray) -> float:
     """Change a level's tau or range by one of its symmetric moves. Return 0, or NaN if that changed nothing.
 
     Short steps on log tau suit a level that matters, and long ones a tau near 0. Close times inform only tau^2 / T, so
-    one step keeps that. The field's range moves to a neighbour, or to any other.
+    one step keeps that. The field's range moves to a neighbour or farther, and tau keeps its ratio to the likeliest.
     """
-    short = 3.0 / math.sqrt(species * len(units_of(levels, level)))
+    short = 3.0 / math.sqrt(work.species * len(units_of(levels, level)))
     middle = math.sqrt(short)
     if move < 3:
         levels.sds[level] *= math.exp((short, middle, 1.0)[move] * normal(stream))
@@ -239,13 +269,13 @@ def _propose_own(levels: Levels, level: int, move: int, species: int, stream: np
         levels.time_range[0] *= math.exp((2.0 * short, middle, 2.0 * short)[move - 3] * step)
     elif level == levels.field.level and move < 5:
         field = levels.field
-        choice = field.choice[0] + 2 * integer(stream, 2) - 1
-        if move == 4:
-            choice = integer(stream, len(field.ranges))
+        distance = 1 if move == 3 else int(len(field.ranges) ** uniform(stream))
+        choice = field.choice[0] + (2 * integer(stream, 2) - 1) * distance
         if not 0 <= choice < len(field.ranges):
             return math.nan
-        levels.sds[level] *= math.exp(_SD_PER_RANGE * (choice - field.choice[0]))
+        levels.sds[level] /= _likeliest_sd(levels, work)
         field.choice[0] = choice
+        levels.sds[level] *= _likeliest_sd(levels, work)
     elif move == 5:
         levels.sds[level] *= math.exp(short * normal(stream))
     else:
@@ -268,7 +298,7 @@ def move_level_prior(
             level = members[1 + (move - _OWN_MOVES) % (len(members) - 1)]
         old = (levels.sds[level], levels.time_range[0], levels.field.choice[0])
         if level == family:
-            log_ratio = _propose_own(levels, family, move, work.species, stream)
+            log_ratio = _propose_own(levels, family, move, work, stream)
         else:
             log_ratio = _propose_slope(levels, level, work.species, stream)
         if math.isnan(log_ratio):
