@@ -385,6 +385,8 @@ class Simulate(TypedDict, total=False):
     effort: float | None
     count_power: float | None
     missing: float | None
+    visits: int | None
+    detection: float | None
     plots: int | None
     regions: int | None
     observers: int | None

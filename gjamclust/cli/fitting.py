@@ -171,5 +171,5 @@ def run_simulate(args: argparse.Namespace, as_json: bool) -> None:
     if "out" not in args:
         raise InputError("simulate needs --out DIR, the folder for the tables.")
     simulation = gjamclust.simulate(**vars(args))
-    sites, species = simulation.occurrences.shape
+    sites, species = len(simulation.sites), len(simulation.coefficients)
     print(f"Wrote {sites:,} sites by {species:,} species, and the truth, to {args.out} (seed {simulation.seed}).")

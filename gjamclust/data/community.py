@@ -13,6 +13,7 @@ from gjamclust.data.phylogeny import Phylogeny
 from gjamclust.data.responses import Presence, ResponseTypes
 from gjamclust.data.sites import Rows, Sites, Structure
 from gjamclust.data.traits import Traits
+from gjamclust.data.visits import Visits
 from gjamclust.formula.formula import EFFORT_TERM
 from gjamclust.record import Record
 from gjamclust.settings.config import files_of
@@ -230,8 +231,10 @@ class Community:
 
     def with_species(self, kept: np.ndarray) -> Self:
         """Return the species at these positions alone, without their traits."""
+        visits = self.fitted_sites.visits
         return dataclasses.replace(
             self,
+            fitted_sites=dataclasses.replace(self.fitted_sites, visits=visits and visits.with_species(kept)),
             species=tuple(self.species[j] for j in kept),
             values=self.values[:, kept],
             responses=tuple(self.responses[j] for j in kept),
@@ -266,6 +269,7 @@ class Community:
             "times": self.fitted_sites.times,
             "points": self.fitted_sites.points,
             "suspects": self.fitted_sites.suspects,
+            "visits": self.fitted_sites.visits and self.fitted_sites.visits.to_record(),
             "traits": self.traits and self.traits.to_record(),
             "phylogeny": self.phylogeny and self.phylogeny.to_record(),
             "count_link": self.count_link.to_record(),
@@ -277,6 +281,7 @@ class Community:
     @classmethod
     def from_record(cls, record: Record) -> Self:
         placed = {name: record[name] for name in ("units", "times", "points", "suspects")}
+        placed["visits"] = record["visits"] and Visits.from_record(record["visits"])
         return cls(
             Sites(tuple(record["sites"]), record["design"], record["effort"], record["covariates"], **placed),
             tuple(record["species"]),

@@ -14,6 +14,7 @@ from gjamclust.data.hurdle import latent_rows
 from gjamclust.errors import InputError
 from gjamclust.models import description, factor_count, factor_sweep, full_draws
 from gjamclust.models.amounts import Amounts
+from gjamclust.models.detection import Detection
 from gjamclust.models.factor_sweep import ModelPart
 from gjamclust.models.probit import ProbitModel, copied
 from gjamclust.models.sampler import Cost, Description, Schedule, State, Team, Variable
@@ -141,10 +142,16 @@ class FactorModel(ProbitModel):
         has_levels = bool(self.site_effects and self.site_effects.levels)
         return Amounts(self.community, self.constants, self.factors, has_levels)
 
+    @functools.cached_property
+    def detection(self) -> Detection | None:
+        """The chances to see the species, or None if the sites were not visited repeatedly."""
+        visits = self.community.fitted_sites.visits
+        return visits and Detection(self.community, visits, self.data, self.constants)
+
     @property
     def parts(self) -> list[ModelPart]:
         """The optional parts that this model has."""
-        return [part for part in (self.traits, self.site_effects, self.amounts) if part]
+        return [part for part in (self.traits, self.site_effects, self.amounts, self.detection) if part]
 
     @property
     def passes(self) -> int:
@@ -342,6 +349,7 @@ class FactorModel(ProbitModel):
         arrays = {}
         for part in self.parts:
             chain, arrays[part.name] = part.unpack(state, chain, draws)
+        given = self.detection.with_codes(self.given, state) if self.detection else self.given
         columns = chain.species.columns
         tiles, _, length = self.data.design.shape
         work = new_work(chain, len(self.community.sites), self.moved_terms)
@@ -351,7 +359,7 @@ class FactorModel(ProbitModel):
 
         def context_of(thread: int, threads: int) -> Context:
             member = Member(thread, min(threads, tiles), arrivals)
-            return Context(self.given, chain, work, trace, new_thread_work(columns, tiles, length), member)
+            return Context(given, chain, work, trace, new_thread_work(columns, tiles, length), member)
 
         def run(thread: int, threads: int) -> None:
             if thread >= tiles:

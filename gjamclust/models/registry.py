@@ -25,6 +25,10 @@ def build(community: Community, settings: ModelSettings, quiet: bool = False) ->
     `quiet` is for a part of a community that has had its warnings.
     """
     kind = PROBIT.get(settings.model, FactorModel)
+    if community.fitted_sites.visits and kind is not FactorModel:
+        raise InputError(
+            f"--model {settings.model} takes detection as perfect. For visits, choose another, such as lvm."
+        )
     structure = community.structure
     if structure and kind is not FactorModel:
         _refuse_site_effects(structure, settings.model)

@@ -13,6 +13,7 @@ from gjamclust.data.visits import Visits
 from gjamclust.errors import InputError
 from gjamclust.formula.formula import Formula
 from gjamclust.machine import in_parallel, slices
+from gjamclust.models.sampler import Description
 from gjamclust.posterior import histories
 from gjamclust.posterior.coefficients import standardising
 from gjamclust.posterior.conditional import Cubature
@@ -66,10 +67,10 @@ def _mean_found(visits: Visits, detection: np.ndarray) -> np.ndarray:
     return np.asarray(np.concatenate(sums) / np.maximum(np.count_nonzero(visits.times_sought, axis=0), 1)).T
 
 
-def detectability(community: Community, draws: Draws, probability: float, limit: int = _DRAWS) -> pd.DataFrame:
+def detectability(community: Community, draws: Draws, probability: float) -> pd.DataFrame:
     """Return the columns of `Fit.detection` that need no occupancy."""
     visits = visits_of(community)
-    detection = gather(draws, "detection", limit)
+    detection = gather(draws, "detection", _DRAWS)
     single = Visits(visits.codes[visits.made][:, None], visits.design[visits.made][:, None], visits.terms)
     chances = _mean_found(single, detection)
     table = pd.DataFrame({"chance": chances.mean(axis=1)}, pd.Index(community.species, name="species"))
@@ -90,6 +91,13 @@ def doubts(table: pd.DataFrame) -> str:
         f"The visits cannot tell occupancy from detection for {len(names):,} species, never seen twice at a site or "
         f"found at under {LEAST_FOUND:.0%} of their sites, so their occupancy rests on the others: {listed(names)}."
     )
+
+
+def describe_doubts(community: Community, draws: Draws) -> Description:
+    """Return the doubtful species as a run's summary has them."""
+    table = detectability(community, draws, 0.95)
+    sentence = doubts(table)
+    return Description({"doubtful": list(table.index[table["doubtful"]])}, {"Doubtful": sentence} if sentence else {})
 
 
 @dataclass(frozen=True, eq=False)

@@ -26,6 +26,8 @@ _EDGES = np.array([0.02, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95
 """Between the bins of predicted probability."""
 PREDICTION = "(prediction)"
 ALL_SPECIES = "(all)"
+_FAR_BEYOND = 1.5
+"""A count is far too high if it lies this many times as far above the replicates' mean as their range reaches."""
 _MOST_BINS = 8
 _BIN_SITES = 12
 _FINEST_TAIL = 1e-7
@@ -134,6 +136,19 @@ def detections_check(posterior: Posterior, probability: float = 0.95, seed: int 
     names = [[ALL_SPECIES, *posterior.community.species], range(1, most + 1)]
     index = pd.MultiIndex.from_product(names, names=["species", "times"])
     return _compared(summary(visits.times_seen)[0], replicated, probability, index)
+
+
+def uneven_detection(table: pd.DataFrame) -> str:
+    """Return a sentence if a table of `detections_check` has far too many sites with the most detections, or ""."""
+    rows = table.loc[ALL_SPECIES]
+    rows = rows[rows["observed"] > 0]
+    most = rows.iloc[2:].tail(1)  # With two visits, the chance of detection alone fits any counts.
+    if not (most["observed"] - most["mean"] > _FAR_BEYOND * (most["upper"] - most["mean"])).any():
+        return ""
+    return (
+        "Species were seen on most visits to a site more often than the model expects. So detection varies among the "
+        "sites, as it does with abundance, and occupancy is likely to be underestimated."
+    )
 
 
 def cooccurrence_check(posterior: Posterior, seed: int = 0) -> pd.DataFrame:

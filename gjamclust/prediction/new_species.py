@@ -58,6 +58,7 @@ def new_species(
         draw += candidates.design[generator.integers(candidates.first[:-1], candidates.first[1:])] @ effects
     unsurveyed = dataclasses.replace(
         community,
+        fitted_sites=dataclasses.replace(community.fitted_sites, visits=None),
         species=names,
         values=np.broadcast_to(np.float32(np.nan), (len(community.sites), len(names))),
         responses=(Presence.name,) * len(names),

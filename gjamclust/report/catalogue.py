@@ -32,7 +32,18 @@ from gjamclust.prediction.curves import (
     weighs_amounts,
 )
 from gjamclust.report import mapping
-from gjamclust.report.figures import checks, clusters, contrasts, curves, effects, maps, ordination, pairs, traits
+from gjamclust.report.figures import (
+    checks,
+    clusters,
+    contrasts,
+    curves,
+    detection,
+    effects,
+    maps,
+    ordination,
+    pairs,
+    traits,
+)
 from gjamclust.report.figures.plot import Plot
 from gjamclust.report.figures.style import MOST_LABELS, Look, display_name, styled
 from gjamclust.report.selection import MOST_SHOWN, CheckedSites, Choice, Shown, look_of, main_taxa, site_colours
@@ -98,7 +109,7 @@ class RunFigures:
         self._started: dict[str, Future[Any]] = {}
         if extras.covariate_groups is not None:
             group_of(fit.community, read_covariate_groups(extras.covariate_groups))
-        self.checked = CheckedSites(fit.community, fit.draws, self._replicates)
+        self.checked = CheckedSites(fit.community, fit.draws, self.replicates)
         self.lines_by = extras.colour_by or "auto"
         """The category for each of whose levels a curve has a line."""
 
@@ -152,6 +163,11 @@ class RunFigures:
             return self.fit.mean_response(PROBABILITY, standardised=True, **self.sets)
         taxa = main_taxa(community.phylogeny, community.species)
         return None if taxa is None else self.fit.mean_response(PROBABILITY, taxa, standardised=True)
+
+    @property
+    def replicates(self) -> int:
+        """The number of draws that the checks use: fewer for a larger table."""
+        return int(np.clip(_REPLICATED_CELLS // self.fit.community.values.size, 40, 400))
 
     @functools.cached_property
     def profiles(self) -> pd.DataFrame:
@@ -342,6 +358,24 @@ class RunFigures:
         coordinates = axes_of(community.structure, community.fitted_sites.points)
         return ordination.spatial_scores(scores, community.structure, coordinates)
 
+    @figure("show_species")
+    def occupancy(self) -> Plot:
+        drawn = detection.occupancy(self.fit.detection(draws=self.replicates), self.choice.species, not self._asked)
+        return drawn.noting(self.choice.note())
+
+    @figure()
+    def corrected_richness(self) -> Plot:
+        return detection.corrected_richness(self.fit.corrected_richness(draws=self.replicates))
+
+    @figure("show_species")
+    def detection_effects(self) -> Plot:
+        table = self.fit.detection_coefficients(standardised=True)
+        return detection.coefficients(table, self.choice.species, not self._asked).noting(self.choice.note())
+
+    @figure()
+    def detections_check(self) -> Plot:
+        return detection.times_seen(self.fit.check_detections(draws=self.replicates))
+
     @figure()
     def traces(self) -> Plot:
         return checks.traces(self.fit.traces())
@@ -352,7 +386,8 @@ class RunFigures:
 
     @figure()
     def calibration(self) -> Plot:
-        return checks.calibration(self.checked.calibration(PROBABILITY)).noting(self.checked.note)
+        drawn = checks.calibration(self.checked.calibration(PROBABILITY)).noting(self.checked.note)
+        return drawn.noting("Present here means seen at least once." if self.fit.community.fitted_sites.visits else "")
 
     @figure()
     def residuals(self) -> Plot:
@@ -365,18 +400,18 @@ class RunFigures:
 
     @figure()
     def totals_check(self) -> Plot:
-        return checks.totals(self.fit.check_totals(draws=self._replicates))
+        return checks.totals(self.fit.check_totals(draws=self.replicates))
 
     @figure()
     def richness_check(self) -> Plot:
         community = self.fit.community
         width = checks.richness_step((community.values > 0).sum(axis=1))
-        posterior = Posterior(community, self.fit.draws, self._replicates)
+        posterior = Posterior(community, self.fit.draws, self.replicates)
         return checks.richness(richness_check(posterior, PROBABILITY, width=width), width)
 
     @figure("show_species")
     def cooccurrence_check(self) -> Plot:
-        if (table := cooccurrence_check(Posterior(*self._fewer.posterior, self._replicates))).empty:
+        if (table := cooccurrence_check(Posterior(*self._fewer.posterior, self.replicates))).empty:
             raise InputError("There is no pair of species whose co-occurrence could be checked.")
         return self._fewer.noted(checks.cooccurrence(table), "check_cooccurrence")
 
@@ -433,11 +468,6 @@ class RunFigures:
     @property
     def _conditions(self) -> curves.Conditions:
         return curves.Conditions(self.fit.community, self.extras.others, self.lines_by)
-
-    @property
-    def _replicates(self) -> int:
-        """The number of draws that the checks use: fewer for a larger table."""
-        return int(np.clip(_REPLICATED_CELLS // self.fit.community.values.size, 40, 400))
 
     @property
     def _asked(self) -> list[str] | None:

@@ -10,7 +10,8 @@ from gjamclust.data.community import Community
 from gjamclust.formula.formula import INTERCEPT, Formula
 from gjamclust.posterior.clusters.grouping import NO_GROUPS, Grouping
 from gjamclust.posterior.correlation import excludes_zero
-from gjamclust.prediction.checks import missed_pairs
+from gjamclust.posterior.occupancy import doubts
+from gjamclust.prediction.checks import missed_pairs, uneven_detection
 from gjamclust.prediction.contrasts import ALL_SITES, RICHNESS
 from gjamclust.prediction.curves import covariate_levels
 from gjamclust.report.catalogue import RunFigures
@@ -106,6 +107,8 @@ def findings(run: RunFigures, tables: Mapping[str, pd.DataFrame]) -> list[str]:
         "changes": _richness,
         "contrasts": _interaction,
         "coefficient_grid": _effects,
+        "occupancy": _missed,
+        "detections_check": uneven_detection,
         "all_species": lambda _: _groups(run.grouping) if run.fit.has_grouping else "",
         "correlation": lambda pairs: _correlations(pairs, len(run.shown), len(community.species)),
         "cooccurrence_check": missed_pairs,
@@ -169,6 +172,14 @@ def _interaction(table: pd.DataFrame) -> str:
         f"The effect of {covariate} depends on {category}. In the data's units, it differs most often between "
         f"{display_name(level)} and {display_name(labels[0])}: clearly so for {clear.max():,} of {species:,} species."
     )
+
+
+def _missed(table: pd.DataFrame) -> str:
+    """Return the finding on what the visits missed, and on the species for which they cannot say."""
+    return (
+        f"One visit sees the median species with a chance of {table['chance'].median():.0%} where it is. The average "
+        f"site has {table['occupied'].sum():.1f} species, of which {table['seen'].sum():.1f} were seen. {doubts(table)}"
+    ).strip()
 
 
 def _groups(found: Grouping) -> str:

@@ -157,6 +157,13 @@ def intervals(table: pd.DataFrame) -> Printed:
     return Printed(shown, dict.fromkeys(shown, "+z.2f"), bold, "Table of the same numbers, with intervals")
 
 
+def detection(table: pd.DataFrame) -> Printed:
+    """Return the table of `Fit.detection` without its intervals."""
+    shown = table[["seen", "occupied", "chance", "visits_needed", "doubtful"]].head(MOST_ROWS)
+    forms = dict.fromkeys(["seen", "occupied", "chance"], "z.0%")
+    return Printed(shown, forms, heading="Table with the visits needed to see each species with probability 0.95")
+
+
 def supported_pairs(table: pd.DataFrame) -> Printed | None:
     """Return the strongest of the supported pairs in a table of correlations, or None if there is none."""
     pairs = table.loc[table["supported"], ["mean", "lower", "upper"]]

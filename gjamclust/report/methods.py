@@ -33,6 +33,10 @@ SOURCES = {
         "Dhillon, I. S. and Modha, D. S. (2001). Concept decompositions for large sparse text data using clustering. "
         "Machine Learning 42, 143-175."
     ),
+    "Dorazio and Royle 2005": (
+        "Dorazio, R. M. and Royle, J. A. (2005). Estimating size and composition of biological communities by modeling "
+        "the occurrence of species. Journal of the American Statistical Association 100, 389-398."
+    ),
     "Dunn and Smyth 1996": (
         "Dunn, P. K. and Smyth, G. K. (1996). Randomized quantile residuals. Journal of Computational and Graphical "
         "Statistics 5, 236-244."
@@ -52,6 +56,10 @@ SOURCES = {
     "Lijoi et al. 2020": (
         "Lijoi, A., Prünster, I. and Rigon, T. (2020). The Pitman-Yor multinomial process for mixture modelling. "
         "Biometrika 107, 891-906."
+    ),
+    "MacKenzie et al. 2002": (
+        "MacKenzie, D. I., Nichols, J. D., Lachman, G. B., Droege, S., Royle, J. A. and Langtimm, C. A. (2002). "
+        "Estimating site occupancy rates when detection probabilities are less than one. Ecology 83, 2248-2255."
     ),
     "Meilă 2007": (
         "Meilă, M. (2007). Comparing clusterings: an information based distance. Journal of Multivariate Analysis 98, "
@@ -75,6 +83,10 @@ SOURCES = {
     "Tjur 2009": (
         "Tjur, T. (2009). Coefficients of determination in logistic regression models. A new proposal: the "
         "coefficient of discrimination. The American Statistician 63, 366-372."
+    ),
+    "Tobler et al. 2019": (
+        "Tobler, M. W., Kéry, M., Hui, F. K. C., Guillera-Arroita, G., Knaus, P. and Sattler, T. (2019). Joint species "
+        "distribution models with species correlations and imperfect detection. Ecology 100, e02754."
     ),
     "Vecchia 1988": (
         "Vecchia, A. V. (1988). Estimation and model identification for continuous spatial processes. Journal of the "

@@ -1,4 +1,4 @@
-"""What the report says, and in which order: responses, groups, species, traits and design, then checks and methods."""
+"""What the report says, and in which order: responses, detection, groups, species, traits, design, checks, methods."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -56,7 +56,7 @@ def write_report(runs: Comparison, out: Any) -> Path:
             items = _Items(f"run{number}_" if len(figures) > 1 else "", "RUN")
             summary = run.fit.summary()
             run.start_slow_results(pool)
-            sections = [make(run, items) for make in (_responses, _groups, _species, _traits, _design)]
+            sections = [make(run, items) for make in (_responses, _detection, _groups, _species, _traits, _design)]
             sections += compared if len(figures) == 1 else []
             sections.append(_diagnostics(run, items, summary["dependence"]))
             tables = {item.name.removeprefix(items.prefix): item.table for item in Chapter(name, sections).items}
@@ -137,6 +137,26 @@ def _responses(run: RunFigures, items: _Items) -> Section:
     shown = Printed(table, dict.fromkeys(table, "z.1%"))
     shares = items.table("mean_shares", "Mean shares", caption, table, "variance_shares(0.95, overall=True)", shown)
     return Section("Responses", parts, [*items.figures(run.variance_shares), shares])
+
+
+def _detection(run: RunFigures, items: _Items) -> Section:
+    """Return the section on what any repeated visits missed."""
+    if not (visits := run.fit.community.fitted_sites.visits):
+        return Section("Detection", [])
+    parts: Parts = [
+        "The repeated visits tell a species that was missed from one that is absent. All other sections describe "
+        "occupancy, but the scores and checks under Diagnostics are of what was seen."
+    ]
+    parts += items.figures(run.occupancy, under=listings.detection)
+    parts += items.figures(run.corrected_richness, *([run.detection_effects] if len(visits.terms) > 1 else []))
+    caption = "The probability that each species occupies each site, given all the visits there."
+    table = run.fit.occupancy(draws=run.replicates)
+    folded = items.figures(run.detections_check)
+    folded.append(items.table("site_occupancy", "Occupancy of each site", caption, table, "occupancy()", None))
+    caption = "On the probit scale, for one unit of each term."
+    table, call = run.fit.detection_coefficients(), "detection_coefficients()"
+    folded.append(items.table("detection_coefficients", "Coefficients of detection", caption, table, call, None))
+    return Section("Detection", parts, folded)
 
 
 def _groups(run: RunFigures, items: _Items) -> Section:

@@ -26,6 +26,7 @@ from gjamclust.posterior.clusters.partition import CredibleBall, Partition
 from gjamclust.posterior.clusters.profiles import cluster_profiles
 from gjamclust.posterior.clusters.trait_ratios import TraitRatios, group_agreement, grouped_traits, trait_ratios
 from gjamclust.posterior.draws import Draws
+from gjamclust.posterior.occupancy import Occupancy, describe_doubts, detectability, detection_coefficients
 from gjamclust.posterior.ordination import Ordination, ordinate, ordinate_space
 from gjamclust.posterior.parameters import Posterior, refuse_unread_variables
 from gjamclust.posterior.residuals import Factors, residual_model
@@ -235,6 +236,30 @@ class Fit(Run[Probit]):
         """Return the community-weighted mean of each trait, along covariates as in `response_curves`."""
         traits = self._fitted_traits()
         return curves.weighted_traits(self.community, traits, self.draws, covariate, _probability(interval), others, by)
+
+    @takes(DrawSettings)
+    def occupancy(self, **settings: Unpack["keywords.Draws"]) -> pd.DataFrame:
+        """Return the probability that each species occupies each fitted site, given all the visits there."""
+        return self._occupancy(settings).table()
+
+    @takes(DrawSettings)
+    def corrected_richness(self, interval: float = 0.95, **settings: Unpack["keywords.Draws"]) -> pd.DataFrame:
+        """Return the number of species `seen` on the visits to each site, and the mean and interval of those there."""
+        return self._occupancy(settings).by_site(_probability(interval))
+
+    @takes(DrawSettings)
+    def detection(self, interval: float = 0.95, **settings: Unpack["keywords.Draws"]) -> pd.DataFrame:
+        """Return each species' shares of sites `seen` and `occupied`, its `chance` on a visit, and `visits_needed`.
+
+        So many visits see it with probability 0.95, and those made `found` it with this probability. It is `doubtful`
+        if that is under 0.3, or if it was `seen_again` at no site.
+        """
+        shares = self._occupancy(settings).by_species(_probability(interval))
+        return shares.join(detectability(self.community, self.draws, _probability(interval)))
+
+    def detection_coefficients(self, interval: float = 0.95, standardised: bool = False) -> pd.DataFrame:
+        """Return each species' effects on the probit of detection, in rows like `coefficients`."""
+        return detection_coefficients(self.community, self.draws, _probability(interval), standardised)
 
     def site_effects(self, interval: float = 0.95) -> pd.DataFrame:
         """Return the `share` of each level and of space, the `sd` of intercepts and slopes, and the ranges."""
@@ -531,6 +556,12 @@ class Fit(Run[Probit]):
             tell(note)
         return table
 
+    @takes(DrawSettings)
+    def check_detections(self, interval: float = 0.95, **settings: Unpack["keywords.Draws"]) -> pd.DataFrame:
+        """Return at how many sites each species was seen on 1, 2, ... visits, as observed and in replicates."""
+        (options,) = split(settings, DrawSettings)
+        return checks.detections_check(self._posterior(options, _CHECKED_DRAWS), _probability(interval), options.seed)
+
     def dependence(self) -> pd.DataFrame:
         """Return Moran's I of the residuals, and its z, by each column of the sites that the model leaves out."""
         self._check_draws()
@@ -614,6 +645,19 @@ class Fit(Run[Probit]):
     def _posterior(self, options: DrawSettings, default_draws: int) -> Posterior:
         return Posterior(self.community, self.draws, options.draws or default_draws, options.effects != "none")
 
+    @cached_property
+    def _occupancies(self) -> dict[DrawSettings, Occupancy]:
+        return {}
+
+    def _occupancy(self, settings: Mapping[str, Any]) -> Occupancy:
+        """Return the occupancy of the fitted sites. The last one is kept, since three tables share it."""
+        (options,) = split(settings, DrawSettings)
+        if options not in self._occupancies:
+            self._occupancies.clear()
+            posterior = self._posterior(options, _CHECKED_DRAWS)
+            self._occupancies[options] = Occupancy.of(posterior, options.seed, options.particles, options.jobs)
+        return self._occupancies[options]
+
     def _predictor(self, settings: Mapping[str, Any]) -> Predictor:
         return predictor_for(self.community, self.draws, split(settings, DrawSettings)[0], False, _CHECKED_DRAWS)
 
@@ -676,6 +720,8 @@ class Fit(Run[Probit]):
             described |= Description({"n_clusters": count.figures()}, {"Clusters": str(count)})
         if self.community.structure and self._length:
             described |= of_effects(self.community, self._draws)
+        if self.community.fitted_sites.visits and self._length:
+            described |= describe_doubts(self.community, self._draws)
         return described | self._describe_dependence()
 
     def _describe_dependence(self) -> Description:

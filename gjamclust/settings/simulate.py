@@ -47,6 +47,16 @@ class CommunitySettings(Settings):
         0.0, float, "The Box-Cox power of the link of counts. 0 makes them lognormal.", metavar="P", low=0, high=1
     )
     missing: float = setting(0.0, float, "Share of the cells that are missing.", metavar="SHARE", low=0, high=0.95)
+    visits: int | None = setting(
+        None,
+        int,
+        "Visit each site so many times. Detection depends on w1 of the visit and w2 of the site.",
+        low=2,
+        high=1000,
+    )
+    detection: float = setting(
+        0.5, float, "The typical chance to see a species on a visit, where it is.", metavar="P", low=0.01, high=0.99
+    )
     plots: int | None = setting(None, int, "Put the sites in so many plots. x1 is then measured once a plot.", low=2)
     regions: int | None = setting(None, int, "Put the plots in so many regions.", low=2)
     observers: int | None = setting(None, int, "Deal the sites out to so many observers, across the plots.", low=2)

@@ -13,7 +13,7 @@ from gjamclust.data.counts import LOG, CountLink
 from gjamclust.data.phylogeny import Phylogeny
 from gjamclust.data.reading.occurrences import compact
 from gjamclust.data.reading.values import row_blocks
-from gjamclust.data.responses import TYPES, Count, Responses, ResponseTypes
+from gjamclust.data.responses import TYPES, Count, Presence, Responses, ResponseTypes
 from gjamclust.data.sites import Sites, taken
 from gjamclust.data.traits import Traits, load_traits
 from gjamclust.errors import InputError
@@ -23,6 +23,7 @@ from gjamclust.settings.data import RESPONSES, DataSettings
 from gjamclust.settings.declare import split
 from gjamclust.settings.simulate import CommunitySettings
 from gjamclust.simulation.design import Effects, draw_covariates, draw_design, draw_effects, numbered
+from gjamclust.simulation.visits import draw_visits
 from gjamclust.tables.table import MAX_CELLS, Table
 
 _SCALES = {"count": (0.8, 1.6), "continuous": (0.5, 3.0), "abundance": (0.5, 3.0), "fraction": (0.3, 0.6)}
@@ -45,6 +46,10 @@ class Truth:
     """The `share`, `sd` and `range` of each level, and of `(space)`."""
     trait_effects: np.ndarray | None = None
     """Traits by terms."""
+    detection: np.ndarray | None = None
+    """With visits, species by terms of detection."""
+    occupancy: np.ndarray | None = None
+    """With visits, the presences that they sought, as sites by species."""
 
     @property
     def correlation(self) -> np.ndarray:
@@ -103,6 +108,9 @@ def simulate_community(**keywords: Any) -> tuple[Community, Truth]:
         traits=drawn.traits,
         phylogeny=drawn.phylogeny,
     )
+    if settings.visits:
+        community, alpha = draw_visits(community, settings, random)
+        truth = dataclasses.replace(truth, detection=alpha, occupancy=values)
     return community, _recentred(truth, community.count_link)
 
 
@@ -135,9 +143,13 @@ def _responses(settings: CommunitySettings) -> tuple[str, ...]:
         raise InputError(f"--response has {unknown[0]!r}. Choose from: {', '.join(RESPONSES)}, mixed.")
     if settings.count_power and Count.name not in types:
         raise InputError("--count-power is for counts. Pass --response count too.")
-    if settings.sites * settings.species > MAX_CELLS:
-        raise InputError(f"--sites times --species is more than the limit of {MAX_CELLS:,} cells.")
-    require_memory(8 * settings.sites * settings.species, "This simulation", "ask for fewer --sites or --species")
+    if settings.visits and (set(types) != {Presence.name} or settings.effort > 1):
+        raise InputError("--visits draws detections, so it goes with neither another --response nor --effort.")
+    cells = settings.sites * settings.species * (settings.visits or 1)
+    if cells > MAX_CELLS:
+        sizes = "--sites times --visits times --species" if settings.visits else "--sites times --species"
+        raise InputError(f"{sizes} is more than the limit of {MAX_CELLS:,} cells.")
+    require_memory(8 * cells, "This simulation", "ask for fewer --sites or --species")
     return tuple(types[column % len(types)] for column in range(settings.species))
 
 

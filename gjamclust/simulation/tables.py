@@ -21,6 +21,7 @@ from gjamclust.settings.run import chosen_seed
 from gjamclust.settings.simulate import CommunitySettings, SimulateSettings
 from gjamclust.simulation.community import Truth, simulate_community
 from gjamclust.simulation.design import SiteDesign
+from gjamclust.simulation.visits import visit_tables
 from gjamclust.tables.writing import ResultFolder, output_folder, write_csv, write_text
 
 MOST_CORRELATED = 2000
@@ -40,6 +41,7 @@ _NEEDS = {
     "time_range": ("years",),
     "trait_share": ("traits",),
     "spatial_share": ("spatial_range",),
+    "detection": ("visits",),
 }
 
 
@@ -68,6 +70,12 @@ class Simulation:
     """Terms by traits."""
     tree: Any = None
     """A DendroPy tree."""
+    visits: pd.DataFrame | None = None
+    """The covariate of each visit. The `occurrences` then have a row for each visit too."""
+    detection: pd.DataFrame | None = None
+    """Species by terms of detection."""
+    occupancy: pd.DataFrame | None = None
+    """Sites by species: the presences that the visits sought."""
 
     def write(self, folder: str | os.PathLike[str], overwrite: bool = False) -> None:
         """Write each table as NAME.csv, and the tree as tree.nwk."""
@@ -141,7 +149,7 @@ def as_tables(community: Community, truth: Truth, seed: int) -> Simulation:
         traits = community.traits.table
         trait_effects = pd.DataFrame(truth.trait_effects.T, pd.Index(community.terms, name="term"), traits.columns)
     survey = SiteDesign(community.structure, community.fitted_sites)
-    return Simulation(
+    simulation = Simulation(
         seed=seed,
         occurrences=pd.DataFrame(values, sites, species.rename(None)),
         sites=pd.DataFrame({**community.covariates, **effort, **survey.columns}, sites),
@@ -154,6 +162,17 @@ def as_tables(community: Community, truth: Truth, seed: int) -> Simulation:
         traits=traits,
         trait_effects=trait_effects,
         tree=community.phylogeny and as_dendropy(community.phylogeny),
+    )
+    if not (visits := community.fitted_sites.visits):
+        return simulation
+    detections, of_visits, of_sites = visit_tables(community, visits)
+    return dataclasses.replace(
+        simulation,
+        occurrences=detections,
+        sites=simulation.sites.join(of_sites),
+        visits=of_visits,
+        detection=pd.DataFrame(truth.detection, species, list(visits.terms)),
+        occupancy=pd.DataFrame(truth.occupancy, sites, species.rename(None)),
     )
 
 

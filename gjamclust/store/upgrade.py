@@ -34,6 +34,7 @@ _COMMUNITY_LACKS: Record = {
     "times": None,
     "points": None,
     "suspects": {},
+    "visits": None,
     "traits": None,
     "phylogeny": None,
     "count_link": {"count_power": 0.0, "count_centres": None, "source": {"chosen": False}},

@@ -8,6 +8,7 @@ from gjamclust.models.factor import FactorModel
 from gjamclust.models.probit import CONSTANTS
 from gjamclust.models.sampler import State
 from tests.calibration.ranking import SITES, ranks_under
+from tests.models.detection_prior import visited
 from tests.models.factor_prior import CASES, MIXED, small_model
 from tests.models.site_effect_prior import structured
 
@@ -35,6 +36,12 @@ def _quantities(model: FactorModel, state: State) -> dict[str, float]:
             "amounts' mean slope": state["amount_pool_mean"][1],
             "amounts' scale of V": state["amount_pool_scale"][0],
         }
+    if model.detection:
+        alpha = state["detection"]
+        values |= {"detection's intercept": alpha[0, 0], "detection's slope": alpha[2, 1]}
+        values["probit of occupancy plus that of detection"] = beta[1, 0] + alpha[1, 0]
+        values["detection's mean intercept"] = state["detection_pool_mean"][0]
+        values["detection's scale of V"] = state["detection_pool_scale"][0]
     if model.prior:
         values["clusters"] = len(set(state["labels"]) - {-1})
         values["null species"] = np.sum(state["labels"] < 0)
@@ -58,6 +65,7 @@ def ranks(replicates: int, seed: int) -> dict[str, np.ndarray]:
     models = {name: small_model(settings, sites=SITES, constants=CONSTANTS) for name, settings in CASES.items()}
     models["py_c, all responses"] = small_model(CASES["py_c"], MIXED, SITES, CONSTANTS)
     models["py_c, hurdles"] = small_model(CASES["py_c"] | {"zeros": "hurdle"}, MIXED, SITES, CONSTANTS)
+    models["py_c, visits"] = small_model(CASES["py_c"], sites=SITES, constants=CONSTANTS, change=visited)
     models["py_c, levels and space"] = small_model(CASES["py_c"], sites=SITES, constants=CONSTANTS, change=structured)
     everything = functools.partial(structured, field=True, slopes=[("plot", 1), ("year", 1)])
     models["lvm, slopes and field"] = small_model(CASES["lvm"], sites=SITES, constants=CONSTANTS, change=everything)

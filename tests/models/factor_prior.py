@@ -14,6 +14,7 @@ from gjamclust.models.factor import FactorModel
 from gjamclust.models.probit import CONSTANTS
 from gjamclust.settings.model import ModelSettings
 from gjamclust_kernels.probit.observations import SCALED
+from tests.models.detection_prior import draw_detection, observe_visits
 from tests.models.pooled_prior import draw_pool, draw_rows, draw_wishart
 from tests.models.site_effect_prior import draw_structure, offsets
 
@@ -124,6 +125,8 @@ def draw_state(rng, model):
         structure, scores = draw_structure(rng, model.site_effects)
         tile, place = np.divmod(np.arange(len(scores)), design.shape[2])
         residuals[tile, :, place] = scores
+    if getattr(model, "detection", None):
+        pool |= draw_detection(rng, model)
     loadings = placed * (atoms + np.sqrt(scatter) * draw_rows(rng, atom_precision, species))
     return (
         structure
@@ -155,6 +158,9 @@ def observe(rng, model, state):
     latent = mean[:, :sites] + rng.standard_normal((len(mean), sites))
     if "unit_intercepts" in state:
         latent += offsets(model.site_effects, state)
+    if "detection" in state:
+        observe_visits(rng, model, state, latent.T > 0)
+        return
     for j, (kind, count, row) in enumerate(
         zip(observations.kinds, observations.cuts, observations.bound_rows, strict=True)
     ):

@@ -50,6 +50,16 @@ FAULTS = {
         "weights[row] * prior.precision[a, b]",
         "weights[row] * prior.precision[a, b] * (a == b or not FAULT)",
     ),
+    "recoding by the probability of occupancy": (
+        "visits",
+        "where(seen, -1.0, empty * found)",
+        "where(seen, -1.0, empty * maximum(found, 1.0 * FAULT))",
+    ),
+    "a move of detection without its determinants": (
+        "detection",
+        "return value + log_det",
+        "return value + (1 - FAULT) * log_det",
+    ),
     "ranges without det E": (
         "site_effects.regression",
         "log_dets[k] - _factorise(gram, k, work)",

@@ -213,6 +213,8 @@ def _caption(conditions: Conditions, table: pd.DataFrame, covariates: Sequence[_
     sentences = ["Posterior means and 95% intervals.", conditions.sentence(table.loc[[one.name for one in covariates]])]
     if any(one.is_category or len(one.lines) <= _MOST_BANDS for one in covariates):
         sentences.append("Open marks are observed means, at sites where the other covariates vary.")
+        if conditions.community.fitted_sites.visits:
+            sentences.append("They count only what was seen, and so tend to lie below the curves of occupancy.")
     sentences += more
     if left_out := len(table.index.unique("covariate")) - len(covariates):
         sentences.append(f"The CSV also has {counted(left_out, 'other covariate')}; --show-covariates chooses.")
