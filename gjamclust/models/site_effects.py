@@ -10,6 +10,7 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from gjamclust.data.community import Community
+from gjamclust.data.responses import ResponseTypes
 from gjamclust.data.sites import Level, Places, Structure, centroids, levels_of, places_of
 from gjamclust.models import full_draws
 from gjamclust.models.probit import tile_shape
@@ -19,7 +20,7 @@ from gjamclust.record import Record, fields_only
 from gjamclust.wording import counted, joined_by_and
 from gjamclust_kernels.factor import sweep
 from gjamclust_kernels.factor.context import FactorChain
-from gjamclust_kernels.factor.site_effects import steps
+from gjamclust_kernels.factor.site_effects import common_stretch, steps
 from gjamclust_kernels.factor.site_effects.field import new_field, new_precision
 from gjamclust_kernels.factor.site_effects.levels import Levels, SiteEffectPrior
 from gjamclust_kernels.factor.site_effects.recording import new_site_effect_trace
@@ -35,6 +36,8 @@ SPATIAL_CAP = 0.99
 """The nugget that this leaves keeps the neighbours' covariances definite in float32."""
 _LEAST_RANGE_SPREAD = 0.5
 _LEAST_TIME_SPREAD = 1.0
+_STRETCHED_CELLS = 20_000
+"""In a smaller table, the two passes over the cells that `common_stretch` takes add little to a sweep."""
 
 
 def _spacing_and_reach(points: np.ndarray) -> tuple[float, float]:
@@ -230,9 +233,17 @@ class SiteEffects:
             edits[sweep.add_tiles] = [sweep.add_tiles, steps.integrate_level, steps.whiten_terms]
             edits[sweep.restore_coefficients] = [sweep.restore_coefficients, steps.restore_level]
             edits[sweep.carry_sites] = [sweep.carry_sites, steps.refresh_offsets]
+        if self._stretches_all:
+            edits[sweep.move_labels] = [sweep.move_labels, common_stretch.stretch_all, steps.refresh_offsets]
         if len(self.layout.linked_units.levels):
             edits[sweep.restore_coefficients].append(steps.trade_level_intercepts)
         return edits
+
+    @property
+    def _stretches_all(self) -> bool:
+        """Whether the move of `common_stretch` pays: for a small table of presences, with the species' own field."""
+        is_small = self.community.values.size < _STRETCHED_CELLS
+        return is_small and len(self.field_ranges) > 0 and bool(ResponseTypes(self.community.responses).binary.all())
 
     @property
     def _basis_steps(self) -> list[Step]:
