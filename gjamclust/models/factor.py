@@ -12,7 +12,7 @@ import numpy as np
 from gjamclust.data.community import Community
 from gjamclust.data.hurdle import latent_rows
 from gjamclust.errors import InputError
-from gjamclust.models import description, factor_count, factor_sweep, full_draws
+from gjamclust.models import description, factor_count, factor_sweep, full_draws, waiting
 from gjamclust.models.amounts import Amounts
 from gjamclust.models.detection import Detection
 from gjamclust.models.factor_sweep import ModelPart
@@ -29,7 +29,7 @@ from gjamclust_kernels.cache import compile_share
 from gjamclust_kernels.factor import sweep
 from gjamclust_kernels.factor.context import Context, Given, new_thread_work, new_work
 from gjamclust_kernels.factor.recording import new_trace
-from gjamclust_kernels.factor.state import FactorConstants
+from gjamclust_kernels.factor.state import RELAXATION, FactorConstants
 from gjamclust_kernels.numerics.simd import padded
 from gjamclust_kernels.probit.latent import JITTER
 from gjamclust_kernels.steps import Call, Step
@@ -49,6 +49,8 @@ FACTOR_CONSTANTS = FactorConstants(
 TIED_FACTORS = 5
 _STARTING_SCATTER = 0.02
 _TILE_SITES = 1024
+_LIGHT_RELAXATION = 0.98
+"""That of the scores and the effects, where a sweep has a light pass."""
 
 
 FactorChoice = Literal["given", "pending", "chosen"]
@@ -154,6 +156,26 @@ class FactorModel(ProbitModel):
         return [part for part in (self.traits, self.site_effects, self.amounts, self.detection) if part]
 
     @property
+    def _has_free_loadings(self) -> bool:
+        """Whether each species has loadings of its own, and they are not tied to its atom."""
+        return self.factors > 0 and self.settings.scatter != 0
+
+    @functools.cached_property
+    def keeps_z(self) -> np.ndarray:
+        """Whether each latent row may hold z between sweeps. Step 5 and the steps of detection need quantiles."""
+        return self.response_types.binary & (self.detection is None)
+
+    @functools.cached_property
+    def is_rare(self) -> np.ndarray:
+        """Whether each latent row takes the move for rare species."""
+        return waiting.are_rare(latent_rows(self.community).values, self.keeps_z & self._has_free_loadings)
+
+    @functools.cached_property
+    def has_light_pass(self) -> bool:
+        """Whether the second pass is light, which serves presences at independent sites."""
+        return self._has_free_loadings and bool(self.keeps_z.all()) and not self.site_effects
+
+    @property
     def passes(self) -> int:
         """How often a sweep runs steps 1 to 3. A second pass pays for itself, unless ties make the partition slow."""
         if self.site_effects:
@@ -164,11 +186,14 @@ class FactorModel(ProbitModel):
     def periods(self) -> np.ndarray:
         """Those of the latent rows. Amounts never wait, since their missing cells slow every other step."""
         species = len(self.community.species)
-        first = factor_sweep.periods(latent_rows(self.community).values[:, :species])
+        values = latent_rows(self.community).values[:, :species]
+        first = waiting.periods(values, self.is_rare[:species], self.has_light_pass)
         return np.r_[first, np.ones_like(self.community.hurdles)]
 
     def _steps_of_pass(self, this_pass: int) -> list[Step]:
         """Return steps 1 to 3. Every second pass is quicker: it stretches neither rho nor psi."""
+        if this_pass > 0 and self.has_light_pass:
+            return [sweep.map_scores, sweep.update_scores, sweep.add_tiles, sweep.update_effects_lightly]
         listed = [sweep.map_scores, sweep.update_scores, sweep.add_tiles, sweep.set_coefficients_aside]
         if self.has_thresholds:
             listed.append(sweep.stretch_species)
@@ -188,6 +213,8 @@ class FactorModel(ProbitModel):
     def _last_steps(self) -> list[Step]:
         """Return steps 4 to 6, and the one that stores the draw."""
         listed = [sweep.move_labels]
+        if self.is_rare.any():
+            listed.append(sweep.move_rare_species)
         if self.has_thresholds:
             listed.append(sweep.move_thresholds)
         listed += [sweep.rotate_back, sweep.update_pool]
@@ -314,6 +341,7 @@ class FactorModel(ProbitModel):
             "scatter": np.array([scatter]),
             "atom_scale": np.array([self.factor_constants.atom_scale]),
             "labels": labels,
+            "holds_z": np.zeros(rows, bool),
             "site_scores": scores * self.data.design[:, :1],
             "atom_precision": 4.0 * np.eye(self.factors),
             "trends": np.zeros((self.factors, state["beta"].shape[1])),
@@ -336,7 +364,9 @@ class FactorModel(ProbitModel):
         jitter = self.site_effects.jitter if self.site_effects else JITTER
         own = self.factor_constants
         constants = self.constants, self.constants._replace(finest=own.amount_finest, widest=own.amount_widest), own
-        return Given(data.observations, data.design, self.periods, *constants, self.passes, jitter)
+        relaxation = _LIGHT_RELAXATION if self.has_light_pass else RELAXATION
+        waits = self.periods, self.is_rare, self.keeps_z
+        return Given(data.observations, data.design, *waits, *constants, self.passes, jitter, relaxation)
 
     def _run(self, state: State, sweeps: int, schedule: Schedule, team: Team) -> tuple[State, dict[str, np.ndarray]]:
         """Do what `advance` does, but for keeping full draws."""

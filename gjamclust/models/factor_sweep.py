@@ -1,4 +1,4 @@
-"""What the factor models hand to their sweep: a chain's arrays, the optional parts, and who waits for step 4."""
+"""What the factor models hand to their sweep: a chain's arrays, and the optional parts."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, Protocol
@@ -16,11 +16,6 @@ from gjamclust_kernels.factor.state import Columns, SiteTiles, Species
 from gjamclust_kernels.factor.urn import new_urn
 from gjamclust_kernels.numerics.simd import aligned_zeros, padded
 from gjamclust_kernels.steps import Step
-
-_FEW_CELLS = 20_000
-_RARE = 0.015
-_LONGEST_PERIOD = 3
-"""These limits of `periods` were chosen by effective draws a second."""
 
 
 class ModelPart(Protocol):
@@ -58,19 +53,6 @@ class ModelPart(Protocol):
         """After the sweeps, copy into `state` and `draws` what `unpack` could not share with them."""
 
 
-def periods(values: np.ndarray) -> np.ndarray:
-    """Return the sweeps from one step 4 of each species to its next.
-
-    That step is the dearest. A species needs it less the more of its cells differ from its commonest value.
-    A small table gains nothing by waiting.
-    """
-    if values.size < _FEW_CELLS:
-        return np.ones(values.shape[1], np.int64)
-    counts = [np.unique(column[~np.isnan(column)], return_counts=True)[1] for column in values.T]
-    shares = np.array([each.sum() - each.max(initial=0) for each in counts]) / len(values)
-    return np.clip(np.ceil(shares / _RARE), 1, _LONGEST_PERIOD).astype(np.int64)
-
-
 def _allocation(
     state: State, prior: PartitionPrior | None, method: str, columns: Columns, null_weight: float
 ) -> Allocation:
@@ -99,6 +81,7 @@ def unpack(state: State, prior: PartitionPrior | None, method: str, null_weight:
     sites = SiteTiles(
         predictors=aligned_zeros((tiles, columns.size, length)),
         latent=state["latent"],
+        holds_z=state["holds_z"],
         units=np.zeros((0, tiles, length), np.uint32),
         multipliers=np.zeros((0, tiles, length), np.float32),
         linked=0,

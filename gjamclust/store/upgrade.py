@@ -185,6 +185,7 @@ def state(kind: str, stored: Record) -> Record:
     upgraded = _filled(stored, _STATE_LACKS.get(kind, {}))
     if kind == "factor":
         upgraded.setdefault("atoms", stored["loadings"].copy())  # Format 1 had exact ties alone.
+        upgraded.setdefault("holds_z", np.zeros(len(stored["beta"]), bool))
         if "level_sd" in stored:
             upgraded.setdefault("field_choice", np.zeros(1, np.int64))
         upgraded.pop("tally", None)  # Today's steps count in `rate_counts`.

@@ -23,7 +23,7 @@ from gjamclust_kernels.numerics.linalg import (
     rotate_at_random,
     wishart,
 )
-from gjamclust_kernels.numerics.products import combine
+from gjamclust_kernels.numerics.products import combine_all
 from gjamclust_kernels.numerics.random import normal
 
 
@@ -216,8 +216,7 @@ def carry_tile(sites: SiteTiles, tile: int, transform: np.ndarray, stretches: np
     `scores` is working space.
     """
     predictors = sites.predictors[tile]
-    for a in range(len(transform)):
-        combine(transform[a], predictors, scores[a], False)
+    combine_all(transform, 0, predictors, scores, False)
     vectors.copy(predictors[len(predictors) - len(transform) :], scores)
     for j in range(stretches.size):
         if stretches[j] != 1.0:

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gjamclust_kernels.factor import effects, partition, scatter, scores
+from gjamclust_kernels.factor import effects, light, partition, rare, scatter, scores
 from gjamclust_kernels.factor.atoms import Atoms, ClusterMoments, new_cluster_moments
 from gjamclust_kernels.factor.basis import Basis, new_basis
 from gjamclust_kernels.factor.labels import Allocation, LabelWork, new_label_work
@@ -19,13 +19,17 @@ from gjamclust_kernels.team import Member
 
 
 class Given(NamedTuple):
-    """The data and the constants, which no step changes."""
+    """The data and the constants, which no step changes. With detection, the codes of the observations are state."""
 
     observations: Observations
     design: np.ndarray
     """(tile, whitened term, site)."""
     periods: np.ndarray
     """The sweeps from one step 4 of each species to its next."""
+    is_rare: np.ndarray
+    """Whether each species takes the move for rare species."""
+    keeps_z: np.ndarray
+    """Whether each species may keep its z while it waits for step 4. A later step needs the others' quantiles."""
     constants: Constants
     amount_constants: Constants
     """The same, but with the prior of the scales of a hurdle's amounts."""
@@ -34,6 +38,8 @@ class Given(NamedTuple):
     """How often a sweep runs steps 1 to 3."""
     jitter: float
     """The half-width of the noise in the reflected quantiles of z."""
+    relaxation: float
+    """That of the scores, and of the effects in a light pass."""
 
 
 class FactorChain(NamedTuple):
@@ -66,8 +72,10 @@ class Work(NamedTuple):
     """The rows of `sums` for each tile. The leader adds the others to the first."""
     sums: effects.Sums
     effects: effects.EffectWork
+    light: light.LightWork
     basis: Basis
     labels: LabelWork
+    rare: rare.RareWork
     scatter: scatter.ScatterWork
     partition: partition.PartitionWork
     split: SplitWork
@@ -116,8 +124,10 @@ def new_work(chain: FactorChain, sites: int, moved_terms: int) -> Work:
         tile_sums=tile_sums,
         sums=effects.Sums(sites, tile_sums[0, :species], tile_sums[0, species:]),
         effects=effects.new_effect_work(columns, len(chain.atoms.labels), species),
+        light=light.new_light_work(columns),
         basis=new_basis(columns),
         labels=new_label_work(columns, species, tiles, moved_terms, chain.atoms.scatter),
+        rare=rare.new_rare_work(columns),
         scatter=scatter.new_scatter_work(columns, species),
         partition=partition.new_partition_work(columns, species, len(chain.atoms.first)),
         split=new_split_work(columns, species),

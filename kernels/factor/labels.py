@@ -72,6 +72,9 @@ class Due(NamedTuple):
     hold: bool
     sweep: int
     periods: np.ndarray
+    is_rare: np.ndarray
+    keeps_z: np.ndarray
+    """The last three are as in `Given`."""
 
 
 class LabelWork(NamedTuple):
@@ -136,20 +139,26 @@ def _draw_atom(out: np.ndarray, share: float, work: LabelWork, stream: np.ndarra
 
 
 @inner
-def _offer_room(atoms: Atoms, allocation: Allocation, home: int, work: LabelWork, stream: np.ndarray) -> None:
-    """Open the room that begins at `home`. With sticks, draw its empty atoms from their prior and offer them too."""
-    columns = work.proposal.columns
+def offer_room(columns: Columns, atoms: Atoms, allocation: Allocation, home: int) -> None:
+    """Open the room that begins at `home`, and offer its occupied atoms."""
+    rooms = allocation.rooms
+    open_room(rooms, allocation.urn, allocation.choices, home)
+    for k in range(rooms.start[0], rooms.stop[0]):
+        if rooms.sizes[k] > 0:
+            _offer(columns, atoms.values, rooms, allocation.choices, k)
+
+
+@inner
+def _offer_sticks(atoms: Atoms, allocation: Allocation, work: LabelWork, stream: np.ndarray) -> None:
+    """Weigh the open room's atoms by their sticks. Draw its empty atoms from their prior, and offer them too."""
     rooms = allocation.rooms
     choices = allocation.choices
-    open_room(rooms, allocation.urn, choices, home)
     for k in range(rooms.start[0], rooms.stop[0]):
-        if allocation.method == STICK:
-            choices.prior[column_of(rooms, k)] = max(allocation.sticks[k], CLOSED)
-            choices.length[0] = column_of(rooms, k) + 1
-            if rooms.sizes[k] == 0:
-                _draw_atom(atoms.values[k], 1.0 - atoms.scatter[0], work, stream)
-        if allocation.method == STICK or rooms.sizes[k] > 0:
-            _offer(columns, atoms.values, rooms, choices, k)
+        choices.prior[column_of(rooms, k)] = max(allocation.sticks[k], CLOSED)
+        choices.length[0] = column_of(rooms, k) + 1
+        if rooms.sizes[k] == 0:
+            _draw_atom(atoms.values[k], 1.0 - atoms.scatter[0], work, stream)
+            _offer(work.proposal.columns, atoms.values, rooms, choices, k)
 
 
 @inline
@@ -180,6 +189,33 @@ def _weigh_new_and_null(allocation: Allocation, nulls: int, placed: int) -> None
     if allocation.null_weight and placed >= 2:
         odds = (nulls + allocation.null_weight) / (placed + 1)
         choices.prior[NULL_COLUMN] = math.log(odds * total / count_rooms(allocation.rooms))
+
+
+@inline
+def count_nulls(atoms: Atoms) -> int:
+    """Return the number of species in the null cluster."""
+    nulls = 0
+    for label in atoms.labels:
+        if label == NULL:
+            nulls += 1
+    return nulls
+
+
+@inner
+def leave(atoms: Atoms, allocation: Allocation, j: int, nulls: int) -> int:
+    """Take species j out of its cluster, and weigh its choices. Return the new number of null species."""
+    _resize(allocation, atoms.labels[j], -1)
+    if atoms.labels[j] == NULL:
+        nulls -= 1
+    _weigh_new_and_null(allocation, nulls, len(atoms.labels) - 1 - nulls)
+    return nulls
+
+
+@inner
+def join(atoms: Atoms, allocation: Allocation, j: int, nulls: int) -> int:
+    """Put species j in the cluster of its label. Return the new number of null species."""
+    _resize(allocation, atoms.labels[j], 1)
+    return nulls + 1 if atoms.labels[j] == NULL else nulls
 
 
 @inner
@@ -216,9 +252,10 @@ def move_labels(
     stream: np.ndarray,
     member: Member,
 ) -> None:
-    """Move the label and effects of each species that is due, and turn all latent rows from z into quantiles.
+    """Move the label and effects of each species that is due, and turn its z into quantiles.
 
-    Near ties every species is due. That is exact, since rho stays as it is here.
+    Near ties every species is due, but for the rare. That is exact, since rho stays as it is here.
+    A species that waits keeps its z if it may, and else gets quantiles too.
     All threads expand, and the leader alone decides. `tally` counts the accepted moves, then the failed expansions.
     """
     species = likelihood.species
@@ -229,11 +266,8 @@ def move_labels(
     if leads:
         _begin(atoms, allocation, work, stream)
     meet(member)
-    all_due = clustered and atoms.scatter[0] < NEAR_TIES
-    nulls = 0
-    for label in atoms.labels:
-        if label == NULL:
-            nulls += 1
+    near_ties = clustered and atoms.scatter[0] < NEAR_TIES
+    nulls = count_nulls(atoms)
     column = 0
     log_ratio = 0.0
     for place in range(len(species.effects)):
@@ -241,19 +275,23 @@ def move_labels(
         if leads and place == atoms.labels.size:
             clustered = False
             _offer_new_alone(allocation.choices)
-        if due.hold or not (all_due or (due.sweep + j) % due.periods[j] == 0):
-            pass_over(likelihood, j, member)
+        is_due = (near_ties and not due.is_rare[j]) or (due.sweep + j) % due.periods[j] == 0
+        waits = due.hold or not is_due
+        if member.part == 0:
+            likelihood.sites.holds_z[j] = waits and due.keeps_z[j]
+        if waits:
+            if not due.keeps_z[j]:
+                pass_over(likelihood, j, member)
             continue
         current = species.effects[j]
         expand_tiles(likelihood, j, current, True, expansions, member)
         if leads:
             if clustered:
                 if allocation.rooms.homes[j] >= allocation.rooms.stop[0]:
-                    _offer_room(atoms, allocation, allocation.rooms.homes[j], work, stream)
-                _resize(allocation, atoms.labels[j], -1)
-                if atoms.labels[j] == NULL:
-                    nulls -= 1
-                _weigh_new_and_null(allocation, nulls, len(atoms.labels) - 1 - nulls)
+                    offer_room(species.columns, atoms, allocation, allocation.rooms.homes[j])
+                    if allocation.method == STICK:
+                        _offer_sticks(atoms, allocation, work, stream)
+                nulls = leave(atoms, allocation, j, nulls)
             old = gather(species.columns, expansions, prior, j, current, proposal.expansion)
             column, log_ratio = propose(proposal, current, allocation.choices, work.noise[j], stream)
             log_ratio -= old
@@ -265,8 +303,6 @@ def move_labels(
             if count(tally[0], math.log(uniform(stream)) < log_ratio < math.inf):
                 _accept(species, atoms, allocation, j, column, work, stream)
             if clustered:
-                _resize(allocation, atoms.labels[j], 1)
-                if atoms.labels[j] == NULL:
-                    nulls += 1
+                nulls = join(atoms, allocation, j, nulls)
     if leads:
         list_members(atoms)

@@ -113,6 +113,6 @@ def scan_labels(
             misfit = fma(factors, vector_normal.log(variance), squares / variance)
             store(choices.posterior, i, fma(-0.5, misfit, load(choices.prior, i)))
         _, total = exponentiate(choices.posterior, choices.posterior, choices.length[0])
-        labels[j] = atom_of(rooms, choose(choices, total, stream), labels[j])
+        labels[j] = atom_of(rooms, choose(choices.posterior, choices.length[0], total, stream), labels[j])
         resize(rooms, urn, choices, labels[j], 1)
         _tally_member(work, j, column_of(rooms, labels[j]), 1)

@@ -179,7 +179,7 @@ def propose(
     terms, factors, size = proposal.columns
     step = proposal.step
     log_total, total = weigh(proposal, point, choices)
-    column = choose(choices, total, stream)
+    column = choose(choices.posterior, choices.length[0], total, stream)
     vectors.clear(step)
     if column == NEW_COLUMN:
         gaussian.draw(proposal.fresh, terms, size, size, step, noise, 1.0)

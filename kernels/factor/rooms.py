@@ -228,12 +228,11 @@ def atom_of(rooms: Rooms, column: int, own: int) -> int:
 
 
 @inner
-def choose(choices: Choices, total: float, stream: np.ndarray) -> int:
-    """Draw a column by the posterior weights, which sum to `total`."""
-    posterior = choices.posterior
+def choose(posterior: np.ndarray, length: int, total: float, stream: np.ndarray) -> int:
+    """Draw one of the first `length` columns by their `posterior` weights, which sum to `total`."""
     rest = uniform(stream) * total
     start = 0
-    while start + LANES < choices.length[0]:
+    while start + LANES < length:
         mass = simd.total(load(posterior, start))
         if rest <= mass:
             break

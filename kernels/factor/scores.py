@@ -1,14 +1,15 @@
 """Step 1, a tile of sites at a time: z (Albert and Chib 1993), then the site scores, both over-relaxed."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 
-from gjamclust_kernels.factor.state import NOISE, RELAXATION, Columns, SiteTiles, Species, set_mean
+from gjamclust_kernels.factor.state import Columns, SiteTiles, Species
 from gjamclust_kernels.jit import inner
 from gjamclust_kernels.numerics import vectors
 from gjamclust_kernels.numerics.linalg import cholesky, identity, solve_lower, solve_upper
-from gjamclust_kernels.numerics.products import combine, cross
+from gjamclust_kernels.numerics.products import BLOCK_ROWS, combine_all, cross
 from gjamclust_kernels.numerics.random import subkey
 from gjamclust_kernels.numerics.simd import LANES, aligned_zeros
 from gjamclust_kernels.numerics.vector_normal import fill_normal
@@ -16,7 +17,7 @@ from gjamclust_kernels.numerics.vectors import add_by_unit
 from gjamclust_kernels.probit.latent import mirror, refresh
 from gjamclust_kernels.probit.observations import TWO_CLASSES, Observations, cells_of
 
-_BLOCK = 8
+_BLOCK = 2 * BLOCK_ROWS
 """Species whose z go into the scores together, while they are still in cache."""
 
 
@@ -89,7 +90,7 @@ def sum_moments(species: Species, out: np.ndarray) -> None:
 
 
 @inner
-def relax_inverse(work: ScoreWork, noise: np.ndarray) -> None:
+def relax_inverse(work: ScoreWork, relaxation: float, noise: np.ndarray) -> None:
     """Invert `work.precision`, and set the matrix that takes standard normal draws to an over-relaxed step's noise."""
     factors = len(noise)
     cholesky(work.precision, factors)
@@ -99,12 +100,12 @@ def relax_inverse(work: ScoreWork, noise: np.ndarray) -> None:
             row[b] = identity(a, b)
         solve_lower(work.precision, row, factors)
         for b in range(factors):
-            noise[a, b] = NOISE * row[b]
+            noise[a, b] = math.sqrt(1.0 - relaxation**2) * row[b]
         solve_upper(work.precision, row, factors)
 
 
 @inner
-def map_scores(species: Species, out: ScoreMap, work: ScoreWork) -> None:
+def map_scores(species: Species, relaxation: float, out: ScoreMap, work: ScoreWork) -> None:
     """Set the map that over-relaxes the scores around their conditional law.
 
     That law is N(Q^-1 (G'x + Lambda'(z - B x)), Q^-1), with Q = I + Lambda'Lambda.
@@ -115,19 +116,19 @@ def map_scores(species: Species, out: ScoreMap, work: ScoreWork) -> None:
     for a in range(factors):
         for b in range(factors):
             work.precision[a, b] = work.moments[a, terms + b] + identity(a, b)
-    relax_inverse(work, out.noise)
+    relax_inverse(work, relaxation, out.noise)
     for a in range(factors):
         for j in range(len(effects)):
             value = 0.0
             for b in range(factors):
                 value += work.inverse[a, b] * effects[j, terms + b]
-            out.latent[a, j] = (1.0 + RELAXATION) * value
+            out.latent[a, j] = (1.0 + relaxation) * value
         for k in range(terms):
             value = 0.0
             for b in range(factors):
                 value += work.inverse[a, b] * (species.trends[b, k] - work.moments[b, k])
-            out.predictors[a, k] = (1.0 + RELAXATION) * value
-        out.predictors[a, terms + a] = -RELAXATION
+            out.predictors[a, k] = (1.0 + relaxation) * value
+        out.predictors[a, terms + a] = -relaxation
 
 
 @inner
@@ -139,39 +140,41 @@ def update_tile(
     tile: int,
     work: TileWork,
     key: np.uint64,
-    had_z: bool,
+    is_first: bool,
     mirrors: bool,
     jitter: float,
 ) -> None:
     """Update a tile's z, and write its new scores into `work.scores`.
 
-    Its latent rows held z if `had_z`, and else quantiles. With `mirrors`, which needs z, they are only mirrored.
+    If this pass `is_first`, some rows may hold quantiles. With `mirrors`, which needs z, they are only mirrored.
     """
     factors = species.columns.factors
     predictors = sites.predictors[tile]
     latent = sites.latent[tile]
     fill_normal(subkey(key, len(latent)), work.noise)
+    combine_all(score_map.noise, 0, work.noise, work.scores, False)
+    combine_all(score_map.predictors, 0, predictors, work.scores, True)
     for a in range(factors):
-        combine(score_map.noise[a], work.noise, work.scores[a], False)
-        combine(score_map.predictors[a], predictors, work.scores[a], True)
         for level in range(sites.linked):
             add_by_unit(work.scores[a], sites.units[level, tile], score_map.units, a, 1.0)
     for first in range(0, len(latent), _BLOCK):
-        last = min(first + _BLOCK, len(latent))
-        for j in range(first, last):
-            cells = cells_of(observations, species.thresholds, tile, j)
-            set_mean(sites, tile, j, species.effects[j], work.mean)
-            if mirrors:
-                mirror(cells, work.mean, latent[j])
-            else:
-                refresh(cells, work.mean, latent[j], subkey(key, j), had_z, True, jitter)
-        rows = latent[first:last]
+        rows = latent[first : first + _BLOCK]
+        means = work.block[: len(rows)]
+        combine_all(species.effects[first:], 0, predictors, means, False)
         if len(sites.units):
-            rows = work.block[: last - first]
-            vectors.copy(rows, latent[first:last])
+            vectors.add(means, 1.0, sites.offsets[tile][first:])
+        for k in range(len(rows)):
+            cells = cells_of(observations, species.thresholds, tile, first + k)
+            if mirrors:
+                mirror(cells, means[k], rows[k])
+            else:
+                had_z = sites.holds_z[first + k] or not is_first
+                refresh(cells, means[k], rows[k], subkey(key, first + k), had_z, True, jitter)
+        if len(sites.units):
+            rows = means
+            vectors.copy(rows, latent[first:])
             vectors.add(rows, -1.0, sites.offsets[tile][first:])
-        for a in range(factors):
-            combine(score_map.latent[a][first:], rows, work.scores[a], True)
+        combine_all(score_map.latent, first, rows, work.scores, True)
     for i in range(cells_of(observations, species.thresholds, tile, 0).sites, work.mean.size):
         for a in range(factors):
             work.scores[a, i] = 0.0

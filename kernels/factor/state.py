@@ -82,7 +82,9 @@ class SiteTiles(NamedTuple):
     predictors: np.ndarray
     """(tile, p + r, site)."""
     latent: np.ndarray
-    """(tile, species, site): z within the Gibbs passes, and its quantiles outside them."""
+    """(tile, species, site): z within the Gibbs passes. Outside them a species' row may hold its quantiles."""
+    holds_z: np.ndarray
+    """Whether each species' row holds z outside the passes."""
     units: np.ndarray
     """(level, tile, site): each site's unit. Independent sites have no levels."""
     multipliers: np.ndarray

@@ -5,7 +5,20 @@
 
 import numpy as np
 
-from gjamclust_kernels.factor import atoms, basis, effects, labels, partition, rooms, scatter, scores, stretches, urn
+from gjamclust_kernels.factor import (
+    atoms,
+    basis,
+    effects,
+    labels,
+    light,
+    partition,
+    rare,
+    rooms,
+    scatter,
+    scores,
+    stretches,
+    urn,
+)
 from gjamclust_kernels.factor.context import Context
 from gjamclust_kernels.factor.expansion import Likelihood
 from gjamclust_kernels.factor.recording import record_effects, record_partition
@@ -79,24 +92,24 @@ def rotate_terms(context: Context, now: Now, _: None) -> None:
 @step()
 def map_scores(context: Context, now: Now, _: None) -> None:
     """Set the linear map that gives the new scores."""
-    scores.map_scores(context.chain.species, context.work.score_map, context.work.scores)
+    scores.map_scores(context.chain.species, context.given.relaxation, context.work.score_map, context.work.scores)
 
 
 @inner
 def update_tile(context: Context, now: Now, tile: int) -> None:
     """Update a tile's z, and leave the result of the scores' map in the thread's own `tile.scores`.
 
-    The first pass starts from quantiles, and every second pass only mirrors z.
+    Every second pass only mirrors z.
     """
     chain = context.chain
     key = subkey(_key(context, now, _FIRST_PASS + now.this_pass), tile)
-    had_z = now.this_pass > 0
+    is_first = now.this_pass == 0
     mirrors = now.this_pass % 2 == 1
     observations = context.given.observations
     score_map = context.work.score_map
     work = context.own.tile
     jitter = context.given.jitter
-    scores.update_tile(observations, chain.species, chain.sites, score_map, tile, work, key, had_z, mirrors, jitter)
+    scores.update_tile(observations, chain.species, chain.sites, score_map, tile, work, key, is_first, mirrors, jitter)
 
 
 @step(shared=True)
@@ -196,6 +209,18 @@ def restore_coefficients(context: Context, now: Now, _: None) -> None:
     effects.restore_coefficients(context.chain.species, context.work.effect_prior, context.work.sums)
 
 
+@step()
+def update_effects_lightly(context: Context, now: Now, _: None) -> None:
+    """In a light pass, which has no other step 2 or 3, update each species' effects given its atom."""
+    chain = context.chain
+    work = context.work
+    clustered = chain.allocation.method != labels.UNCLUSTERED
+    relaxation = context.given.relaxation
+    light.update_effects(
+        chain.species, chain.atoms, work.prior, work.sums, clustered, relaxation, work.light, work.stream
+    )
+
+
 # Step 3: moves that leave every latent mean unchanged.
 
 
@@ -226,14 +251,29 @@ def carry_sites(context: Context, now: Now, _: None) -> None:
 
 @step("accept_labels", "failed_expansions", shared=True)
 def move_labels(context: Context, now: Now, _: None) -> None:
-    """Move each species' label, loadings and coefficients together, and turn all z into quantiles."""
+    """Move each species' label, loadings and coefficients together, if it is due."""
     chain = context.chain
     work = context.work
     likelihood = Likelihood(context.given.observations, chain.species, chain.sites, context.own.tile)
-    due = labels.Due(_holds_labels(now), now.sweep, context.given.periods)
+    given = context.given
+    due = labels.Due(_holds_labels(now), now.sweep, given.periods, given.is_rare, given.keeps_z)
     labels.move_labels(
         likelihood, chain.atoms, work.prior, chain.allocation, due, work.labels, now.tally, work.stream, context.member
     )
+
+
+@step("accept_rare")
+def move_rare_species(context: Context, now: Now, _: None) -> None:
+    """Move the label and effects of each species with few presences, by a cheap stand-in for its likelihood."""
+    if _holds_labels(now):
+        return
+    chain = context.chain
+    work = context.work
+    likelihood = Likelihood(context.given.observations, chain.species, chain.sites, context.own.tile)
+    rare.move_rare_species(
+        likelihood, chain.atoms, work.prior, chain.allocation, context.given.is_rare, work.rotation.forward[0],
+        work.rare, now.tally[0], work.stream,
+    )  # fmt: skip
 
 
 @step("accept_thresholds", shared=True)

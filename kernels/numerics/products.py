@@ -12,6 +12,8 @@ from gjamclust_kernels.jit import lean
 from gjamclust_kernels.numerics import simd
 from gjamclust_kernels.numerics.simd import LANES, fma, load, store
 
+BLOCK_ROWS = 5
+"""The rows of its result that `combine_all` holds in registers together."""
 _COLUMNS = 6
 _HALF = ir.VectorType(ir.FloatType(), 8)
 
@@ -38,6 +40,77 @@ def combine(weights: np.ndarray, rows: np.ndarray, out: np.ndarray, keep: bool) 
         for k in range(count):
             a = fma(weights[k], load(rows, k * length + i), a)
         store(out, i, a + load(out, i) if keep else a)
+
+
+def _register_lanes(context: Any) -> int:
+    """Return how many float32 numbers a register of this CPU is taken to hold."""
+    return LANES if "+avx512f" in context.codegen().magic_tuple()[2] else 8
+
+
+def _combine_block(builder: Any, weights: list, rows: Any, targets: list, shape: tuple, keep: Any, kind: Any) -> None:
+    """Emit `combine` for several rows of weights, and the few registers of sites at which `rows` and `targets` point.
+
+    `shape` has the number of `rows`, their length, the number of registers, and how many targets are to be written.
+    """
+    count, length, registers, height = shape
+
+    def at(row: Any, register: int) -> Any:
+        return builder.bitcast(builder.gep(row, [length.type(register * kind.count)]), kind.as_pointer())
+
+    zero = kind([0.0] * kind.count)
+    sums = [[cgutils.alloca_once_value(builder, zero) for _ in range(registers)] for _ in weights]
+    with cgutils.for_range(builder, count) as loop:
+        row = builder.gep(rows, [builder.mul(loop.index, length)])
+        values = [builder.load(at(row, register), align=4) for register in range(registers)]
+        for own_weights, totals in zip(weights, sums, strict=True):
+            weight = simd.repeated(builder, builder.load(builder.gep(own_weights, [loop.index])), kind.count)
+            for value, total in zip(values, totals, strict=True):
+                builder.store(fma(builder, weight, value, builder.load(total)), total)
+    for k, (target, totals) in enumerate(zip(targets, sums, strict=True)):
+        with builder.if_then(builder.icmp_signed(">", height, length.type(k))):
+            for register, total in enumerate(totals):
+                old = builder.select(keep, builder.load(at(target, register), align=4), zero)
+                builder.store(builder.fadd(builder.load(total), old), at(target, register), align=4)
+
+
+@intrinsic
+def _combine_rows(typing: Any, weights: Any, column: Any, rows: Any, out: Any, keep: Any) -> Any:
+    """Emit `combine_all` for the first `BLOCK_ROWS` rows of `out`, or for all if it has fewer."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        left, right, result = (context.make_array(signature.args[k])(context, builder, values[k]) for k in (0, 2, 3))
+        count, length = cgutils.unpack_tuple(builder, right.shape)
+        height, stride = builder.extract_value(result.shape, 0), builder.extract_value(left.shape, 1)
+        number = length.type
+        places = [
+            builder.select(builder.icmp_signed(">", height, number(k)), number(k), number(0)) for k in range(BLOCK_ROWS)
+        ]
+        starts = [builder.gep(left.data, [builder.add(builder.mul(k, stride), values[1])]) for k in places]
+        kind = ir.VectorType(ir.FloatType(), _register_lanes(context))
+        first = number(0)
+        for registers in (kind.count // 4, 1):  # As many as leave a few spare, and then the rest of the sites.
+            width = number(registers * kind.count)
+            last = builder.sub(length, builder.srem(length, width))
+            with cgutils.for_range_slice(builder, first, last, width) as (site, _):
+                targets = [builder.gep(result.data, [builder.add(builder.mul(k, length), site)]) for k in places]
+                shape = count, length, registers, height
+                _combine_block(builder, starts, builder.gep(right.data, [site]), targets, shape, values[4], kind)
+            first = last
+        return context.get_dummy_value()
+
+    if all(array.dtype == types.float32 and array.layout == "C" for array in (weights, rows, out)):
+        return types.void(weights, types.intp, rows, out, types.boolean), emit
+    return None
+
+
+@lean
+def combine_all(weights: np.ndarray, column: int, rows: np.ndarray, out: np.ndarray, keep: bool) -> None:
+    """Do `combine` for each row of `out`, with the same row of `weights` from this `column` on.
+
+    It gives the same bits, and reads `rows` a fifth as often.
+    """
+    for first in range(0, len(out), BLOCK_ROWS):
+        _combine_rows(weights[first:], column, rows, out[first:], keep)
 
 
 def _accumulate(builder: Any, left: list, right: list, weights: Any, length: Any, width: int) -> list[Any]:
@@ -85,7 +158,7 @@ def _block(height: int, weighted: bool) -> Any:
         def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
             arrays = [context.make_array(signature.args[k])(context, builder, values[k]) for k in (0, 1, 3, 4)]
             length, stride = (builder.extract_value(arrays[k].shape, 1) for k in (1, 3))
-            width = LANES if "+avx512f" in context.codegen().magic_tuple()[2] else 8
+            width = _register_lanes(context)
 
             def rows(data: Any, number: int, step: Any) -> list[Any]:
                 return [builder.gep(data, [builder.mul(step, step.type(k))]) for k in range(number)]

@@ -57,7 +57,7 @@ def shuffled(builder: Any, first: Any, second: Any, lanes: list[int]) -> Any:
     return builder.shuffle_vector(first, second, ir.Constant(ir.VectorType(ir.IntType(32), len(lanes)), lanes))
 
 
-def _repeated(builder: Any, value: Any, count: int = LANES) -> Any:
+def repeated(builder: Any, value: Any, count: int = LANES) -> Any:
     """Emit a vector with one value in every lane."""
     one = builder.insert_element(ir.VectorType(value.type, count)(ir.Undefined), value, ir.IntType(32)(0))
     return shuffled(builder, one, one, [0] * count)
@@ -69,9 +69,7 @@ def _constant(kind: Any, value: Any) -> Any:
 
 def _as_vector(context: Any, builder: Any, kind: Any, value: Any) -> Any:
     """Emit a value as a vector: itself if it is one, and else as float32 in every lane."""
-    return (
-        value if isinstance(kind, LaneType) else _repeated(builder, context.cast(builder, value, kind, types.float32))
-    )
+    return value if isinstance(kind, LaneType) else repeated(builder, context.cast(builder, value, kind, types.float32))
 
 
 def llvm_call(builder: Any, name: str, *values: Any) -> Any:
@@ -342,7 +340,7 @@ def uniforms(typing: Any, key: Any, index: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         start = builder.add(values[0], builder.mul(values[1], ir.IntType(64)(int(STRIDE))))
         offsets = ir.Constant(_WORDS, [int(STRIDE) * (k + 1) % 2**64 for k in range(_WORDS.count)])
-        x = builder.add(_repeated(builder, start, _WORDS.count), offsets)
+        x = builder.add(repeated(builder, start, _WORDS.count), offsets)
         for shift, factor in ((30, MIX_1), (27, MIX_2), (31, 1)):
             x = builder.mul(builder.xor(x, builder.lshr(x, _constant(_WORDS, shift))), _constant(_WORDS, int(factor)))
         bits = builder.lshr(builder.bitcast(x, _INTEGERS), _constant(_INTEGERS, 9))

@@ -112,12 +112,28 @@ def test_products_match_numpy(count, height, vectors):
     np.testing.assert_allclose(combined, left[0] + left[0, :count] @ rows, atol=1e-4)
 
 
+@pytest.mark.parametrize(("height", "count", "length"), [(1, 1, 16), (5, 7, 64), (12, 3, 208), (4, 0, 32)])
+def test_a_blocked_product_has_the_bits_of_its_rows_taken_singly(height, count, length):
+    rng = np.random.default_rng(height)
+    weights, rows, start = (
+        rng.normal(size=shape).astype(np.float32) for shape in [(height, 11), (count, length), (height + 1, length)]
+    )
+    for keep in (False, True):
+        blocked, singly = start.copy(), start.copy()
+        products.combine_all(weights, 2, rows, blocked[:height], keep)
+        for own, out in zip(weights, singly, strict=False):
+            products.combine(own[2:], rows, out, keep)
+        np.testing.assert_array_equal(blocked, singly)
+
+
 def three_levels(rng):
     """Two tiles of 48 sites in nine units. The last level holds slopes of the second."""
     units = rng.integers(9, size=(3, 2, 48)).astype(np.uint32)
     multipliers = rng.normal(size=units.shape).astype(np.float32)
     intercepts, unused = rng.normal(size=(9, 32)).astype(np.float32), np.zeros(0)
-    return state.SiteTiles(unused, unused, units, multipliers, 0, np.array([0, 1, 1]), intercepts, unused)
+    return state.SiteTiles(
+        unused, unused, np.zeros(0, bool), units, multipliers, 0, np.array([0, 1, 1]), intercepts, unused
+    )
 
 
 @pytest.mark.parametrize(("skip", "levels"), [(-1, [0, 1, 2]), (1, [0])])

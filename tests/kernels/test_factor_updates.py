@@ -78,7 +78,7 @@ def test_the_turned_prior_is_diagonal_and_falling():
 def test_the_map_of_the_scores_over_relaxes_their_conditional_law():
     s = setting(0.2)
     score_map = s.work.score_map
-    alone(scores.map_scores)(s.chain.species, score_map, s.work.scores)
+    alone(scores.map_scores)(s.chain.species, RELAXATION, score_map, s.work.scores)
     beta, loadings, x, old = s.state["beta"], s.state["loadings"], *np.hsplit(s.predictors, [TERMS])
     covariance = np.linalg.inv(np.eye(FACTORS) + loadings.T @ loadings)
     mean = (x @ s.state["trends"].T + (s.z - x @ beta.T) @ loadings) @ covariance
@@ -90,12 +90,12 @@ def test_the_map_of_the_scores_over_relaxes_their_conditional_law():
 def test_a_tile_draws_the_scores_given_the_presences():
     s = setting(0.2)
     species, sites, score_map = s.chain.species, s.chain.sites, s.work.score_map
-    alone(scores.map_scores)(species, score_map, s.work.scores)
+    alone(scores.map_scores)(species, RELAXATION, score_map, s.work.scores)
     work, keys = scores.new_tile_work(species.columns, sites.latent.shape[2]), itertools.count()
 
     def step():
         key = np.uint64(next(keys))
-        steps = bool(key), bool(key % 2), s.model.given.jitter
+        steps = not key, bool(key % 2), s.model.given.jitter
         alone(scores.update_tile)(s.model.data.observations, species, sites, score_map, 0, work, key, *steps)
         sites.predictors[0, TERMS:] = work.scores
 
@@ -125,7 +125,8 @@ def test_the_move_of_the_labels(method):
     work.prior.precisions[0], work.prior.means[:, 0], work.stream[0] = 2.0, (0.5, -0.8), 1
     tile_work = scores.new_tile_work(chain.species.columns, chain.sites.latent.shape[2])
     likelihood = expansion.Likelihood(model.data.observations, chain.species, chain.sites, tile_work)
-    given = likelihood, chain.atoms, work.prior, chain.allocation, labels.Due(False, 1, model.periods)
+    due = labels.Due(False, 1, model.periods, model.is_rare, model.keeps_z)
+    given = likelihood, chain.atoms, work.prior, chain.allocation, due
     member = Member(0, 1, np.zeros(16, np.int64))
     rest = work.labels, np.zeros((2, 2), np.int64), work.stream, member
     step = functools.partial(alone(labels.move_labels), *given, *rest)
@@ -392,7 +393,7 @@ def test_a_total_that_was_rounded_up_never_chooses_a_closed_column():
     choices, stream = rooms.new_choices(setting(0).chain.species.columns, 40), np.ones(1, np.uint64)
     choices.length[0] = 41
     choices.posterior[[3, 20]] = 1.0
-    assert {alone(rooms.choose)(choices, 3.0, stream) for _ in range(100)} == {3, 20}
+    assert {alone(rooms.choose)(choices.posterior, choices.length[0], 3.0, stream) for _ in range(100)} == {3, 20}
 
 
 @pytest.mark.parametrize("move", ["step", "stretch"])

@@ -164,6 +164,8 @@ def observe(rng, model, state):
     for j, (kind, count, row) in enumerate(
         zip(observations.kinds, observations.cuts, observations.bound_rows, strict=True)
     ):
+        if "holds_z" in state and state["holds_z"][j]:  # Its z fixes its data.
+            continue
         missing, thresholds = np.isnan(community.values[:, j]), state["thresholds"][j, :count]
         if kind != SCALED:
             observations.codes[tile, j, place] = np.where(missing, 0, 1 + np.searchsorted(thresholds, latent[j]))

@@ -12,10 +12,10 @@ from gjamclust_kernels import jit
 
 FAULTS = {
     "atoms left out of the map": ("basis", "if atoms.first[k] >= 0:", "if atoms.first[k] >= 0 and not FAULT:"),
-    "a degree of freedom too many in the map": (
+    "two degrees of freedom too many in the map": (
         "basis",
         "wishart(stream, degrees,",
-        "wishart(stream, degrees + FAULT,",
+        "wishart(stream, degrees + 2 * FAULT,",
     ),
     "mu left behind by the shift": ("basis", "= NOISE * step[a]", "= NOISE * step[a]; step[factors] *= 1 - FAULT"),
     "pool.mean left behind by the shift": ("basis", "[0, k] += NOISE *", "[0, k] += (1 - FAULT) * NOISE *"),
@@ -26,7 +26,11 @@ FAULTS = {
         "1.0 / proposal.scatter[0]",
         "1.0 if FAULT else 1.0 / proposal.scatter[0]",
     ),
-    "z kept by a species that waits": ("expansion", "species.effects[j], True)", "species.effects[j], not FAULT)"),
+    "z taken for quantiles": ("labels", "= waits and due.keeps_z[j]", "= waits and due.keeps_z[j] and not FAULT"),
+    "D for rho D in the light pass": ("light", "1.0 / share", "1.0 if FAULT else 1.0 / share"),
+    "a rare move without its Jacobian": ("rare", "stand_in + log(sd)", "stand_in + (1 - FAULT) * log(sd)"),
+    "a rare move without its correction": ("rare", ") < log_ratio)", ") < (1 - FAULT) * log_ratio)"),
+    "z kept after a rare move": ("rare", "if sites.holds_z[j]:", "if sites.holds_z[j] and not FAULT:"),
     "a null cluster without the urn's total": ("labels", "odds * total /", "odds * (1.0 if FAULT else total) /"),
     "null species in the degrees of D": (
         "atoms",

@@ -52,12 +52,13 @@ def test_a_run_is_finite_and_the_same_however_it_is_cut(settings, sites, species
     assert len(draws["beta"]) == 7
 
 
-def test_only_the_common_species_of_a_large_table_wait_for_step_4():
+def test_only_the_species_of_a_large_table_wait_for_step_4():
     values = (np.arange(5000)[:, None] < [0, 50, 100, 2500, 4950, 2500]).astype(float)
     values[10:, 5] = np.nan
     large, small = (community_of(part, np.ones((len(part), 1))) for part in (values, values[::10]))
     model = FactorModel.build(large, ModelSettings())
-    assert model.periods.tolist() == [1, 1, 2, 3, 1, 1]
+    assert model.periods.tolist() == [10, 2, 4, 6, 2, 10]
+    assert FactorModel.build(large, ModelSettings(scatter=0)).periods.tolist() == [1, 1, 2, 3, 1, 1]
     same_in_stretches(model, Schedule(4, 2), (5, 7))
     assert (FactorModel.build(small, ModelSettings()).periods == 1).all()
 

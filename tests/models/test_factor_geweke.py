@@ -13,6 +13,8 @@ from tests.models.faults import fault
 from tests.models.geweke import LIMIT, STEPS, statistics, worst_z
 from tests.models.pooled_prior import trait_statistics, with_traits_and_tree
 
+FAULTY_STEPS = "update_effects_lightly", "move_basis", "move_labels", "split_and_merge", "draw_loading_prior"
+
 
 @pytest.mark.parametrize("case", CASES)
 def test_presence_sweep_keeps_the_prior(case):
@@ -113,10 +115,11 @@ def test_a_wrong_kernel_is_caught(case, responses, wrong):
     [
         (None, 0.0),
         ("atoms left out of the map", 0.0),
-        ("a degree of freedom too many in the map", 0.0),
+        ("two degrees of freedom too many in the map", 0.0),
         ("mu left behind by the shift", 0.0),
         ("D for rho D in the label move", 0.0),
-        ("z kept by a species that waits", 0.0),
+        ("z taken for quantiles", 0.0),
+        ("D for rho D in the light pass", 0.0),
         ("a split that forgets the empty atoms", 0.0),
         ("a null cluster without the urn's total", 1.0),
         ("null species in the degrees of D", 1.0),
@@ -124,7 +127,7 @@ def test_a_wrong_kernel_is_caught(case, responses, wrong):
 )
 def test_a_fault_in_the_kernels_source_is_caught(name, null_weight):
     """Null species would only hide the faults that do not concern them."""
-    with fault(name, sweep, "move_basis", "move_labels", "split_and_merge", "draw_loading_prior"):
+    with fault(name, sweep, *FAULTY_STEPS):
         model = small_model(CASES["py_c"])
         constants = model.factor_constants._replace(null_weight=null_weight)
         model = taking_turns(dataclasses.replace(model, factor_constants=constants))

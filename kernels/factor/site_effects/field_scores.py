@@ -122,7 +122,7 @@ def move_deviations(
     for a in range(factors):
         for b in range(factors):
             score_work.precision[a, b] = work.curvature[a, b] + identity(a, b) / (1.0 - precision.shares[a])
-    relax_inverse(score_work, work.noise_map)
+    relax_inverse(score_work, RELAXATION, work.noise_map)
     for tile in range(len(residuals)):
         gradients = work.gradients[tile]
         for a in range(factors):

@@ -21,7 +21,7 @@ from gjamclust_kernels.factor.site_effects.levels import (
     units_of,
 )
 from gjamclust_kernels.factor.site_effects.spatial_map import draw_spatial_map
-from gjamclust_kernels.factor.state import RELAXATION, Columns, SiteTiles, gather_levels, set_offsets, sum_family
+from gjamclust_kernels.factor.state import Columns, SiteTiles, gather_levels, set_offsets, sum_family
 from gjamclust_kernels.factor.terms import map_rows
 from gjamclust_kernels.jit import inline, inner
 from gjamclust_kernels.numerics import vectors
@@ -141,7 +141,7 @@ def map_unit_scores(context: Context, now: Now, part: SitePart) -> None:
                 value = 0.0
                 for b in range(len(inverse)):
                     value += inverse[a, b] * unit_scores[g, b]
-                context.work.score_map.units[g, a] = (1.0 + RELAXATION) * value
+                context.work.score_map.units[g, a] = (1.0 + context.given.relaxation) * value
 
 
 @step(shared=True)
