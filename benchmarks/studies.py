@@ -21,7 +21,7 @@ from benchmarks.groups import agreement
 
 STUDIES = DATA.parent / "cases" / "studies"
 SURVEYS = ("bauges", "beech_fungi", "swiss_birds", "finnish_birds", "finnish_counts")
-HARD = ("finnish_birds", "niwot")
+HARD = ("finnish_birds", "niwot", "sparse")
 WAYS: dict[str, dict[str, str]] = {
     "associations": {"guilds_by": "associations"},
     "niche": {"guilds_by": "niche"},
@@ -63,6 +63,22 @@ def _niwot() -> dict[str, Any]:
         "site_groups": "plot",
         "time": "year",
     }
+
+
+def sparse_survey() -> dict[str, Any]:
+    """Presences of about 1,200 taxa in five samples from each of 50 plots, with 95% zeros and a taxonomy."""
+    random, plots, samples, taxa = np.random.default_rng(1), 50, 250, 1300
+    plot = np.arange(samples) % plots
+    genus = random.integers(260, size=taxa)
+    sites = pd.DataFrame({"pH": random.normal(size=samples), "water": random.normal(size=plots)[plot], "plot": plot})
+    slopes = random.normal(0, 0.3, (260, 2))[genus] + random.normal(0, 0.3, (taxa, 2))
+    scores = 0.7 * (random.normal(size=(samples, 4)) + random.normal(size=(plots, 4))[plot])
+    latent = sites[["pH", "water"]].to_numpy() @ slopes.T + scores @ random.normal(0, 0.4, (4, taxa))
+    latent += random.normal(-2.8, 0.7, taxa) + random.normal(0, 0.5, (plots, taxa))[plot]
+    occurrences = pd.DataFrame(latent + random.normal(size=latent.shape) > 0).astype(int).add_prefix("otu")
+    ranks = {"order": genus // 20, "family": genus // 5, "genus": genus}
+    taxonomy = pd.DataFrame({rank: [f"{rank}{k}" for k in of] for rank, of in ranks.items()}, occurrences.columns)
+    return {"occurrences": occurrences, "sites": sites, "formula": "pH + water + (1 | plot)", "taxonomy": taxonomy}
 
 
 def settings_of(name: str, folder: Path) -> dict[str, Any]:
@@ -117,8 +133,8 @@ def seeds(args: argparse.Namespace, folder: Path) -> Rows:
 
 
 def convergence(args: argparse.Namespace, folder: Path) -> Rows:
-    """Default fits of the two studies, with a cap of 3,000 draws."""
-    studies = {"finnish_birds": _finnish_birds(folder, counts=False), "niwot": _niwot()}
+    """Default fits of the two studies and of the sparse survey, with a cap of 3,000 draws."""
+    studies = {"finnish_birds": _finnish_birds(folder, counts=False), "niwot": _niwot(), "sparse": sparse_survey()}
     for name in args.studies:
         settings = studies[name]
         for seed in range(1, args.seeds + 1):
