@@ -59,4 +59,4 @@ class Visits:
 
     @classmethod
     def from_record(cls, record: Record) -> Self:
-        return cls(**record | {"terms": tuple(record["terms"])})
+        return cls(record["codes"], record["design"], tuple(record["terms"]), record["formula"])

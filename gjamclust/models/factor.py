@@ -148,7 +148,7 @@ class FactorModel(ProbitModel):
     def detection(self) -> Detection | None:
         """The chances to see the species, or None if the sites were not visited repeatedly."""
         visits = self.community.fitted_sites.visits
-        return visits and Detection(self.community, visits, self.data, self.constants)
+        return None if visits is None else Detection(self.community, visits, self.data, self.constants)
 
     @property
     def parts(self) -> list[ModelPart]:

@@ -40,13 +40,14 @@ def read_by_site(reader: Reader, settings: DataSettings, known: Known) -> Occurr
         return read_occurrences(reader, settings, known)
     site, rows = _read_by_visit(reader, settings, known)
     rows = _chosen(_with_table(rows, settings), site, settings, known)
-    assert rows.others is not None
-    required = [name for name in rows.others.columns if name in known.per_site and not find(name, known.site_columns)]
-    sites = sites_of_records(Reader(rows.others, "visits"), site, required)
-    rows = dataclasses.replace(rows, sites=rows.others.keyed_by(site).labels)
+    table = rows.others
+    assert table is not None
+    required = [name for name in table.columns if name in known.per_site and not find(name, known.site_columns)]
+    sites = sites_of_records(Reader(table, "visits"), site, required)
+    rows = dataclasses.replace(rows, sites=table.keyed_by(site).labels)
     values = np.full((len(sites), len(rows.species)), np.nan, np.float32)
     np.fmax.at(values, positions(rows.sites, sites.labels), rows.values)
-    of_key = key_columns(rows.others.heading, rows.others.columns)
+    of_key = key_columns(table.heading, table.columns)
     layout = dataclasses.replace(rows.layout, key=site, others=[n for n in rows.layout.others if n not in of_key])
     return dataclasses.replace(rows, sites=sites.labels, values=values, layout=layout, others=sites, visits=rows)
 
