@@ -162,8 +162,12 @@ class FactorModel(ProbitModel):
 
     @functools.cached_property
     def keeps_z(self) -> np.ndarray:
-        """Whether each latent row may hold z between sweeps. Step 5 and the steps of detection need quantiles."""
-        return self.response_types.binary & (self.detection is None)
+        """Whether each latent row may hold z between sweeps.
+
+        Step 5, the common stretch and the steps of detection need quantiles.
+        """
+        stretches_all = self.site_effects is not None and self.site_effects.stretches_all
+        return self.response_types.binary & (self.detection is None and not stretches_all)
 
     @functools.cached_property
     def is_rare(self) -> np.ndarray:

@@ -233,14 +233,14 @@ class SiteEffects:
             edits[sweep.add_tiles] = [sweep.add_tiles, steps.integrate_level, steps.whiten_terms]
             edits[sweep.restore_coefficients] = [sweep.restore_coefficients, steps.restore_level]
             edits[sweep.carry_sites] = [sweep.carry_sites, steps.refresh_offsets]
-        if self._stretches_all:
+        if self.stretches_all:
             edits[sweep.move_labels] = [sweep.move_labels, common_stretch.stretch_all, steps.refresh_offsets]
         if len(self.layout.linked_units.levels):
             edits[sweep.restore_coefficients].append(steps.trade_level_intercepts)
         return edits
 
     @property
-    def _stretches_all(self) -> bool:
+    def stretches_all(self) -> bool:
         """Whether the move of `common_stretch` pays: for a small table of presences, with the species' own field."""
         is_small = self.community.values.size < _STRETCHED_CELLS
         return is_small and len(self.field_ranges) > 0 and bool(ResponseTypes(self.community.responses).binary.all())

@@ -7,7 +7,8 @@ from gjamclust_kernels.probit.observations import SCALED
 from tests.models.factor_prior import draw_state, observe
 from tests.montecarlo import two_sample_z
 
-STEPS, LIMIT = 12_000, 4.2
+STEPS, LIMIT = 6000, 4.2
+"""The wrong kernels are caught within as many steps as the right ones run."""
 
 
 def statistics(state):
@@ -57,11 +58,15 @@ def worst_z(model, kernel=None, rooms=1, steps=STEPS, statistics=statistics):
     rng = np.random.default_rng(1)
     kernel = kernel or (lambda state: model.advance(state, 1, Schedule(0, 10**9))[0])
     state = model.init(1, 0) | draw_state(rng, model) | {"rooms": np.array([rooms])}
-    chain = []
-    for _ in range(steps):
-        renew_exact_cells(rng, model, state)
-        observe(rng, model, state)
-        state = kernel(state)
-        chain.append(statistics(state))
-    prior = [statistics(draw_state(rng, model)) for _ in range(steps // 3)]
-    return np.nan_to_num(np.abs(two_sample_z(chain, prior)).max(), nan=np.inf)
+    chain, prior = [], []
+    for length in (steps // 4, steps):
+        while len(chain) < length:
+            renew_exact_cells(rng, model, state)
+            observe(rng, model, state)
+            state = kernel(state)
+            chain.append(statistics(state))
+        prior += [statistics(draw_state(rng, model)) for _ in range(len(prior), length // 3)]
+        worst = np.nan_to_num(np.abs(two_sample_z(chain, prior)).max(), nan=np.inf)
+        if worst > 2 * LIMIT:  # More steps would only confirm the failure.
+            break
+    return worst

@@ -61,7 +61,7 @@ def test_stale_quantiles_in_the_second_tile_alone_are_caught():
     def kernel(state):
         return model.advance(state | {"latent": state["latent"] ** powers}, 1, Schedule(0, 10**9))[0]
 
-    assert worst_z(model, kernel, steps=STEPS // 2) > LIMIT
+    assert worst_z(model, kernel) > LIMIT
 
 
 def _shrunken_mean(model):
@@ -107,7 +107,7 @@ def _missing_jacobian(model):
 )
 def test_a_wrong_kernel_is_caught(case, responses, wrong):
     model = small_model(CASES[case], responses, sites=5) if responses else small_model(CASES[case])
-    assert worst_z(model, wrong(model), steps=STEPS // 2) > LIMIT
+    assert worst_z(model, wrong(model)) > LIMIT
 
 
 @pytest.mark.parametrize(
@@ -131,7 +131,7 @@ def test_a_fault_in_the_kernels_source_is_caught(name, null_weight):
         model = small_model(CASES["py_c"])
         constants = model.factor_constants._replace(null_weight=null_weight)
         model = taking_turns(dataclasses.replace(model, factor_constants=constants))
-        assert (worst_z(model, steps=STEPS // 2) > LIMIT) == bool(name)
+        assert (worst_z(model) > LIMIT) == bool(name)
 
 
 @pytest.mark.parametrize("name", [None, "pool.mean left behind by the shift"])
@@ -142,4 +142,4 @@ def test_mu_moves_with_the_shift_where_there_are_traits_and_a_tree(name):
         def all_statistics(state):
             return np.concatenate([statistics(state), trait_statistics(model.trait_data, state)])
 
-        assert (worst_z(model, steps=STEPS // 2, statistics=all_statistics) > LIMIT) == bool(name)
+        assert (worst_z(model, statistics=all_statistics) > LIMIT) == bool(name)

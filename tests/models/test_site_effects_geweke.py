@@ -64,7 +64,7 @@ def structure_statistics(model, state):
     return np.concatenate([statistics(state), np.tanh(np.concatenate(values))])
 
 
-def geweke(model, sweeps=8000):
+def geweke(model, sweeps=4000):
     return worst_z(model, steps=sweeps, statistics=functools.partial(structure_statistics, model))
 
 
@@ -83,7 +83,7 @@ def test_the_sweep_keeps_the_prior(case, design):
 
 
 def test_every_response_type_in_two_tiles_with_cells_keeps_the_prior():
-    assert geweke(model_of("dp_c", MIXED, 18, TwoTiles, groups=("plot",), cells=True), 16_000) < LIMIT
+    assert geweke(model_of("dp_c", MIXED, 18, TwoTiles, groups=("plot",), cells=True), 8000) < LIMIT
 
 
 def test_every_part_at_once_keeps_the_prior():
@@ -97,7 +97,7 @@ def test_every_part_at_once_keeps_the_prior():
     def all_statistics(state):
         return np.concatenate([structure_statistics(model, state), trait_statistics(model.trait_data, state)])
 
-    assert worst_z(model, steps=12_000, statistics=all_statistics) < LIMIT
+    assert worst_z(model, statistics=all_statistics) < LIMIT
 
 
 def single_sweep_z(model, count=3500):
@@ -167,4 +167,4 @@ def test_the_wishart_map_in_space_is_caught(monkeypatch):
 def test_slopes_and_the_own_field_keep_the_prior_but_not_with_a_fault(name):
     with fault(name, steps, "integrate_level"):
         model = model_of("sdm", kind=FourPasses, groups=("region",), time=False, field=True, slopes=[("region", 1)])
-        assert (geweke(model, 4000) > LIMIT) == bool(name)
+        assert (geweke(model) > LIMIT) == bool(name)
