@@ -49,6 +49,7 @@ PARTS = {
     "datasets": Part("--sets frogs", needs_data=True),
     "coefficient_prior": Part("--sets frogs aravo", needs_data=True),
     "counts": Part("--sets beetle --repeats 2", needs_data=True),
+    "hurdle": Part("--cases apart --surveys 1 --folds 0", needs_data=True),
     "predict": Part("--sites 10000", needs_data=True),
     "integrals": Part("--sites 4", needs_data=True),
     "held_out": Part("--draws 20 --folds 0 --grid 10000", needs_data=True),

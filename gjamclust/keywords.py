@@ -84,7 +84,6 @@ class CrossValidation(TypedDict, total=False):
     discount: float | None
     atoms: int | None
     allocation: str | None
-    zeros: str | None
     folds: int | None
     fold_by: str | None
     fold_blocks: float | None
@@ -286,6 +285,7 @@ class Plot(TypedDict, total=False):
     standardised: bool | None
     others: str | None
     width: float | None
+    part: str | None
     within: str | None
     own_sites: bool | None
     effects: str | None
@@ -311,6 +311,7 @@ class Predict(TypedDict, total=False):
     interval: float | None
     given: Any
     visits: Any
+    part: str | None
     each_draw: bool | None
     new_species: Any
     tree: Any

@@ -59,6 +59,7 @@ def cv(
     clusters: float | str | Sequence[float] | None = None,
     scatter: float | str | Sequence[float | str] | None = None,
     count_power: float | str | Sequence[float | str] | None = None,
+    zeros: str | Sequence[str] | None = None,
     importance: bool = False,
     config: Any = None,
     out: Any = None,
@@ -68,10 +69,11 @@ def cv(
 ) -> CrossValidation:
     """Cross-validate a model, or compare several on the same folds.
 
-    `formula`, `model`, `factors`, `clusters`, `scatter` and `count_power` take lists. `importance` also fits each
-    model without each of its covariates. The keywords are the options of `gjamclust cv`.
+    `formula`, `model`, `factors`, `clusters`, `scatter`, `count_power` and `zeros` take lists. `importance` also fits
+    each model without each of its covariates. The keywords are the options of `gjamclust cv`.
     """
     lists = {"model": model, "factors": factors, "clusters": clusters, "scatter": scatter, "count_power": count_power}
+    lists["zeros"] = zeros
     given = merged({}, {"occurrences": occurrences, "sites": sites, **lists, **settings})
     configured = read_config(config, *FIT_SETTINGS) if config else {}
     models = candidates(given, configured)

@@ -95,7 +95,7 @@ def add_cv(parser: argparse.ArgumentParser) -> None:
     from gjamclust.settings.prediction import FoldChainSettings, FoldSettings
 
     parser.usage = "%(prog)s OCCURRENCES [options of fit] [--folds K] [--fold-by COLUMN | --fold-blocks D]"
-    parser.epilog = "A comma list in --model, --factors, --clusters, --scatter or --count-power compares them."
+    parser.epilog = "A comma list in --model, --factors, --clusters, --scatter, --count-power or --zeros compares them."
     add_occurrences(parser)
     parser.add_argument("--out", metavar="FILE.csv", help="Write the comparison, which `report` can take.")
     parser.add_argument("--out-species", metavar="FILE.csv", help="Write the scores of each model and species.")

@@ -8,7 +8,7 @@ The latent rows are those of all the species, and then the amounts of those with
 """
 
 import dataclasses
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -16,6 +16,7 @@ from scipy.special import expit, logit
 
 from gjamclust.data.community import Community
 from gjamclust.data.responses import SQUEEZE, TYPES, Presence, Responses
+from gjamclust_kernels.prediction.hurdles import Links
 
 _HEADROOM = 10.0
 """The ceiling is the largest amount, or this many times the geometric mean if that is more."""
@@ -35,25 +36,24 @@ class Hurdles(Responses):
     positions: np.ndarray
     """Of the species with a hurdle. The other arrays here have an entry for each of them."""
     amount_ceilings: np.ndarray
-    part: str | None = field(default=None)
-    """As in `Community`."""
 
     @cached_property
     def is_cover(self) -> np.ndarray:
         return np.array([self[j].highest == 1 for j in self.positions], bool)
 
     @cached_property
-    def row_species(self) -> np.ndarray:
-        """The position of each latent row's species."""
-        return np.r_[np.arange(len(self.names)), self.positions]
+    def links(self) -> Links:
+        """What the kernels of expectations need."""
+        return Links(self.positions, self.is_cover, self.amount_ceilings, SQUEEZE)
 
     @cached_property
     def rows(self) -> Responses:
         names = [*self.names, *(self[j].amount_row for j in self.positions)]
         for j in self.positions:
             names[j] = Presence.name
-        arrays = (array[self.row_species] for array in (self.classes, self.class_counts, self.ceilings))
-        return Responses(names, *arrays, self.count_link.take(self.row_species))
+        species = np.r_[np.arange(len(self.names)), self.positions]
+        arrays = self.classes[species], self.class_counts[species], self.ceilings[species]
+        return Responses(names, *arrays, self.count_link.take(species))
 
     def row_values(self, values: np.ndarray) -> np.ndarray:
         """Return the values of the latent rows. An amount is its link, and is missing where its species is absent."""
@@ -104,7 +104,7 @@ def responses_of(community: Community) -> Responses:
     logs = np.log(_amounts(community.values, positions))
     ceilings = np.fmax(np.fmax.reduce(logs), _centres(logs) + np.log(_HEADROOM))
     fields = (plain.names, plain.classes, plain.class_counts, plain.ceilings, plain.count_link)
-    return Hurdles(*fields, positions=positions, amount_ceilings=ceilings, part=community.part)
+    return Hurdles(*fields, positions=positions, amount_ceilings=ceilings)
 
 
 def latent_rows(community: Community) -> Community:

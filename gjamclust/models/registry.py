@@ -44,7 +44,7 @@ def build(community: Community, settings: ModelSettings, quiet: bool = False) ->
     community = dataclasses.replace(community, count_link=count_link(community, settings.count_power))
     zeros = None
     if any(response.amount_row for response in ResponseTypes(community.responses)):
-        zeros = settings.zeros or "censored"
+        zeros = settings.zeros or ("hurdle" if kind is FactorModel else "censored")
     elif settings.zeros and not quiet:
         warn("--zeros does nothing, as no species is fitted as an abundance, a fraction or a percentage.")
     community = with_hurdles(community) if zeros == "hurdle" else dataclasses.replace(community, hurdle_species=())

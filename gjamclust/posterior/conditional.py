@@ -121,6 +121,8 @@ class Cubature:
         self._misses: Callable[[int], np.ndarray] | None = None
         self.propagation: Propagation | None = None
         _, species, factors = loadings.shape
+        self.amount_rows = np.arange(species)
+        """The row that `leave_each_out` leaves out together with each species' own. Only a hurdle has another."""
         if propagates(species, factors, count) and own_variance.min() > _LEAST_PROPAGATED_VARIANCE:
             self.propagation = Propagation(loadings, own_variance, site_scales, seed)
 
@@ -149,9 +151,9 @@ class Cubature:
         return np.ascontiguousarray(np.concatenate([nodes, log_weights], axis=1), np.float32)
 
     def _model(self, draw: int) -> "_Model":
-        scales = self._site_scales(draw) if self._site_scales else _ALIKE
+        roots, inflations = self._site_scales(draw) if self._site_scales else _ALIKE
         misses = self._misses(draw) if self._misses else _NO_MISSES
-        return _Model(self.loadings[draw], self._own_variance[draw], self._nodes[draw], *scales, misses)
+        return _Model(self.loadings[draw], self._own_variance[draw], self._nodes[draw], roots, inflations, misses)
 
     def drawn_means(self, draw: int, bounds: Bounds, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         """Return the mean of each residual under one draw of its site's scores given the bounds, and its own sd."""
@@ -168,7 +170,7 @@ class Cubature:
 
     def leave_each_out(self, draw: int, bounds: Bounds) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         model = self._model(draw)
-        means, weights = site_integral.leave_each_out(*bounds, *model)
+        means, weights = site_integral.leave_each_out(*bounds, *model, self.amount_rows)
         return means, weights, model.own_sd
 
     def complete(self, draw: int, bounds: Bounds) -> np.ndarray:

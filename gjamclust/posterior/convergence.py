@@ -18,7 +18,7 @@ import numpy as np
 from gjamclust.models.factor_count import MOST_CHOSEN
 from gjamclust.posterior.associations import factor_use
 from gjamclust.posterior.draws import Draws, last_half
-from gjamclust.posterior.quantities import Quantities
+from gjamclust.posterior.quantities import LOADINGS, Quantities
 from gjamclust.record import Record
 from gjamclust.tables.atomic import WriteError
 
@@ -167,7 +167,7 @@ def _missed(draws: Draws, group: Quantities, rows: np.ndarray) -> tuple[float, n
     looser = shortfalls(rows, WORST_RHAT, WORST_ESS)
     strict = looser if group.loose else shortfalls(rows)
     counted = varying_rows(rows)
-    can_be_zero = group.variable == SIGNAL or (group.variable == "loadings" and "scatter" in draws)
+    can_be_zero = group.variable == SIGNAL or (group.variable in LOADINGS and "scatter" in draws)
     if can_be_zero and strict.max() > 1 and np.isfinite(rows[:, 1]).all():
         zeros, variances = zeros_and_variances(draws, group)
         mostly_zero = zeros > 0.5

@@ -63,9 +63,9 @@ class _SiteResiduals:
         return self._at(dataclasses.replace(self.sites, units={}, times=None, points=None))
 
     def _at(self, sites: Sites) -> np.ndarray:
-        """Return the expected residuals as sites by species, standardised by species, and 0 for a missing cell."""
+        """Return the expected residuals as sites by latent rows, each row standardised, and 0 for a missing cell."""
         observed = ObservedValues(self._posterior.responses, sites, self._values)
-        bounds = np.zeros((2, len(sites), len(self._posterior.responses.names)))
+        bounds = np.zeros((2, len(sites), self._posterior.community.row_count))
         misses = np.zeros(bounds.shape[1:] if sites.visits else 0)
         for parameters in self._posterior.blocks():
             inverse_sd = _inverse_sd(parameters, sites) if self.structure else 1.0
@@ -77,7 +77,7 @@ class _SiteResiduals:
         if sites.visits:  # If the species would have been missed anyway, its expected residual is 0.
             telling = (1.0 - misses) * ndtr(bounds[1] / self._posterior.size)
             residuals *= np.divide(telling, telling + misses, out=np.ones_like(misses), where=misses > 0)
-        seen = observed.surveyed
+        seen = observed.known_rows
         counts = np.maximum(seen.sum(axis=0), 1)
         residuals = np.where(seen, residuals - residuals.sum(axis=0) / counts, 0.0)
         sizes = np.sqrt((residuals**2).sum(axis=0) / counts)

@@ -13,7 +13,7 @@ from scipy.special import ndtri
 
 from gjamclust.posterior.clusters.search import similarity
 from gjamclust.posterior.draws import Draws, VariableDraws, blocks, gather
-from gjamclust.posterior.quantities import Quantities
+from gjamclust.posterior.quantities import LOADINGS, Quantities
 from gjamclust_kernels.summaries import diagnostics as kernels
 
 FEWEST_DRAWS = 4
@@ -86,7 +86,7 @@ def compile_kernels() -> None:
 
 def quantity_values(quantities: Quantities, block: np.ndarray) -> np.ndarray:
     """Return the values of the diagnosed quantities in a block of draws of their variable, as draws by quantities."""
-    if quantities.variable == "loadings" and quantities.pairs is not None:
+    if quantities.variable in LOADINGS and quantities.pairs is not None:
         products = np.empty((len(block), quantities.size), np.float32)
         kernels.pair_products(np.require(block, np.float32, ["C", "W"]), *quantities.pairs, products)
         return products

@@ -61,10 +61,12 @@ def site_scores(
     posterior = Posterior(community, draws, limit)
     observed = ObservedValues.fitted(posterior)
     sites = observed.sites
+    rows = community.rows_of(community.part)
     for parameters in posterior.blocks():
         cubature = parameters.conditioner(sites, None, 0)
         assert isinstance(cubature, Cubature)
-        for draw, loadings in enumerate(centred_loadings(community, cubature.loadings, parameters.scale)):
+        shown = centred_loadings(community, cubature.loadings[:, rows], parameters.scale[:, rows])
+        for draw, loadings in enumerate(shown):
             scores = cubature.mean_scores(draw, observed.residual_bounds(parameters, draw))
             yield loadings, scores + parameters.residuals.mean_scores(sites, draw)
 
@@ -89,6 +91,7 @@ def ordinate_space(community: Community, draws: Draws) -> Ordination:
     species = _species_axes(draws_of_part(association_draws(community, draws), SPACE))
     projection = np.linalg.pinv(species).T
     posterior = Posterior(community, draws)
+    own = community.rows_of(community.part)
     total = np.zeros((len(community.sites), species.shape[1]))
     for rows in slices(len(total), posterior.most_sites):
         sites = community.fitted_sites.take(rows)
@@ -96,7 +99,8 @@ def ordinate_space(community: Community, draws: Draws) -> Ordination:
             law = parameters.residuals
             assert isinstance(law, EffectsLaw)
             fields = law.spatial_scores(sites)[0][..., : len(parameters)]
-            loadings = centred_loadings(community, law.parts.total.loadings, parameters.scale) @ law.parts.whitening
+            shown = centred_loadings(community, law.parts.total.loadings[:, own], parameters.scale[:, own])
+            loadings = shown @ law.parts.whitening
             total[rows] += np.tensordot(fields, loadings.mT @ projection, ([2, 1], [0, 1]))
     return _ordination(community, species, total / posterior.size)
 

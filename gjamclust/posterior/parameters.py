@@ -9,7 +9,7 @@ from functools import partial
 import numpy as np
 
 from gjamclust.data.community import Community
-from gjamclust.data.responses import Responses
+from gjamclust.data.hurdle import responses_of
 from gjamclust.data.sites import Sites, levels_of
 from gjamclust.data.visits import Visits
 from gjamclust.errors import InputError
@@ -17,6 +17,7 @@ from gjamclust.models.sampler import Variable
 from gjamclust.posterior import histories
 from gjamclust.posterior.conditional import Conditioner, Cubature
 from gjamclust.posterior.draws import BLOCK_BYTES, Draws, blocks
+from gjamclust.posterior.hurdle import AMOUNT_VARIABLES, by_latent_row
 from gjamclust.posterior.residuals import SiteLaw, residual_model
 from gjamclust.posterior.site_effects.fitted import effects_of
 from gjamclust.posterior.site_effects.law import EffectsLaw, Positions
@@ -37,6 +38,7 @@ def refuse_unread_variables(draws: Draws, variables: Mapping[str, Variable]) -> 
         "marginal": _MARGINAL_VARIABLES,
         "residual": residual_model(draws).variables,
         "site_effects": EFFECT_VARIABLES,
+        "amount": AMOUNT_VARIABLES,
     }
     for name in draws:
         role = variables[name].role if name in variables else "residual"
@@ -91,7 +93,7 @@ class Posterior:
 
     def __init__(self, community: Community, draws: Draws, limit: int | None = None, effects: bool = True) -> None:
         self.community = community
-        self.responses = Responses.fitted(community.responses, community.values, community.effort, community.count_link)
+        self.responses = responses_of(community)
         self.residual_model = residual_model(draws)
         self.factors = self.residual_model.factor_count(draws)
         stored = draws["beta"].shape[0] * draws["beta"].shape[1]
@@ -103,7 +105,7 @@ class Posterior:
             self._slopes = [level for level in levels_of(community.structure, community.fitted_sites) if level.slope]
         self.standard = not (self.effects or self._slopes)
         """Whether z has the mean beta x and the variance 1 at every site."""
-        self._draws = self.effects.draws if self.effects else draws
+        self._draws = by_latent_row(community, self.effects.draws if self.effects else draws)
         self._usable = self._draws["beta"].shape[0] * self._draws["beta"].shape[1]
         self.wanted = min(limit or self._usable, stored)
         """How many surveys to simulate."""
@@ -126,7 +128,7 @@ class Posterior:
             most = _EFFECT_DRAWS
         elif self._slopes:
             names.append("level_sd")
-        joint = joint or not self.standard
+        joint = joint or not self.standard or bool(self.community.hurdle_species)
         if joint:
             names += self.residual_model.variables
         draw_bytes = sum(8 * int(np.prod(self._draws[name].shape[2:])) for name in names)
@@ -172,7 +174,7 @@ class Posterior:
             first,
             block["beta"],
             block.get("scale", np.ones(shape)),
-            self.responses.edges(block.get("cutpoints", np.zeros((*shape, 1)))),
+            self.responses.rows.edges(block.get("cutpoints", np.zeros((*shape, 1)))),
             law,
             block.get("detection", np.zeros((*shape, 0))),
         )

@@ -11,6 +11,8 @@ from gjamclust.record import Record
 
 _PAIRS_PER_SPECIES = 5
 _SUBJECTS = ("species", "variable")
+LOADINGS = ("loadings", "amount_loadings")
+"""These can rotate freely, so only the correlations that they give are diagnosed."""
 
 
 def chosen_pairs(species: int) -> np.ndarray:
@@ -73,7 +75,7 @@ def quantities_of(
         title = (titles or {}).get(variable, variable.replace("_", " "))
         axes = tuple(coords[name] for name in names)
         triangle = tuple(names) == ("pair",) and 2 * len(axes[0]) == len(subject) * (len(subject) - 1)
-        if variable == "loadings" or triangle:
+        if variable in LOADINGS or triangle:
             found.append(Quantities(variable, title, (subject,), chosen_pairs(len(subject)), loose=variable in loose))
         else:
             species_axes = tuple(axis for axis, name in enumerate(names) if name in _SUBJECTS)

@@ -1,7 +1,7 @@
 """The law of the residuals z - beta x. Every summary and prediction asks it, and never reads how it is stored."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import ClassVar
@@ -12,7 +12,7 @@ from scipy.spatial.distance import squareform
 
 from gjamclust.data.sites import Sites
 from gjamclust.errors import InputError
-from gjamclust.posterior.conditional import Conditioner, Cubature, Particles, standard_normal
+from gjamclust.posterior.conditional import Conditioner, Cubature, Particles, in_lanes, standard_normal
 from gjamclust.posterior.draws import FEWEST_DRAWS, Draws, affordable, blocks, gather, posterior_mean
 from gjamclust_kernels.numerics.simd import LANES
 
@@ -23,6 +23,9 @@ RESIDUAL = "(residual)"
 _LEADING_AXES = 10
 _SMALLEST_VARIANCE = 1e-6
 """Stored loadings and correlations are rounded, which could leave a species no variance of its own."""
+
+Covariances = Callable[[slice], np.ndarray]
+"""Gives those of some pairs of latent rows at some rows of the sites: (site, pair, lane), or one site if all agree."""
 
 
 class SiteLaw(ABC):
@@ -39,6 +42,10 @@ class SiteLaw(ABC):
     def add_to_lanes(self, sites: Sites, rows: slice, means: np.ndarray) -> np.ndarray:
         """Add the mean at these rows to `means` (site, species, lane), and return one over the residuals' sd."""
         return np.ones((1, means.shape[1], LANES), np.float32)
+
+    def covariances(self, sites: Sites, first: np.ndarray, second: np.ndarray) -> Covariances:
+        """Return the covariances between the latent rows `first` and `second`, as the two parts of hurdles need."""
+        raise NotImplementedError
 
     @abstractmethod
     def simulate(self, sites: Sites, draws: slice, key: np.uint64) -> np.ndarray:
@@ -122,6 +129,10 @@ class Factors(Residuals):
         own = noise[..., :species] * np.sqrt(self.own_variance[draws, None], dtype=np.float32)
         return own + noise[..., species:] @ loadings.mT
 
+    def covariances(self, sites: Sites, first: np.ndarray, second: np.ndarray) -> Covariances:
+        lanes = in_lanes(np.vecdot(self.loadings[:, first], self.loadings[:, second]))
+        return lambda rows: lanes[None]
+
     def conditioner(self, sites: Sites, count: int | None, seed: tuple[int, ...]) -> Cubature:
         return Cubature(self.loadings, self.own_variance, count, seed)
 
@@ -182,6 +193,9 @@ class Independent(Residuals):
     def simulate(self, sites: Sites, draws: slice, key: np.uint64) -> np.ndarray:
         count, species = self.block["beta"][draws].shape[:2]
         return standard_normal(key, count, len(sites), species)
+
+    def covariances(self, sites: Sites, first: np.ndarray, second: np.ndarray) -> Covariances:
+        return lambda rows: np.zeros((1, len(first), LANES), np.float32)
 
     def conditioner(self, sites: Sites, count: int | None, seed: tuple[int, ...]) -> Cubature:
         shape = self.block["beta"].shape[:2]

@@ -20,7 +20,7 @@ from gjamclust.errors import InputError
 from gjamclust.formula.expressions import columns_of
 from gjamclust.formula.formula import Formula
 from gjamclust.posterior.draws import COLUMNS, Draws, summarise
-from gjamclust.prediction.curves import covariate_levels, covariate_named, weighs_amounts
+from gjamclust.prediction.curves import covariate_levels, covariate_named, predicts_presence, weighs_amounts
 from gjamclust.prediction.predictor import Predictor, predictor_for
 from gjamclust.prediction.request import unit_levels
 from gjamclust.prediction.sets import Sets
@@ -38,7 +38,7 @@ _MOST_COMBINATIONS = 400
 _PREDICTED_VALUES = 1 << 29
 """By default, draws are thinned until about this many probabilities are needed."""
 _COUNT_COST = 8
-"""The mean of a count takes as long as this many probabilities."""
+"""The mean of a count, or of a hurdle, takes as long as this many probabilities."""
 _FEWEST_DRAWS = 200
 _EXTRAPOLATED_SHARE = 0.25
 """By chance, a level of n sites leaves 2 / (n + 1) of the others outside its range."""
@@ -132,8 +132,9 @@ def _strata(community: Community, covariate: str, within: str | None) -> tuple[s
 
 def _default_draws(community: Community, draws: Draws, cases: int) -> int:
     """Return how many draws to use for so many predictions of the fitted table: all, unless that would be slow."""
-    types = ResponseTypes(community.responses)
-    cost = len(community.sites) * np.where(types.counted, _COUNT_COST, 1).sum() * cases
+    costs = np.where(ResponseTypes(community.responses).counted, _COUNT_COST, 1)
+    costs[community.hurdles] = _COUNT_COST
+    cost = len(community.sites) * costs.sum() * cases
     chains, length = draws["beta"].shape[:2]
     return int(max(min(_PREDICTED_VALUES // cost, chains * length), _FEWEST_DRAWS))
 
@@ -209,13 +210,18 @@ def _tangent(community: Community, columns: Mapping[str, Any], covariate: str, s
     return np.asarray((above - below) / (high - low)[:, None])
 
 
+def _with_presences(community: Community) -> np.ndarray:
+    """Return the mask of the species whose presence is described. In the amounts of a hurdle, none is."""
+    return ResponseTypes(community.responses).has_presences & (community.part != "amount")
+
+
 def _summed_rows(community: Community, sets: Sets) -> dict[str, tuple[str, np.ndarray]]:
     """Return for richness, the total and each set which quantity it adds up, and the weight of each species.
 
     A set adds its members' amounts where those add up, and otherwise their presences. If no species has presences, it
     takes the mean of its members.
     """
-    has_presences = ResponseTypes(community.responses).has_presences
+    has_presences = _with_presences(community)
     rows = {}
     if has_presences.any():
         rows[RICHNESS] = ("presence", has_presences)
@@ -236,9 +242,9 @@ def _summed_rows(community: Community, sets: Sets) -> dict[str, tuple[str, np.nd
 
 def _weighted_sums(predictor: Predictor, setting: _Setting, sets: Sets) -> np.ndarray:
     """Return the weighted sum of the predictions over the sites, for the `_summed_rows` and the species, by draws."""
-    community, responses = predictor.posterior.community, predictor.posterior.responses
+    community = predictor.posterior.community
     quantities: tuple[str, ...] = ("mean", "presence")
-    if responses.binary.all() or not responses.has_presences.any():
+    if predicts_presence(community) or not _with_presences(community).any():
         quantities = ("mean",)
     sites = dataclasses.replace(community.fitted_sites, design=setting.design)
     sums = predictor.weighted_sums(sites, quantities, setting.weights)
@@ -276,21 +282,22 @@ def _question(predictor: Predictor, asked: Mapping[str, Any], has_sets: bool, ow
 def _units(community: Community) -> str:
     """Return words for the unit of the species' expected values."""
     types = ResponseTypes(community.responses)
-    if types.binary.all():
+    if predicts_presence(community):
         return "probability of presence" + (" at each site's own effort" if community.has_effort_term else "")
     if types.counted.all():
         return "counts a site" if community.effort is None else "counts at each site's own effort"
     if types.graded.all():
         return "mean classes, as those are numbered"
-    if community.reading.percent_species:
-        return "the units of their data, with percentages as fractions of 1"
-    return "the units of their data"
+    units = "the units of their data"
+    if community.hurdle_species:
+        units += " where they are present" if community.part else ", absences included"
+    return f"{units}, with percentages as fractions of 1" if community.reading.percent_species else units
 
 
 def _set_measure(community: Community) -> str:
     """Return words for what the row of a set of species holds."""
     if weighs_amounts(community):
         return "the total of its members"
-    if ResponseTypes(community.responses).has_presences.any():
+    if _with_presences(community).any():
         return "the number of its members that are present"
     return "the mean of its members"

@@ -197,9 +197,14 @@ def _following(values: Any, focal: Any, grid: list[Any]) -> Any:
     return [column[near].mode()[0] for near in nearest]
 
 
+def predicts_presence(community: Community) -> bool:
+    """Return whether every expected value is a probability of presence."""
+    return community.part == "presence" or all(TYPES[name].binary for name in community.responses)
+
+
 def weighs_amounts(community: Community) -> bool:
-    """Return whether all species have amounts of one kind, which can therefore be added."""
-    return len(set(community.responses)) == 1 and TYPES[community.responses[0]].additive
+    """Return whether all species have amounts of one kind, which can therefore be added. No part of a hurdle can."""
+    return not community.part and len(set(community.responses)) == 1 and TYPES[community.responses[0]].additive
 
 
 def weighted_traits(

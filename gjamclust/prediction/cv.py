@@ -222,7 +222,7 @@ class CrossValidation:
     def __repr__(self) -> str:
         scores = self.scores.dropna(axis=1, how="all")
         shown = pd.DataFrame(index=scores.index.rename(None))
-        for name in filter(scores.__contains__, ("log_score", "auc", "tjur_r2", "spearman")):
+        for name in filter(scores.__contains__, ("log_score", "presence_log_score", "auc", "tjur_r2", "spearman")):
             shown[name] = scores[name].map("{:.4f}".format)
             if len(scores) > 1 and name in ("log_score", "auc"):
                 shown[f"{name} - best (se)"] = _with_errors(scores, f"{name}_difference")

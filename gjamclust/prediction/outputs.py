@@ -164,6 +164,7 @@ def write_map(
     output = Output(community, draws, request, options)
     effects = output.predictor.posterior.effects
     names = _band_names(output)
+    kind = f"{request.type} of {community.part}" if community.part else request.type
     with open_layers(source) as layers:
         cells = GridSites(community, layers, request, effects is not None)
         check_map(out, *layers.files, *inputs)
@@ -179,7 +180,7 @@ def write_map(
                 values = output.values(chunk.sites, None, batch)
                 written.write(window, chunk.complete, values.reshape(len(values), len(names)).T)
                 progress.add(chunk.complete.size)
-            written.note(map_tags(request.type, output.predictor.posterior.size, request.probability, ranges))
+            written.note(map_tags(kind, output.predictor.posterior.size, request.probability, ranges))
             ranges.warn("" if request.type == "extrapolation" else FLAGS_ADVICE)
     known.report()
     return ranges.figures()

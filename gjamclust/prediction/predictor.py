@@ -7,19 +7,27 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from gjamclust.data.community import Community
-from gjamclust.data.responses import Responses
+from gjamclust.data.hurdle import Hurdles
 from gjamclust.data.sites import ALL, Sites, taken
 from gjamclust.data.visits import Visits
 from gjamclust.machine import in_parallel, slices
 from gjamclust.posterior import histories
-from gjamclust.posterior.conditional import MANY_SPECIES, Conditioner, Propagation, in_lanes, particle_count, propagates
+from gjamclust.posterior.conditional import (
+    MANY_SPECIES,
+    Conditioner,
+    Cubature,
+    Propagation,
+    in_lanes,
+    particle_count,
+    propagates,
+)
 from gjamclust.posterior.draws import Draws, mean_and_interval
 from gjamclust.posterior.observed import Latent, ObservedValues
 from gjamclust.posterior.parameters import Parameters, Posterior
 from gjamclust.posterior.residuals import residual_model
 from gjamclust.settings.prediction import DrawSettings
 from gjamclust_kernels.numerics.simd import LANES, aligned_zeros, padded
-from gjamclust_kernels.prediction import expectations
+from gjamclust_kernels.prediction import expectations, hurdles
 from gjamclust_kernels.prediction.expectations import SITES_AT_ONCE, summed_chances
 from gjamclust_kernels.prediction.tiles import TILE
 
@@ -40,18 +48,20 @@ LaneValues = Iterator[tuple[str, slice, np.ndarray]]
 class _Quantities:
     """Computes from the law of z at some sites the quantities that are `named`.
 
-    They are `mean`, `presence`, and for the values `scored` those of `ObservedValues.chances`.
+    They are `mean`, `presence`, and for the values `scored` those of `ObservedValues.chances`. Unless values are
+    scored, the `mean` is that of any part of a hurdle that the community names.
     """
 
-    def __init__(self, responses: Responses, sites: Sites, named: tuple[str, ...], scored: np.ndarray | None) -> None:
+    def __init__(self, posterior: Posterior, sites: Sites, named: tuple[str, ...], scored: np.ndarray | None) -> None:
         self.named = named
-        self._responses = responses
-        self._kinds = responses.kernel_codes
+        self._responses = responses = posterior.responses
+        self._part = posterior.community.part if scored is None else None
+        self._kinds = responses.rows.kernel_codes
         link = responses.count_link
-        centres = np.ones(len(self._kinds)) if link.centres is None else link.centres
+        centres = np.ones(len(responses.names)) if link.centres is None else link.centres
         self._rates = expectations.Rates(link.power, np.log(centres), responses.ceilings)
         self._effort = np.ones(len(sites)) if sites.effort is None else np.array(sites.effort, np.float64)
-        if "presence" in named:
+        if "presence" in (*named, self._part):
             self._thresholds = responses.presence_thresholds(self._effort)
         if scored is not None:
             self._scored = ObservedValues(responses, sites, scored)
@@ -59,9 +69,14 @@ class _Quantities:
     def compute(self, quantity: str, latent: Latent, rows: slice, out: np.ndarray) -> np.ndarray:
         """Overwrite and return `out` (site, species, lane), for those rows of the sites that `latent` describes."""
         law = latent.mean, latent.inverse_sd, latent.scale
+        if quantity == "mean" and self._part == "presence":
+            quantity = "presence"
         if quantity == "mean":
             classes = self._responses.classes
             expectations.means(*law, latent.edges, self._kinds, classes, self._rates, self._effort[rows], out)
+            if isinstance(self._responses, Hurdles):
+                links = self._responses.links
+                hurdles.means(latent.of_hurdles(len(links.species)), links, self._part == "amount", out)
         elif quantity == "presence":
             expectations.chances_above(*law, self._thresholds[rows], out)
             out[:, ~self._responses.has_presences] = np.nan
@@ -91,10 +106,12 @@ class Predictor:
     ) -> None:
         self.posterior, self.seed, self.jobs = posterior, seed, jobs
         self.species = len(posterior.community.species)
-        self._latent_rows = len(posterior.responses.names)
+        self._latent_rows = posterior.community.row_count
+        self._hurdles = posterior.community.hurdles
         fewest = 32 if posterior.factors else 64
         self.particles = particle_count(self._latent_rows, posterior.factors, particles, fewest)
-        self._propagates = propagates(self._latent_rows, posterior.factors, particles)
+        # Propagation leaves out one row at a time, and so would predict a presence from its own amount.
+        self._propagates = propagates(self._latent_rows, posterior.factors, particles) and not self._hurdles.size
         # On the principal axes of the fitted design, terms such as year and year^2 do not cancel in float32.
         design = posterior.community.design
         sizes = np.linalg.norm(design, axis=0)
@@ -274,7 +291,7 @@ class Predictor:
             for draws, lanes in self._by_block(sites, ("presence",), given, None):
                 yield draws, self._of_histories(sites.visits, quantities, draws, lanes)
             return
-        wanted = _Quantities(self.posterior.responses, sites, quantities, scored)
+        wanted = _Quantities(self.posterior, sites, quantities, scored)
         for parameters in self.posterior.blocks(joint=given is not None):
             first = parameters.first
             if given is None:
@@ -290,6 +307,8 @@ class Predictor:
                     yield slice(first + draws.start, first + draws.stop), lanes
             else:
                 integrals = parameters.conditioner(sites, self.particles, self.seed)
+                if isinstance(integrals, Cubature):
+                    integrals.amount_rows = self.posterior.community.rows_of("amount")
                 yield slice(first, first + len(parameters)), self._by_particles(observed, wanted, parameters, integrals)
 
     @functools.cached_property
@@ -315,16 +334,21 @@ class Predictor:
         pieces = slices(len(design), _CACHED_CELLS // scale.size)
         means = np.empty((pieces[0].stop, *scale.shape), np.float32)
         out = np.empty((len(means), self.species, means.shape[2]), np.float32)
+        covariances = None
+        if self._hurdles.size:
+            amounts = np.arange(self.species, self._latent_rows)
+            covariances = parameters.residuals.covariances(sites, self._hurdles, amounts)
         for rows in pieces:
             count = rows.stop - rows.start
             if wanted.named == (EFFECTS,):
                 means[:] = 0.0
                 parameters.residuals.add_to_lanes(sites, rows, means[:count])
-                yield EFFECTS, rows, means[:count]
+                community = self.posterior.community
+                yield EFFECTS, rows, means[:count, community.rows_of(community.part)]
                 continue
             np.matmul(design[rows], beta.reshape(len(beta), -1), out=means[:count].reshape(count, -1))
             inverse_sd = parameters.residuals.add_to_lanes(sites, rows, means[:count])
-            latent = Latent(means[:count], inverse_sd, scale, edges)
+            latent = Latent(means[:count], inverse_sd, scale, edges, covariances(rows) if covariances else None)
             for quantity in wanted.named:
                 yield quantity, rows, wanted.compute(quantity, latent, rows, out[:count])
 

@@ -20,6 +20,16 @@ from gjamclust.wording import warn
 
 QUANTITIES = ("mean", "presence", "log_score")
 """What the scores need of a `Predictor`."""
+_LEAST_CHANCE = 1e-7
+"""The chances are summed in float32."""
+_NAMES = {
+    "auc": "AUC",
+    "tjur_r2": "Tjur R2",
+    "log_score": "Log score",
+    "presence_log_score": "  presence",
+    "spearman": "Spearman",
+}
+"""The scores that can be averaged over species."""
 
 
 def species_scores(
@@ -39,6 +49,9 @@ def species_scores(
     table["auc"] = (chance.rank()[present].mean() - (presences + 1) / 2) / absences.where(absences > 0)
     table["tjur_r2"] = chance[present].mean() - chance[absent].mean()
     table["log_score"] = log_score.mean()
+    if (two_parts := np.array([bool(kind.amount_row) for kind in types])).any():
+        chance_of_seen = chance.where(present, 1.0 - chance).clip(lower=_LEAST_CHANCE)
+        table["presence_log_score"] = chance_of_seen.apply(np.log).mean().where(two_parts)
     if (amounts := ~types.binary).any():
         error, variance = ((observed - mean) ** 2).mean(), observed.var(ddof=0)
         table["rmse"] = np.sqrt(error).where(amounts)
@@ -51,18 +64,17 @@ def species_scores(
 
 def overall(table: pd.DataFrame) -> dict[str, float]:
     """Return the mean of each score over the species that have it. Scores in a species' own units are left out."""
-    return {name: float(table[name].mean()) for name in ("auc", "tjur_r2", "log_score", "spearman") if name in table}
+    return {name: float(table[name].mean()) for name in _NAMES if name in table}
 
 
 def describe(table: pd.DataFrame) -> str:
     """Return the `overall` scores of a table of `species_scores` as text."""
-    names = {"auc": "AUC", "tjur_r2": "Tjur R2", "log_score": "Log score", "spearman": "Spearman"}
     fewest, most = table["sites"].min(), table["sites"].max()
     sites = f"{most:,}" if fewest == most else f"{fewest:,} to {most:,}"
     lines = [f"Means over species, each at {sites} sites:"]
     for score, mean in overall(table).items():
         if count := table[score].count():
-            lines.append(f"  {names[score]:<10}{mean:9.4f}   ({count:,} of {len(table):,} species)")
+            lines.append(f"  {_NAMES[score]:<10}{mean:9.4f}   ({count:,} of {len(table):,} species)")
     return "\n".join(lines)
 
 

@@ -5,7 +5,7 @@ import functools
 from collections.abc import Callable, Mapping
 from concurrent.futures import Executor, Future
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar, cast
 
 import numpy as np
 import pandas as pd
@@ -63,6 +63,10 @@ _GROUPING = tuple(GroupingSettings.specs())
 _SHOWN = ("show_species", "show_covariates")
 _ALONG = ("show_covariates", "others")
 _NEW_SITES = ("sites", "coordinates", "label_column", "effort", "epsg", "effects", "show_species")
+_PARTS = {
+    "presence": "This is of presence; --part amount draws the amounts.",
+    "amount": "This is of how much there is of a species where it is present, and not of whether it is.",
+}
 
 OPTIONS: dict[str, tuple[str, ...]] = {}
 """The name of each figure, and the options that it takes."""
@@ -75,6 +79,25 @@ def figure(*options: str) -> Callable[[Draw], Draw]:
     def register(method: Draw) -> Draw:
         OPTIONS[method.__name__] = (*options, "display_names", "width")
         return method
+
+    return register
+
+
+def figure_of_part(default: str | None, *options: str) -> Callable[[Draw], Draw]:
+    """Register a figure that also takes --part, and says which part of a hurdle it shows. None stands for both."""
+
+    def register(method: Draw) -> Draw:
+        @functools.wraps(method)
+        def draw(run: "RunFigures") -> Plot:
+            drawn, community = method(run), run.fit.community
+            if not community.hurdle_species or not (part := community.part or default):
+                return drawn
+            drawn = dataclasses.replace(drawn, title=f"{drawn.title}: {part}")
+            if len(community.hurdle_species) < len(community.species) and default:
+                return drawn.noting(f"{_PARTS[part]} A species without a hurdle is drawn with its only model.")
+            return drawn.noting(_PARTS[part])
+
+        return figure(*options, "part")(cast(Draw, draw))
 
     return register
 
@@ -174,7 +197,7 @@ class RunFigures:
         """The table of `Fit.cluster_profiles`, with any traits that the user gave."""
         return cluster_profiles(self.fit.community, self.grouping, self.fit.association_draws, self._trait_table)
 
-    @figure(*_SHOWN, "others", "colour_by")
+    @figure_of_part(None, *_SHOWN, "others", "colour_by")
     def response_curves(self) -> Plot:
         community, draws = self.shown.posterior
         table = self._along(lambda name: response_curves(community, draws, name, *self._curve_options))
@@ -197,7 +220,7 @@ class RunFigures:
         table = self._along(lambda name: richness_curves(community, draws, found.labels + 1, name, PROBABILITY, others))
         return curves.niche_curves(table, curves.Conditions(community, others, None), found)
 
-    @figure(*_SHOWN, "within", "own_sites", "sets", "traits", "effects", *_GROUPING)
+    @figure_of_part(None, *_SHOWN, "within", "own_sites", "sets", "traits", "effects", *_GROUPING)
     def contrasts(self) -> Plot:
         community = self.fit.community
         if len(names := self.choice.covariates or list(community.covariates)) != 1:
@@ -213,26 +236,26 @@ class RunFigures:
         drawn = contrasts.contrasts(table, self._asked)
         return drawn.noting(self._which_groups) if self._sets_are_groups else drawn
 
-    @figure(*_SHOWN, "standardised")
+    @figure_of_part("presence", *_SHOWN, "standardised")
     def coefficients(self) -> Plot:
         choice, standardised = self.choice, self.extras.standardised
         table = self.standardised if standardised else self.fit.coefficients()
         drawn = effects.coefficients(table, choice.species, choice.terms, not self._asked, standardised)
         return drawn.noting(choice.note())
 
-    @figure(*_SHOWN)
+    @figure_of_part("presence", *_SHOWN)
     def coefficient_grid(self) -> Plot:
         choice = self.choice
         drawn = effects.coefficient_grid(self.standardised, choice.species, choice.terms, not self._asked)
         return drawn.noting(choice.note())
 
-    @figure(*_SHOWN, "covariate_groups")
+    @figure_of_part("presence", *_SHOWN, "covariate_groups")
     def variance_shares(self) -> Plot:
         choice = self.choice
         drawn = effects.variance_shares(self.shares, choice.species, choice.covariates, not self._asked)
         return drawn.noting(choice.note())
 
-    @figure(*_NEW_SITES)
+    @figure_of_part(None, *_NEW_SITES)
     def map(self) -> Plot:
         community, draws = self.shown.posterior if self._asked else (self.fit.community, self.fit.draws)
         return maps.predicted(mapping.predicted(community, draws, self.extras.sites, self._own, self._asked))
@@ -242,12 +265,12 @@ class RunFigures:
         found, mapped = mapping.changed(self.fit.change, self.fit.community, self.extras.sites, self._own)
         return maps.change(found.species, found.unit, mapped, self._asked)
 
-    @figure("show_species", *_GROUPING)
+    @figure_of_part("presence", "show_species", *_GROUPING)
     def correlation(self) -> Plot:
         drawn = pairs.correlation(self._pairs, self.shown.species, self.shown.pictured, self.shown.groups)
         return self.shown.noted_map(drawn.noting(self._which_groups))
 
-    @figure("show_species", *_GROUPING)
+    @figure_of_part("presence", "show_species", *_GROUPING)
     def shared_responses(self) -> Plot:
         community, draws = self._fewer.posterior
         if len(self._fewer) < 2:
@@ -256,7 +279,7 @@ class RunFigures:
         drawn = pairs.shared_responses(table, self._fewer.species, self._fewer.pictured, self._fewer.groups)
         return self._fewer.noted_map(drawn)
 
-    @figure("show_species", *_GROUPING)
+    @figure_of_part("presence", "show_species", *_GROUPING)
     def network(self) -> Plot:
         """Draw the links between the groups, or between the species if some were asked for or the groups are few."""
         if self._asked or not has_correlations(self.fit.draws) or self.grouping.n_groups < 2:
@@ -272,7 +295,7 @@ class RunFigures:
         note = f"The CSV has {kept.size} of the clusters, chosen likewise. In Python, fit.cluster_network() has all."
         return drawn.noting(note)
 
-    @figure("show_species", "colour_by", "sites", *_GROUPING)
+    @figure_of_part("presence", "show_species", "colour_by", "sites", *_GROUPING)
     def ordination(self) -> Plot:
         self._refuse_idle_sites()
         axes, found = self._result("ordination"), self.grouping
@@ -313,14 +336,14 @@ class RunFigures:
         drawn = clusters.similarity(found.similarity(ordered), found.groups[ordered], pictured)
         return shown.noted_map(drawn, "similarity")
 
-    @figure("show_covariates")
+    @figure_of_part("presence", "show_covariates")
     def fourth_corner(self) -> Plot:
         table = self.fit.trait_effects(standardised=True)
         if table.index.unique("trait").size == 1:
             raise InputError("The run has no traits. Fit it with --traits and --trait-formula.")
-        return traits.fourth_corner(table, self.choice.terms, self.fit.community.responses)
+        return traits.fourth_corner(table, self.choice.terms, traits.intercepts_compare(self.fit.community))
 
-    @figure(*_SHOWN)
+    @figure_of_part("presence", *_SHOWN)
     def tree_responses(self) -> Plot:
         signal = self.fit.phylo_signal()
         community = self.fit.community
@@ -339,7 +362,7 @@ class RunFigures:
         drawn = traits.weighted_traits(table, community.traits.measures().std(), weighs_amounts(community))
         return drawn.noting(curves.Conditions(community, self.extras.others, None).sentence(table))
 
-    @figure("show_species", *_GROUPING)
+    @figure_of_part("presence", "show_species", *_GROUPING)
     def level_correlations(self) -> Plot:
         community, draws = self._fewer.posterior
         if not (has_effects(draws) and has_correlations(draws)) or len(self._fewer) < 2:
@@ -350,7 +373,7 @@ class RunFigures:
         }
         return self._fewer.noted_map(ordination.level_correlations(tables, self._fewer.pictured))
 
-    @figure()
+    @figure_of_part("presence")
     def spatial_scores(self) -> Plot:
         community = self.fit.community
         scores = self._result("spatial_scores")
@@ -432,6 +455,10 @@ class RunFigures:
         if self.extras.sets is not None:
             _ = self.sets_means
 
+    def of_amounts(self) -> "RunFigures":
+        """Return the same figures for the amounts of a hurdle."""
+        return RunFigures(self.fit.of_part("amount"), self.search, self.extras, self._own)
+
     def start_slow_results(self, pool: Executor) -> None:
         """Have the pool work out the slowest results, while this thread draws other figures."""
         self._started = {name: pool.submit(getattr(self.fit, name)) for name in _SLOW_RESULTS}
@@ -501,7 +528,7 @@ class Comparison:
         return cls(fits, *split(settings, GroupingSettings, ReportSettings))
 
     def figures_of(self, fit: "Fit") -> RunFigures:
-        return RunFigures(fit, self.search, self.extras, self.own)
+        return RunFigures(fit.of_part(self.own.part), self.search, self.extras, self.own)
 
     @functools.cached_property
     def look(self) -> Look:

@@ -103,16 +103,17 @@ def findings(run: RunFigures, tables: Mapping[str, pd.DataFrame]) -> list[str]:
     """Return a sentence or two for each main result, read from the `tables` of the report's items, by name."""
     community = run.fit.community
     readers: dict[str, Callable[[pd.DataFrame], str]] = {
-        "variance_shares": _shares,
+        "variance_shares": lambda table: _shares(table, " of presence" if community.hurdle_species else ""),
         "changes": _richness,
         "contrasts": _interaction,
-        "coefficient_grid": _effects,
+        "coefficient_grid": lambda table: _effects(table, " on presence" if community.hurdle_species else ""),
+        "amount_coefficient_grid": lambda table: _effects(table, " on amounts"),
         "occupancy": _missed,
         "detections_check": uneven_detection,
         "all_species": lambda _: _groups(run.grouping) if run.fit.has_grouping else "",
         "correlation": lambda pairs: _correlations(pairs, len(run.shown), len(community.species)),
         "cooccurrence_check": missed_pairs,
-        "fourth_corner": lambda table: _trait_effects(table, intercepts_compare(community.responses)),
+        "fourth_corner": lambda table: _trait_effects(table, intercepts_compare(community)),
         "phylo_signal": _signal,
         "site_effects": _design,
         "cross_validation": _held_out,
@@ -120,15 +121,14 @@ def findings(run: RunFigures, tables: Mapping[str, pd.DataFrame]) -> list[str]:
     return [sentence for name, read in readers.items() if name in tables and (sentence := read(tables[name]))]
 
 
-def _shares(table: pd.DataFrame) -> str:
-    """Return the finding on how much of the variance the covariates explain."""
+def _shares(table: pd.DataFrame, part: str) -> str:
+    """Return the finding on how much of the variance the covariates explain. `part` names that of a hurdle."""
     means = table.mean()
     covariates = means[[not is_residual(part) for part in means.index]]
     if covariates.empty:
         return ""
-    sentence = (
-        f"For the average species, the covariates explain {covariates.sum():.0%} of the variance on the model's scale"
-    )
+    share = f"{covariates.sum():.0%} of the variance{part}"
+    sentence = f"For the average species, the covariates explain {share} on the model's scale"
     largest = covariates[covariates >= 0.01].nlargest(_NAMED)
     if len(covariates) > 1 and len(largest):
         sentence += ", most of all " + joined_by_and([f"{display_name(name)} ({x:.0%})" for name, x in largest.items()])
@@ -194,20 +194,22 @@ def _groups(found: Grouping) -> str:
     )
 
 
-def _effects(table: pd.DataFrame) -> str:
-    """Return the finding on the term with the most clear standardised coefficients."""
+def _effects(table: pd.DataFrame, part: str) -> str:
+    """Return the finding on the term with the most clear standardised coefficients. `part` names that of a hurdle."""
     clear = excludes_zero(table).groupby("term", sort=False).sum()
     term, species = clear.idxmax(), len(table) // len(clear)
     if not _beyond_chance(table, clear[term], species):
         if not clear[term]:
-            return "No covariate has a clear effect on any species: every 95% interval includes 0."
+            return f"No covariate has a clear effect{part or ' on any species'}: every 95% interval includes 0."
         return (
-            f"The evidence for any effect of the covariates is weak. The clearest term, {display_name(term)}, has a "
-            f"95% interval that excludes 0 for {clear[term]:,} of {species:,} species, which chance alone could give."
+            f"The evidence for any effect of the covariates{part} is weak. The clearest term, {display_name(term)}, "
+            f"has a 95% interval that excludes 0 for {clear[term]:,} of {species:,} species, which chance alone could "
+            "give."
         )
     rows = table.xs(term, level="term")
     return (
-        f"The clearest term is {display_name(term)}. Its standardised coefficient is positive for "
+        f"{f'The term with the clearest effect{part}' if part else 'The clearest term'} is {display_name(term)}. "
+        "Its standardised coefficient is positive for "
         f"{(rows['lower'] > 0).sum():,} species and negative for {(rows['upper'] < 0).sum():,}, by 95% intervals that "
         "exclude 0."
     )

@@ -18,6 +18,7 @@ from gjamclust.data.responses import ResponseTypes
 from gjamclust.data.sites import axes_of
 from gjamclust.errors import InputError
 from gjamclust.posterior.draws import Draws
+from gjamclust.prediction.curves import predicts_presence
 from gjamclust.prediction.extrapolation import RangeCheck
 from gjamclust.prediction.outputs import Output
 from gjamclust.prediction.request import check_request, requested_sites
@@ -43,6 +44,8 @@ def predicted(
         raise InputError(f"A figure has room for {MOST_MAPS} maps, but --show-species names {len(species)}.")
     if not species and not ResponseTypes(community.responses).has_presences.any():
         raise InputError("Continuous responses have no richness. Name those to map with --show-species.")
+    if not species and community.part == "amount":
+        raise InputError("Amounts have no richness. Name the species to map with --show-species.")
     request = PredictSettings(type="mean" if species else "expected-richness", **_site_options(source, asked))
     check_request(community, source, request)
     output = Output(community, draws, request, DrawSettings(draws=_DRAWS, effects=asked.effects))
@@ -69,7 +72,8 @@ def predicted(
     ranges.warn("The map marks them.")
     label = "Expected richness"
     if species:
-        label = "Probability of presence" if ResponseTypes(community.responses).binary.all() else "Expected value"
+        label = "Expected amount where present" if community.part == "amount" else "Expected value"
+        label = "Probability of presence" if predicts_presence(community) else label
     return Mapped(places, pd.DataFrame(found[:, :-1], columns=species or ["richness"]), found[:, -1] > 0, label)
 
 

@@ -1,4 +1,4 @@
-"""What the report says, and in which order: responses, detection, groups, species, traits, design, checks, methods."""
+"""What the report says, and in which order: responses, amounts or detection, groups, species, design, checks."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -56,7 +56,7 @@ def write_report(runs: Comparison, out: Any) -> Path:
             items = _Items(f"run{number}_" if len(figures) > 1 else "", "RUN")
             summary = run.fit.summary()
             run.start_slow_results(pool)
-            sections = [make(run, items) for make in (_responses, _detection, _groups, _species, _traits, _design)]
+            sections = [make(run, items) for make in _ABOUT_A_RUN]
             sections += compared if len(figures) == 1 else []
             sections.append(_diagnostics(run, items, summary["dependence"]))
             tables = {item.name.removeprefix(items.prefix): item.table for item in Chapter(name, sections).items}
@@ -81,10 +81,12 @@ class _Items:
     """What a recipe passes to `gjamclust.plot`."""
     not_drawn: list[str] = field(default_factory=list)
     """Why figures were left out."""
+    keywords: str = ""
+    """What a recipe passes after the figure's name."""
 
     def of_plot(self, name: str, drawn: Plot, shown: Printed | None = None) -> Item:
         """Return the figure of this name as an item, with any table that is `shown` folded under it."""
-        recipe = f'gjamclust.plot({self.subject}, "{name}").save("{name}.svg")'
+        recipe = f'gjamclust.plot({self.subject}, "{name}"{self.keywords}).save("{name}.svg")'
         return Item(self.prefix + name, drawn.title, drawn.caption, drawn.table, recipe, drawn.image(), shown)
 
     def figures(
@@ -137,6 +139,30 @@ def _responses(run: RunFigures, items: _Items) -> Section:
     shown = Printed(table, dict.fromkeys(table, "z.1%"))
     shares = items.table("mean_shares", "Mean shares", caption, table, "variance_shares(0.95, overall=True)", shown)
     return Section("Responses", parts, [*items.figures(run.variance_shares), shares])
+
+
+def _amounts(run: RunFigures, items: _Items) -> Section:
+    """Return the section on the amounts of any hurdle."""
+    community = run.fit.community
+    if not community.hurdle_species:
+        return Section("Amounts", [])
+    run, items = run.of_amounts(), replace(items, prefix=f"{items.prefix}amount_", keywords=', part="amount"')
+    parts: Parts = [
+        "The model has two parts: whether a species is present, and how much there is where it is. This section is of "
+        "the amounts. Elsewhere, coefficients, correlations and groups are of presence, and curves, totals and checks "
+        "are of both parts together."
+    ]
+    folded = items.figures(run.variance_shares) + items.figures(run.correlation, under=listings.supported_pairs)
+    if community.covariates:
+        parts += items.figures(run.coefficient_grid)
+        folded = items.figures(run.response_curves) + folded
+    if community.traits and community.traits.formula.covariates:
+        folded += items.figures(run.fourth_corner, under=listings.intervals)
+    if community.phylogeny:
+        folded += items.figures(run.tree_responses)
+    caption, call = "For one unit of each term, and so not standardised.", 'coefficients(part="amount")'
+    folded.append(items.table("coefficients", "Coefficients: amount", caption, run.fit.coefficients(), call, None))
+    return Section("Amounts", parts, folded)
 
 
 def _detection(run: RunFigures, items: _Items) -> Section:
@@ -280,6 +306,9 @@ def _design(run: RunFigures, items: _Items) -> Section:
     if run.fit.community.structure.coordinates:
         parts += items.figures(run.spatial_scores)
     return Section("Design", parts, items.figures(run.level_correlations))
+
+
+_ABOUT_A_RUN = (_responses, _amounts, _detection, _groups, _species, _traits, _design)
 
 
 def _diagnostics(run: RunFigures, items: _Items, dependence: dict[str, Any] | None) -> Section:

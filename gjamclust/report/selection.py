@@ -164,7 +164,7 @@ class Shown:
         fit, kept = self._fit, self.positions
         if kept.size == len(fit.species):
             return fit.community, fit.draws
-        return fit.community.with_species(kept), draws_of_species(fit.draws, fit.sampler.variables, kept)
+        return fit.community.with_species(kept), draws_of_species(fit.community, fit.draws, fit.sampler.variables, kept)
 
     @property
     def associations(self) -> Draws:
@@ -174,7 +174,7 @@ class Shown:
             return self.posterior[1]
         if len(self) == len(fit.species):
             return fit.association_draws
-        return draws_of_species(fit.association_draws, fit.sampler.variables, self.positions)
+        return draws_of_species(fit.community, fit.association_draws, fit.sampler.variables, self.positions)
 
     @property
     def groups(self) -> np.ndarray | None:

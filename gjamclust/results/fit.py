@@ -1,16 +1,18 @@
 """A fitted joint species distribution model, and what can be read from it."""
 
+import copy
 import dataclasses
 from collections.abc import Mapping
 from functools import cached_property, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import TYPE_CHECKING, Any, Self, Unpack
 
 import pandas as pd
 
 from gjamclust import keywords
 from gjamclust.data.community import Community
 from gjamclust.data.reading.new_sites import index_of, read_observed
+from gjamclust.data.responses import ResponseTypes
 from gjamclust.data.traits import Traits, read_groups, read_traits
 from gjamclust.errors import InputError
 from gjamclust.models.factor import FactorModel
@@ -26,6 +28,7 @@ from gjamclust.posterior.clusters.partition import CredibleBall, Partition
 from gjamclust.posterior.clusters.profiles import cluster_profiles
 from gjamclust.posterior.clusters.trait_ratios import TraitRatios, group_agreement, grouped_traits, trait_ratios
 from gjamclust.posterior.draws import Draws
+from gjamclust.posterior.hurdle import amount_draws
 from gjamclust.posterior.occupancy import Occupancy, describe_doubts, detectability, detection_coefficients
 from gjamclust.posterior.ordination import Ordination, ordinate, ordinate_space
 from gjamclust.posterior.parameters import Posterior, refuse_unread_variables
@@ -33,7 +36,7 @@ from gjamclust.posterior.residuals import Factors, residual_model
 from gjamclust.posterior.site_effects import parts
 from gjamclust.posterior.site_effects.fitted import DrawsWithEffects, effects_of, unit_slopes
 from gjamclust.posterior.traces import worst_and_median_traces
-from gjamclust.posterior.trait_effects import TraitRegression
+from gjamclust.posterior.trait_effects import SignalDraws, TraitRegression
 from gjamclust.prediction import checks, curves
 from gjamclust.prediction.contrasts import contrasts
 from gjamclust.prediction.extrapolation import RangeCheck
@@ -79,18 +82,23 @@ class Fit(Run[Probit]):
 
     `interval` is the probability in a central credible interval. Methods that use groups of species take the
     keywords of `grouping`. Those that predict or check take `draws` (how many evenly spaced ones to use), `particles`,
-    `seed` and `jobs`.
+    `seed` and `jobs`. After a hurdle, `part` is "presence" or "amount": see `of_part`.
     """
+
+    _whole: "Fit | None" = None
+    _hurdle_part: str | None = None
+    """These two are set in what `of_part` returns."""
 
     @property
     def model(self) -> str:
         """The name of the model, such as `py_c`."""
         return self.sampler.settings.model
 
-    @property
+    @cached_property
     def community(self) -> Community:
         """The fitted data: `sites`, `species`, `values`, `terms` and the `design` matrix."""
-        return self.sampler.community
+        community = self.sampler.community
+        return dataclasses.replace(community, part=self._hurdle_part) if self._hurdle_part else community
 
     @property
     def draws(self) -> Draws:
@@ -124,24 +132,48 @@ class Fit(Run[Probit]):
         """Whether the species can be grouped, as they can unless the model is `sdm` without covariates."""
         return self._groupings.possible
 
-    def coefficients(self, interval: float = 0.95, standardised: bool = False) -> pd.DataFrame:
+    def of_part(self, part: str | None) -> Self:
+        """Return the fit whose results describe one `part` of its hurdle: "presence", or the "amount" where present.
+
+        Without a part, results on the model's scale are of presence, and those in the data's units are of both parts
+        together. Guilds are always those of presence, and checks and scores always of the whole.
+        """
+        if part is None or PredictSettings(part=part).part == self._hurdle_part:
+            return self
+        if not self.community.hurdle_species:
+            if part == "presence" and ResponseTypes(self.community.responses).binary.all():
+                return self
+            raise InputError(f"{self._subject()} has no hurdle, so it has no parts. Leave out --part.")
+        self._check_draws()
+        if part not in self._parts:
+            view = copy.copy(self)
+            view._forget()
+            view._whole, view._hurdle_part = self._whole or self, part
+            self._parts[part] = view
+        return self._parts[part]
+
+    def coefficients(self, interval: float = 0.95, standardised: bool = False, part: str | None = None) -> pd.DataFrame:
         """Return each species' coefficients on the correlation scale: mean, sd, lower, upper and p_positive.
 
         `standardised` gives them for one standard deviation of each term, so that terms can be compared.
         """
-        if standardised:
-            return coefficients.standardised_coefficients(self.community, self.draws, _probability(interval))
-        return coefficients.coefficients(self.community, self.draws, _probability(interval))
+        table = coefficients.standardised_coefficients if standardised else coefficients.coefficients
+        return table(*self._of(part), _probability(interval))
 
     def response_curves(
-        self, covariate: str | None = None, interval: float = 0.95, others: str = "held", by: str | None = None
+        self,
+        covariate: str | None = None,
+        interval: float = 0.95,
+        others: str = "held",
+        by: str | None = None,
+        part: str | None = None,
     ) -> pd.DataFrame:
         """Return the expected response of each species along one covariate, or along each.
 
         The `others` are "held" at their median or commonest level, or "moving" with it as at the fitted sites.
         `by` names a category, or is "auto" for any that interacts: there is then a line for each `level`.
         """
-        return curves.response_curves(self.community, self.draws, covariate, _probability(interval), others, by)
+        return curves.response_curves(*self._of(part), covariate, _probability(interval), others, by)
 
     @takes(GroupingSettings, DrawSettings, without=["particles", "seed"])
     def contrasts(
@@ -152,6 +184,7 @@ class Fit(Run[Probit]):
         interval: float = 0.95,
         traits: Any = None,
         own_sites: bool = False,
+        part: str | None = None,
         **settings: Unpack["keywords.Contrasts"],
     ) -> pd.DataFrame:
         """Return a number's slope, or each level's difference from the reference, in the units of the data.
@@ -165,7 +198,8 @@ class Fit(Run[Probit]):
         grouping = {name: value for name, value in settings.items() if name in GroupingSettings.specs()}
         options = split(settings, GroupingSettings, DrawSettings)[1]
         asked = self._sets(sets, traits, **grouping), _probability(interval), options, own_sites
-        return contrasts(self.community, self.draws, covariate, within, *asked)
+        fit = self.of_part(part)
+        return contrasts(fit.community, fit.draws, covariate, within, *asked)
 
     @takes(GroupingSettings)
     def richness_curves(
@@ -183,7 +217,11 @@ class Fit(Run[Probit]):
         )
 
     def variance_shares(
-        self, interval: float | None = None, covariate_groups: Any = None, overall: bool = False
+        self,
+        interval: float | None = None,
+        covariate_groups: Any = None,
+        overall: bool = False,
+        part: str | None = None,
     ) -> pd.DataFrame:
         """Return the shares of each species' latent variance due to each covariate, the factors, and the rest.
 
@@ -192,23 +230,26 @@ class Fit(Run[Probit]):
         """
         probability = None if interval is None else _probability(interval)
         groups = None if covariate_groups is None else read_covariate_groups(covariate_groups)
-        return coefficients.variance_shares(self.community, self.draws, probability, groups, overall)
+        return coefficients.variance_shares(*self._of(part), probability, groups, overall)
 
-    def trait_effects(self, interval: float = 0.95, standardised: bool = False) -> pd.DataFrame:
+    def trait_effects(
+        self, interval: float = 0.95, standardised: bool = False, part: str | None = None
+    ) -> pd.DataFrame:
         """Return the change in each term's coefficient for a unit of each trait, in rows like `coefficients`.
 
         `standardised` gives them for one standard deviation of both, with each `Intercept` at the mean.
         """
         if self.community.phylogeny is None:
             self._fitted_traits()
-        return trait_effects.trait_effects(self.community, self._regression, _probability(interval), standardised)
+        regression = self.of_part(part)._regression
+        return trait_effects.trait_effects(self.community, regression, _probability(interval), standardised)
 
-    def trait_shares(self, interval: float = 0.95) -> pd.DataFrame:
+    def trait_shares(self, interval: float = 0.95, part: str | None = None) -> pd.DataFrame:
         """Return the share of each coefficient's variance among species that traits explain. It can be negative."""
         self._fitted_traits()
-        return trait_effects.trait_shares(self.community, self._regression, _probability(interval))
+        return trait_effects.trait_shares(self.community, self.of_part(part)._regression, _probability(interval))
 
-    def phylo_signal(self, interval: float = 0.95) -> pd.Series:
+    def phylo_signal(self, interval: float = 0.95, part: str | None = None) -> pd.Series:
         """Return the share that the tree explains of what the traits leave of the coefficients' variance.
 
         It has a mean, sd and interval, and `p_positive`, the probability that it is not 0.
@@ -216,10 +257,15 @@ class Fit(Run[Probit]):
         if self.community.phylogeny is None:
             raise InputError(f"{self._subject()} has no tree. Fit it with --tree or --taxonomy.")
         self._warn_of_caveat()
-        return trait_effects.phylo_signal(self.draws, _probability(interval))
+        return trait_effects.phylo_signal(self.of_part(part).draws, _probability(interval))
 
     def mean_response(
-        self, interval: float = 0.95, sets: Any = None, standardised: bool = False, traits: Any = None
+        self,
+        interval: float = 0.95,
+        sets: Any = None,
+        standardised: bool = False,
+        traits: Any = None,
+        part: str | None = None,
     ) -> pd.DataFrame:
         """Return the community's mean response: for each term, the coefficient of a species of average traits.
 
@@ -227,8 +273,9 @@ class Fit(Run[Probit]):
         `standardised` is as in `coefficients`.
         """
         if members := self._sets(sets, traits):
-            return mean_responses(self.community, self.draws, members, _probability(interval), standardised)
-        return trait_effects.mean_response(self.community, self._regression, _probability(interval), standardised)
+            return mean_responses(*self._of(part), members, _probability(interval), standardised)
+        regression = self.of_part(part)._regression
+        return trait_effects.mean_response(self.community, regression, _probability(interval), standardised)
 
     def weighted_traits(
         self, covariate: str | None = None, interval: float = 0.95, others: str = "held", by: str | None = None
@@ -261,25 +308,26 @@ class Fit(Run[Probit]):
         """Return each species' effects on the probit of detection, in rows like `coefficients`."""
         return detection_coefficients(self.community, self.draws, _probability(interval), standardised)
 
-    def site_effects(self, interval: float = 0.95) -> pd.DataFrame:
+    def site_effects(self, interval: float = 0.95, part: str | None = None) -> pd.DataFrame:
         """Return the `share` of each level and of space, the `sd` of intercepts and slopes, and the ranges."""
         if not parts.has_effects(self.draws):
             raise InputError(f"{self._subject()} has no effects of --site-groups, --time or --coordinates.")
-        return parts.sizes_and_ranges(self.community, self.draws, _probability(interval))
+        return parts.sizes_and_ranges(*self._of(part), _probability(interval))
 
-    def unit_slopes(self, interval: float = 0.95) -> pd.DataFrame:
+    def unit_slopes(self, interval: float = 0.95, part: str | None = None) -> pd.DataFrame:
         """Return each unit's own coefficient of each term whose slope varies, in rows like `coefficients`."""
-        if not self.community.structure.slopes or not (effects := effects_of(self.draws)):
+        community, draws = self._of(part)
+        if not community.structure.slopes or not (effects := effects_of(draws)):
             raise InputError(f"{self._subject()} has no slopes by level, as (x | plot) in a formula gives.")
-        return unit_slopes(self.community, effects, _probability(interval))
+        return unit_slopes(community, effects, _probability(interval))
 
-    def correlation(self, level: str | None = None, due_to: str = "residuals") -> pd.DataFrame:
+    def correlation(self, level: str | None = None, due_to: str = "residuals", part: str | None = None) -> pd.DataFrame:
         """Return the posterior mean of the residual correlation matrix. For `sdm` it is the identity.
 
         `level` gives the part that comes from one level, from "(space)" or from "(site)". The parts add up to it.
         `due_to="covariates"` gives instead the correlations that shared responses cause over the fitted sites.
         """
-        draws = self._correlated(due_to, level)
+        draws = self.of_part(part)._correlated(due_to, level)
         if level is None:
             matrix = correlation.mean_correlation(draws)
         else:
@@ -287,14 +335,14 @@ class Fit(Run[Probit]):
         return pd.DataFrame(matrix, self.species, self.species.rename(None))
 
     def correlation_pairs(
-        self, interval: float = 0.95, level: str | None = None, due_to: str = "residuals"
+        self, interval: float = 0.95, level: str | None = None, due_to: str = "residuals", part: str | None = None
     ) -> pd.DataFrame:
         """Return each pair's correlation, in rows like `coefficients`. `support` is that of the likelier sign.
 
         A pair is `supported` if its interval excludes 0 and its mean is at least 0.05 in size. `level` and `due_to`
         are as in `correlation`.
         """
-        draws = self._correlated(due_to, level)
+        draws = self.of_part(part)._correlated(due_to, level)
         if len(self.species) < 2:
             raise InputError(f"{self._subject()} has no pairs to correlate.")
         if not correlation.has_correlations(draws):
@@ -303,17 +351,17 @@ class Fit(Run[Probit]):
             draws = parts.draws_of_part(draws, self._part(level))
         return correlation.species_pairs(draws, self.community.species, _probability(interval))
 
-    def ordination(self) -> Ordination:
+    def ordination(self, part: str | None = None) -> Ordination:
         """Return the tables `species` and `sites` on common axes, from draws that are aligned first."""
         if not issubclass(residual_model(self.draws), Factors):
             raise InputError(
                 f"{self._subject()} has no latent factors to ordinate by. The models lvm, dp, dp_c and py_c have them."
             )
-        return ordinate(self.community, self.draws)
+        return ordinate(*self._of(part))
 
-    def spatial_scores(self) -> Ordination:
+    def spatial_scores(self, part: str | None = None) -> Ordination:
         """Return an `ordination` of the smooth spatial fields alone."""
-        return ordinate_space(self.community, self.draws)
+        return ordinate_space(*self._of(part))
 
     def cluster_count(self) -> ClusterCount:
         """Return the prior and the posterior of the number of clusters. Print it to see whether they conflict."""
@@ -465,17 +513,17 @@ class Fit(Run[Probit]):
         found = change(self.community, self.draws, (sites, scenario), out, request, options, self.inputs)
         return dataclasses.replace(found, sites=_indexed_like(found.sites, sites))
 
-    @takes(PredictSettings, DrawSettings, without=["type"])
+    @takes(PredictSettings, DrawSettings, without=["type", "part"])
     def richness(self, sites: Any = None, **settings: Unpack["keywords.PredictOneType"]) -> pd.DataFrame:
         """Return the number of species that a survey of each site would find: mean, sd, median and interval."""
         return self.predict(sites, type="richness", **settings)
 
-    @takes(PredictSettings, DrawSettings, without=["type"])
+    @takes(PredictSettings, DrawSettings, without=["type", "part"])
     def communities(self, sites: Any = None, **settings: Unpack["keywords.PredictOneType"]) -> pd.DataFrame:
         """Return joint draws of all the species, indexed by site and draw."""
         return self.predict(sites, type="communities", **settings)
 
-    @takes(PredictSettings, DrawSettings, without=["type"])
+    @takes(PredictSettings, DrawSettings, without=["type", "part"])
     def predict_missing(self, **settings: Unpack["keywords.PredictOneType"]) -> pd.DataFrame:
         """Predict the missing cells of the fitted table, each given the rest of its site."""
         return self.predict(type="missing", **settings)
@@ -597,7 +645,29 @@ class Fit(Run[Probit]):
         return self._groupings.mixture
 
     @cached_property
+    def _parts(self) -> dict[str, Self]:
+        """What `of_part` has returned."""
+        return {}
+
+    def _of(self, part: str | None) -> tuple[Community, Draws]:
+        """Return the community and the draws that describe this part of any hurdle."""
+        fit = self.of_part(part)
+        return fit.community, fit.draws
+
+    @cached_property
+    def _part_draws(self) -> Draws:
+        """The stored draws, or their `amount_draws` if this fit describes the amounts."""
+        if self._hurdle_part != "amount":
+            return self._draws
+        draws = dict(amount_draws(self.community, self._draws))
+        if "phylo_signal" in draws:
+            draws["phylo_signal"] = SignalDraws(draws["beta"], partial(self.store.record, "model"), self.settings.seed)
+        return draws
+
+    @cached_property
     def _groupings(self) -> Groupings:
+        if self._whole:
+            return self._whole._groupings
         atoms = self.sampler.prior.atoms if self.sampler.prior else 0
         draws = self._association_draws
         return Groupings(self.community, draws, self.sampler.settings, atoms, lambda: self.partition_converged)
@@ -605,17 +675,17 @@ class Fit(Run[Probit]):
     @cached_property
     def _association_draws(self) -> Draws:
         """The `association_draws`, without a warning about convergence."""
-        return association_draws(self.community, self._draws)
+        return association_draws(self.community, self._part_draws)
 
     @cached_property
     def _draws_with_effects(self) -> Draws:
         """The `draws`, without a warning about convergence. Any site effects are read on first use."""
         refuse_unread_variables(self._draws, self.sampler.variables)
         if not parts.has_effects(self._draws):
-            return self._draws
+            return self._part_draws
         assert isinstance(self.sampler, FactorModel)
         return DrawsWithEffects.of_run(
-            self.sampler, self._draws, partial(chain_states, self.store), self.settings.discard
+            self.sampler, self._part_draws, partial(chain_states, self.store), self.settings.discard
         )
 
     @cached_property
@@ -690,7 +760,7 @@ class Fit(Run[Probit]):
     def _predicted(self, request: PredictSettings) -> tuple[Community, Draws]:
         """Return the species to predict, which are the fitted ones or the new ones asked for, and their draws."""
         if request.new_species is None:
-            return self.community, self.draws
+            return self._of(request.part)
         return new_species(self.community, self.draws, self.sampler.constants, self.settings.seed, request)
 
     def _part(self, level: str) -> parts.Part:

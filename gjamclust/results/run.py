@@ -136,10 +136,14 @@ class Run(Generic[Model]):
         copy_run(self.store, path, overwrite)
         self.store = Store(path)
         self._draws, self._length = self.store.posterior(), self.store.length
-        for name, member in inspect.getmembers(type(self)):
-            if isinstance(member, functools.cached_property):  # It may hold draws of the old file.
-                vars(self).pop(name, None)
+        self._forget()
         return self
+
+    def _forget(self) -> None:
+        """Drop all that was worked out and kept, since it may hold other draws than are now meant."""
+        for name, member in inspect.getmembers(type(self)):
+            if isinstance(member, functools.cached_property):
+                vars(self).pop(name, None)
 
     def __repr__(self) -> str:
         size = f"{counted(self.settings.chains, 'chain')} of {counted(self._length, 'draw')}"

@@ -19,7 +19,7 @@ from gjamclust.settings.declare import items_of, setting, split
 from gjamclust.settings.model import ModelSettings, unused_by
 from gjamclust.settings.run import ChainSettings, RunSettings, WorkSettings, merged
 
-_LISTED = ("model", "factors", "clusters", "scatter", "count_power")
+_LISTED = ("model", "factors", "clusters", "scatter", "count_power", "zeros")
 """The settings that `cv` takes lists of."""
 MOST_CANDIDATES = 100
 MOST_FITS = 10_000

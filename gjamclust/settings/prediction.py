@@ -20,6 +20,8 @@ TYPES = (
     "extrapolation",
 )
 _NEW_SPECIES_TYPES = ("mean", "presence", "expected-richness", "extrapolation")
+PARTS = ("presence", "amount")
+"""Of a hurdle."""
 FOLD_DRAWS = 300
 
 
@@ -88,6 +90,12 @@ class PredictSettings(SiteSettings):
         path=True,
     )
     visits: Any = DataSettings.reused("visits", "After a fit to visits, the covariates of the visits in --given.")
+    part: str | None = setting(
+        None,
+        str,
+        "After a hurdle, predict the probability of presence, or the amount where present. Default: both as one mean.",
+        choices=PARTS,
+    )
     each_draw: bool = setting(False, bool, "Give the mean or the presence under each draw, 200 by default.")
     new_species: Any = setting(
         None,
@@ -109,6 +117,10 @@ class PredictSettings(SiteSettings):
             raise InputError("--each-draw goes with --type mean, presence or site-effects, and without --interval.")
         if self.visits is not None and (self.given is None or isinstance(self.given, bool)):
             raise InputError("--visits describes the visits in a table of --given. Predictions are of occupancy.")
+        if self.part and self.type not in ("mean", "site-effects", self.part):
+            raise InputError(f"--part {self.part} goes with --type mean or site-effects, not {self.type}.")
+        if self.part == "amount" and self.new_species is not None:
+            raise InputError("--new-species predicts presences. Leave out --part amount.")
         check_one_tree(self.tree, self.taxonomy)
         if self.new_species is None:
             for name in ("tree", "taxonomy", "missing_tips"):

@@ -5,7 +5,7 @@ from typing import Any
 
 from gjamclust.errors import InputError
 from gjamclust.settings.declare import Settings, jobs_setting, option, setting
-from gjamclust.settings.prediction import DrawSettings, SiteSettings
+from gjamclust.settings.prediction import DrawSettings, PredictSettings, SiteSettings
 
 
 @dataclass(frozen=True)
@@ -148,8 +148,11 @@ class ReportSettings(Settings):
 
 @dataclass(frozen=True)
 class FigureSettings(Settings):
-    """For the figures contrasts, map and change."""
+    """For single figures."""
 
+    part: str | None = PredictSettings.reused(
+        "part", "The part of a hurdle to draw. Default: presence, but both as one mean in curves, contrasts and maps."
+    )
     within: str | None = setting(
         None,
         str,

@@ -2,7 +2,7 @@
 
 `latent` (site, species, lane) holds means, and `inverse_sd` one over their standard deviation. Where that is the same
 throughout, it may have one site, or one vector of lanes. A lane is a posterior draw or a particle, with its own `scale`
-(species, lane) and `edges` (species, edge, lane).
+(species, lane) and `edges` (species, edge, lane). Latent rows beyond the species of `out` are left to `hurdles`.
 """
 
 import math
@@ -20,10 +20,11 @@ PRESENCE, ORDINAL, COUNT, CONTINUOUS, ABUNDANCE, FRACTION = range(6)
 
 _SUMMED_COUNTS = 4
 """K, the number of terms of a count's mean that are summed one by one."""
-_REACH = 4.5
+REACH = 4.5
 _ROOTS, _ROOT_WEIGHTS = np.polynomial.legendre.leggauss(14)
-_NODES = (_ROOTS + 1.0) / 2.0
-_WEIGHTS = _ROOT_WEIGHTS / 2.0
+NODES = (_ROOTS + 1.0) / 2.0
+WEIGHTS = _ROOT_WEIGHTS / 2.0
+"""A Gauss-Legendre rule from 0 to 1, for integrals that reach `REACH` standard deviations."""
 
 
 class Rates(NamedTuple):
@@ -35,7 +36,7 @@ class Rates(NamedTuple):
 
 
 @inline
-def _of_lanes(cell: np.ndarray, k: int) -> Vector:
+def of_lanes(cell: np.ndarray, k: int) -> Vector:
     """Return the vector of lanes that starts at k, or the only one if `cell` has just one."""
     return load(cell, min(k, cell.size - LANES))
 
@@ -97,14 +98,14 @@ def _excess_of_power(centre: Vector, sd: Vector, effort: float, start: float, ra
     root = sqrt(fma(shift, shift, 4.0 * exponent))
     mode = where(shift > 0.0, 2.0 * exponent / (root + shift), 0.5 * (root - shift))
     low = start / sd - centre
-    first = maximum(low, mode - _REACH)
-    width = maximum(low, mode) + _REACH - first
+    first = maximum(low, mode - REACH)
+    width = maximum(low, mode) + REACH - first
     level = math.log(effort * fast.DENSITY_AT_0) + log_centre
     integral = splat(0.0)
-    for node in range(_NODES.size):
-        e = fma(width, _NODES[node], first)
+    for node in range(NODES.size):
+        e = fma(width, NODES[node], first)
         log_rate = fast.log(maximum(slope * (shift + e), 1e-30)) * exponent
-        integral = fma(fast.exp(minimum(fma(e * e, -0.5, log_rate + level), 80.0)), _WEIGHTS[node], integral)
+        integral = fma(fast.exp(minimum(fma(e * e, -0.5, log_rate + level), 80.0)), WEIGHTS[node], integral)
     return integral * width - _SUMMED_COUNTS * fast.cdf(-low)
 
 
@@ -119,8 +120,8 @@ def _mean_counts(
     """
     start = _link(_SUMMED_COUNTS / effort, rates, j)
     for k in range(0, out.size, LANES):
-        sd = load(scale, k) / _of_lanes(inverse_sd, k)
-        centre = load(latent, k) * _of_lanes(inverse_sd, k)
+        sd = load(scale, k) / of_lanes(inverse_sd, k)
+        centre = load(latent, k) * of_lanes(inverse_sd, k)
         if rates.power:
             excess = _excess_of_power(centre, sd, effort, start, rates, j)
         else:
@@ -130,7 +131,7 @@ def _mean_counts(
         edge = _link((count - 0.5) / effort, rates, j)
         weight = _weight_of_term(count)
         for k in range(0, out.size, LANES):
-            above = fast.cdf((load(latent, k) - edge / load(scale, k)) * _of_lanes(inverse_sd, k))
+            above = fast.cdf((load(latent, k) - edge / load(scale, k)) * of_lanes(inverse_sd, k))
             store(out, k, fma(above, weight, load(out, k)))
 
 
@@ -158,20 +159,20 @@ def means(
     out: np.ndarray,
 ) -> None:
     """Write to `out` the expected response for each site, species and lane, in the user's units."""
-    sites, species, lanes = latent.shape
+    sites, species, lanes = out.shape
     for i in range(sites):
         for j in range(species):
             kind = kinds[j]
             inverses = inverse_sd[min(i, len(inverse_sd) - 1), j]
             if kind == PRESENCE:
                 for k in range(0, lanes, LANES):
-                    store(out, (i, j, k), fast.cdf(load(latent, (i, j, k)) * _of_lanes(inverses, k)))
+                    store(out, (i, j, k), fast.cdf(load(latent, (i, j, k)) * of_lanes(inverses, k)))
             elif kind == COUNT:
                 _mean_counts(latent[i, j], inverses, scale[j], effort[i], rates, j, out[i, j])
             elif kind == ORDINAL:
                 for k in range(0, lanes, LANES):
                     z = load(latent, (i, j, k))
-                    store(out, (i, j, k), _mean_class(z, _of_lanes(inverses, k), classes, edges, j, k))
+                    store(out, (i, j, k), _mean_class(z, of_lanes(inverses, k), classes, edges, j, k))
             elif kind == CONTINUOUS:
                 for k in range(0, lanes, LANES):
                     store(out, (i, j, k), load(latent, (i, j, k)) * load(scale, (j, k)))
@@ -179,7 +180,7 @@ def means(
                 for k in range(0, lanes, LANES):
                     z = load(latent, (i, j, k))
                     unit = load(scale, (j, k))
-                    inverse = _of_lanes(inverses, k)
+                    inverse = of_lanes(inverses, k)
                     sd = unit / inverse
                     value = _positive_part(z * inverse) * sd
                     if kind == FRACTION:
@@ -193,13 +194,13 @@ def chances_above(
     latent: np.ndarray, inverse_sd: np.ndarray, scale: np.ndarray, threshold: np.ndarray, out: np.ndarray
 ) -> None:
     """Write to `out` P(scale z > threshold) in each lane, with a threshold for each site and species."""
-    sites, species, lanes = latent.shape
+    sites, species, lanes = out.shape
     for i in range(sites):
         for j in range(species):
             inverses = inverse_sd[min(i, len(inverse_sd) - 1), j]
             for k in range(0, lanes, LANES):
                 distance = load(latent, (i, j, k)) - threshold[i, j] / load(scale, (j, k))
-                store(out, (i, j, k), fast.cdf(distance * _of_lanes(inverses, k)))
+                store(out, (i, j, k), fast.cdf(distance * of_lanes(inverses, k)))
 
 
 @inline
@@ -221,13 +222,13 @@ def chances_below(
     out: np.ndarray,
 ) -> None:
     """Write to `out` the probability, in each lane, of falling below one of the `ends` of each observation."""
-    sites, species, lanes = latent.shape
+    sites, species, lanes = out.shape
     for i in range(sites):
         for j in range(species):
             inverses = inverse_sd[min(i, len(inverse_sd) - 1), j]
             for k in range(0, lanes, LANES):
                 end = _latent_end(ends[i, j], scale, edges, kinds[j], j, k)
-                store(out, (i, j, k), fast.cdf((end - load(latent, (i, j, k))) * _of_lanes(inverses, k)))
+                store(out, (i, j, k), fast.cdf((end - load(latent, (i, j, k))) * of_lanes(inverses, k)))
 
 
 @lean
@@ -242,14 +243,14 @@ def log_chances(
     out: np.ndarray,
 ) -> None:
     """Write to `out` each lane's log probability of each observation, or its log density where `low` is `high`."""
-    sites, species, lanes = latent.shape
+    sites, species, lanes = out.shape
     for i in range(sites):
         for j in range(species):
             has_classes = kinds[j] in (PRESENCE, ORDINAL)
             inverses = inverse_sd[min(i, len(inverse_sd) - 1), j]
             for k in range(0, lanes, LANES):
                 z = load(latent, (i, j, k))
-                inverse = _of_lanes(inverses, k)
+                inverse = of_lanes(inverses, k)
                 inverse_scale = 1.0 / load(scale, (j, k))
                 below = _latent_end(low[i, j], scale, edges, kinds[j], j, k)
                 above = _latent_end(high[i, j], scale, edges, kinds[j], j, k)

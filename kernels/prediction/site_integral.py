@@ -239,33 +239,21 @@ def _add_species(work: _Work, j: int, low: float, high: float, log_terms: np.nda
 
 
 @inner
-def _weigh_points(work: _Work, low: np.ndarray, high: np.ndarray, first_left_out: int, stride: int) -> float:
-    """Place and weigh the points for one site, leaving out every `stride`-th species from `first_left_out` on.
-
-    Return the log of the factor that all the terms share.
-    """
+def _weigh_points(work: _Work, low: np.ndarray, high: np.ndarray) -> float:
+    """Place and weigh the points for one site, and return the log of the factor that all the terms share."""
     constant = 0.0
-    left_out = first_left_out
     for j in range(low.size):
         below = max(low[j] * work.inverse_sd[j], -FAR)
         above = min(high[j] * work.inverse_sd[j], FAR)
-        if j == left_out:
-            below = -FAR
-            above = FAR
-            left_out += stride
-        elif low[j] == high[j]:
+        if low[j] == high[j]:
             constant += math.log(work.inverse_sd[j])
         work.cells[_LOW, j] = below
         work.cells[_HIGH, j] = above
         work.cells[_WIDTH, j] = above - below
     constant -= _find_mode(work.cells, work.loadings, work.mode, work.newton_step, work.root)
     _place_points(work.nodes, work.mode, work.root, work.points, work.log_terms)
-    left_out = first_left_out
     for j in range(low.size):
-        if j == left_out:
-            left_out += stride
-        else:
-            _add_species(work, j, low[j], high[j], work.log_terms)
+        _add_species(work, j, low[j], high[j], work.log_terms)
     return constant
 
 
@@ -282,7 +270,7 @@ def integrate(
     uniforms: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Return each site's log likelihood, the mean of its scores, and the point that its uniform number draws."""
-    sites, species = low.shape
+    sites = len(low)
     factors = loadings.shape[1]
     count = nodes.shape[1]
     log_likelihood = np.empty(sites)
@@ -295,7 +283,7 @@ def integrate(
             _set_site(work, roots[i], inflations[i])
         for j in range(misses.shape[1]):
             work.cells[_MISS, j] = misses[i, j]
-        log_likelihood[i] = _weigh_points(work, low[i], high[i], species, species)
+        log_likelihood[i] = _weigh_points(work, low[i], high[i])
         log_likelihood[i] += normalise(work.log_terms, weights)
         chosen = 0
         left = uniforms[i] - weights[0]
@@ -322,6 +310,21 @@ def _group_count(species: int, factors: int) -> int:
     return 4
 
 
+@inner
+def _add_rows(work: _Work, j: int, amount_row: int, low: np.ndarray, high: np.ndarray, log_terms: np.ndarray) -> None:
+    """Add to `log_terms` the log likelihood of species j's own row, and that of its amount if this is another."""
+    _add_species(work, j, low[j], high[j], log_terms)
+    if amount_row != j:
+        _add_species(work, amount_row, low[amount_row], high[amount_row], log_terms)
+
+
+@inline
+def _store_means(work: _Work, row: int, out: np.ndarray) -> None:
+    """Write to `out` the loadings of a row times each point."""
+    for p in range(0, out.size, LANES):
+        store(out, p, _residual_mean(work.points, work.loadings, row, p) / work.inverse_sd[row])
+
+
 @kernel
 def leave_each_out(
     low: np.ndarray,
@@ -332,18 +335,23 @@ def leave_each_out(
     roots: np.ndarray,
     inflations: np.ndarray,
     misses: np.ndarray,
+    amount_rows: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return the points and weights of loadings_j w given the site's other species, for every site and j.
 
     The species are split into a few groups, and a group's points are placed without it. Each member then weighs
     them by the members before it and after it, so its own value enters nothing that it gets.
+    `amount_rows` has each species' second row, or else its only one. Both get points, and share the weights.
     """
-    sites, species = low.shape
+    sites, rows = low.shape
+    species = amount_rows.size
     count = nodes.shape[1]
     groups = _group_count(species, loadings.shape[1])
-    means = np.empty((sites, species, count), np.float32)
+    means = np.empty((sites, rows, count), np.float32)
     weights = np.empty((sites, species, count), np.float32)
     log_terms_after = np.empty(count, np.float32)
+    others_low = np.empty(rows)
+    others_high = np.empty(rows)
     work = _work_for(loadings, own_variance, nodes)
     for i in range(sites):
         if inflations.size:
@@ -351,12 +359,20 @@ def leave_each_out(
         for j in range(misses.shape[1]):
             work.cells[_MISS, j] = misses[i, j]
         for group in range(groups):
-            _weigh_points(work, low[i], high[i], group, groups)
+            for row in range(rows):
+                others_low[row] = low[i, row]
+                others_high[row] = high[i, row]
             for j in range(group, species, groups):
+                others_low[j] = others_low[amount_rows[j]] = -math.inf
+                others_high[j] = others_high[amount_rows[j]] = math.inf
+            _weigh_points(work, others_low, others_high)
+            for j in range(group, species, groups):
+                _store_means(work, j, means[i, j])
+                if amount_rows[j] != j:
+                    _store_means(work, amount_rows[j], means[i, amount_rows[j]])
                 for p in range(0, count, LANES):
-                    store(means, (i, j, p), _residual_mean(work.points, work.loadings, j, p) / work.inverse_sd[j])
                     store(weights, (i, j, p), load(work.log_terms, p))
-                _add_species(work, j, low[i, j], high[i, j], work.log_terms)
+                _add_rows(work, j, amount_rows[j], low[i], high[i], work.log_terms)
             for p in range(0, count, LANES):
                 store(log_terms_after, p, splat(0.0))
             last_member = group + (species - 1 - group) // groups * groups
@@ -364,5 +380,5 @@ def leave_each_out(
                 for p in range(0, count, LANES):
                     store(weights, (i, j, p), load(weights, (i, j, p)) + load(log_terms_after, p))
                 normalise(weights[i, j], weights[i, j])
-                _add_species(work, j, low[i, j], high[i, j], log_terms_after)
+                _add_rows(work, j, amount_rows[j], low[i], high[i], log_terms_after)
     return means, weights

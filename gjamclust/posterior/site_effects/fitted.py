@@ -19,6 +19,7 @@ from gjamclust.models.full_draws import FullDraws, full_draws
 from gjamclust.models.sampler import State, Variable
 from gjamclust.models.site_layout import SiteLayout
 from gjamclust.posterior.draws import COLUMNS, MOST_VALUES, Draws, VariableDraws, affordable, gather, picked, summarise
+from gjamclust.posterior.hurdle import SET_ASIDE
 from gjamclust.posterior.site_effects.own_field import FieldCells, KrigedSites
 from gjamclust.posterior.site_effects.parts import ResidualParts, has_effects, part_variables
 from gjamclust.tables.cells import label
@@ -115,11 +116,11 @@ class FittedEffects:
         kept = {name: picked(trace, full.chain, full.draw) for name, trace in draws.items()}
         return cls(layout, full, kept, model.community.fitted_sites.points)
 
-    def with_species(self, kept: np.ndarray, by_species: Iterable[str]) -> Self:
-        """Return the effects of the species at the positions `kept`. Variables `by_species` are cut to them too."""
+    def with_species(self, kept: np.ndarray, rows: np.ndarray, by_species: Iterable[str]) -> Self:
+        """Return the effects of the species `kept`, which have these latent `rows`. Variables `by_species` are cut."""
         numbers = np.arange(len(self.full.draw))
         draws = {name: picked(self.draws[name], np.zeros_like(numbers), numbers, kept) for name in by_species}
-        full = dataclasses.replace(self.full, unit_intercepts=self.full.unit_intercepts[..., kept])
+        full = dataclasses.replace(self.full, unit_intercepts=self.full.unit_intercepts[..., rows])
         return dataclasses.replace(self, full=full, draws={**self.draws, **draws})
 
     @property
@@ -236,15 +237,16 @@ def effects_of(draws: Draws) -> FittedEffects | None:
     return draws.effects
 
 
-def draws_of_species(draws: Draws, variables: Mapping[str, Variable], kept: np.ndarray) -> Draws:
+def draws_of_species(community: Community, draws: Draws, variables: Mapping[str, Variable], kept: np.ndarray) -> Draws:
     """Return evenly spaced draws as one chain in memory, for the species at the rising positions `kept`."""
     share = kept.size / draws["beta"].shape[2]
     width = share * sum(np.prod(trace.shape[2:]) for trace in draws.values())
     limit = int(np.clip(MOST_VALUES // width, _FEWEST_HELD_DRAWS, _MOST_HELD_DRAWS))
     count = min(affordable(draws, name, limit) for name in draws)
+    dims = {name: variables[name.removeprefix(SET_ASIDE)].dims for name in draws}
     found = {}
     for name in draws:
-        match variables[name].dims:
+        match dims[name]:
             case ("species", *_):
                 values = gather(draws, name, count, kept)
             case ("pair",):
@@ -255,14 +257,16 @@ def draws_of_species(draws: Draws, variables: Mapping[str, Variable], kept: np.n
         found[name] = values[None]
     if not isinstance(draws, DrawsWithEffects):
         return found
-    by_species = [name for name in draws if variables[name].dims[:1] == ("species",)]
-    return DrawsWithEffects(found, lambda: draws.effects.with_species(kept, by_species))
+    by_species = [name for name in draws if dims[name][:1] == ("species",)]
+    rows = np.flatnonzero(np.isin(community.row_species, kept))
+    return DrawsWithEffects(found, lambda: draws.effects.with_species(kept, rows, by_species))
 
 
 def unit_slopes(community: Community, effects: FittedEffects, probability: float) -> pd.DataFrame:
     """Return a row for each unit, term and species on that unit's own coefficient: the mean one, plus its departure."""
     drawn = {name: np.asarray(effects.draws[name][0, :]) for name in part_variables(effects.draws)}
     scales = np.sqrt(ResidualParts(drawn).noise)
+    rows = community.rows_of(community.part)
     tables = []
     for first, level in zip(effects.starts, effects.levels, strict=False):
         if not level.slope:
@@ -272,7 +276,7 @@ def unit_slopes(community: Community, effects: FittedEffects, probability: float
             units = pd.to_datetime(units, unit="D").astype(str).to_numpy()
         summaries = []
         for unit in range(first, first + len(units)):
-            departures = effects.full.unit_intercepts[:, unit] * scales / level.spread
+            departures = effects.full.unit_intercepts[:, unit, rows] * scales / level.spread
             summaries.append(summarise((drawn["beta"][..., level.slope.column] + departures).T.copy(), probability))
         labels = [[level.slope.level], [level.slope.term], list(map(label, units.tolist())), community.species]
         index = pd.MultiIndex.from_product(labels, names=["level", "term", "unit", "species"])

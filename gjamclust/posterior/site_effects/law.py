@@ -21,7 +21,7 @@ import numpy as np
 from gjamclust.data.sites import Level, Sites
 from gjamclust.models.site_layout import FIELD_NUGGET, site_conditionals
 from gjamclust.posterior.conditional import Cubature, in_lanes, standard_normal
-from gjamclust.posterior.residuals import SiteLaw
+from gjamclust.posterior.residuals import Covariances, SiteLaw
 from gjamclust.posterior.site_effects.fitted import FittedEffects, Neighbours, OwnSites, Standing, unit_labels
 from gjamclust.posterior.site_effects.own_field import KrigedSites
 from gjamclust.posterior.site_effects.parts import ResidualParts
@@ -207,6 +207,14 @@ class EffectsLaw(SiteLaw):
                 shifts = np.tensordot(kriged.at(field_range)[0][among], values, 1)
                 kernels.add_in_lanes(shifts, kriged.rows[among] - first, lanes, means)
         return inverse_sd
+
+    def covariances(self, sites: Sites, first: np.ndarray, second: np.ndarray) -> Covariances:
+        """Return the sum over the levels and the factors of what each shares between two rows, where it is unknown."""
+        parts = self.parts
+        levels = map(parts.loadings_of, range(len(self.effects.levels)))
+        of_levels = [np.vecdot(loadings[:, first], loadings[:, second]) for loadings in levels]
+        shared = in_lanes(np.dstack([*of_levels, parts.loadings[:, first] * parts.loadings[:, second]]))
+        return lambda rows: np.einsum("ipk,hpk->ihk", self.moments(sites).unknown[rows], shared, order="C")
 
     def mean(self, sites: Sites, draws: int | slice) -> np.ndarray:
         lanes = np.arange(len(self.numbers))[draws]

@@ -18,7 +18,7 @@ from gjamclust.errors import InputError
 from gjamclust.posterior.conditional import Cubature, in_lanes, standard_normal
 from gjamclust.posterior.correlation import mean_correlation
 from gjamclust.posterior.draws import COLUMNS, Derived, Draws, blocks, gather, summarise
-from gjamclust.posterior.residuals import RESIDUAL, Factors, SiteLaw
+from gjamclust.posterior.residuals import RESIDUAL, Covariances, Factors, SiteLaw
 from gjamclust.tables.labels import listed, suggestion
 
 EFFECT_VARIABLES = (
@@ -182,6 +182,9 @@ class NewUnitsLaw(SiteLaw):
         noise = standard_normal(key, count, len(sites), species + factors)
         variances = self._inflations(sites.design)[draws, :, None] * self.parts.total.own_variance[draws, None]
         return noise[..., :species] * np.sqrt(variances, dtype=np.float32) + noise[..., species:] @ loadings.mT
+
+    def covariances(self, sites: Sites, first: np.ndarray, second: np.ndarray) -> Covariances:
+        return self.parts.total.covariances(sites, first, second)
 
     def conditioner(self, sites: Sites, count: int | None, seed: tuple[int, ...]) -> Cubature:
         total, inflations = self.parts.total, self._inflations(sites.design)

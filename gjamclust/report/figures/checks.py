@@ -267,9 +267,14 @@ def _differences(axes: Axes, difference: pd.Series, error: pd.Series, label: str
 @styled()
 def cross_validation(scores: pd.DataFrame) -> Plot:
     """Draw the table that `cv` writes: each model's held-out scores, less those of the best."""
-    titles = {"log_score": "Log score", "auc": "AUC", "tjur_r2": "Tjur R²"}
+    titles = {
+        "log_score": "Log score",
+        "presence_log_score": "Presence's log score",
+        "auc": "AUC",
+        "tjur_r2": "Tjur R²",
+    }
     drawn = [name for name in titles if f"{name}_difference" in scores and scores[name].notna().any()]
-    figure, grid = panels(len(drawn), 3, 3.0, 0.8 + 0.3 * len(scores), sharey=True)
+    figure, grid = panels(len(drawn), 2 if len(drawn) == 4 else 3, 3.0, 0.8 + 0.3 * len(scores), sharey=True)
     for axes, name in zip(grid, drawn, strict=True):
         _differences(axes, scores[f"{name}_difference"], scores[f"{name}_difference_se"], f"{titles[name]} difference")
     caption = "Held-out scores, less those of the model with the best log score, with two standard errors."

@@ -19,7 +19,7 @@ from gjamclust.data.community import Community
 from gjamclust.data.responses import TYPES, ResponseTypes
 from gjamclust.errors import InputError
 from gjamclust.posterior.clusters.grouping import Grouping
-from gjamclust.prediction.curves import EVERY_SPECIES, held_values, interacting_category
+from gjamclust.prediction.curves import EVERY_SPECIES, held_values, interacting_category, predicts_presence
 from gjamclust.report.figures import style
 from gjamclust.report.figures.plot import Plot
 from gjamclust.report.figures.style import largest, legend, panel_width, panels, shortened, styled, wrapped
@@ -251,17 +251,22 @@ def response_curves(
         note = "These are the species that change most." if by_species else "The species that change most are named."
     observed = {name: _observed(community, name) for name in named}
     figure = _by_species(along, observed) if by_species else _by_covariate(along, observed)
+    expected = "Amount where present" if community.part == "amount" else "Expected value"
     for axes in figure.axes:
         if (place := axes.get_subplotspec()) and place.is_first_col():
-            axes.set_ylabel("Probability" if ResponseTypes(community.responses).binary.all() else "Expected value")
+            axes.set_ylabel("Probability" if predicts_presence(community) else expected)
     caption = _caption(conditions, table, along, _key_of_levels(figure, along), note)
     return Plot(figure, table, "Response curves", caption)
 
 
 def _observed(community: Community, species: str) -> np.ndarray:
-    """Return a species' values at the sites. Counts are brought to the median effort, at which the curves are."""
+    """Return a species' values at the sites, as its curve describes them. Counts are brought to the median effort."""
     column = community.species.index(species)
     values = community.values[:, column].astype(float)
+    if community.part == "presence":
+        return np.sign(values)
+    if community.part == "amount" and species in community.hurdle_species:
+        return np.where(values > 0, values, np.nan)
     if community.effort is not None and TYPES[community.responses[column]].counted:
         values *= np.median(community.effort) / community.effort
     return values

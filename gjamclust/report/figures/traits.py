@@ -9,6 +9,7 @@ from matplotlib.collections import LineCollection
 from matplotlib.colors import ListedColormap
 from matplotlib.patches import Patch
 
+from gjamclust.data.community import Community
 from gjamclust.data.phylogeny import Phylogeny
 from gjamclust.data.responses import TYPES
 from gjamclust.formula.formula import INTERCEPT
@@ -41,12 +42,13 @@ def _terms(clear: pd.DataFrame, asked: Sequence[str] | None) -> tuple[list[str],
     return list(largest(clear.sum(), _MOST_TERMS)), note
 
 
-def intercepts_compare(responses: Sequence[str]) -> bool:
+def intercepts_compare(community: Community) -> bool:
     """Return whether a higher intercept means a commoner species. Each type of response has its own zero."""
-    return len(set(responses)) == 1 and TYPES[responses[0]].has_presences
+    responses = community.responses
+    return len(set(responses)) == 1 and TYPES[responses[0]].has_presences and community.part != "amount"
 
 
-def fourth_corner(table: pd.DataFrame, asked: Sequence[str] | None, responses: Sequence[str]) -> Plot:
+def fourth_corner(table: pd.DataFrame, asked: Sequence[str] | None, with_intercepts: bool) -> Plot:
     """Draw the standardised table of `Fit.trait_effects` as a heat map, for any terms that were `asked` for."""
     means = _grid(table["mean"]).T.drop(INTERCEPT)
     clear = _grid(excludes_zero(table)).T.drop(INTERCEPT)
@@ -54,7 +56,7 @@ def fourth_corner(table: pd.DataFrame, asked: Sequence[str] | None, responses: S
     label = "Change in the standardised coefficient for one sd of the trait"
     figure = heatmap(means[terms], label, unit="traits", marks=clear[terms].to_numpy())
     intercepts = "Intercept says nothing of how common they are, as the responses do not share a zero"
-    if intercepts_compare(responses):
+    if with_intercepts:
         intercepts = "Under Intercept, it means that they are commoner at an average site"
     caption = (
         "How each trait (rows) changes the response to each term (columns), given the other traits, both "
