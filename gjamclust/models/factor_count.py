@@ -19,7 +19,9 @@ _FEWEST = 2
 _FIRM = (0.6, 1.1)
 """A factor is firm if m_k / e_k lies between these, and all before it are firm."""
 _LARGE = 0.01
-"""A factor is large if m_k is at least this share of the number of species."""
+_WANDERING = 1.5
+"""A factor is large if m_k is at least the first times the number of species, and at most the second times e_k. Among
+real factors of one size, m_k / e_k reaches 1.2."""
 _SCHEDULE = Schedule(warmup=150, thin=5)
 _DRAWS = 60
 _SEED = 0
@@ -48,7 +50,8 @@ def count_firm_and_large(loadings: np.ndarray) -> tuple[int, int]:
         stacked = stacked.T
     of_mean = np.linalg.eigvalsh(stacked.T @ stacked / draws)[::-1][:factors]
     firm = np.logical_and.accumulate((of_mean >= _FIRM[0] * within_draws) & (of_mean <= _FIRM[1] * within_draws))
-    return int(firm.sum()), int(np.sum(of_mean >= _LARGE * species))
+    large = (of_mean >= _LARGE * species) & (of_mean <= _WANDERING * within_draws)
+    return int(firm.sum()), int(large.sum())
 
 
 def choose(species: int, loadings_with: Callable[[int], np.ndarray]) -> int:

@@ -34,10 +34,11 @@ def test_only_factors_that_keep_their_direction_are_firm_however_each_draw_is_ro
     assert factor_count.count_firm_and_large(loadings @ rotations) == (2, 2)
 
 
-def test_tiny_factors_beside_wandering_ones_are_not_firm():
+@pytest.mark.parametrize("wandering", [0.1, 0.3])
+def test_tiny_factors_beside_wandering_ones_are_neither_firm_nor_large(wandering):
     rng = np.random.default_rng(2)
     loadings = rng.normal(0, 0.01, (60, 12, 6))
-    loadings[..., :2] += np.eye(12, 2) + rng.normal(0, 0.1, (60, 12, 2))
+    loadings[..., :2] += 2 * np.eye(12, 2) + rng.normal(0, wandering, (60, 12, 2))
     assert factor_count.count_firm_and_large(loadings) == (2, 2)
 
 
