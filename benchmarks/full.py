@@ -34,7 +34,8 @@ def simulated(
 
     There are three pairs, each correlated 0.6.
     """
-    community, parameters = simulate_community(sites=sites, species=species, response=response, seed=seed)
+    zeros = "censored" if response == "mixed" else None
+    community, parameters = simulate_community(sites=sites, species=species, response=response, zeros=zeros, seed=seed)
     correlation = parameters.correlation
     if truth != "factors":
         rng = np.random.default_rng(seed)

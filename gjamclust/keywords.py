@@ -385,6 +385,7 @@ class Simulate(TypedDict, total=False):
     response: str | None
     effort: float | None
     count_power: float | None
+    zeros: str | None
     missing: float | None
     visits: int | None
     detection: float | None

@@ -46,6 +46,13 @@ class CommunitySettings(Settings):
     count_power: float = setting(
         0.0, float, "The Box-Cox power of the link of counts. 0 makes them lognormal.", metavar="P", low=0, high=1
     )
+    zeros: str | None = setting(
+        None,
+        str,
+        "How abundance and fraction get their zeros. Traits, the tree and the clusters act on a hurdle's presences. "
+        "Default: hurdle.",
+        choices=("hurdle", "censored"),
+    )
     missing: float = setting(0.0, float, "Share of the cells that are missing.", metavar="SHARE", low=0, high=0.95)
     visits: int | None = setting(
         None,

@@ -10,6 +10,7 @@ import pandas as pd
 
 from gjamclust.data.community import Community, Reading
 from gjamclust.data.counts import LOG, CountLink
+from gjamclust.data.hurdle import Hurdles
 from gjamclust.data.phylogeny import Phylogeny
 from gjamclust.data.reading.occurrences import compact
 from gjamclust.data.reading.values import row_blocks
@@ -27,7 +28,19 @@ from gjamclust.simulation.visits import draw_visits
 from gjamclust.tables.table import MAX_CELLS, Table
 
 _SCALES = {"count": (0.8, 1.6), "continuous": (0.5, 3.0), "abundance": (0.5, 3.0), "fraction": (0.3, 0.6)}
+_TYPICAL_AMOUNTS = {"abundance": 1.0, "fraction": -1.5}
+"""The mean intercept of a hurdle's amounts."""
 _CLASSES = 4
+
+
+@dataclass(frozen=True, eq=False)
+class Amounts:
+    """The second latent rows of the species with a hurdle, in the terms of `Truth`."""
+
+    positions: np.ndarray
+    beta: np.ndarray
+    loadings: np.ndarray
+    scale: np.ndarray
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,12 +63,18 @@ class Truth:
     """With visits, species by terms of detection."""
     occupancy: np.ndarray | None = None
     """With visits, the presences that they sought, as sites by species."""
+    amounts: Amounts | None = None
+    """With hurdles. All else is then of their presences."""
 
     @property
     def correlation(self) -> np.ndarray:
-        correlation = self.loadings @ self.loadings.T
-        np.fill_diagonal(correlation, 1.0)
-        return correlation
+        return correlation_of(self.loadings)
+
+
+def correlation_of(loadings: np.ndarray) -> np.ndarray:
+    correlation = loadings @ loadings.T
+    np.fill_diagonal(correlation, 1.0)
+    return np.asarray(correlation)
 
 
 def simulate_community(**keywords: Any) -> tuple[Community, Truth]:
@@ -76,20 +95,24 @@ def simulate_community(**keywords: Any) -> tuple[Community, Truth]:
     formula = Formula.fit(" + ".join(names) or "1", sites)
     design = formula.design(sites)
     placed = survey.place(Sites(sites.labels, design, None, formula.values(sites)))
-    effects = draw_effects(settings, survey.structure, placed, random)
+    hurdles = np.flatnonzero([bool(kind.amount_row) and settings.zeros != "censored" for kind in types])
+    effects = draw_effects(settings, survey.structure, placed, len(species) + len(hurdles), random)
     truth = dataclasses.replace(truth, site_effects=effects.table(truth.loadings))
     effort = (settings.effort ** random.uniform(-0.5, 0.5, len(sites))).round(4) if settings.effort > 1 else None
     if effort is not None and not types.counted.any():
         formula = dataclasses.replace(formula, typical_effort=float(np.median(effort)))
         design = formula.with_effort(design, effort)
         truth = _with_effort_term(truth, random)
+    if hurdles.size:
+        truth = _with_amounts(truth, hurdles, responses, random)
+    by_row = _by_latent_row(truth)
     rounded = types.discrete.all()
     values = np.empty((len(sites), len(responses)), np.float32 if rounded else np.float64)
     drawn_link = CountLink(settings.count_power, np.ones(len(responses))) if settings.count_power else LOG
     for start, block in row_blocks(values):
         rows = slice(start, start + len(block))
-        latent = _latent(truth, design, effects, rows, random)
-        block[:] = _observe(truth, responses, drawn_link, latent, taken(effort, rows))
+        latent = _latent(by_row, design, effects, rows, random)
+        block[:] = _observe(by_row, responses, drawn_link, latent, taken(effort, rows))
         if settings.missing:
             block[random.random(block.shape) < settings.missing] = np.nan
     reading = Reading(site_columns=(*names, *survey.columns))
@@ -123,6 +146,32 @@ def _with_effort_term(truth: Truth, random: np.random.Generator) -> Truth:
     )
 
 
+def _with_amounts(truth: Truth, hurdles: np.ndarray, responses: tuple[str, ...], random: np.random.Generator) -> Truth:
+    """Return the truth with amounts for these species. Their slopes are their own, and their loadings partly so."""
+    terms, factors = truth.beta.shape[1], truth.loadings.shape[1]
+    beta = random.normal(0.0, 0.7 / np.sqrt(max(terms - 1, 2)), (len(hurdles), terms))
+    beta[:, 0] += [_TYPICAL_AMOUNTS[responses[j]] for j in hurdles]
+    loadings = truth.loadings[hurdles] + random.normal(0.0, 0.5 / np.sqrt(max(factors, 1)), (len(hurdles), factors))
+    loadings /= np.sqrt(1 + (loadings**2).sum(axis=1, keepdims=True))
+    scale = truth.scale.copy()
+    scale[hurdles] = 1.0
+    amounts = Amounts(hurdles, beta, loadings, random.uniform(0.6, 1.2, len(hurdles)))
+    return dataclasses.replace(truth, scale=scale, amounts=amounts)
+
+
+def _by_latent_row(truth: Truth) -> Truth:
+    """Return the truth with the rows of any amounts after those of all the species."""
+    if not (amounts := truth.amounts):
+        return truth
+    return dataclasses.replace(
+        truth,
+        beta=np.vstack([truth.beta, amounts.beta]),
+        loadings=np.vstack([truth.loadings, amounts.loadings]),
+        scale=np.r_[truth.scale, amounts.scale],
+        cutpoints=np.vstack([truth.cutpoints, truth.cutpoints[amounts.positions]]),
+    )
+
+
 def _recentred(truth: Truth, link: CountLink) -> Truth:
     """Return the truth on the link that a fit of these counts uses.
 
@@ -143,6 +192,8 @@ def _responses(settings: CommunitySettings) -> tuple[str, ...]:
         raise InputError(f"--response has {unknown[0]!r}. Choose from: {', '.join(RESPONSES)}, mixed.")
     if settings.count_power and Count.name not in types:
         raise InputError("--count-power is for counts. Pass --response count too.")
+    if settings.zeros and not any(TYPES[name].amount_row for name in types):
+        raise InputError("--zeros is for abundances and fractions. Pass --response abundance or fraction too.")
     if settings.visits and (set(types) != {Presence.name} or settings.effort > 1):
         raise InputError("--visits draws detections, so it goes with neither another --response nor --effort.")
     cells = settings.sites * settings.species * (settings.visits or 1)
@@ -199,7 +250,7 @@ def _draw_truth(settings: CommunitySettings, responses: tuple[str, ...], random:
 
 
 def _latent(truth: Truth, design: np.ndarray, effects: Effects, rows: slice, random: np.random.Generator) -> np.ndarray:
-    """Return a draw of z at these rows of the sites, as sites by species."""
+    """Return a draw of z at these rows of the sites, as sites by latent rows."""
     mean = design[rows] @ truth.beta.T
     site_scores = random.standard_normal((len(mean), truth.loadings.shape[1]))
     site_scores, noise = effects.added(rows, site_scores, random.standard_normal(mean.shape))
@@ -212,8 +263,11 @@ def _observe(
     """Return the observations that the latent values stand for, under each species' response type."""
     counts = np.where(ResponseTypes(responses).graded, _CLASSES, 2)
     ladders = np.minimum(np.arange(_CLASSES), counts[:, None] - 1.0)
-    mechanism = Responses(responses, ladders, counts, np.full(len(responses), np.inf), count_link)
-    edges = mechanism.edges(truth.cutpoints[None])
+    fields = responses, ladders, counts, np.full(len(responses), np.inf), count_link
+    mechanism = Responses(*fields)
+    if amounts := truth.amounts:
+        mechanism = Hurdles(*fields, positions=amounts.positions, amount_ceilings=np.full(len(amounts.scale), np.inf))
+    edges = mechanism.rows.edges(truth.cutpoints[None])
     return mechanism.observe(latent[None], truth.scale[None], edges, effort)[0].round(6)
 
 

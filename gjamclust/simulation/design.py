@@ -166,15 +166,15 @@ def draw_covariates(settings: CommunitySettings, design: SiteDesign, random: np.
 
 
 def draw_effects(
-    settings: CommunitySettings, structure: Structure, sites: Sites, random: np.random.Generator
+    settings: CommunitySettings, structure: Structure, sites: Sites, rows: int, random: np.random.Generator
 ) -> Effects:
-    """Return random effects for each level's units, and smooth fields over any places, for these placed sites."""
+    """Return random effects for each level's units, and smooth fields over any places, for so many latent rows."""
     factors = settings.factors
     maps = {}
     units = []
     levels = levels_of(structure, sites)
     for level in (level for level in levels if level.has_factors):
-        size = (len(level.units), factors + settings.species)
+        size = (len(level.units), factors + rows)
         require_memory(16 * size[0] * size[1], "This simulation", f"ask for fewer --{level.name}s or --species")
         draws = random.standard_normal(size)
         if level.kind == "time":
@@ -187,11 +187,11 @@ def draw_effects(
     if sites.points is not None and settings.spatial_range:
         smooth = _fields(sites.points, settings.spatial_range, factors, random)
         if structure.own_field:
-            require_memory(24 * len(sites) * settings.species, "This simulation", "ask for fewer --sites or --species")
-            own_fields = settings.field_sd * _fields(sites.points, settings.spatial_range, settings.species, random, 3)
+            require_memory(24 * len(sites) * rows, "This simulation", "ask for fewer --sites or --species")
+            own_fields = settings.field_sd * _fields(sites.points, settings.spatial_range, rows, random, 3)
     slopes = {}
     for level in (level for level in levels if level.slope):
-        drawn = random.normal(0.0, settings.slope_sd, (len(level.units), settings.species))
+        drawn = random.normal(0.0, settings.slope_sd, (len(level.units), rows))
         slopes[level.name] = (level.index, level.multipliers(sites.design), drawn)
     return Effects(settings, maps, units, smooth, slopes, own_fields)
 

@@ -19,7 +19,7 @@ from gjamclust.posterior.clusters.search import adjusted_rand
 from gjamclust.settings.declare import option, split
 from gjamclust.settings.run import chosen_seed
 from gjamclust.settings.simulate import CommunitySettings, SimulateSettings
-from gjamclust.simulation.community import Truth, simulate_community
+from gjamclust.simulation.community import Amounts, Truth, correlation_of, simulate_community
 from gjamclust.simulation.design import SiteDesign
 from gjamclust.simulation.visits import visit_tables
 from gjamclust.tables.writing import ResultFolder, output_folder, write_csv, write_text
@@ -76,6 +76,9 @@ class Simulation:
     """Species by terms of detection."""
     occupancy: pd.DataFrame | None = None
     """Sites by species: the presences that the visits sought."""
+    amount_coefficients: pd.DataFrame | None = None
+    """Those of the amounts, for the species with a hurdle. Their other tables, but for `scale`, are of presence."""
+    amount_correlation: pd.DataFrame | None = None
 
     def write(self, folder: str | os.PathLike[str], overwrite: bool = False) -> None:
         """Write each table as NAME.csv, and the tree as tree.nwk."""
@@ -132,7 +135,10 @@ def as_tables(community: Community, truth: Truth, seed: int) -> Simulation:
     effort = {} if community.effort is None else {"effort": community.effort}
     responses = pd.DataFrame({"response": list(types.names)}, species)
     if types.scaled.any():
-        responses["scale"] = np.where(types.scaled, truth.scale, np.nan)
+        scale = np.where(types.scaled, truth.scale, np.nan)
+        if truth.amounts:
+            scale[truth.amounts.positions] = truth.amounts.scale
+        responses["scale"] = scale
     if types.graded.any():
         for cut, points in enumerate(truth.cutpoints.T):
             responses[f"cut_{cut}"] = np.where(types.graded, points, np.nan)
@@ -163,6 +169,8 @@ def as_tables(community: Community, truth: Truth, seed: int) -> Simulation:
         trait_effects=trait_effects,
         tree=community.phylogeny and as_dendropy(community.phylogeny),
     )
+    if truth.amounts:
+        simulation = _with_amounts(simulation, truth.amounts)
     if not (visits := community.fitted_sites.visits):
         return simulation
     detections, of_visits, of_sites = visit_tables(community, visits)
@@ -174,6 +182,16 @@ def as_tables(community: Community, truth: Truth, seed: int) -> Simulation:
         detection=pd.DataFrame(truth.detection, species, list(visits.terms)),
         occupancy=pd.DataFrame(truth.occupancy, sites, species.rename(None)),
     )
+
+
+def _with_amounts(simulation: Simulation, amounts: Amounts) -> Simulation:
+    """Return the simulation with the tables of its hurdles' amounts."""
+    species = simulation.coefficients.index[amounts.positions]
+    correlation = None
+    if len(species) <= MOST_CORRELATED:
+        correlation = pd.DataFrame(correlation_of(amounts.loadings), species, species.rename(None))
+    coefficients = pd.DataFrame(amounts.beta, species, simulation.coefficients.columns)
+    return dataclasses.replace(simulation, amount_coefficients=coefficients, amount_correlation=correlation)
 
 
 def recovery(truth: Simulation, found: Grouping, pairs: pd.DataFrame, coefficients: pd.DataFrame) -> dict[str, float]:

@@ -23,7 +23,7 @@ from gjamclust.prediction.predictor import Predictor
 from gjamclust.simulation.community import simulate_community
 
 COMMUNITY, TRUTH = simulate_community(
-    sites=2000, species=24, response="mixed", count_power=0.3, effort=5, missing=0.1, seed=3
+    sites=2000, species=24, response="mixed", zeros="censored", count_power=0.3, effort=5, missing=0.1, seed=3
 )
 
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import stats
+from scipy import special, stats
 from scipy.spatial.distance import pdist, squareform
 
 import gjamclust as gc
@@ -31,11 +31,27 @@ def latent_quantiles(community, truth, effort):
 
 
 def test_every_type_follows_the_mechanism_that_the_models_assume():
-    community, truth = simulate_community(sites=SITES, species=6, response="mixed", effort=10, seed=1)
+    community, truth = simulate_community(sites=SITES, species=6, response="mixed", zeros="censored", effort=10, seed=1)
     assert 9 < community.effort.max() / community.effort.min() < 10.01
     assert min(stats.kstest(u, "uniform").pvalue for u in latent_quantiles(community, truth, community.effort)) > 1e-3
     without_effort = latent_quantiles(community, truth, None)[community.responses.index("count")]
     assert stats.kstest(without_effort, "uniform").pvalue < 1e-6
+
+
+@pytest.mark.parametrize("design", [{}, {"plots": 5000, "slope_sd": 0.3}])
+def test_a_hurdle_draws_presence_and_amount_from_their_own_coefficients(design):
+    made = gc.simulate(SITES, 4, response="abundance,fraction", factors=0, seed=1, **design)
+    terms = np.column_stack([np.ones(SITES), made.sites[["x1", "x2"]]])
+    for name, values in made.occurrences.items():
+        present = values.to_numpy() > 0
+        assert present.mean() == pytest.approx(stats.norm.cdf(terms @ made.coefficients.loc[name]).mean(), abs=0.02)
+        response, scale = made.responses.loc[name, ["response", "scale"]]
+        links = np.log(values[present]) if response == "abundance" else special.logit(0.975 * values[present])
+        slopes = np.linalg.lstsq(terms[present], links / scale)[0]
+        np.testing.assert_allclose(slopes, made.amount_coefficients.loc[name], atol=0.07)
+        assert np.std(links / scale - terms[present] @ slopes) == pytest.approx(1, abs=0.04)
+    with pytest.raises(gc.InputError, match="--zeros is for abundances"):
+        gc.simulate(20, 4, zeros="hurdle")
 
 
 def test_the_residuals_have_the_true_correlation():
