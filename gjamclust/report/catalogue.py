@@ -267,8 +267,9 @@ class RunFigures:
 
     @figure_of_part("presence", "show_species", *_GROUPING)
     def correlation(self) -> Plot:
-        drawn = pairs.correlation(self._pairs, self.shown.species, self.shown.pictured, self.shown.groups)
-        return self.shown.noted_map(drawn.noting(self._which_groups))
+        shown = self.shown
+        drawn = pairs.correlation(self._pairs, shown.species, shown.pictured, shown.groups, self.fit.community.part)
+        return shown.noted_map(drawn.noting(self._which_groups))
 
     @figure_of_part("presence", "show_species", *_GROUPING)
     def shared_responses(self) -> Plot:

@@ -202,15 +202,18 @@ def _draw_edges(figure: Figure, axes: Axes, places: np.ndarray, values: np.ndarr
     figure.legend(handles=keys, title=title, loc="lower center", ncols=2, handlelength=4)
 
 
-def correlation(pairs: pd.DataFrame, species: pd.Index, order: np.ndarray, groups: np.ndarray | None) -> Plot:
-    """Draw the map of the residual correlations. The arguments are those of `_map_of_pairs`."""
+def correlation(
+    pairs: pd.DataFrame, species: pd.Index, order: np.ndarray, groups: np.ndarray | None, part: str | None = None
+) -> Plot:
+    """Draw the map of the residual correlations in any `part`. The other arguments are those of `_map_of_pairs`."""
+    together = "are plentiful together" if part == "amount" else "occur together"
     figure, reading = _map_of_pairs(pairs, species, order, groups, "Residual correlation")
     boxes = "Alike species are side by side" if groups is None or not groups.any() else "Boxes are the groups"
     return Plot(
         figure,
         pairs,
         "Residual correlations",
-        f"Red pairs occur together more than the covariates explain, and blue ones less. {reading} {boxes}.",
+        f"Red pairs {together} more than the covariates explain, and blue ones less. {reading} {boxes}.",
     )
 
 
