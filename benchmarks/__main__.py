@@ -50,6 +50,7 @@ PARTS = {
     "coefficient_prior": Part("--sets frogs aravo", needs_data=True),
     "counts": Part("--sets beetle --repeats 2", needs_data=True),
     "hurdle": Part("--cases apart --surveys 1 --folds 0", needs_data=True),
+    "detection": Part("--parts recovery --surveys 1", needs_data=True),
     "predict": Part("--sites 10000", needs_data=True),
     "integrals": Part("--sites 4", needs_data=True),
     "held_out": Part("--draws 20 --folds 0 --grid 10000", needs_data=True),
