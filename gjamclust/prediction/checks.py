@@ -27,7 +27,7 @@ _EDGES = np.array([0.02, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95
 PREDICTION = "(prediction)"
 ALL_SPECIES = "(all)"
 _FAR_BEYOND = 1.5
-"""A count is far too high if it lies this many times as far above the replicates' mean as their range reaches."""
+"""A count is far off if it lies this many times as far from the replicates' mean as their range reaches."""
 _MOST_BINS = 8
 _BIN_SITES = 12
 _FINEST_TAIL = 1e-7
@@ -139,11 +139,13 @@ def detections_check(posterior: Posterior, probability: float = 0.95, seed: int 
 
 
 def uneven_detection(table: pd.DataFrame) -> str:
-    """Return a sentence if a table of `detections_check` has far too many sites with the most detections, or ""."""
+    """Return a sentence if a table of `detections_check` has too many of the highest count, and fits badly, or ""."""
     rows = table.loc[ALL_SPECIES]
     rows = rows[rows["observed"] > 0]
     most = rows.iloc[2:].tail(1)  # With two visits, the chance of detection alone fits any counts.
-    if not (most["observed"] - most["mean"] > _FAR_BEYOND * (most["upper"] - most["mean"])).any():
+    excess = most["observed"] - most["mean"] > _FAR_BEYOND * (most["upper"] - most["mean"])
+    lack = rows["mean"] - rows["observed"] > _FAR_BEYOND * (rows["mean"] - rows["lower"])
+    if not (excess.any() or (lack.any() and (most["observed"] > most["upper"]).any())):
         return ""
     return (
         "Species were seen on most visits to a site more often than the model expects. So detection varies among the "

@@ -7,7 +7,7 @@ import pytest
 import gjamclust
 from gjamclust.cli.main import main
 from gjamclust.errors import InputError
-from gjamclust.prediction.checks import uneven_detection
+from gjamclust.prediction.checks import ALL_SPECIES, uneven_detection
 from tests.report.printing import faults
 
 TRUTH = gjamclust.simulate(400, 10, factors=2, clusters=3, visits=4, detection=0.35, seed=2)
@@ -70,6 +70,16 @@ def test_detection_that_varies_among_sites_is_noticed_and_a_species_seen_only_on
     uneven = fitted(seen)
     assert "underestimated" in uneven_detection(uneven.check_detections())
     assert uneven.summary()["doubtful"] == ["sp01"] and not fit.summary()["doubtful"]
+
+
+@pytest.mark.parametrize(
+    ("observed", "noticed"), [((690, 610, 425), True), ((650, 690, 425), False), ((750, 610, 370), False)]
+)
+def test_a_slight_excess_of_full_histories_counts_only_beside_a_great_lack_of_others(observed, noticed):
+    mean = np.array([650, 710, 370])
+    index = pd.MultiIndex.from_product([[ALL_SPECIES], [1, 2, 3]])
+    table = pd.DataFrame({"observed": observed, "mean": mean, "lower": mean - 40, "upper": mean + 40}, index)
+    assert bool(uneven_detection(table)) == noticed
 
 
 def test_the_commands_give_the_tables_and_the_report(fit, tmp_path):

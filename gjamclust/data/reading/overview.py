@@ -37,7 +37,8 @@ def overview(community: Community) -> Lines:
         lines.append(("Effort", f"{effort_source(community)}: {_span(community.effort)}, as {effort_uses(community)}"))
     if visits := community.fitted_sites.visits:
         counts = visits.made.sum(axis=1)
-        lines.append(("Visits", f"{counts.sum():,}, {_span(counts)} to a site; detection by {listed(visits.terms)}"))
+        each = _span(counts) if np.ptp(counts) else counts[0]
+        lines.append(("Visits", f"{counts.sum():,}, {each} to a site; detection by {listed(visits.terms)}"))
     return lines + _titled("Design", _design(community)) + _titled("Notes", list(community.notes))
 
 
