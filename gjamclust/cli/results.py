@@ -100,7 +100,7 @@ def run_table(args: argparse.Namespace, as_json: bool) -> None:
     args.words = anywhere.parse_known_args(args.words, args)[1]
     if not args.words or args.words[0] in ("-h", "--help"):
         for name, method in table_methods(run).items():
-            print(f"{name:<20}{(inspect.getdoc(method) or ' ').splitlines()[0]}")
+            print(f"{name:<23} {(inspect.getdoc(method) or ' ').splitlines()[0]}")
         return
     name, _, part = args.words[0].replace("-", "_").partition(".")
     method = table_method(run, name)
