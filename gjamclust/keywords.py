@@ -311,6 +311,7 @@ class Predict(TypedDict, total=False):
     interval: float | None
     given: Any
     visits: Any
+    unrecorded_sites: str | None
     part: str | None
     each_draw: bool | None
     new_species: Any
@@ -333,6 +334,7 @@ class PredictOneType(TypedDict, total=False):
     interval: float | None
     given: Any
     visits: Any
+    unrecorded_sites: str | None
     each_draw: bool | None
     new_species: Any
     tree: Any

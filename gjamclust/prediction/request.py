@@ -96,7 +96,8 @@ def requested_sites(community: Community, table: Any, request: PredictSettings, 
     given = request.given if is_given(request.given) else None
     effort_unknown = effort is None and community.reading.settings.effort in FROM_COUNTS
     counts = ResponseTypes(community.responses).counted
-    for chunk in read_new_sites(community, table, request, rows, given, request.visits):
+    reading = {"visits": request.visits, "unrecorded_sites": request.unrecorded_sites}
+    for chunk in read_new_sites(community, table, request, rows, given, **reading):
         if effort_unknown and chunk.given is not None and not np.isnan(chunk.given[:, counts]).all():
             raise InputError(
                 "The run took its effort from the counts. To give counts, pass their totals or sizes as --effort."

@@ -90,6 +90,11 @@ class PredictSettings(SiteSettings):
         path=True,
     )
     visits: Any = DataSettings.reused("visits", "After a fit to visits, the covariates of the visits in --given.")
+    unrecorded_sites: str | None = DataSettings.reused(
+        "unrecorded_sites",
+        "Whether the --visits that long records never mention found nothing, or are to be ignored. Default: as in the "
+        "fit.",
+    )
     part: str | None = setting(
         None,
         str,
@@ -117,6 +122,8 @@ class PredictSettings(SiteSettings):
             raise InputError("--each-draw goes with --type mean, presence or site-effects, and without --interval.")
         if self.visits is not None and (self.given is None or isinstance(self.given, bool)):
             raise InputError("--visits describes the visits in a table of --given. Predictions are of occupancy.")
+        if self.unrecorded_sites and self.visits is None:
+            raise InputError("In a prediction, --unrecorded-sites goes with --visits.")
         if self.part and self.type not in ("mean", "site-effects", self.part):
             raise InputError(f"--part {self.part} goes with --type mean or site-effects, not {self.type}.")
         if self.part == "amount" and self.new_species is not None:

@@ -50,6 +50,8 @@ def test_other_visits_are_scored_and_given_as_the_fitted_ones_are(fit):
     pd.testing.assert_frame_equal(scores, fit.evaluate(draws=32), atol=1e-5)
     given = fit.predict(TRUTH.sites, given=TRUTH.occurrences, **new)
     pd.testing.assert_frame_equal(given, fit.predict(given=True, draws=32), atol=1e-5)
+    records = TRUTH.occurrences.reset_index().melt(["site", "visit"], var_name="species").query("value > 0")
+    pd.testing.assert_frame_equal(given, fit.predict(TRUTH.sites, given=records, unrecorded_sites="empty", **new))
     with pytest.raises(InputError, match="a 0 may be a species that was missed"):
         fit.predict(TRUTH.sites, given=TRUTH.occupancy)
 
@@ -82,7 +84,8 @@ def test_a_slight_excess_of_full_histories_counts_only_beside_a_great_lack_of_ot
     assert bool(uneven_detection(table)) == noticed
 
 
-def test_the_commands_give_the_tables_and_the_report(fit, tmp_path):
+def test_the_commands_give_the_tables_and_the_report(fit, tmp_path, capsys):
+    assert main(["table", str(fit.path)]) == 0 and "\ndetection_coefficients " in capsys.readouterr().out
     assert main(["table", str(fit.path), "detection", "--out", str(tmp_path / "table.csv")]) == 0
     pd.testing.assert_frame_equal(pd.read_csv(tmp_path / "table.csv", index_col=0), fit.detection(), atol=1e-4)
     page = fit.report(tmp_path / "report").read_text(encoding="utf-8")

@@ -267,14 +267,14 @@ class _SiteTable:
 
 
 def read_new_sites(
-    community: Community, sites: Any, request: SiteSettings, rows: int, given: Any = None, visits: Any = None
+    community: Community, sites: Any, request: SiteSettings, rows: int, given: Any = None, **reading: Any
 ) -> Iterator[Chunk]:
     """Yield the sites of a table in its order, `rows` at a time, with the values that the table `given` has there.
 
-    `visits` has the covariates of any visits in that table.
+    `reading` has the keys of `ReadingSettings` for that table, such as its `visits`.
     """
     source = _SiteTable(community, sites, request, rows, "sites")
-    observed = None if given is None else _Given(community, given, visits)
+    observed = None if given is None else _Given(community, given, **reading)
     for table in source.chosen(request.where):
         values = None if observed is None else observed.at(table.labels, len(source.seen) - len(table))
         chunk = source.maker.chunk(table, values)
@@ -353,8 +353,8 @@ def read_given(community: Community, given: Any, sites: Sequence[str]) -> np.nda
 class _Given:
     """What is known of the species at the sites to be predicted."""
 
-    def __init__(self, community: Community, source: Any, visits: Any = None) -> None:
-        self._table = _given(community, source, visits)
+    def __init__(self, community: Community, source: Any, **reading: Any) -> None:
+        self._table = _given(community, source, reading)
         self.visits = self._table.visits
         self._rows = {name: row for row, name in enumerate(self._table.sites)}
 
@@ -382,12 +382,12 @@ class _Given:
             warn(f"{len(sites) - matched:,} sites are not in {table.name}, so nothing is given there.")
 
 
-def _given(community: Community, source: Any, visits: Any) -> Occurrences:
+def _given(community: Community, source: Any, reading: dict[str, Any]) -> Occurrences:
     """Return a table of given occurrences with the fitted species as its columns. Refuse any other species."""
-    settings = _settings(community, source, {"visits": visits})
+    settings = _settings(community, source, reading)
     known = _known(community)
     reader = open_table(source, "occurrences", settings, known)
-    if visits is None and not find_key(settings.visit_column or "", reader.header):
+    if settings.visits is None and not find_key(settings.visit_column or "", reader.header):
         settings = dataclasses.replace(settings, visit_column=None, detection=None)
     table = _named(community, read_by_site(reader, settings, known))
     if community.fitted_sites.visits and not table.visits and (table.values == 0).any():
