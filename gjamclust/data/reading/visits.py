@@ -105,7 +105,7 @@ def _with_table(rows: Occurrences, settings: DataSettings) -> Occurrences:
     own = rows.others
     assert own is not None
     if settings.visits is None:
-        if rows.layout.kind != "long":
+        if rows.layout.kind != "long" or not (rows.values > 0).any(axis=1).all():
             return rows
         remark = "Visits that found nothing have no record. Unless --visits lists them, detection will seem too high."
         return dataclasses.replace(rows, remarks=[*rows.remarks, remark])
@@ -211,7 +211,9 @@ def fitted_visits(rows: Occurrences, sites: Table, settings: DataSettings) -> tu
             f"{rows.name}: no site has two visits, so a species that was missed cannot be told from one that is "
             "absent. Check --visit-column, or fit without it and --detection."
         )
-    for column in sorted(names_in(text, table.columns)):
+    named = names_in(text, table.columns)
+    table = table.without(set(key_columns(table.heading, table.columns)) - named)  # A dot stands for the others.
+    for column in sorted(named):
         table.refuse_missing(column, _gaps(table, column), "Fill it in, or pass --drop-incomplete-sites.")
         if not settings.keep_extremes and not table.is_category(column):
             refuse_codes(table, column)

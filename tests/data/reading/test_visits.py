@@ -78,6 +78,18 @@ def test_a_column_of_the_sites_serves_all_their_visits():
     assert "only 8 sites had a second visit" in " ".join(community.notes)
 
 
+def test_a_dot_leaves_out_the_labels_of_sites_and_visits():
+    assert read(detection=".").fitted_sites.visits.terms == ("Intercept", "wind")
+    assert read(detection=". + round").fitted_sites.visits.terms == ("Intercept", "round", "wind")
+
+
+def test_only_records_without_an_empty_visit_are_said_to_lack_those():
+    with_zeros = SEEN.melt(["site", "round"], var_name="species", value_name="count")
+    for records, warned in ((with_zeros, False), (as_records(SEEN), True)):
+        community = read(records, None, detection="1", unrecorded_sites="ignore")
+        assert ("found nothing" in " ".join(community.reading.notes())) == warned
+
+
 def test_where_and_gaps_drop_single_visits():
     assert_read(read(where="round<3"), SEEN.query("round < 3"), VISITS)
     gappy = VISITS.assign(wind=VISITS["wind"].mask(VISITS.index == 1))
