@@ -178,6 +178,10 @@ class Community:
         names = set(self.hurdle_species)
         return np.flatnonzero([name in names for name in self.species]) if names else np.zeros(0, np.int64)
 
+    def are_amounts(self, species: Sequence[str]) -> bool:
+        """Return whether the results for all these species are amounts where present, which needs a hurdle."""
+        return self.part == "amount" and set(species).issubset(self.hurdle_species)
+
     @property
     def row_species(self) -> np.ndarray:
         """The species of each latent row. All the species come first, and then the amounts of those with a hurdle."""

@@ -289,8 +289,10 @@ def _units(community: Community) -> str:
     if types.graded.all():
         return "mean classes, as those are numbered"
     units = "the units of their data"
-    if community.hurdle_species:
-        units += " where they are present" if community.part else ", absences included"
+    if community.are_amounts(community.species):
+        units += " where they are present"
+    elif community.hurdle_species:
+        units += ", where present for those with a hurdle" if community.part else ", absences included"
     return f"{units}, with percentages as fractions of 1" if community.reading.percent_species else units
 
 

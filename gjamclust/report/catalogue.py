@@ -93,7 +93,7 @@ def figure_of_part(default: str | None, *options: str) -> Callable[[Draw], Draw]
             if not community.hurdle_species or not (part := community.part or default):
                 return drawn
             drawn = dataclasses.replace(drawn, title=f"{drawn.title}: {part}")
-            if len(community.hurdle_species) < len(community.species) and default:
+            if len(community.hurdle_species) < len(community.species) and (default or part == "amount"):
                 return drawn.noting(f"{_PARTS[part]} A species without a hurdle is drawn with its only model.")
             return drawn.noting(_PARTS[part])
 

@@ -72,7 +72,7 @@ def predicted(
     ranges.warn("The map marks them.")
     label = "Expected richness"
     if species:
-        label = "Expected amount where present" if community.part == "amount" else "Expected value"
+        label = "Expected amount where present" if community.are_amounts(species) else "Expected value"
         label = "Probability of presence" if predicts_presence(community) else label
     return Mapped(places, pd.DataFrame(found[:, :-1], columns=species or ["richness"]), found[:, -1] > 0, label)
 

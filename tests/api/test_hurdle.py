@@ -134,6 +134,15 @@ def test_the_design_and_the_traits_are_reported_for_each_part(with_everything):
     assert effects[1].iloc[1:9].mean() > effects[0].iloc[1:9].mean() and effects[1]["sp9"] == effects[0]["sp9"]
 
 
+def test_a_species_without_a_hurdle_is_not_labelled_as_an_amount(with_everything):
+    asked = {"part": "amount", "show_covariates": ["rich"]}
+    for species, label in (("sp0", "Expected value"), ("sp1", "Amount where present")):
+        drawn = with_everything.plot("response_curves", show_species=[species], **asked)
+        assert drawn.figure.axes[0].get_ylabel() == label and "A species without a hurdle" in drawn.caption
+    assert "for those with a hurdle" in with_everything.contrasts("rich", part="amount", draws=10).attrs["question"]
+    assert "skewed amounts badly: 'sp9'" in " ".join(str(with_everything.summary()).split())
+
+
 @pytest.mark.parametrize("part", [None, "amount"])
 def test_some_species_alone_are_predicted_as_among_all(with_everything, part):
     fit, kept = with_everything.of_part(part), np.array([0, 3, 7, 9])

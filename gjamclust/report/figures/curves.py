@@ -251,7 +251,8 @@ def response_curves(
         note = "These are the species that change most." if by_species else "The species that change most are named."
     observed = {name: _observed(community, name) for name in named}
     figure = _by_species(along, observed) if by_species else _by_covariate(along, observed)
-    expected = "Amount where present" if community.part == "amount" else "Expected value"
+    drawn = named if by_species else ranked
+    expected = "Amount where present" if community.are_amounts(drawn) else "Expected value"
     for axes in figure.axes:
         if (place := axes.get_subplotspec()) and place.is_first_col():
             axes.set_ylabel("Probability" if predicts_presence(community) else expected)
