@@ -44,6 +44,22 @@ def community(folder: Path, sites: int, species: int) -> Path:
     return tables / "occurrences.csv"
 
 
+def survey(folder: Path, sites: int, species: int, kind: str) -> dict[str, Any]:
+    """The data and model of a fit. All but `plain` have slopes by plot, years, space, own fields, traits and a tree."""
+    if kind == "plain":
+        return {"occurrences": str(community(folder, sites, species))}
+    tables = folder / f"{sites}x{species} {kind}"
+    design = {"covariates": 3, "plots": sites // 5, "years": 5, "spatial_range": 200, "traits": 1, "phylo_signal": 0.5}
+    seen: dict[str, Any] = {"visits": 3} if kind == "visits" else {"response": "abundance"}
+    gc.simulate(sites, species, seed=SEED, out=tables, overwrite=True, **design, **seen)
+    settings = {name: str(tables / f"{name}.csv") for name in ("occurrences", "sites", "traits")}
+    settings |= {"tree": str(tables / "tree.nwk"), "trait_formula": "t1"}
+    settings |= {"formula": "x1 + x2 + (x2 | plot)", "time": "year", "coordinates": "x,y"}
+    if kind == "visits":
+        return settings | {"visit_column": "visit", "visits": str(tables / "visits.csv"), "detection": "w1"}
+    return settings | seen
+
+
 def fingerprint(path: Path) -> str:
     """A hash of every draw and of the final states."""
     store, digest = Store(path), hashlib.sha256()
@@ -94,18 +110,18 @@ def kills(args: argparse.Namespace, folder: Path) -> dict[str, Any]:
     In turn the run is a new fit, a fit that overwrites a finished run, and a batch that does. After each kill the old
     run must still be there, unless the new one has finished.
     """
-    data, chance, old = community(folder, 200, 30), random.Random(SEED), folder / "old.h5"
-    settings: dict[str, Any] = {"seed": SEED, "warmup": 400, "thin": 1, "max_draws": 500, "chains": 2, "jobs": 2}
+    data, chance, old = survey(folder, 200, 30, args.survey), random.Random(SEED), folder / "old.h5"
+    settings = data | {"seed": SEED, "warmup": 400, "thin": 1, "max_draws": 500, "chains": 2, "jobs": 2}
     config, path = folder / "killed.toml", folder / "killed" / "py_c.h5"
-    lines = [f"{name} = {json.dumps(value)}" for name, value in {"occurrences": str(data), **settings}.items()]
+    lines = [f"{name} = {json.dumps(value)}" for name, value in settings.items()]
     config.write_text("\n".join(lines))
-    gc.fit(data, out=old, draws=20, warmup=20)
-    gc.fit(data, out=folder / "whole.h5", **settings)
+    gc.fit(**data, out=old, draws=20, warmup=20)
+    gc.fit(out=folder / "whole.h5", **settings)
     old_id, old_bytes, wanted = run_id(old), old.read_bytes(), fingerprint(folder / "whole.h5")
 
     def fit() -> object:
         begun = run_id(path) not in (None, old_id)
-        return gc.resume(path) if begun else gc.fit(data, out=path, overwrite=True, **settings)
+        return gc.resume(path) if begun else gc.fit(out=path, overwrite=True, **settings)
 
     start = time.monotonic()
     _survives(fit, None)
@@ -163,7 +179,7 @@ def damage(args: argparse.Namespace, folder: Path) -> dict[str, Any]:
     """Open damaged copies of a run. Each must give the same results, or be called damaged."""
     source, path, chance = args.run or folder / "intact.h5", folder / "damaged.h5", random.Random(SEED)
     if not args.run:
-        gc.fit(community(folder, 60, 12), out=source, seed=SEED, chains=2, warmup=50, thin=1, draws=300)
+        gc.fit(**survey(folder, 60, 12, args.survey), out=source, seed=SEED, chains=2, warmup=50, thin=1, draws=300)
     whole, metadata = source.read_bytes(), _metadata_of(source)
     path.write_bytes(whole)
     wanted, slowest = _all_of(path), 0.0
@@ -312,6 +328,7 @@ PARTS = {part.__name__: part for part in (kills, damage, signals, checkpoints, m
 def main(argv: Sequence[str] | None = ()) -> dict[str, Any]:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=PARTS, default=list(PARTS))
+    parser.add_argument("--survey", choices=("plain", "biomass", "visits"), default="plain", help="To kill and damage.")
     parser.add_argument("--kills", type=int, default=200)
     parser.add_argument("--copies", type=int, default=1000, help="The number of damaged copies.")
     parser.add_argument("--run", type=Path, help="The finished run to damage. Default: a new one.")

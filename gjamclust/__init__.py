@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING
 
-__version__ = "0.3.0.dev0"
+__version__ = "0.3.0"
 
 # Each public name is imported on first use, so that `gjamclust --help` loads no numerical library.
 # Type checkers cannot follow that, and read the imports instead.
