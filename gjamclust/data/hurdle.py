@@ -23,9 +23,12 @@ _HEADROOM = 10.0
 
 
 def with_hurdles(community: Community) -> Community:
-    """Return the community with a hurdle for each species whose type allows one, unless it is never absent."""
-    columns = zip(community.species, community.responses, community.values.T, strict=True)
-    names = tuple(name for name, kind, values in columns if TYPES[kind].amount_row and (values == 0).any())
+    """Return the community with a hurdle for each species whose type allows one.
+
+    A species that is never absent gets one too. The censored model would predict absences for it if it is skewed.
+    """
+    kinds = zip(community.species, community.responses, strict=True)
+    names = tuple(name for name, kind in kinds if TYPES[kind].amount_row)
     return dataclasses.replace(community, hurdle_species=names)
 
 

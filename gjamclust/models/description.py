@@ -133,9 +133,8 @@ def of_hurdles(community: Community) -> Description:
         f"a hurdle{which}: presence, and the {links} where present. Coefficients, correlations and groups are of "
         "presence; --part amount gives the other part"
     )
-    kinds = zip(community.species, community.responses, strict=True)
-    if left := [name for name, kind in kinds if kind in words and name not in community.hurdle_species]:
-        row += f". Never absent, and so left to the censored model, which fits skewed amounts badly: {listed(left)}"
+    if always := [community.species[j] for j in community.hurdles if community.values[:, j].all()]:
+        row += f". Never absent, so that only their amounts tell anything: {listed(always)}"
     method = (
         f"Zeros were modelled by a hurdle (Cragg 1971){which}: presence, and the {links} where present, had separate "
         "coefficients and loadings. Coefficients and associations are those of presence, unless stated otherwise."

@@ -45,6 +45,8 @@ def build(community: Community, settings: ModelSettings, quiet: bool = False) ->
     zeros = None
     if any(response.amount_row for response in ResponseTypes(community.responses)):
         zeros = settings.zeros or ("hurdle" if kind is FactorModel else "censored")
+        if zeros == "hurdle" and (community.values != 0).all() and not quiet:
+            warn("No species is ever absent. Read the results with --part amount, or fit the logs as continuous.")
     elif settings.zeros and not quiet:
         warn("--zeros does nothing, as no species is fitted as an abundance, a fraction or a percentage.")
     community = with_hurdles(community) if zeros == "hurdle" else dataclasses.replace(community, hurdle_species=())

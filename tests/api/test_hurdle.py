@@ -82,6 +82,13 @@ def test_the_checks_pass_and_the_scores_have_a_column_for_presence(fit):
     pd.testing.assert_frame_equal(fit.of_part("amount").evaluate(), scores)
 
 
+def test_a_skewed_species_that_is_never_absent_is_predicted_so_and_with_its_total():
+    always = np.exp(SURVEY.sites["rich"] + np.random.default_rng(1).normal(size=240))
+    fit = gc.fit(SURVEY.values.assign(sp9=always), SURVEY.sites, **MODEL, **SHORT)
+    assert fit.predict(type="presence")["sp9"].mean() > 0.98
+    assert fit.predict()["sp9"].sum() == pytest.approx(always.sum(), rel=0.15)
+
+
 def test_cv_compares_the_two_models():
     short = SHORT | {"warmup": 60, "draws": 40, "model": "lvm"}
     scores = gc.cv(SURVEY.values, SURVEY.sites, **MODEL, **short, zeros="hurdle,censored", folds=2).scores
@@ -116,10 +123,10 @@ def test_what_has_no_part_is_refused(fit, call, message):
 
 def test_the_design_and_the_traits_are_reported_for_each_part(with_everything):
     fit = with_everything
-    assert fit.community.hurdle_species == tuple(f"sp{j}" for j in range(1, 9))
+    assert fit.community.hurdle_species == tuple(f"sp{j}" for j in range(1, 10))
     for part in ("presence", "amount"):
         shares = fit.variance_shares(part=part)
-        residual = shares.drop(columns=["wet", "rich"]).iloc[1:9]
+        residual = shares.drop(columns=["wet", "rich"]).iloc[1:]
         table = fit.site_effects(part=part)
         if part == "amount":
             assert table["mean"]["plot", "share"] == pytest.approx((residual["(1|plot)"] / residual.sum(axis=1)).mean())
@@ -131,7 +138,7 @@ def test_the_design_and_the_traits_are_reported_for_each_part(with_everything):
     assert not fit.phylo_signal(part="amount").equals(fit.phylo_signal())
     pd.testing.assert_frame_equal(fit.of_part("amount").clusters(), fit.clusters())
     effects = [fit.predict(type="site-effects", part=part).std() for part in ("presence", "amount")]
-    assert effects[1].iloc[1:9].mean() > effects[0].iloc[1:9].mean() and effects[1]["sp9"] == effects[0]["sp9"]
+    assert effects[1].iloc[1:9].mean() > effects[0].iloc[1:9].mean() and effects[1]["sp0"] == effects[0]["sp0"]
 
 
 def test_a_species_without_a_hurdle_is_not_labelled_as_an_amount(with_everything):
@@ -140,7 +147,7 @@ def test_a_species_without_a_hurdle_is_not_labelled_as_an_amount(with_everything
         drawn = with_everything.plot("response_curves", show_species=[species], **asked)
         assert drawn.figure.axes[0].get_ylabel() == label and "A species without a hurdle" in drawn.caption
     assert "for those with a hurdle" in with_everything.contrasts("rich", part="amount", draws=10).attrs["question"]
-    assert "skewed amounts badly: 'sp9'" in " ".join(str(with_everything.summary()).split())
+    assert "amounts tell anything: 'sp9'" in " ".join(str(with_everything.summary()).split())
 
 
 @pytest.mark.parametrize("part", [None, "amount"])

@@ -28,7 +28,7 @@ VALUES = np.array(
     [[0, 1, 0.4, 1.0], [2.5, 0, 0, 0.3], [40, 1, 1, 2.0], [0.1, NAN, 0.02, 0.5], [NAN, 0, NAN, NAN], [0, 0, 0, 0.2]]
 )
 SITES = Sites(tuple("abcdef"), DESIGN, None)
-COMMUNITY = with_hurdles(Community(SITES, tuple("ABCD"), VALUES, TYPES, ("Intercept", "x")))
+COMMUNITY = Community(SITES, tuple("ABCD"), VALUES, TYPES, ("Intercept", "x"), hurdle_species=("A", "C"))
 SECOND_ROWS = [4, 1, 5, 3]
 LARGEST = 40.0
 NORMALS = np.linspace(-7, 7, 141)[:, None]
@@ -115,8 +115,11 @@ def predictor(part=None, times=1, **options):
     return Predictor(Posterior(community, amount_draws(community, draws) if part == "amount" else draws), **options)
 
 
-def test_a_species_that_is_never_absent_gets_no_hurdle():
-    assert COMMUNITY.hurdle_species == ("A", "C") and COMMUNITY.rows_of("amount").tolist() == SECOND_ROWS
+def test_every_abundance_and_fraction_gets_a_hurdle():
+    assert (
+        with_hurdles(COMMUNITY).hurdle_species == ("A", "C", "D")
+        and COMMUNITY.rows_of("amount").tolist() == SECOND_ROWS
+    )
 
 
 @pytest.mark.parametrize("others", [False, True])
@@ -187,7 +190,8 @@ def test_an_amount_comes_back_from_its_link(abundance, cover):
 def test_the_parts_share_only_those_site_effects_that_are_unknown(effects):
     made = MadeUp(types=("abundance",) * 7, slopes=[("plot", 1)], field=True)
     values = np.tile([[0.0, 1, 1, 1, 0], [1e15] * 5], (len(made.community.sites), 1))[: len(made.community.sites)]
-    community = with_hurdles(dataclasses.replace(made.community.with_species(np.arange(5)), values=values))
+    five = made.community.with_species(np.arange(5))
+    community = dataclasses.replace(five, values=values, hurdle_species=five.species[::4])
     plain = stored({name: value for name, value in made.draws.items() if name != "cutpoints"}, [5, 1, 2, 3, 6])
     draws = DrawsWithEffects(plain, lambda: dataclasses.replace(made.draws.effects, draws=plain))
     sites = NEW
