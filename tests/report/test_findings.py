@@ -75,7 +75,7 @@ def test_a_straight_line_through_humps_is_provisional_and_its_remedy_mends_it():
 def test_one_strong_effect_among_many_is_not_put_down_to_chance(z, words):
     index = pd.MultiIndex.from_product([["snow", *"abcdef"], ["leaf", "height", "Intercept"]], names=["term", "trait"])
     table = pd.DataFrame({"mean": np.r_[z, np.zeros(20)], "sd": 1.0}, index).eval("lower = mean - 2\nupper = mean + 2")
-    run = SimpleNamespace(fit=SimpleNamespace(community=SimpleNamespace(responses=("presence",))))
+    run = SimpleNamespace(fit=SimpleNamespace(community=SimpleNamespace(part=None, responses=("presence",))))
     assert words in findings(run, {"fourth_corner": table})[0]
 
 

@@ -14,6 +14,7 @@ SHORT = {"chains": 2, "warmup": 60, "draws": 50, "thin": 1, "seed": 1, "jobs": 1
 LONG = "Pseudotsuga menziesii subsp. glauca $_$ {}"
 COVARIATE = "Mean_temperature_of_the_warmest_quarter_in_degrees"
 ROWS = ["correlation", "coefficients", "coefficient_grid", "variance_shares"]
+OF_VISITS = ["occupancy", "corrected_richness", "detection_effects", "detections_check"]
 
 
 @pytest.fixture(scope="module")
@@ -48,9 +49,22 @@ def comparison():
     return Comparison.of(runs, {"cv": gc.cv(*data, model="sdm,lvm", folds=2, **short), "loo": gc.loo(runs)})
 
 
+@pytest.fixture(scope="module")
+def visited():
+    truth = gc.simulate(60, 45, visits=3, seed=1)
+    occurrences = truth.occurrences.rename(
+        columns=lambda name: name if name in ("site", "visit") else LONG.format(name)
+    )
+    visits = truth.visits.rename(columns={"w1": COVARIATE})
+    fit = gc.fit(
+        occurrences, truth.sites, formula="x1", visit_column="visit", visits=visits, detection=COVARIATE, **SHORT
+    )
+    return Comparison.of({}, {}).figures_of(fit)
+
+
 @pytest.mark.parametrize("name", OPTIONS)
-def test_a_figure_fits_a_page_and_a_column(run, comparison, name):
-    owner = run if name in figure_names(RunFigures) else comparison
+def test_a_figure_fits_a_page_and_a_column(run, comparison, visited, name):
+    owner = visited if name in OF_VISITS else run if name in figure_names(RunFigures) else comparison
     present = pd.DataFrame(run.fit.community.covariates).assign(x=np.arange(80) % 9, y=np.arange(80) // 9)
     options = {
         "contrasts": {"show_covariates": "x1", "within": "soil"},

@@ -25,13 +25,14 @@ def occupancy(table: pd.DataFrame, species: Sequence[str], sort: bool) -> Plot:
     size = 10 if len(rows) < 66 else 5
     keys = {"Seen": left.scatter(shown["seen"], rows, size, "white", edgecolors=style.BLACK, linewidths=0.6, zorder=3)}
     kinds = {"Estimate": (~shown["doubtful"], style.BLUE), "Doubtful estimate": (shown["doubtful"], style.VERMILION)}
-    for axes, name, label in ((left, "occupied", "Share of the sites"), (right, "chance", "Chance on one visit")):
+    for axes, name, label in ((left, "occupied", "Share of\nthe sites"), (right, "chance", "Chance on\none visit")):
         axes.barh(rows[1::2], 1, 1, color="0.95", transform=axes.get_yaxis_transform(), zorder=0)
         for kind, (chosen, colour) in kinds.items():
             if len(some := shown[chosen]):
                 axes.hlines(rows[chosen], some[f"{name}_lower"], some[f"{name}_upper"], colour, linewidth=0.9)
                 keys[kind] = axes.scatter(some[name], rows[chosen], size, colour, linewidths=0, zorder=4)
         axes.set(xlim=(-0.02, 1.02), xlabel=label, ylim=(len(rows) - 0.5, -0.5), yticks=[])
+        axes.xaxis.set_major_formatter("{x:g}")
         axes.spines["left"].set_visible(False)
     left.set_title("Occupancy")
     right.set_title("Detection")
