@@ -6,6 +6,10 @@ Never make the stored runs again: if a test here fails, teach `store/upgrade.py`
 - format_2.h5, from 0.2.0 like those below: py_c on counts, with plots, years, coordinates, traits and a taxonomy.
 - format_2_KIND.h5: the other samplers.
 - format_2_unfinished.zip: py_c, stopped between two draws with its chains at 10 and 6 of 16.
+- format_3.h5, from 0.3.0 like those below: hurdles and counts with effort, slopes, own fields, traits and a taxonomy.
+- format_3_visits.h5: repeated visits, with the same design.
+- format_3_reads.h5: reads with their size factor, at independent sites.
+- format_3_full.h5: `full`, with the prior that lets strong pairs through.
 """
 
 import shutil
@@ -69,6 +73,23 @@ def test_a_run_with_a_full_matrix_gives_the_results_that_it_gave(copy, kind, pre
     fit = gc.load(copy(f"format_2_{kind}.h5"))
     np.testing.assert_allclose(fit.predict(SITE), [predicted], rtol=1e-4)
     assert fit.correlation().iloc[0, 1] == pytest.approx(correlation, rel=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("name", "predicted", "correlation"),
+    [
+        ("format_3.h5", [11.63565, 0.1525, 1.31706, 0.05165], 0.223599),
+        ("format_3_visits.h5", [0.16303, 0.20973, 0.09483, 0.24395], -0.077034),
+        ("format_3_reads.h5", [49.35001, 2.52887, 4.7402, 58.41525], -0.008217),
+        ("format_3_full.h5", [0.97735, 0.19062, 0.45096, 0.97686], 0.007958),
+    ],
+)
+def test_a_run_of_format_3_gives_the_results_that_it_gave(copy, name, predicted, correlation):
+    fit = gc.load(copy(name))
+    site = pd.DataFrame([{"x1": 0.5, "x2": 0.0, "plot": "plot1", "year": 2006, "x": 100.0, "y": 500.0, "effort": 1.0}])
+    first = fit.predict(site if "x1" in fit.community.terms else None).iloc[0]
+    np.testing.assert_allclose(first[:4], predicted, rtol=1e-3)
+    assert fit.correlation().iloc[0, 1] == pytest.approx(correlation, abs=1e-5)
 
 
 def test_a_graph_and_a_markov_network_give_the_results_that_they_gave(copy):
