@@ -9,6 +9,8 @@ from tests.montecarlo import two_sample_z
 
 STEPS, LIMIT = 6000, 4.2
 """The wrong kernels are caught within as many steps as the right ones run."""
+BEYOND_DOUBT = 6.5
+"""From this z on, more steps would only confirm the failure."""
 
 
 def statistics(state):
@@ -59,7 +61,7 @@ def worst_z(model, kernel=None, rooms=1, steps=STEPS, statistics=statistics):
     kernel = kernel or (lambda state: model.advance(state, 1, Schedule(0, 10**9))[0])
     state = model.init(1, 0) | draw_state(rng, model) | {"rooms": np.array([rooms])}
     chain, prior = [], []
-    for length in (steps // 4, steps):
+    for length in (steps // 4, steps // 2, steps):
         while len(chain) < length:
             renew_exact_cells(rng, model, state)
             observe(rng, model, state)
@@ -67,6 +69,6 @@ def worst_z(model, kernel=None, rooms=1, steps=STEPS, statistics=statistics):
             chain.append(statistics(state))
         prior += [statistics(draw_state(rng, model)) for _ in range(len(prior), length // 3)]
         worst = np.nan_to_num(np.abs(two_sample_z(chain, prior)).max(), nan=np.inf)
-        if worst > 2 * LIMIT:  # More steps would only confirm the failure.
+        if worst > BEYOND_DOUBT:
             break
     return worst

@@ -11,7 +11,7 @@ from gjamclust.models.sampler import Schedule
 from gjamclust_kernels.factor.site_effects import steps
 from tests.models.factor_prior import CASES, MIXED, TwoTiles, draw_state, observe, small_model
 from tests.models.faults import fault
-from tests.models.geweke import LIMIT, statistics, worst_z
+from tests.models.geweke import BEYOND_DOUBT, LIMIT, statistics, worst_z
 from tests.models.pooled_prior import trait_statistics, with_traits_and_tree
 from tests.models.site_effect_prior import SITES, site_precision, structured
 
@@ -121,7 +121,11 @@ def single_sweep_z(model, count=3500):
         state["latent"] = rng.random(state["latent"].shape, np.float32)
         observe(rng, model, state)
         changes.append(forms(model.advance(state, 1, Schedule(0, 10**9))[0]) - forms(state))
-    return np.max(np.abs(np.mean(changes, axis=0)) / np.maximum(np.std(changes, axis=0), 1e-9) * count**0.5)
+        if len(changes) % 500 == 0:
+            z = np.mean(changes, axis=0) / np.maximum(np.std(changes, axis=0), 1e-9) * len(changes) ** 0.5
+            if (worst := np.abs(z).max()) > BEYOND_DOUBT:
+                break
+    return worst
 
 
 class FourPasses(FactorModel):

@@ -1,5 +1,6 @@
 """A factor model's run keeps the prior that it was begun with, whatever becomes of the defaults."""
 
+import dataclasses
 import shutil
 from pathlib import Path
 
@@ -7,6 +8,7 @@ import numpy as np
 import pytest
 
 import gjamclust as gc
+from gjamclust.data.hurdle import with_hurdles
 from gjamclust.models import factor, probit, site_effects
 from gjamclust.models.factor import FactorModel
 from gjamclust.models.sampler import Schedule
@@ -38,6 +40,9 @@ def change(monkeypatch, module, name, field):
 def test_a_changed_default_reaches_new_runs_but_not_stored_ones(monkeypatch, module, name, field):
     def build():
         community = survey(30, 6, 2) if field == "null_weight" else structured(survey(30, 6, 2))
+        if str(field).startswith("amount_"):
+            amounts = community.values * np.random.default_rng(0).lognormal(size=community.values.shape)
+            community = with_hurdles(dataclasses.replace(community, values=amounts, responses=("abundance",) * 6))
         return FactorModel.build(with_traits_and_tree(community), ModelSettings(factors=2))
 
     def draws(model):
