@@ -22,8 +22,7 @@ def sample(data: Path, run: Path) -> None:
     traits.write_text(text.replace("auricula-judae", "auricula.judae"), "utf-8")
     sites = "--sites", tables["sites"], "--formula", _FORMULA, "--site-groups", "REGION,RESERVE"
     species = "--min-presences", 20, "--traits", traits, "--trait-formula", _TRAIT_FORMULA
-    chains = "--max-draws", 1500, "--seed", 1
-    command("fit", tables["occurrences"], *sites, *species, "--tree", folder / "tree.nwk", *chains, "--out", run)
+    command("fit", tables["occurrences"], *sites, *species, "--tree", folder / "tree.nwk", "--seed", 1, "--out", run)
 
 
 def clear_signs(table: pd.DataFrame) -> pd.DataFrame:
@@ -42,7 +41,7 @@ def findings(fit: gjamclust.Fit) -> dict[str, object]:
         "Clear trait effects": effects[clear_signs(effects).any(axis=1)].drop("Intercept", level="trait"),
         "Explained by traits": fit.trait_shares(),
         "Phylogenetic signal": fit.phylo_signal(),
-        "Groups": fit.cluster_profiles().query("kind == 'group'")[["size", "certainty", "members"]],
+        "Groups": fit.cluster_profiles().query("kind == 'group'")[["size", "stability", "correlation", "members"]],
     }
 
 

@@ -14,6 +14,7 @@ from matplotlib.axes import Axes
 from matplotlib.colors import CenteredNorm
 from scipy.spatial import KDTree
 
+import gjamclust
 from benchmarks.common import DATA, command, tables_of
 from benchmarks.maps import write_layer
 from gjamclust.report.figures import style as look
@@ -87,15 +88,13 @@ def main(argv: Sequence[str] | None = ()) -> None:
     write_layers(pd.read_csv(tables["sites"]), out)
     if not (out / "run.h5").exists():
         model = "--formula", _FORMULA, "--coordinates", "x,y", "--min-presences", 20
-        chains = "--chains", 2, "--draws", 2000, "--seed", 1
-        print(
-            command("fit", tables["occurrences"], "--sites", tables["sites"], *model, *chains, "--out", out / "run.h5")[
-                0
-            ]
-        )
+        command("fit", tables["occurrences"], "--sites", tables["sites"], *model, "--seed", 1, "--out", out / "run.h5")
     command("predict", out / "run.h5", out / "now", "--out", out / "species.tif")
     print(command("change", out / "run.h5", out / "now", out / "warmer", "--out", out / "change", "--overwrite")[0])
     draw(out / "change", args.figure)
+    ranges = pd.read_csv(out / "change" / "species.csv", index_col=0)[["before", "net"]].assign(species=1)
+    guilds = ranges.groupby(gjamclust.load(out / "run.h5").grouping().groups).sum()
+    print(f"Ranges by guild, with 0 for species in none:\n{guilds.eval('relative = net / before')}")
 
 
 if __name__ == "__main__":

@@ -6,6 +6,7 @@ Nothing touches pyplot or a global setting, so drawing needs no display and leav
 
 import contextlib
 import functools
+import itertools
 import re
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
@@ -211,13 +212,13 @@ class SpacedTicks(MaxNLocator):
     """Round ticks along the bottom of a panel, so few that their numbers do not touch, but never 0 alone."""
 
     def __init__(self) -> None:
-        super().__init__(4, steps=[1, 2, 5, 10], min_n_ticks=1)
+        super().__init__(4, min_n_ticks=1)
 
     def tick_values(self, vmin: float, vmax: float) -> Any:
         assert isinstance(self.axis, Axis)
         inches = self.axis.axes.bbox.width / self.axis.axes.figure.dpi
-        for bins in (4, 3, 2, 1):
-            self.set_params(nbins=bins)
+        for steps, bins in itertools.product(([1, 2, 5, 10], [2.5]), (4, 3, 2, 1)):
+            self.set_params(nbins=bins, steps=steps)
             ticks = super().tick_values(vmin, vmax)
             widest = max(text_width(f"{tick:.6g}0") for tick in ticks)
             spaced = (ticks[1] - ticks[0]) / abs(vmax - vmin) * inches > widest + 0.04
