@@ -48,7 +48,8 @@ def _quantities(model: FactorModel, state: State) -> dict[str, float]:
     values |= {name: state[name][0] for name in ("scatter", "atom_scale", "time_range") if name in model.variables}
     for number, level in enumerate(model.coords.get("level", ())):
         values[f"sd of {level}"] = sds[number]
-        values[f"kappa of {level}"] = state["level_map_sd"][number]
+        if model.site_effects and number < model.site_effects.linked:  # The others have no factors, and so no kappa.
+            values[f"kappa of {level}"] = state["level_map_sd"][number]
         values[f"share of {level}"] = np.mean(
             (np.sum((maps[number] @ loadings.T) ** 2, axis=0) + sds[number] ** 2) / variances
         )
