@@ -20,7 +20,7 @@ from gjamclust.record import Record, fields_only
 from gjamclust.wording import counted, joined_by_and
 from gjamclust_kernels.factor import sweep
 from gjamclust_kernels.factor.context import FactorChain
-from gjamclust_kernels.factor.site_effects import common_stretch, steps
+from gjamclust_kernels.factor.site_effects import common_stretch, level_stretch, steps
 from gjamclust_kernels.factor.site_effects.field import new_field, new_precision
 from gjamclust_kernels.factor.site_effects.levels import Levels, SiteEffectPrior
 from gjamclust_kernels.factor.site_effects.recording import new_site_effect_trace
@@ -235,6 +235,8 @@ class SiteEffects:
             edits[sweep.carry_sites] = [sweep.carry_sites, steps.refresh_offsets]
         if self.stretches_all:
             edits[sweep.move_labels] = [sweep.move_labels, common_stretch.stretch_all, steps.refresh_offsets]
+        if self.stretches_levels:
+            edits.setdefault(sweep.move_labels, [sweep.move_labels]).append(level_stretch.stretch_levels)
         if len(self.layout.linked_units.levels):
             edits[sweep.restore_coefficients].append(steps.trade_level_intercepts)
         return edits
@@ -244,6 +246,12 @@ class SiteEffects:
         """Whether the move of `common_stretch` pays: for a small table of presences, with the species' own field."""
         is_small = self.community.values.size < _STRETCHED_CELLS
         return is_small and len(self.field_ranges) > 0 and bool(ResponseTypes(self.community.responses).binary.all())
+
+    @property
+    def stretches_levels(self) -> bool:
+        """Whether the move of `level_stretch` pays: for presences and classes, with a level other than the field."""
+        has_classes = set(self.community.responses) <= {"presence", "ordinal"}
+        return has_classes and any(level.kind != "field" for level in self.levels)
 
     @property
     def _basis_steps(self) -> list[Step]:

@@ -104,16 +104,32 @@ def _column(level: Level) -> int:
     return level.slope.column if level.slope else 0
 
 
-def _linked_units(levels: list[Level], indices: np.ndarray, starts: np.ndarray) -> LinkedUnits:
+def _trade_weights(first: Level, second: Level, design: np.ndarray) -> np.ndarray | None:
+    """Return what each unit of `first` must gain to make up for a loss of 1 in `second`, or None if it cannot.
+
+    Levels with the same multiplier trade evenly. Intercepts can also make up for slopes of a term that is constant
+    within their units. The field never trades.
+    """
+    if "field" in (first.kind, second.kind):
+        return None
+    weights = np.ones(len(first.units))
+    if _column(first) == _column(second):
+        return weights
+    weights[first.index] = multipliers = second.multipliers(design)
+    return weights if first.slope is None and np.array_equal(weights[first.index], multipliers) else None
+
+
+def _linked_units(levels: list[Level], indices: np.ndarray, starts: np.ndarray, design: np.ndarray) -> LinkedUnits:
     """Return, for each pair of levels that can trade, the sets of units that shared sites connect.
 
-    Two levels can trade if they have the same multiplier, and neither is the field. `indices` is (level, site).
+    `indices` is (level, site).
     """
     paired: list[int] = []
     sides = [np.zeros(0, np.int64)]
+    weights = [np.zeros(0)]
     for pair in itertools.combinations(range(len(indices)), 2):
-        first, second = (levels[number] for number in pair)
-        if "field" in (first.kind, second.kind) or _column(first) != _column(second):
+        of_first = _trade_weights(levels[pair[0]], levels[pair[1]], design)
+        if of_first is None:
             continue
         links = _cross_table(indices[pair[0]], indices[pair[1]], (starts[-1], starts[-1]))
         part_of = connected_components(links, directed=False)[1]
@@ -125,7 +141,9 @@ def _linked_units(levels: list[Level], indices: np.ndarray, starts: np.ndarray) 
         for both in zip(*by_level, strict=True):
             paired += pair
             sides += both
-    return LinkedUnits(np.array(paired, np.int64), np.cumsum([len(side) for side in sides]), np.concatenate(sides))
+            weights += [of_first[both[0] - starts[pair[0]]], np.ones(len(both[1]))]
+    ends = np.cumsum([len(side) for side in sides])
+    return LinkedUnits(np.array(paired, np.int64), ends, np.concatenate(sides), np.concatenate(weights))
 
 
 def _neighbourhoods(places: Places | None, neighbours: np.ndarray, shape: tuple[int, int]) -> Neighbourhoods:
@@ -227,7 +245,7 @@ def lay_out(
         grams=grams,
         gaps=gaps,
         field=_own_field(levels, sites.points, field_ranges),
-        linked_units=_linked_units(levels, indices, starts),
+        linked_units=_linked_units(levels, indices, starts, sites.design),
         hoods=_neighbourhoods(places, neighbours, shape),
         overlaps=Overlaps(
             table.indptr.astype(np.int64), table.indices.astype(np.uint32), table.data.astype(np.float32)

@@ -20,7 +20,7 @@ from gjamclust_kernels.factor import labels, rooms
 from gjamclust_kernels.factor.atoms import NULL, Atoms, list_members
 from gjamclust_kernels.factor.expansion import Likelihood
 from gjamclust_kernels.factor.labels import UNCLUSTERED, URN, Allocation
-from gjamclust_kernels.factor.state import Columns, SiteTiles, set_mean
+from gjamclust_kernels.factor.state import Columns, SiteTiles, renew_quantiles, set_mean
 from gjamclust_kernels.factor.terms import DiagonalPrior
 from gjamclust_kernels.jit import inline, inner
 from gjamclust_kernels.numerics import simd, vectors
@@ -317,17 +317,6 @@ def _log_likelihood(likelihood: Likelihood, j: int, effects: np.ndarray) -> floa
 
 
 @inner
-def _renew_quantiles(sites: SiteTiles, j: int, stream: np.ndarray) -> None:
-    """Give species j's latent row new quantiles if it holds z, which go with its old effects."""
-    if sites.holds_z[j]:
-        sites.holds_z[j] = False
-        for tile in range(len(sites.latent)):
-            key = split(stream)
-            for i in range(0, sites.latent.shape[2], LANES):
-                store(sites.latent, (tile, j, i), simd.uniforms(key, i))
-
-
-@inner
 def _move_species(
     likelihood: Likelihood,
     atoms: Atoms,
@@ -368,7 +357,7 @@ def _move_species(
         if allocation.method == UNCLUSTERED:
             for a in range(terms, size):
                 atoms.values[label, a] = effects[a]
-        _renew_quantiles(likelihood.sites, j, stream)
+        renew_quantiles(likelihood.sites, j, stream)
 
 
 @inner

@@ -14,6 +14,7 @@ import numpy as np
 from gjamclust_kernels.jit import inline, inner
 from gjamclust_kernels.numerics import vectors
 from gjamclust_kernels.numerics.products import combine
+from gjamclust_kernels.numerics.random import split
 from gjamclust_kernels.numerics.simd import (
     LANES,
     accumulate,
@@ -24,6 +25,7 @@ from gjamclust_kernels.numerics.simd import (
     padded,
     store,
     store_transposed,
+    uniforms,
 )
 
 RELAXATION = 0.9
@@ -155,3 +157,14 @@ def set_mean(sites: SiteTiles, tile: int, j: int, effects: np.ndarray, out: np.n
     combine(effects, sites.predictors[tile], out, False)
     if len(sites.units):
         vectors.add(out, 1.0, sites.offsets[tile, j])
+
+
+@inner
+def renew_quantiles(sites: SiteTiles, j: int, stream: np.ndarray) -> None:
+    """Give species j's latent row new quantiles if it holds z, which go with its old effects."""
+    if sites.holds_z[j]:
+        sites.holds_z[j] = False
+        for tile in range(len(sites.latent)):
+            key = split(stream)
+            for i in range(0, sites.latent.shape[2], LANES):
+                store(sites.latent, (tile, j, i), uniforms(key, i))

@@ -30,7 +30,7 @@ FAULTS = {
     "D for rho D in the light pass": ("light", "1.0 / share", "1.0 if FAULT else 1.0 / share"),
     "a rare move without its Jacobian": ("rare", "stand_in + log(sd)", "stand_in + (1 - FAULT) * log(sd)"),
     "a rare move without its correction": ("rare", ") < log_ratio)", ") < (1 - FAULT) * log_ratio)"),
-    "z kept after a rare move": ("rare", "if sites.holds_z[j]:", "if sites.holds_z[j] and not FAULT:"),
+    "z kept after a rare move": ("rare", "renew_quantiles(likelihood", "FAULT or renew_quantiles(likelihood"),
     "a null cluster without the urn's total": ("labels", "odds * total /", "odds * (1.0 if FAULT else total) /"),
     "null species in the degrees of D": (
         "atoms",

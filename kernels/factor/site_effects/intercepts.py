@@ -46,8 +46,10 @@ from gjamclust_kernels.probit.observations import TWO_CLASSES
 from gjamclust_kernels.sweeps import count
 
 _OWN_MOVES = 6
-_SLOPE_MOVES = 4
-"""The proposals in one turn for the first level of a family, and for each of its slopes."""
+_SLOPE_MOVES = 3
+_ROTATIONS = 4
+"""The proposals in one turn for the first level of a family, and of two kinds for each of its slopes."""
+_ROTATION_ANGLE = 0.15
 _LEAST_VARIANCE = 0.01
 """The floor of the field's likeliest tau^2. Below it, tau says little of the range."""
 
@@ -73,6 +75,8 @@ class InterceptWork(NamedTuple):
     """theta, a column for each species."""
     weights: np.ndarray
     """An entry for each unit."""
+    old_sds: np.ndarray
+    """An entry for each level."""
     row: np.ndarray
     """An entry for each predictor."""
     totals: np.ndarray
@@ -97,6 +101,7 @@ def new_intercept_work(columns: Columns, species: int, levels: Levels) -> Interc
         field_squares=np.zeros(levels.field.values.shape),
         effects=aligned_zeros((columns.size, padded(species)), np.float64),
         weights=np.zeros(rows),
+        old_sds=np.zeros(len(levels.sds)),
         row=np.zeros(columns.size),
         totals=np.zeros(padded(species)),
         noise=aligned_zeros((padded(species),)),
@@ -253,6 +258,22 @@ def _propose_slope(levels: Levels, level: int, species: int, stream: np.ndarray)
 
 
 @inner
+def _propose_rotation(levels: Levels, members: np.ndarray, stream: np.ndarray) -> float:
+    """Rotate the taus of two levels of a family by a random angle. Return the log of the Hastings ratio, in log tau.
+
+    The sum of their squares stays. Where their terms are alike, the data fix little else.
+    """
+    place = integer(stream, len(members))
+    first = members[place]
+    second = members[(place + 1 + integer(stream, len(members) - 1)) % len(members)]
+    angle = _ROTATION_ANGLE * normal(stream)
+    a, b = levels.sds[first], levels.sds[second]
+    levels.sds[first] = abs(a * math.cos(angle) - b * math.sin(angle))
+    levels.sds[second] = abs(a * math.sin(angle) + b * math.cos(angle))
+    return math.log(a * b / (levels.sds[first] * levels.sds[second]))
+
+
+@inner
 def _propose_own(levels: Levels, level: int, move: int, work: InterceptWork, stream: np.ndarray) -> float:
     """Change a level's tau or range by one of its symmetric moves. Return 0, or NaN if that changed nothing.
 
@@ -292,22 +313,26 @@ def move_level_prior(
     for choice in range(len(work.field_squares)):
         fill(work.field_squares[choice], math.nan)
     current = _log_density(levels, family, prior, work)
-    for move in range(_OWN_MOVES + _SLOPE_MOVES * (len(members) - 1)):
-        level = family
-        if move >= _OWN_MOVES:
-            level = members[1 + (move - _OWN_MOVES) % (len(members) - 1)]
-        old = (levels.sds[level], levels.time_range[0], levels.field.choice[0])
-        if level == family:
+    slopes = len(members) - 1
+    for move in range(_OWN_MOVES + (_SLOPE_MOVES + _ROTATIONS) * slopes):
+        for level in members:
+            work.old_sds[level] = levels.sds[level]
+        old = (levels.time_range[0], levels.field.choice[0])
+        if move < _OWN_MOVES:
             log_ratio = _propose_own(levels, family, move, work, stream)
+        elif move < _OWN_MOVES + _SLOPE_MOVES * slopes:
+            log_ratio = _propose_slope(levels, members[1 + (move - _OWN_MOVES) % slopes], work.species, stream)
         else:
-            log_ratio = _propose_slope(levels, level, work.species, stream)
+            log_ratio = _propose_rotation(levels, members, stream)
         if math.isnan(log_ratio):
             continue
         proposed = _log_density(levels, family, prior, work)
         if count(accepted, math.log(uniform(stream)) < proposed - current + log_ratio):
             current = proposed
         else:
-            levels.sds[level], levels.time_range[0], levels.field.choice[0] = old
+            levels.time_range[0], levels.field.choice[0] = old
+            for level in members:
+                levels.sds[level] = work.old_sds[level]
     set_precision(levels, family)
     roots.factorise(levels, family, work.root)
 

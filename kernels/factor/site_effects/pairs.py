@@ -1,7 +1,8 @@
 """Step 3 with several levels: level against level, nested or crossed (Papaspiliopoulos, Roberts and Zanella 2020).
 
 Link the units of two levels that share a site. Within each connected part, what is added to all units of the one can be
-taken from all units of the other, and no latent mean changes.
+taken from all units of the other, and no latent mean changes. Intercepts trade in the same way with the slopes of a
+term that is constant within their units.
 """
 
 import math
@@ -27,6 +28,8 @@ class LinkedUnits(NamedTuple):
     levels: np.ndarray
     starts: np.ndarray
     units: np.ndarray
+    weights: np.ndarray
+    """How much of a step each of `units` takes: 1, or for intercepts against slopes the term's value in the unit."""
 
 
 class PairWork(NamedTuple):
@@ -54,13 +57,14 @@ def new_pair_work(factors: int, species: int, levels: int) -> PairWork:
 
 @inner
 def _weight(levels: Levels, linked: LinkedUnits, side: int) -> float:
-    """Return 1'J 1, where 1 marks a side's units."""
+    """Return w'J w, where w has the weights of a side's units."""
     value = 0.0
     previous = -2
-    for g in linked.units[linked.starts[side] : linked.starts[side + 1]]:
-        value += levels.diagonal[g]
+    for place in range(linked.starts[side], linked.starts[side + 1]):
+        g = linked.units[place]
+        value += levels.diagonal[g] * linked.weights[place] ** 2
         if g == previous + 1:
-            value += 2.0 * levels.below[g]
+            value += 2.0 * levels.below[g] * linked.weights[place] * linked.weights[place - 1]
         previous = g
     return value
 
@@ -75,7 +79,7 @@ def _sign(side: int) -> int:
 def trade_level_intercepts(
     levels: Levels, linked: LinkedUnits, intercepts: np.ndarray, species: int, work: PairWork, stream: np.ndarray
 ) -> None:
-    """Draw h for u_a += h and u_b -= h in each part, from its Gaussian conditional law."""
+    """Draw h for u_a += w h and u_b -= h in each part, from its Gaussian conditional law."""
     step = work.intercept_step
     for first in range(0, linked.levels.size, 2):
         precision = 0.0
@@ -87,12 +91,14 @@ def trade_level_intercepts(
             step[j] = 0.0
         for side in range(first, first + 2):
             gain = -_sign(side) / (precision * levels.sds[linked.levels[side]] ** 2)
-            for g in linked.units[linked.starts[side] : linked.starts[side + 1]]:
+            for place in range(linked.starts[side], linked.starts[side + 1]):
+                g = linked.units[place]
+                weighted = gain * linked.weights[place]
                 for j in range(species):
-                    step[j] += gain * times_precision(levels, intercepts, g, j)
+                    step[j] += weighted * times_precision(levels, intercepts, g, j)
         for side in range(first, first + 2):
-            for g in linked.units[linked.starts[side] : linked.starts[side + 1]]:
-                vectors.add(intercepts[g], _sign(side), step)
+            for place in range(linked.starts[side], linked.starts[side + 1]):
+                vectors.add(intercepts[linked.units[place]], _sign(side) * linked.weights[place], step)
 
 
 @inner

@@ -27,7 +27,7 @@ from gjamclust_kernels.jit import inline, inner
 from gjamclust_kernels.numerics import vectors
 from gjamclust_kernels.numerics.linalg import copy_matrix
 from gjamclust_kernels.numerics.products import combine, cross
-from gjamclust_kernels.numerics.simd import LANES
+from gjamclust_kernels.numerics.simd import LANES, aligned_zeros
 from gjamclust_kernels.numerics.vectors import add_by_unit, clear_table, sum_by_unit
 from gjamclust_kernels.steps import Now, step
 from gjamclust_kernels.team import share
@@ -45,6 +45,21 @@ class Space(NamedTuple):
     field: field.Field
 
 
+class StretchWork(NamedTuple):
+    """The working space of `level_stretch`."""
+
+    blocks: np.ndarray
+    """(derivative, species, site), of 16 species in one tile."""
+    by_site: np.ndarray
+    """The same as (derivative, site, species)."""
+    old_intercepts: np.ndarray
+    old_sds: np.ndarray
+    stretches: np.ndarray
+    slopes: np.ndarray
+    informations: np.ndarray
+    """The last four have an entry for each level."""
+
+
 class SiteEffectWork(NamedTuple):
     """The working space of these steps."""
 
@@ -55,6 +70,7 @@ class SiteEffectWork(NamedTuple):
     pairs: pairs.PairWork
     grams: regression.GramWork
     regression: regression.Regression
+    stretch: StretchWork
     atom_form: np.ndarray
     """psi D^-1."""
 
@@ -84,6 +100,12 @@ def new_site_effect_work(columns: Columns, sites: SiteTiles, levels: Levels, pla
         pairs=pairs.new_pair_work(factors, species, len(levels.sds)),
         grams=regression.new_gram_work(tiles, length, places, predictors + factors),
         regression=regression.new_regression(factors if places else 1, factors, predictors),
+        stretch=StretchWork(
+            aligned_zeros((2, LANES, length)),
+            aligned_zeros((2, length, LANES)),
+            aligned_zeros(sites.intercepts.shape),
+            *np.zeros((4, len(levels.sds))),
+        ),
         atom_form=np.zeros((factors, factors)),
     )
 
