@@ -25,8 +25,9 @@ SIZES = {"small": (150, 20), "large": (3000, 300)}
 _FORMULA = "x1 + x2"
 _SHORT: dict[str, Any] = {"chains": 2, "warmup": 100, "seed": 1}
 _SHORT_OPTIONS = tuple(word for name, value in _SHORT.items() for word in (f"--{name}", value))
-_OF_DESIGN = ("autocorrelation", "dependence", "site_effects", "spatial_scores", "phylo_signal")
+_OF_DESIGN = ("autocorrelation", "dependence", "site_effects", "spatial_scores", "phylo_signal", "unit_slopes")
 """The methods that need groups, places, traits or a tree. So does any with "trait" in its name."""
+_OF_VISITS = ("occupancy", "corrected_richness", "detection", "detection_coefficients", "check_detections")
 
 Job = Callable[[], dict[str, float]]
 
@@ -45,10 +46,12 @@ class Inputs:
         options = {
             "plain": (self.species, "--missing", 0.01),
             "design": (self.species, "--plots", self.sites // 5, "--spatial-range", 200, "--traits", 2),
+            "visits": (self.species, "--visits", 3),
+            "biomass": (self.species, "--response", "abundance"),
             "markov": (self.variables, "--model", "markov"),
             "continuous": (self.variables, "--response", "continuous"),
         }[kind]
-        tree = ("--phylo-signal", 0.5) if kind == "design" else ()
+        tree = ("--phylo-signal", 0.5, "--covariates", 3) if kind == "design" else ()
         return "simulate", "--sites", self.sites, "--seed", 1, "--species", *options, *tree
 
     def file(self, name: str, kind: str = "plain") -> Path:
@@ -58,11 +61,13 @@ class Inputs:
 
     def data(self, kind: str = "plain") -> tuple[object, ...]:
         tables = self.file("occurrences.csv", kind), "--sites", self.file("sites.csv", kind)
-        if kind == "plain":
-            return *tables, "--formula", _FORMULA
+        if kind != "design":
+            visits = "--visit-column", "visit", "--visits", self.file("visits.csv", kind), "--detection", "w1"
+            own = {"plain": (), "visits": visits, "biomass": ("--response", "abundance")}
+            return *tables, "--formula", _FORMULA, *own[kind]
         niches = "--traits", self.file("traits.csv", kind), "--trait-formula", "t1 + t2"
         tree = "--tree", self.file("tree.nwk", kind)
-        return *tables, *niches, *tree, "--formula", f"{_FORMULA} + (1|plot)", "--coordinates", "x,y"
+        return *tables, *niches, *tree, "--formula", f"{_FORMULA} + (x2|plot)", "--coordinates", "x,y"
 
     def fitting(self, kind: str = "plain") -> tuple[object, ...]:
         return "fit", *self.data(kind), *_SHORT_OPTIONS, "--thin", 1, "--draws", 500
@@ -116,6 +121,7 @@ def _lines(at: Inputs) -> dict[str, Callable[[], tuple[object, ...]]]:
         return at.file("sites.csv"), at.saved(at.frame("sites") + 0.5)
 
     kinds = "plain", "design", "markov", "continuous"
+    seen = "visits", "biomass"
     types = "presence", "observation", "richness", "expected-richness", "extrapolation"
     return {
         "--help": lambda: ("--help",),
@@ -130,6 +136,10 @@ def _lines(at: Inputs) -> dict[str, Callable[[], tuple[object, ...]]]:
             f"fit --model {model}, 2 x 200 sweeps": functools.partial(short_fit, model)
             for model in ("sdm", "lvm", "dp", "dp_c", "full", "fiedler")
         },
+        **{f"fit, {kind}": lambda kind=kind: (*at.fitting(kind), "--out", at.out("run.h5")) for kind in seen},
+        **{f"predict, {kind}": functools.partial(predict, kind=kind) for kind in seen},
+        **{f"loo, {kind}": lambda kind=kind: ("loo", at.run(kind)) for kind in seen},
+        **{f"report, {kind}": lambda kind=kind: ("report", at.run(kind), "--out", at.out()) for kind in seen},
         "resume, 100 more": lambda: ("resume", at.copied_run(), "--draws", 600),
         "batch, 2 short fits": lambda: ("batch", at.batch()),
         "status": lambda: ("status", at.run()),
@@ -189,14 +199,17 @@ def _method(at: Inputs, name: str) -> Callable[[], Any]:
     arguments: dict[str, Callable[[], tuple[Any, ...]]] = {
         "change": lambda: (at.frame("sites"), at.frame("sites") + 0.5),
         "compare_groups": lambda: (at.frame("occurrences").mean().gt(0.3).map({True: "common", False: "rare"}),),
+        "contrasts": lambda: ("x1",),
         "evaluate": lambda: (at.frame("occurrences"), at.frame("sites")),
+        "of_part": lambda: ("amount",),
         "plot": lambda: ("correlation",),
         "report": lambda: (at.out(),),
         "save": lambda: (at.out("run.h5"),),
         "write_clusters": lambda: (at.out("out.csv"),),
         "write_predictions": lambda: (at.out("out.csv"),),
     }
-    fit = gjamclust.load(at.run("design" if name in _OF_DESIGN or "trait" in name else "plain"))
+    kinds = {"of_part": "biomass"} | dict.fromkeys(_OF_VISITS, "visits") | dict.fromkeys(_OF_DESIGN, "design")
+    fit = gjamclust.load(at.run("design" if "trait" in name else kinds.get(name, "plain")))
     return functools.partial(getattr(fit, name), *arguments.get(name, tuple)())
 
 
