@@ -61,7 +61,7 @@ def test_hurdles_with_every_other_part_keep_the_prior():
         of_amounts = trait_statistics(model.amounts.trait_data, amount_state(state))
         return np.concatenate([structure_statistics(model, state), amount_statistics(state), of_traits, of_amounts])
 
-    assert worst_z(model, steps=4000, statistics=all_statistics) < LIMIT
+    assert worst_z(model, steps=8000, statistics=all_statistics) < LIMIT
 
 
 @pytest.mark.parametrize(
