@@ -17,6 +17,7 @@ from tests.models.site_effect_prior import PLOTS, SITES, YEARS, offsets, structu
 from tests.models.test_site_effects_geweke import model_of
 
 ONCE = 1, Schedule(0, 10**9)
+ROUNDING = 1e-4
 ROTATE = updates.alone(intercepts._propose_rotation)
 Taus = collections.namedtuple("Taus", "sds")
 
@@ -37,15 +38,18 @@ def alone(model, move, effects=None):
     return kernel
 
 
-def worst_z(model, kernel, count=800):
-    """A sweep of the `kernel` from each of many draws of the `model`'s prior, compared with its own start."""
+def worst_z(model, kernel, count=1200, moved=0, least_sd=1e-9):
+    """A sweep of the `kernel` from each of many draws of the `model`'s prior, compared with its own start.
+
+    Entry `moved` of the `sizes` must change. Where others change only by rounding, `least_sd` must be `ROUNDING`.
+    """
     rng, start, changes = np.random.default_rng(2), kernel.init(1, 0), []
     for number in range(count):
         state = start | draw_state(rng, model) | {"sweep": np.array([number])}
         observe(rng, model, state)
         changes.append(sizes(model, kernel.advance(state, *ONCE)[0]) - sizes(model, state))
-    assert np.std(changes, axis=0).max() > 0.05
-    return np.max(np.abs(np.mean(changes, axis=0)) / np.maximum(np.std(changes, axis=0), 1e-4) * count**0.5)
+    assert np.std(changes, axis=0)[moved] > 0.05
+    return np.max(np.abs(np.mean(changes, axis=0)) / np.maximum(np.std(changes, axis=0), least_sd) * count**0.5)
 
 
 def with_prior_sd(model, sd):
@@ -65,8 +69,8 @@ def test_the_stretch_of_each_level_keeps_the_prior_but_not_with_another_prior_of
         model_of("lvm", ("presence", "ordinal", "presence"), 18, TwoTiles, **design),
         level_stretch.stretch_levels,
     )
-    assert worst_z(model, alone(model, move)) < LIMIT
-    assert worst_z(model, alone(model, move, with_prior_sd(model, 0.3))) > LIMIT
+    assert worst_z(model, alone(model, move), least_sd=ROUNDING) < LIMIT
+    assert worst_z(model, alone(model, move, with_prior_sd(model, 0.3)), least_sd=ROUNDING) > LIMIT
 
 
 @pytest.mark.parametrize("with_ratio", [True, False])
@@ -107,7 +111,8 @@ def test_intercepts_trade_with_the_slopes_of_a_term_that_is_constant_in_their_un
     after = kernel.advance(before, *ONCE)[0]
     np.testing.assert_allclose(offsets(effects, after), offsets(effects, before), atol=1e-4)
     assert (after["unit_intercepts"][-1] != before["unit_intercepts"][-1]).all()
-    assert worst_z(model, kernel) < LIMIT
+    of_slopes = {"moved": -4, "least_sd": ROUNDING}
+    assert worst_z(model, kernel, **of_slopes) < LIMIT
 
     def with_the_slopes_tau_doubled(state, *once):
         doubled = kernel.advance(state | {"level_sd": state["level_sd"] * [1, 1, 1, 2]}, *once)[0]
@@ -115,4 +120,4 @@ def test_intercepts_trade_with_the_slopes_of_a_term_that_is_constant_in_their_un
 
     wrong = dataclasses.replace(kernel)
     wrong.__dict__["advance"] = with_the_slopes_tau_doubled
-    assert worst_z(model, wrong, 200) > LIMIT
+    assert worst_z(model, wrong, 200, **of_slopes) > LIMIT
