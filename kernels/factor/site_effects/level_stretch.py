@@ -71,11 +71,16 @@ def _expand(context: Context, part: SitePart) -> float:
 
 
 @inner
+def _centre(work: StretchWork, level: int) -> float:
+    """Return the mean of a level's proposed stretch: the over-relaxed Newton step from the last expansion."""
+    return 1.0 + (1.0 + _RELAXATION) * work.slopes[level] / work.informations[level]
+
+
+@inner
 def _log_proposal(work: StretchWork, level: int, stretch: float) -> float:
-    """Return the log density of a stretch, under the over-relaxed Newton step from the last expansion."""
+    """Return the log density of proposing this stretch from the last expansion."""
     precision = work.informations[level] / (1.0 - _RELAXATION**2)
-    centre = 1.0 + (1.0 + _RELAXATION) * work.slopes[level] / work.informations[level]
-    return 0.5 * (math.log(precision) - precision * (stretch - centre) ** 2)
+    return 0.5 * (math.log(precision) - precision * (stretch - _centre(work, level)) ** 2)
 
 
 @inner
@@ -94,9 +99,7 @@ def stretch_levels(context: Context, now: Now, part: SitePart) -> None:
     log_ratio = -_expand(context, part)
     vectors.copy(work.old_intercepts, sites.intercepts)
     for level in range(sds.size):
-        information = work.informations[level]
-        stretch = 1.0 + (1.0 + _RELAXATION) * work.slopes[level] / information
-        stretch += normal(stream) * math.sqrt((1.0 - _RELAXATION**2) / information)
+        stretch = _centre(work, level) + normal(stream) * math.sqrt((1.0 - _RELAXATION**2) / work.informations[level])
         log_ratio -= _log_proposal(work, level, stretch) + math.log(abs(stretch))
         work.stretches[level] = stretch
         work.old_sds[level] = sds[level]
