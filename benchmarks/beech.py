@@ -1,14 +1,13 @@
 """The study of docs/beech.md: which fungi need large logs in well-connected forest."""
 
 import argparse
-import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
 import pandas as pd
 
 import gjamclust
-from benchmarks.common import DATA, command, tables_of
+from benchmarks.common import DATA, command, plot_for_manual, tables_of
 
 _FORMULA = "log(DBH.CM) + poly(AVERDP, 2) + CONNECT10 + log.AREA + TEMPR + PRECIP"
 _TRAIT_FORMULA = "FB.type + Sp.log.vol.µ3"
@@ -51,17 +50,14 @@ def main(argv: Sequence[str] | None = ()) -> None:
     parser.add_argument("--out", type=Path, default=Path("results/beech"), help="A run that is there is used again.")
     parser.add_argument("--figure", type=Path, default=Path("docs/beech.png"))
     args = parser.parse_args(argv)
-    run, names, figure = (args.out / name for name in ("run.h5", "names.csv", "figure1.png"))
+    run = args.out / "run.h5"
     args.out.mkdir(parents=True, exist_ok=True)
     if not run.exists():
         sample(args.data, run)
     with pd.option_context("display.max_columns", None, "display.width", 200, "display.max_colwidth", 100):
         for title, found in findings(gjamclust.load(run)).items():
             print(f"{title}\n{found}\n")
-    pd.Series(_SHOWN, name="shown").rename_axis("name").to_csv(names)
-    options = "--show-covariates", ",".join(_SHOWN), "--display-names", names, "--width", 170
-    command("plot", run, "richness_curves", *options, "--out", figure)
-    shutil.copyfile(figure, args.figure)
+    plot_for_manual(run, "richness_curves", _SHOWN, args.figure, "--show-covariates", ",".join(_SHOWN))
 
 
 if __name__ == "__main__":

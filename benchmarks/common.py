@@ -2,6 +2,7 @@
 
 import json
 import multiprocessing
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -11,6 +12,7 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
 import psutil
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -52,6 +54,14 @@ def process(*line: object, environment: Mapping[str, str] | None = None) -> tupl
 
 def command(*arguments: object, environment: Mapping[str, str] | None = None) -> tuple[str, dict[str, float]]:
     return process(sys.executable, "-m", "gjamclust", *arguments, environment=environment)
+
+
+def plot_for_manual(run: Path, name: str, shown: Mapping[str, str], out: Path, *options: object) -> None:
+    """Draw a figure at a page's width, with these display names. Its table stays beside the run."""
+    names, figure = run.with_name("names.csv"), run.with_name(f"{name}.png")
+    pd.Series(shown, name="shown").rename_axis("name").to_csv(names)
+    command("plot", run, name, *options, "--display-names", names, "--width", 170, "--out", figure)
+    shutil.copyfile(figure, out)
 
 
 def figures(*arguments: object) -> tuple[dict[str, Any], dict[str, float]]:

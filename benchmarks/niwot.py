@@ -1,14 +1,11 @@
 """The study of docs/niwot.md: what added snow, nitrogen and warming did to an alpine meadow."""
 
 import argparse
-import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
-import pandas as pd
-
 import gjamclust
-from benchmarks.common import command
+from benchmarks.common import command, plot_for_manual
 from benchmarks.studies import STUDIES
 
 _RECORDS = "--record-columns", "plot:year,species,hits", "--where", "species!=bare,litter,moss,lichen,rock"
@@ -21,7 +18,7 @@ def main(argv: Sequence[str] | None = ()) -> None:
     parser.add_argument("--out", type=Path, default=Path("results/niwot"), help="A run that is there is used again.")
     parser.add_argument("--figure", type=Path, default=Path("docs/niwot.png"))
     args = parser.parse_args(argv)
-    run, names, figure = (args.out / name for name in ("run.h5", "names.csv", "trends.png"))
+    run = args.out / "run.h5"
     args.out.mkdir(parents=True, exist_ok=True)
     if not run.exists():
         command("fit", STUDIES / "niwot" / "records.csv", *_RECORDS, *_MODEL, "--seed", 1, "--out", run)
@@ -30,10 +27,8 @@ def main(argv: Sequence[str] | None = ()) -> None:
     print(fit.summary(), fit.check_totals().loc["total"].to_string(), sep="\n")
     print(trends.loc[["(richness)", "(total)", "(forb)", "(graminoid)", *_SHOWN]].to_string())
     print(fit.cluster_profiles()[["kind", "size", "stability", "correlation", "prevalence", "members"]].to_string())
-    pd.Series(_SHOWN, name="shown").rename_axis("name").to_csv(names)
     options = "--show-covariates", "year", "--within", "treatment", "--show-species", ",".join(_SHOWN)
-    command("plot", run, "contrasts", *options, "--display-names", names, "--width", 170, "--out", figure)
-    shutil.copyfile(figure, args.figure)
+    plot_for_manual(run, "contrasts", _SHOWN, args.figure, *options)
 
 
 if __name__ == "__main__":
